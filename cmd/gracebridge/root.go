@@ -1,0 +1,55 @@
+package main
+
+import (
+	"cmp"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"gracebridge/internal/config"
+)
+
+// app holds the flags that every command takes.
+type app struct {
+	paths           config.Paths
+	runtimeEndpoint config.Socket
+	// parsed is set once cobra has accepted the command line.
+	parsed bool
+}
+
+func newApp() *app { return &app{paths: config.DefaultPaths()} }
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:              "gracebridge",
+		Short:            "Make a node's shutdown honour its pods' grace periods",
+		Example:          "  gracebridge serve --listen unix:///run/gracebridge/cri.sock",
+		SilenceErrors:    true,
+		SilenceUsage:     true,
+		PersistentPreRun: func(*cobra.Command, []string) { a.parsed = true },
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.paths.Config, "config", a.paths.Config, "read the configuration from `FILE`")
+	flags.StringVar(&a.paths.StateDir, "state-dir", a.paths.StateDir, "keep what outlives a reboot in `DIR`")
+	flags.Var(&a.runtimeEndpoint, "runtime-endpoint", "the runtime's socket (default: the one found at a usual path)")
+	root.AddCommand(a.serveCommand(), versionCommand())
+	return root
+}
+
+func (a *app) configFile() config.File { return config.File{Paths: a.paths} }
+
+func (a *app) withFlags(c config.Config) config.Config {
+	c.ContainerRuntimeEndpoint = cmp.Or(a.runtimeEndpoint, c.ContainerRuntimeEndpoint)
+	return c
+}
+
+func newLogger(c config.Config) *logrus.Logger {
+	log := logrus.New()
+	if c.Logging.Format == "json" {
+		log.SetFormatter(&logrus.JSONFormatter{})
+	}
+	if level, err := logrus.ParseLevel(string(c.Logging.Level)); err == nil {
+		log.SetLevel(level)
+	}
+	return log
+}

@@ -1,0 +1,47 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/daemon"
+)
+
+func (a *app) serveCommand() *cobra.Command {
+	var flags config.Config
+	command := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the daemon",
+		Long: `Run the daemon. With --listen, or a socket from systemd, it is a proxy that
+kubelet can use as its runtime and image endpoint.`,
+		Example: "  gracebridge serve --listen unix:///run/gracebridge/cri.sock",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			c, bad := a.configFile().LoadOrFallBack()
+			c = a.withFlags(c)
+			c.Listen = cmp.Or(flags.Listen, c.Listen)
+			c.Logging.Format = cmp.Or(flags.Logging.Format, c.Logging.Format)
+			c.Logging.Level = cmp.Or(flags.Logging.Level, c.Logging.Level)
+
+			log := newLogger(c)
+			if bad != nil {
+				log.Error("Bad configuration: ", bad)
+			} else if err := a.configFile().Remember(); err != nil {
+				log.WithError(err).Warn("Cannot keep a copy of the configuration to fall back on")
+			}
+
+			err := daemon.Daemon{Config: c, Paths: a.paths, Log: log}.Run(command.Context())
+			if errors.Is(err, daemon.ErrLoop) {
+				return usageError{err}
+			}
+			return err
+		},
+	}
+	command.Flags().Var(&flags.Listen, "listen", "proxy the CRI on this socket")
+	command.Flags().Var(&flags.Logging.Format, "log-format", "the log's format (default text)")
+	command.Flags().Var(&flags.Logging.Level, "log-level", "debug, info, warn or error (default info)")
+	return command
+}

@@ -1,0 +1,68 @@
+// Package config reads the configuration file. The runc wrapper links it, so
+// it imports no gRPC or Kubernetes code.
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"gracebridge/grace"
+)
+
+// Config is the file's content, with defaults filled in.
+type Config struct {
+	MinGracePeriod      time.Duration `yaml:"minGracePeriod"`
+	ShutdownGracePeriod time.Duration `yaml:"shutdownGracePeriod"`
+	GracePeriodField    FieldNumber   `yaml:"gracePeriodField"`
+
+	Listen                   Socket     `yaml:"listen"`
+	ContainerRuntimeEndpoint Socket     `yaml:"containerRuntimeEndpoint"`
+	RuntimeUnit              grace.Unit `yaml:"runtimeUnit"`
+	KubeletUnit              grace.Unit `yaml:"kubeletUnit"`
+
+	Logging struct {
+		Format LogFormat `yaml:"format"`
+		Level  LogLevel  `yaml:"level"`
+	} `yaml:"logging"`
+}
+
+// Default is the configuration of a node without a file.
+func Default() Config {
+	c := Config{
+		MinGracePeriod:      grace.DefaultMin,
+		ShutdownGracePeriod: grace.DefaultMax,
+		GracePeriodField:    9,
+		KubeletUnit:         grace.KubeletUnit,
+	}
+	c.Logging.Format = "text"
+	c.Logging.Level = "info"
+	return c
+}
+
+// Policy is the part that the rule needs.
+func (c Config) Policy() grace.Policy {
+	return grace.Policy{Min: c.MinGracePeriod, Max: c.ShutdownGracePeriod, RuntimeUnit: c.RuntimeUnit, KubeletUnit: c.KubeletUnit}
+}
+
+// complete settles what depends on more than one key's text.
+func (c *Config) complete() error {
+	// As in kubelet's files, 0s means unset.
+	defaults := Default()
+	c.MinGracePeriod = cmp.Or(c.MinGracePeriod, defaults.MinGracePeriod)
+	c.ShutdownGracePeriod = cmp.Or(c.ShutdownGracePeriod, defaults.ShutdownGracePeriod)
+
+	if c.MinGracePeriod > c.ShutdownGracePeriod {
+		return fmt.Errorf("minGracePeriod: expected at most shutdownGracePeriod (%s), got %s", c.ShutdownGracePeriod, c.MinGracePeriod)
+	}
+	if c.Listen != "" && c.Listen == c.ContainerRuntimeEndpoint {
+		return fmt.Errorf("listen: expected a socket other than containerRuntimeEndpoint, got %s", c.Listen)
+	}
+	for key, unit := range map[string]grace.Unit{"runtimeUnit": c.RuntimeUnit, "kubeletUnit": c.KubeletUnit} {
+		// Scopes are after one of these and before the other, so this would be a cycle.
+		if unit == grace.DrainUnit || unit == grace.BusUnit {
+			return fmt.Errorf("%s: expected a unit of the node's Kubernetes, got %s", key, unit)
+		}
+	}
+	return nil
+}

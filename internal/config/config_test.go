@@ -1,0 +1,97 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestFilesAsEditorsSaveThem(t *testing.T) {
+	const clean = "# limits\nminGracePeriod: 5s\nlogging:\n  format: json\nlisten: unix:///run/a.sock\n"
+	want := Default()
+	want.MinGracePeriod, want.Logging.Format, want.Listen = 5*time.Second, "json", "/run/a.sock"
+	for content, want := range map[string]Config{
+		clean:                                   want,
+		"\ufeff" + clean:                        want,
+		strings.ReplaceAll(clean, "\n", "\r\n"): want,
+		"---\n" + clean + "---\n":               want,
+		"":                                      Default(),
+		"\ufeff":                                Default(),
+		"# nothing\r\n":                         Default(),
+		"logging:\n":                            Default(),
+		"shutdownGracePeriod: 0s":               Default(),
+	} {
+		if got, err := Parse([]byte(content)); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%q: got %+v, %v", content, got, err)
+		}
+	}
+}
+
+func TestErrorsNameTheKeyAndWhatWasExpected(t *testing.T) {
+	for content, want := range map[string]string{
+		"\nminGracePriod: 5s":                              `line 2: "minGracePriod": unknown key, expected one of minGracePeriod,`,
+		"logging: {colour: red}":                           `"logging.colour": unknown key, expected one of format, level`,
+		"minGracePeriod: -5s":                              `minGracePeriod: expected a duration that is not negative, got "-5s"`,
+		"minGracePeriod: 5":                                "minGracePeriod: expected a duration such as",
+		"minGracePeriod: 1ns":                              "minGracePeriod: expected a duration of at least",
+		"minGracePeriod: [1s]":                             "minGracePeriod: expected a single value",
+		"minGracePeriod: 1m\nshutdownGracePeriod: 30s":     "minGracePeriod: expected at most shutdownGracePeriod (30s), got 1m0s",
+		"runtimeUnit: containerd":                          "runtimeUnit: expected a systemd unit name",
+		"kubeletUnit: dbus.service":                        "kubeletUnit: expected a unit of",
+		"listen: tcp://0.0.0.0:1":                          "listen: expected unix:///path or /path",
+		"listen: /a\ncontainerRuntimeEndpoint: /a":         "listen: expected a socket other than",
+		"gracePeriodField: -1":                             "gracePeriodField: expected a protobuf field number",
+		"minGracePeriod: 1s\nminGracePeriod: 2s":           "line 2: minGracePeriod: expected once",
+		"minGracePeriod: 1s\n---\nshutdownGracePeriod: 1m": "expected one YAML document",
+		"minGracePeriod=5s":                                `line 1: expected "key: value" lines`,
+	} {
+		if _, err := Parse([]byte(content)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %s", content, err, want)
+		}
+	}
+}
+
+func TestFallBack(t *testing.T) {
+	file := File{Paths: PathsUnder(t.TempDir())}
+	if err := os.MkdirAll(filepath.Dir(file.Paths.Config), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	for _, step := range []struct {
+		content string
+		want    time.Duration
+		warning string
+	}{
+		{"typo: 1", 2 * time.Second, "using the defaults"},
+		{"minGracePeriod: 7s", 7 * time.Second, ""},
+		{"typo: 1", 7 * time.Second, "using the last good configuration"},
+		{strings.Repeat("#", maxFileSize+1), 7 * time.Second, "larger than the limit of 64 KiB"},
+		{"", 2 * time.Second, ""},
+		{"typo: 1", 2 * time.Second, "using the defaults"},
+	} {
+		if err := os.WriteFile(file.Paths.Config, []byte(step.content), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		c, err := file.LoadOrFallBack()
+		if c.MinGracePeriod != step.want || (err != nil) != (step.warning != "") ||
+			err != nil && (!strings.Contains(err.Error(), step.warning) || !strings.Contains(err.Error(), file.Paths.Config)) {
+			t.Errorf("%.20q: got %s, %v", step.content, c.MinGracePeriod, err)
+		}
+		if got := file.Remember(); (got != nil) != (err != nil) {
+			t.Errorf("%.20q: Remember: %v", step.content, got)
+		}
+	}
+}
+
+func TestOnlyTheDefaultFileIsOptional(t *testing.T) {
+	file := File{Paths: PathsUnder(t.TempDir())}
+	if _, err := file.Load(); err != nil {
+		t.Error(err)
+	}
+	file.Paths.Config += ".typo"
+	if _, err := file.Load(); err == nil {
+		t.Error("a named file that is missing was accepted")
+	}
+}

@@ -1,0 +1,71 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"gracebridge/internal/atomicfile"
+	"gracebridge/internal/limit"
+)
+
+const maxFileSize = 64 << 10
+
+// File is a node's configuration file and its last good copy.
+type File struct {
+	Paths Paths
+}
+
+func (f File) lastGood() string { return filepath.Join(f.Paths.StateDir, "last-good-config.yaml") }
+
+// Load reads the file. Only at its default path may it be missing.
+func (f File) Load() (Config, error) {
+	c, _, err := f.read(f.Paths.Config)
+	return c, err
+}
+
+// LoadOrFallBack always returns a usable configuration. If the file is bad, that
+// is the last good one or the defaults, and the error says which and why.
+func (f File) LoadOrFallBack() (Config, error) {
+	c, err := f.Load()
+	if err == nil {
+		return c, nil
+	}
+	if c, _, copyErr := f.read(f.lastGood()); copyErr == nil {
+		return c, fmt.Errorf("%w; using the last good configuration", err)
+	}
+	return Default(), fmt.Errorf("%w; using the defaults", err)
+}
+
+// Remember keeps the file as the last good one, if it is good.
+func (f File) Remember() error {
+	_, content, err := f.read(f.Paths.Config)
+	if err != nil || atomicfile.Holds(f.lastGood(), content) {
+		return err
+	}
+	if len(content) == 0 {
+		if err := os.Remove(f.lastGood()); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return nil
+	}
+	if err := os.MkdirAll(f.Paths.StateDir, 0o700); err != nil {
+		return err
+	}
+	return atomicfile.Write(f.lastGood(), content, 0o600)
+}
+
+func (f File) read(path string) (Config, []byte, error) {
+	content, err := limit.ReadFile(path, maxFileSize)
+	optional := path == PathsUnder(f.Paths.Root).Config
+	if err != nil && (!optional || !errors.Is(err, fs.ErrNotExist)) {
+		return Config{}, nil, err
+	}
+	c, err := Parse(content)
+	if err != nil {
+		return Config{}, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return c, content, nil
+}

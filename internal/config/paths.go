@@ -1,0 +1,35 @@
+package config
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+)
+
+// RootVariable names an environment variable that moves every default path
+// below another directory, so that the programs can run against a fixture.
+const RootVariable = "GRACEBRIDGE_ROOT"
+
+// Paths are where things are on a node.
+type Paths struct {
+	Root     string
+	Config   string
+	StateDir string
+}
+
+// DefaultPaths are this node's.
+func DefaultPaths() Paths { return PathsUnder(cmp.Or(os.Getenv(RootVariable), "/")) }
+
+// PathsUnder are the default paths of a node whose file system is at root.
+func PathsUnder(root string) Paths {
+	p := Paths{Root: root}
+	p.Config = p.Host("/etc/gracebridge/config.yaml")
+	p.StateDir = p.Host("/var/lib/gracebridge")
+	return p
+}
+
+// Host finds one of the node's absolute paths.
+func (p Paths) Host(path string) string { return filepath.Join(p.Root, path) }
+
+// RuntimeUnits is systemd's unit directory for the current boot.
+func (p Paths) RuntimeUnits() string { return p.Host("/run/systemd/system") }

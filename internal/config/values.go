@@ -1,0 +1,101 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"gracebridge/grace"
+)
+
+// setter is a value that reads itself. Its error begins with "expected".
+// Those that are flags too have the other methods of a pflag.Value.
+type setter interface{ Set(text string) error }
+
+// Socket is the path of a Unix socket, written unix:///path or /path.
+type Socket string
+
+// Set reads either spelling.
+func (s *Socket) Set(text string) error {
+	const maxLength = 107 // sun_path, less its terminator
+	path := filepath.Clean(strings.TrimPrefix(text, "unix://"))
+	if !filepath.IsAbs(path) || len(path) > maxLength {
+		return fmt.Errorf("expected unix:///path or /path, with a path of at most %d bytes", maxLength)
+	}
+	*s = Socket(path)
+	return nil
+}
+
+func (s *Socket) String() string { return string(*s) }
+
+// Type names the value in a command's help.
+func (*Socket) Type() string { return "URL" }
+
+// FieldNumber is the number of a protobuf field, or zero for none.
+type FieldNumber int32
+
+// Set accepts the numbers that protobuf does.
+func (f *FieldNumber) Set(text string) error {
+	n, err := strconv.ParseUint(text, 10, 29)
+	if err != nil {
+		return errors.New("expected a protobuf field number, or 0 for none")
+	}
+	*f = FieldNumber(n)
+	return nil
+}
+
+// LogFormat is text or json.
+type LogFormat string
+
+// Set accepts the known formats.
+func (f *LogFormat) Set(text string) error { return oneOf(f, text, "text", "json") }
+
+func (f *LogFormat) String() string { return string(*f) }
+
+// Type names the value in a command's help.
+func (*LogFormat) Type() string { return "text|json" }
+
+// LogLevel is the name of a logrus level.
+type LogLevel string
+
+// Set accepts the levels that are logged at.
+func (l *LogLevel) Set(text string) error { return oneOf(l, text, "debug", "info", "warn", "error") }
+
+func (l *LogLevel) String() string { return string(*l) }
+
+// Type names the value in a command's help.
+func (*LogLevel) Type() string { return "LEVEL" }
+
+func oneOf[T ~string](target *T, text string, choices ...string) error {
+	if !slices.Contains(choices, text) {
+		return fmt.Errorf("expected one of %s", strings.Join(choices, ", "))
+	}
+	*target = T(text)
+	return nil
+}
+
+func parseDuration(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(text)
+	switch {
+	case err != nil:
+		return 0, errors.New("expected a duration such as 90s, 5m or 720h")
+	case d < 0:
+		return 0, errors.New("expected a duration that is not negative")
+	case d > 0 && d < time.Millisecond:
+		// It could round down to a timeout of zero, which means something else.
+		return 0, errors.New("expected a duration of at least 1ms")
+	}
+	return d, nil
+}
+
+func parseUnit(text string) (grace.Unit, error) {
+	unit, err := grace.ParseUnit(text)
+	if err != nil {
+		return "", errors.New("expected a systemd unit name such as containerd.service")
+	}
+	return unit, nil
+}

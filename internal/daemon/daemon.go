@@ -1,0 +1,64 @@
+// Package daemon runs the long-lived parts of gracebridge side by side.
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"gracebridge/cri"
+	"gracebridge/internal/config"
+	"gracebridge/internal/scope"
+	"gracebridge/shim"
+)
+
+// stopTimeout is how long calls in flight may take once the daemon must stop.
+const stopTimeout = 10 * time.Second
+
+// Daemon is one run of gracebridge serve.
+type Daemon struct {
+	Config config.Config
+	Paths  config.Paths
+	Log    logrus.FieldLogger
+}
+
+// Run serves until ctx is done.
+func (d Daemon) Run(ctx context.Context) error {
+	listener, endpoint, err := d.sockets(ctx)
+	if err != nil {
+		return err
+	}
+	runtime, err := cri.Dial(endpoint)
+	if err != nil {
+		return err
+	}
+	defer runtime.Close()
+
+	bridge := shim.Bridge{Policy: d.Config.Policy(), Log: d.Log}
+	dropIns := scope.DropIns{Dir: d.Paths.RuntimeUnits()}
+	if err := dropIns.Check(); err != nil {
+		d.Log.WithError(err).Warn("Cannot write drop-ins: scopes get their settings only if the runtime passes annotations on")
+	} else {
+		bridge.DropIns = dropIns
+		if err := dropIns.WritePrefix(bridge.Policy); err != nil {
+			d.Log.WithError(err).Warn("Cannot write the drop-in that orders sandboxes")
+		}
+	}
+
+	failed := make(chan error, 1)
+	if listener != nil {
+		proxy := shim.NewProxy(bridge, runtime, protowire.Number(d.Config.GracePeriodField))
+		go func() { failed <- proxy.Serve(listener) }()
+		defer func() {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
+			defer cancel()
+			proxy.Shutdown(ctx)
+		}()
+		d.Log.WithField("listen", listener.Addr().String()).Info("Proxying")
+	}
+
+	d.Log.WithField("runtime", endpoint).Info("Ready")
+	return notifyUntil(ctx, failed)
+}

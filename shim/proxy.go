@@ -1,0 +1,73 @@
+package shim
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	_ "google.golang.org/grpc/encoding/gzip" // A client may compress, and gRPC refuses what it cannot read.
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"gracebridge/cri"
+)
+
+// Proxy forwards gRPC calls to a runtime, and gives the containers that are
+// created through it their stop settings.
+type Proxy struct {
+	bridge  Bridge
+	runtime *cri.Client
+	field   protowire.Number
+	server  *grpc.Server
+
+	// closing ends the streams that would never end by themselves.
+	closing    context.Context
+	beginClose context.CancelFunc
+}
+
+// NewProxy returns a proxy that reads the first-class grace period from the
+// given field number, or from none if that is zero. It must be Shutdown.
+func NewProxy(bridge Bridge, runtime *cri.Client, field protowire.Number) *Proxy {
+	const (
+		window  = 1 << 20
+		buffer  = 128 << 10
+		workers = 16
+	)
+	p := &Proxy{bridge: bridge, runtime: runtime, field: field}
+	p.closing, p.beginClose = context.WithCancel(context.Background())
+	p.server = grpc.NewServer(
+		grpc.UnknownServiceHandler(p.forward),
+		grpc.ForceServerCodecV2(rawCodec{}),
+		grpc.MaxRecvMsgSize(cri.MaxMessageSize),
+		grpc.MaxSendMsgSize(cri.MaxMessageSize),
+		grpc.StaticStreamWindowSize(window),
+		grpc.StaticConnWindowSize(4*window),
+		grpc.ReadBufferSize(buffer),
+		grpc.WriteBufferSize(buffer),
+		grpc.NumStreamWorkers(workers),
+		grpc.WaitForHandlers(true),
+		// A client that connects and says nothing would hold up Shutdown this long.
+		grpc.ConnectionTimeout(10*time.Second),
+		// How often a client pings is between it and the runtime.
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Nanosecond, PermitWithoutStream: true}),
+	)
+	return p
+}
+
+// Serve accepts calls until Shutdown, and then returns nil.
+func (p *Proxy) Serve(listener net.Listener) error {
+	if err := p.server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+		return err
+	}
+	return nil
+}
+
+// Shutdown refuses new calls, ends event streams, and lets the other calls
+// finish until ctx is done.
+func (p *Proxy) Shutdown(ctx context.Context) {
+	p.beginClose()
+	defer context.AfterFunc(ctx, p.server.Stop)()
+	p.server.GracefulStop()
+}
