@@ -1,0 +1,45 @@
+include versions.mk
+
+PREFIX ?= /usr/local
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+CACHE := $(or $(GRACEBRIDGE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gracebridge)
+GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -X main.version=$(VERSION)'
+GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+# RUN picks scenarios, as in: make e2e RUN=TestScoreboard
+E2E := go test -tags e2e -count=1 -timeout 60m -v ./integration
+
+.PHONY: build install test lint demo e2e demo-node node-tools clean help
+
+build: ## Build the programs into bin/
+	$(GO_BUILD) -o bin/ ./cmd/...
+
+install: build ## Copy the programs to PREFIX/bin; this does not touch the node's services
+	install -D -t $(DESTDIR)$(PREFIX)/bin bin/gracebridge*
+
+test: ## Run the tests that need no root, with the race detector
+	go test -race ./...
+
+lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
+	go vet -tags e2e ./...
+	$(GOLANGCI_LINT) run
+
+demo: build ## Show what the proxy does, in front of a stand-in runtime
+	go run ./integration/demo bin/gracebridge
+
+e2e: node-tools ## Run the scenarios on a real node in QEMU
+	$(E2E) -run '$(RUN)'
+
+demo-node: node-tools ## Power off a stock node and a bridged one, and print the scoreboard
+	$(E2E) -run '^TestScoreboard$$'
+
+node-tools:
+	integration/node/install-tools.sh
+
+$(GOLANGCI_LINT):
+	GOBIN=$(@D) CGO_ENABLED=0 go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+clean: ## Remove what was built in the checkout
+	rm -rf bin dist
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' Makefile

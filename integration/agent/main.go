@@ -1,0 +1,91 @@
+// Command agent runs on the test node. It carries out a scenario's requests
+// from the serial line, and serves the node's images on its loopback.
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"io"
+	"log"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"gracebridge/integration/node/wire"
+)
+
+func main() {
+	go serveImages()
+
+	// The name under /dev/virtio-ports would have us wait for udev.
+	port, err := os.OpenFile("/dev/vport0p1", os.O_RDWR, 0)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if _, err := port.Write([]byte{wire.Ready}); err != nil {
+		log.Fatal(err)
+	}
+	config := yamux.DefaultConfig()
+	config.EnableKeepAlive = false
+	config.ConnectionWriteTimeout = time.Minute
+	session, err := yamux.Server(port, config)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for {
+		stream, err := session.Accept()
+		if err != nil {
+			log.Fatal(err)
+		}
+		go func() {
+			defer stream.Close()
+			if err := handle(stream); err != nil {
+				log.Print(err)
+			}
+		}()
+	}
+}
+
+func handle(stream net.Conn) error {
+	input := bufio.NewReader(stream)
+	line, err := input.ReadBytes('\n')
+	if err != nil {
+		return err
+	}
+	var request wire.Request
+	if err := json.Unmarshal(line, &request); err != nil {
+		return err
+	}
+	if request.Address == "" {
+		return json.NewEncoder(stream).Encode(run(request))
+	}
+
+	conn, err := net.Dial(request.Network, request.Address)
+	if err != nil {
+		// Scenarios poll addresses that are not up yet; the closed stream tells them.
+		return nil //nolint:nilerr
+	}
+	go func() {
+		_, _ = io.Copy(conn, input)
+		_ = conn.Close()
+	}()
+	_, _ = io.Copy(stream, conn)
+	return nil
+}
+
+func run(request wire.Request) wire.Result {
+	var stdout, stderr strings.Builder
+	command := exec.Command("sh", "-ec", request.Script)
+	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(request.Stdin), &stdout, &stderr
+	// A script may leave something running that holds its output open.
+	command.WaitDelay = time.Second
+	if err := command.Run(); command.ProcessState == nil {
+		stderr.WriteString(err.Error())
+	}
+	return wire.Result{Stdout: stdout.String(), Stderr: stderr.String(), Status: command.ProcessState.ExitCode()}
+}

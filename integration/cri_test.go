@@ -1,0 +1,68 @@
+//go:build e2e
+
+package integration
+
+import (
+	"context"
+	"net"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"gracebridge/integration/node"
+)
+
+func dialCRI(t testing.TB, n *node.Node, socket string) runtimeapi.RuntimeServiceClient {
+	conn := must(grpc.NewClient("passthrough:///localhost",
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(16<<20)),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return n.Dial(ctx, "unix", socket) })))(t)
+	t.Cleanup(func() { _ = conn.Close() })
+	return runtimeapi.NewRuntimeServiceClient(conn)
+}
+
+// running returns the named container, as the runtime at the socket reports it.
+func running(t testing.TB, n *node.Node, socket, name string) *runtimeapi.Container {
+	t.Helper()
+	client := dialCRI(t, n, socket)
+	var found *runtimeapi.Container
+	n.Eventually(name+" is running", func() bool {
+		list, _ := client.ListContainers(t.Context(), &runtimeapi.ListContainersRequest{})
+		for _, c := range list.GetContainers() {
+			if c.GetMetadata().GetName() == name && c.GetState() == runtimeapi.ContainerState_CONTAINER_RUNNING {
+				found = c
+			}
+		}
+		return found != nil
+	})
+	return found
+}
+
+func containerdScope(id string) string { return "cri-containerd-" + id + ".scope" }
+
+func property(n *node.Node, unit, name string) string {
+	return n.Run("systemctl show --value -p " + name + " " + unit)
+}
+
+// requireProperties checks that each property, as systemctl shows it, has the words.
+func requireProperties(t testing.TB, n *node.Node, unit string, want ...string) {
+	t.Helper()
+	shown := map[string]string{}
+	for line := range strings.Lines(n.Run("systemctl show " + unit)) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		shown[name] = value
+	}
+	for _, setting := range want {
+		name, value, _ := strings.Cut(setting, "=")
+		isList := name == "After" || name == "Before"
+		if got := shown[name]; got != value && (!isList || !strings.Contains(" "+got+" ", " "+value+" ")) {
+			t.Errorf("%s: got %s=%s, want %s", unit, name, got, value)
+		}
+	}
+}
+
+// reloads counts systemd's reloads during this boot.
+func reloads(n *node.Node) int { return strings.Count(n.Journal(), "systemd[1]: Reloading.") }

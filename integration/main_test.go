@@ -1,0 +1,37 @@
+//go:build e2e
+
+package integration
+
+import (
+	"log"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"gracebridge/integration/node"
+)
+
+var artifacts *node.Artifacts
+
+func TestMain(m *testing.M) {
+	if err := run(m); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(m *testing.M) error {
+	source, err := filepath.Abs("..")
+	if err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "gracebridge-e2e")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if artifacts, err = node.Build(source, dir); err != nil {
+		return err
+	}
+	m.Run()
+	return nil
+}

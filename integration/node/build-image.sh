@@ -1,0 +1,80 @@
+#!/usr/bin/env bash
+# Builds the test node's kernel, initrd and disk, and prints their directory.
+# Each part is cached under a key made of its recipe and its pinned versions.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+. "$here/../../versions.mk"
+cache=${GRACEBRIDGE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gracebridge}
+mkdir -p "$cache"
+exec 9>"$cache/lock"
+flock 9
+
+# cached RECIPE ARG... runs RECIPE in a new directory, once, and prints the directory.
+cached() {
+	local dir
+	dir=$cache/$1-$({ declare -f "$1"; echo "$@"; } | sha256sum | cut -c1-12)
+	if [ ! -d "$dir" ]; then
+		echo "building $dir" >&2
+		rm -rf "$dir.part"
+		mkdir "$dir.part"
+		(set -e; cd "$dir.part"; "$@") >&2 9>&-
+		mv "$dir.part" "$dir"
+	fi
+	echo "$dir"
+}
+shopt -s inherit_errexit
+
+debian() {
+	local packages=(
+		systemd systemd-sysv dbus udev kmod procps iproute2 iptables busybox-static
+		tiny-initramfs linux-image-cloud-amd64 nfs-kernel-server
+		containernetworking-plugins libseccomp2 containerd runc crun conmon
+	)
+	mmdebstrap --quiet --variant=minbase --include="${packages[*]}" \
+		--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+		--customize-hook='chroot "$1" sh -c "mktirfs -o /boot/initrd -m no -M no \
+			--include-modules=virtio_pci,virtio_blk,virtio_console \$(ls /lib/modules)"' \
+		"$1" root.tar
+}
+
+runtime() {
+	export GOBIN=$PWD
+	for program in containerd containerd-shim-runc-v2 ctr; do
+		CGO_ENABLED=0 go install -ldflags=-s -tags no_btrfs "github.com/containerd/containerd/v2/cmd/$program@$1"
+	done
+	CGO_ENABLED=1 go install -ldflags=-s -tags seccomp "github.com/opencontainers/runc@$2"
+}
+
+crictl() {
+	GOBIN=$PWD CGO_ENABLED=0 go install -ldflags=-s "sigs.k8s.io/cri-tools/cmd/crictl@$1"
+}
+
+kubernetes() {
+	micromamba create --yes --quiet --prefix "$PWD/env" --channel conda-forge \
+		"kubernetes-node=$1" "kubernetes-server=$1" etcd
+	cp env/bin/{kubelet,kube-apiserver,kube-controller-manager,kube-scheduler,etcd} .
+	rm -rf env
+}
+
+disk() {
+	local debian=$1 runtime=$2 crictl=$3 kubernetes=$4
+	mkdir root
+	tar -C root -xf "$debian/root.tar"
+	mv root/boot/vmlinuz-* kernel
+	mv root/boot/initrd initrd
+	# Debian's containerd and runc stay in /usr, behind these on the PATH.
+	cp "$runtime"/* "$crictl"/* "$kubernetes"/* root/usr/local/bin/
+	# A scenario starts only the services that it asks for.
+	rm -rf root/etc/systemd/system/{multi-user,timers,remote-fs,getty}.target.wants
+	cp -r "$here/rootfs/." root/
+	mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 -d root disk.raw 4G
+	rm -rf root
+}
+
+debian=$(cached debian "$DEBIAN_SUITE")
+runtime=$(cached runtime "$CONTAINERD_VERSION" "$RUNC_VERSION")
+crictl=$(cached crictl "$CRI_TOOLS_VERSION")
+kubernetes=$(cached kubernetes "$KUBERNETES_VERSION")
+overlay=$(cd "$here/rootfs" && find . -type f -print0 | sort -z | xargs -0 sha256sum | sha256sum)
+cached disk "$debian" "$runtime" "$crictl" "$kubernetes" "$overlay"

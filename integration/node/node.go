@@ -1,0 +1,209 @@
+// Package node boots a real Kubernetes node in QEMU, for scenarios to use and
+// power off. The node has no network interface.
+package node
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"gracebridge/integration/node/wire"
+)
+
+// patience is how long anything may take on a node that is emulated on a busy host.
+const patience = 5 * time.Minute
+
+// Node is a disk, and the machine that is running on it, if one is.
+type Node struct {
+	t testing.TB
+	*state
+}
+
+type state struct {
+	artifacts *Artifacts
+	dir       string
+	vm        *vm
+	boots     int
+}
+
+// Boot starts a node with these files on its disk. It returns as soon as
+// commands can be run. If the test fails, the node's journal is printed.
+func (a *Artifacts) Boot(t testing.TB, files Files) *Node {
+	t.Helper()
+	n := a.newNode(t)
+	all := Files{"/usr/local/bin/node-agent": CopyOf(filepath.Join(a.Bin, "agent"))}
+	all["/etc/systemd/system/sysinit.target.wants/node-agent.service"] = Link("../node-agent.service")
+	all.Enable("node-network.service")
+	maps.Copy(all, a.images)
+	maps.Copy(all, files)
+	n.makeDisk(all)
+	n.PowerOn()
+	return n
+}
+
+func (a *Artifacts) newNode(t testing.TB) *Node {
+	n := &Node{t, &state{artifacts: a, dir: t.TempDir()}}
+	t.Cleanup(func() {
+		if n.vm != nil {
+			n.vm.kill()
+		}
+		if t.Failed() {
+			console, _ := os.ReadFile(n.consoleFile())
+			t.Logf("console:\n%s\njournal:\n%s", console, n.Journal())
+		}
+	})
+	return n
+}
+
+// For returns the same node, reporting to a subtest.
+func (n *Node) For(t testing.TB) *Node { return &Node{t, n.state} }
+
+// PowerOn boots a node that is off, from the disk as it was left.
+func (n *Node) PowerOn() {
+	n.t.Helper()
+	n.boots++
+	var err error
+	n.vm, err = n.startVM("")
+	n.check(err)
+}
+
+// Begin starts a script and does not wait for it, as it may end the node.
+func (n *Node) Begin(script string) {
+	n.t.Helper()
+	_, err := n.open(wire.Request{Script: script})
+	n.check(err)
+}
+
+// Shutdown runs a script that ends the node, and returns how long that took.
+// A reboot leaves the node off too, so that its disk can be read.
+func (n *Node) Shutdown(script string) time.Duration {
+	n.t.Helper()
+	start := time.Now()
+	n.Begin(script)
+	n.WaitOff()
+	return time.Since(start)
+}
+
+// WaitOff waits for a shutdown that has begun.
+func (n *Node) WaitOff() {
+	n.t.Helper()
+	n.Eventually("the node is down", func() bool {
+		select {
+		case <-n.vm.exited:
+			return true
+		default:
+			console, _ := os.ReadFile(n.consoleFile())
+			return strings.Contains(string(console), "reboot: System halted")
+		}
+	})
+	n.CutPower()
+}
+
+// CutPower stops the machine where it is.
+func (n *Node) CutPower() {
+	n.vm.kill()
+	n.vm = nil
+	n.recoverDisk()
+}
+
+// PressPowerButton sends the ACPI event.
+func (n *Node) PressPowerButton() {
+	_, err := fmt.Fprintln(n.vm.monitor, "system_powerdown")
+	n.check(err)
+}
+
+func (n *Node) open(request wire.Request) (net.Conn, error) {
+	if n.vm == nil {
+		return nil, errors.New("the node is off")
+	}
+	stream, err := n.vm.session.Open()
+	if err != nil {
+		return nil, err
+	}
+	return stream, json.NewEncoder(stream).Encode(request)
+}
+
+// Dial connects to an address as a process on the node would.
+func (n *Node) Dial(_ context.Context, network, address string) (net.Conn, error) {
+	return n.open(wire.Request{Network: network, Address: address})
+}
+
+// Try runs a script with sh -e.
+func (n *Node) Try(script string) wire.Result {
+	n.t.Helper()
+	return n.exchange(wire.Request{Script: script})
+}
+
+func (n *Node) exchange(request wire.Request) wire.Result {
+	n.t.Helper()
+	stream, err := n.open(request)
+	n.check(err)
+	defer stream.Close()
+	n.check(stream.SetDeadline(time.Now().Add(patience)))
+	var result wire.Result
+	if err := json.NewDecoder(stream).Decode(&result); err != nil {
+		n.t.Fatalf("%s: %v", request.Script, err)
+	}
+	return result
+}
+
+// Run is Try for a script that must succeed. It returns the output, trimmed.
+func (n *Node) Run(script string) string {
+	n.t.Helper()
+	result := n.Try(script)
+	if result.Status != 0 {
+		n.t.Fatalf("%s: exit status %d\n%s%s", script, result.Status, result.Stdout, result.Stderr)
+	}
+	return strings.TrimSpace(result.Stdout)
+}
+
+// WriteFile replaces a file on the running node.
+func (n *Node) WriteFile(name, content string) {
+	n.t.Helper()
+	script := fmt.Sprintf("mkdir -p %[1]s; cat >%[1]s/.new; mv %[1]s/.new %[2]s", filepath.Dir(name), name)
+	if result := n.exchange(wire.Request{Script: script, Stdin: []byte(content)}); result.Status != 0 {
+		n.t.Fatalf("write %s: %s", name, result.Stderr)
+	}
+}
+
+// Eventually waits until done returns true.
+func (n *Node) Eventually(what string, done func() bool) {
+	n.t.Helper()
+	// Slow enough that asking takes little of the node's one CPU.
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(500 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			n.t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// Journal returns what has been logged during the latest boot.
+func (n *Node) Journal() string {
+	journal, _ := os.ReadFile(n.journalFile())
+	return strings.ReplaceAll(string(journal), "\r", "")
+}
+
+// WaitForJournal waits until the text has been logged.
+func (n *Node) WaitForJournal(text string) {
+	n.t.Helper()
+	n.Eventually("the journal has "+text, func() bool { return strings.Contains(n.Journal(), text) })
+}
+
+func (n *Node) journalFile() string { return filepath.Join(n.dir, fmt.Sprint("journal", n.boots)) }
+func (n *Node) monitorFile() string { return filepath.Join(n.dir, "monitor") }
+func (n *Node) consoleFile() string { return filepath.Join(n.dir, fmt.Sprint("console", n.boots)) }
+
+func (n *Node) check(err error) {
+	n.t.Helper()
+	if err != nil {
+		n.t.Fatal(err)
+	}
+}

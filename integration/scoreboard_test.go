@@ -1,0 +1,145 @@
+//go:build e2e
+
+package integration
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"gracebridge/integration/node"
+)
+
+// The ways to end a node.
+const (
+	powerOff     = "systemctl poweroff"
+	bypassLogind = "systemctl start poweroff.target --job-mode=replace-irreversibly --no-block"
+)
+
+// bridgeOutcomes is how many of the outcomes need only the scopes' settings.
+const bridgeOutcomes = 5
+
+// scoreboardPods are sized to the node's default stop timeout of 10 s.
+func scoreboardPods() []*corev1.Pod {
+	shared := pod("shared", 60, "-need=3s")
+	shared.Spec.ShareProcessNamespace = new(true)
+	signal := pod("signal", 60)
+	signal.Spec.Containers[0].Image = node.SignalImage
+	return []*corev1.Pod{
+		pod("slow", 60, "-need=14s"),
+		pod("stubborn", 3, "-stubborn"),
+		shared,
+		pod("chatty", 60, "-need=3s", "-chatty"),
+		pod("launcher", 60, "-need=2s", "-launcher"),
+		signal,
+		withHook(pod("hooked", 60), time.Second),
+	}
+}
+
+// stockNode runs the scoreboard's pods, with no gracebridge at work.
+var stockNode = &shared{setup: setup{pods: scoreboardPods()}}
+
+// outcomes are judged on the disk of a node that is off.
+var outcomes = []struct {
+	name  string
+	holds func(*node.Node) bool
+}{
+	{"a pod needing longer than systemd's default timeout finishes", func(n *node.Node) bool {
+		return n.Record("slow").Has("done")
+	}},
+	{"a pod that ignores the signal dies at its own short grace period", func(n *node.Node) bool {
+		r := n.Record("stubborn")
+		lived := r.End() - r.At("signal")
+		return r.Has("signal") && lived > time.Second && lived < 8*time.Second
+	}},
+	{"a shareProcessNamespace pod is not killed by its pause process exiting", func(n *node.Node) bool {
+		return n.Record("shared").Has("done")
+	}},
+	{"a pod that logs while stopping does not block on a full pipe", func(n *node.Node) bool {
+		return n.Record("chatty").Has("done")
+	}},
+	{"its last log lines are kept", func(n *node.Node) bool {
+		for _, dir := range n.ReadDir("/var/log/pods") {
+			if strings.HasPrefix(dir, "default_chatty") {
+				dir = "/var/log/pods/" + dir + "/chatty/"
+				logs := n.ReadDir(dir)
+				return len(logs) > 0 && strings.Contains(n.ReadFile(dir+logs[len(logs)-1]), "last words")
+			}
+		}
+		return false
+	}},
+	{"only the container's first process is signalled", func(n *node.Node) bool {
+		launcher, worker := n.Record("launcher"), n.Record("launcher-worker")
+		return launcher.InOrder("signal", "forward", "done") && worker.InOrder("signal", "done") &&
+			worker.At("signal") > launcher.At("forward")
+	}},
+	{"the image's STOPSIGNAL is used", func(n *node.Node) bool {
+		r := n.Record("signal")
+		return r.Has("signal user defined signal 1") && r.InOrder("signal", "done")
+	}},
+	{"preStop runs", func(n *node.Node) bool {
+		return n.Record("hooked").InOrder("hook", "hook-done", "signal", "done")
+	}},
+}
+
+// requireScore checks that the first count outcomes hold.
+func requireScore(t testing.TB, n *node.Node, count int) {
+	t.Helper()
+	for _, outcome := range outcomes[:count] {
+		if !outcome.holds(n) {
+			t.Error("does not hold:", outcome.name)
+		}
+	}
+	if t.Failed() {
+		for _, name := range n.ReadDir(node.RecordDir) {
+			t.Log(name, n.Record(name))
+		}
+	}
+}
+
+// TestScoreboard prints the table that make demo-node shows.
+func TestScoreboard(t *testing.T) {
+	t.Parallel()
+	columns := []struct {
+		name  string
+		boot  func(testing.TB) *node.Node
+		score int
+		held  []bool
+	}{
+		{name: "stock", boot: stockNode.boot},
+		{name: "bridge", boot: setup{proxy: true, pods: scoreboardPods()}.boot, score: bridgeOutcomes},
+	}
+	for i := range columns {
+		column := &columns[i]
+		t.Run(column.name, func(t *testing.T) {
+			t.Parallel()
+			n := column.boot(t)
+			n.Shutdown(powerOff)
+			for row, outcome := range outcomes {
+				held := outcome.holds(n)
+				column.held = append(column.held, held)
+				if want := row < column.score; held != want {
+					t.Errorf("%s: got %t, want %t", outcome.name, held, want)
+				}
+			}
+		})
+	}
+	t.Cleanup(func() {
+		table := make([]string, len(outcomes)+1)
+		for _, column := range columns {
+			for row, held := range column.held {
+				table[row+1] += fmt.Sprintf("%-9s", map[bool]string{true: "yes", false: "no"}[held])
+			}
+			if column.held != nil {
+				table[0] += fmt.Sprintf("%-9s", column.name)
+			}
+		}
+		for row, outcome := range outcomes {
+			table[row+1] += outcome.name
+		}
+		fmt.Printf("\n%s\n\n", strings.Join(table, "\n"))
+	})
+}

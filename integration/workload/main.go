@@ -1,0 +1,134 @@
+// Command workload is every container of the test node, and its pause process.
+// It records what happens to it in a file on the node, synchronously, so that
+// the record can be read after the power has gone.
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"flag"
+	"fmt"
+	"log"
+	"net"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+type workload struct {
+	name, listen, farewell, write    string
+	need                             time.Duration
+	hook, stubborn, chatty, launcher bool
+	status                           int
+
+	file *os.File
+}
+
+func main() {
+	var w workload
+	flag.StringVar(&w.name, "name", "", "the record's name; without one, be a pause process")
+	flag.DurationVar(&w.need, "need", 0, "how long stopping takes")
+	flag.IntVar(&w.status, "status", 0, "the exit status")
+	flag.BoolVar(&w.hook, "hook", false, "be a preStop hook")
+	flag.BoolVar(&w.stubborn, "stubborn", false, "never stop")
+	flag.BoolVar(&w.chatty, "chatty", false, "log more than a pipe holds while stopping")
+	flag.BoolVar(&w.launcher, "launcher", false, "run a worker, and pass the signal on to it")
+	flag.StringVar(&w.listen, "listen", "", "record the first line of each connection to this address")
+	flag.StringVar(&w.farewell, "farewell", "", "send a line to this address when stopping")
+	flag.StringVar(&w.write, "write", "", "write a checkpoint to this file when stopping")
+	flag.Parse()
+
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGUSR1)
+	if w.name == "" {
+		<-signals
+		return
+	}
+	w.file = must(os.OpenFile("/records/"+w.name, os.O_WRONLY|os.O_CREATE|os.O_APPEND|os.O_SYNC, 0o644))
+	if w.hook {
+		w.record("hook")
+		time.Sleep(w.need)
+		w.record("hook-done")
+	} else {
+		w.run(signals)
+	}
+	os.Exit(w.status)
+}
+
+func (w *workload) run(signals <-chan os.Signal) {
+	if w.listen != "" {
+		go w.serve(must(net.Listen("tcp", w.listen)))
+	}
+	var worker *exec.Cmd
+	if w.launcher {
+		worker = exec.Command(os.Args[0], "-name", w.name+"-worker", "-need", "2s")
+		check(worker.Start())
+	}
+	w.record("start")
+
+	w.record("signal", (<-signals).String())
+	go func() {
+		for s := range signals {
+			w.record("signal", s.String())
+		}
+	}()
+	for w.stubborn {
+		w.record("alive")
+		time.Sleep(250 * time.Millisecond)
+	}
+	time.Sleep(w.need)
+
+	if worker != nil {
+		w.record("forward")
+		_ = worker.Process.Signal(syscall.SIGTERM)
+		_ = worker.Wait()
+	}
+	if w.chatty {
+		fmt.Print(strings.Repeat(strings.Repeat("x", 1023)+"\n", 256), "last words\n")
+	}
+	if w.farewell != "" {
+		must(fmt.Fprintln(must(net.DialTimeout("tcp", w.farewell, 3*time.Second)), "farewell"))
+	}
+	if w.write != "" {
+		// Mapped and not synced, since closing a file on NFS would flush it.
+		const size = 1 << 20
+		file := must(os.Create(w.write))
+		check(file.Truncate(size))
+		copy(must(unix.Mmap(int(file.Fd()), 0, size, unix.PROT_WRITE, unix.MAP_SHARED)), bytes.Repeat([]byte("c"), size))
+	}
+	w.record("done")
+}
+
+// serve speaks just enough HTTP for a hook or a probe.
+func (w *workload) serve(listener net.Listener) {
+	for {
+		conn := must(listener.Accept())
+		input := bufio.NewReader(conn)
+		line, _ := input.ReadString('\n')
+		w.record("received", strings.TrimSpace(line))
+		_, _ = fmt.Fprint(conn, "HTTP/1.0 200 OK\r\n\r\nhello\n")
+		_ = conn.Close()
+	}
+}
+
+func (w *workload) record(words ...string) {
+	var now unix.Timespec
+	check(unix.ClockGettime(unix.CLOCK_MONOTONIC, &now))
+	must(fmt.Fprintln(w.file, time.Duration(now.Nano()), strings.Join(words, " ")))
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}

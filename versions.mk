@@ -1,0 +1,7 @@
+# Every tool that the build and the tests fetch. Both make and sh read this file.
+GOLANGCI_LINT_VERSION=v2.15.0
+CONTAINERD_VERSION=v2.4.2
+RUNC_VERSION=v1.5.3
+CRI_TOOLS_VERSION=v1.37.0
+KUBERNETES_VERSION=1.34.3
+DEBIAN_SUITE=bookworm
