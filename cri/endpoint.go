@@ -37,6 +37,9 @@ func Discover(root string, own Endpoint) (Endpoint, error) {
 		e := Endpoint(filepath.Join(root, path))
 		usual = append(usual, e)
 		info, err := os.Stat(string(e))
+		if errors.Is(err, os.ErrPermission) {
+			return "", err
+		}
 		if err == nil && info.Mode().Type() == os.ModeSocket && !e.Is(own) && !slices.ContainsFunc(found, e.Is) {
 			found = append(found, e)
 		}

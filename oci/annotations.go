@@ -1,7 +1,8 @@
-// Package oci speaks to runc and crun.
+// Package oci speaks to runc and crun: their annotations, bundles and command lines.
 package oci
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -39,6 +40,14 @@ func Annotate(annotations map[string]string, s grace.Settings) map[string]string
 		}
 	}
 	return annotations
+}
+
+// Annotated reports whether any of the keys that Annotate sets is there already.
+func Annotated(annotations map[string]string) bool {
+	return slices.ContainsFunc([]string{TimeoutKey, timeoutAliasKey, DefaultDependenciesKey, AfterKey, BeforeKey}, func(key string) bool {
+		_, set := annotations[key]
+		return set
+	})
 }
 
 func list(units []grace.Unit) string {

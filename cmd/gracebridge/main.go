@@ -5,9 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
+
+	"gracebridge/internal/table"
 )
 
 // usageError is a mistake in the command line that only a command could see.
@@ -24,7 +28,12 @@ func run() int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(os.Stderr, "gracebridge:", err)
+	for line := range strings.SplitSeq("gracebridge: "+err.Error(), "\n") {
+		fmt.Fprintln(os.Stderr, table.Clean(line))
+	}
+	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 {
+		fmt.Fprintf(os.Stderr, "'%s' needs root.\n", command.CommandPath())
+	}
 	if !app.parsed || errors.As(err, new(usageError)) {
 		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", command.CommandPath())
 		return 2

@@ -32,7 +32,7 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.StringVar(&a.paths.Config, "config", a.paths.Config, "read the configuration from `FILE`")
 	flags.StringVar(&a.paths.StateDir, "state-dir", a.paths.StateDir, "keep what outlives a reboot in `DIR`")
 	flags.Var(&a.runtimeEndpoint, "runtime-endpoint", "the runtime's socket (default: the one found at a usual path)")
-	root.AddCommand(a.serveCommand(), versionCommand())
+	root.AddCommand(a.serveCommand(), a.statusCommand(), versionCommand())
 	return root
 }
 

@@ -2,10 +2,11 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"runtime"
 
 	"github.com/spf13/cobra"
+
+	"gracebridge/internal/table"
 )
 
 // version is set by the Makefile.
@@ -27,7 +28,7 @@ func versionCommand() *cobra.Command {
 	format := outputFlag(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		this := build{version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-		return write(command, format, this, func(w io.Writer, b build) error {
+		return write(command, format, this, func(w table.Terminal, b build) error {
 			_, err := fmt.Fprintf(w, "gracebridge %s (%s, %s)\n", b.Version, b.Go, b.Platform)
 			return err
 		})

@@ -5,6 +5,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"time"
 
 	"gracebridge/grace"
@@ -21,6 +22,13 @@ type Config struct {
 	RuntimeUnit              grace.Unit `yaml:"runtimeUnit"`
 	KubeletUnit              grace.Unit `yaml:"kubeletUnit"`
 
+	// LiveReload is nil unless the file says; see MayReloadLive.
+	LiveReload *bool `yaml:"liveReload"`
+	NRI        struct {
+		Enabled bool   `yaml:"enabled"`
+		Socket  Socket `yaml:"socket"`
+	} `yaml:"nri"`
+
 	Logging struct {
 		Format LogFormat `yaml:"format"`
 		Level  LogLevel  `yaml:"level"`
@@ -35,6 +43,7 @@ func Default() Config {
 		GracePeriodField:    9,
 		KubeletUnit:         grace.KubeletUnit,
 	}
+	c.NRI.Enabled = true
 	c.Logging.Format = "text"
 	c.Logging.Level = "info"
 	return c
@@ -43,6 +52,21 @@ func Default() Config {
 // Policy is the part that the rule needs.
 func (c Config) Policy() grace.Policy {
 	return grace.Policy{Min: c.MinGracePeriod, Max: c.ShutdownGracePeriod, RuntimeUnit: c.RuntimeUnit, KubeletUnit: c.KubeletUnit}
+}
+
+// MayReloadLive reports whether systemd may be reloaded other than at shutdown.
+// A reload can take from running containers the devices that NVIDIA's hook gave.
+func (c Config) MayReloadLive(paths Paths) bool {
+	if c.LiveReload != nil {
+		return *c.LiveReload
+	}
+	devices, _ := filepath.Glob(paths.Host("/dev/nvidia*"))
+	return len(devices) == 0
+}
+
+// NRISocket is where the runtime takes plugins, if it does.
+func (c Config) NRISocket(paths Paths) string {
+	return cmp.Or(string(c.NRI.Socket), paths.Host("/var/run/nri/nri.sock"))
 }
 
 // complete settles what depends on more than one key's text.

@@ -33,3 +33,6 @@ func (p Paths) Host(path string) string { return filepath.Join(p.Root, path) }
 
 // RuntimeUnits is systemd's unit directory for the current boot.
 func (p Paths) RuntimeUnits() string { return p.Host("/run/systemd/system") }
+
+// RunDir is where our processes keep what they share until the next boot.
+func (p Paths) RunDir() string { return p.Host("/run/gracebridge") }

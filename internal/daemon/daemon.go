@@ -3,6 +3,7 @@ package daemon
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -57,6 +58,23 @@ func (d Daemon) Run(ctx context.Context) error {
 			proxy.Shutdown(ctx)
 		}()
 		d.Log.WithField("listen", listener.Addr().String()).Info("Proxying")
+	}
+
+	var parts sync.WaitGroup
+	defer parts.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if bridge.DropIns != nil {
+		parts.Go(func() { (&repairer{Daemon: d, runtime: runtime, dropIns: dropIns}).run(ctx) })
+	}
+	if d.Config.NRI.Enabled {
+		// Kubelet starts once we are ready, and the plugin should see its first pod.
+		tried := make(chan struct{})
+		parts.Go(func() { d.runNRI(ctx, bridge, runtime, sync.OnceFunc(func() { close(tried) })) })
+		select {
+		case <-tried:
+		case <-time.After(nriStartWait):
+		}
 	}
 
 	d.Log.WithField("runtime", endpoint).Info("Ready")

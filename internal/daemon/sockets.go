@@ -7,6 +7,8 @@ import (
 	"net"
 
 	"gracebridge/cri"
+	"gracebridge/internal/config"
+	"gracebridge/internal/host"
 	"gracebridge/internal/socket"
 )
 
@@ -15,7 +17,7 @@ var ErrLoop = errors.New("the runtime endpoint is the proxy's own socket")
 
 // sockets returns the proxy's listener, if it has one, and the runtime's endpoint.
 func (d Daemon) sockets(ctx context.Context) (net.Listener, cri.Endpoint, error) {
-	own, runtime := cri.Endpoint(d.Config.Listen), cri.Endpoint(d.Config.ContainerRuntimeEndpoint)
+	own := cri.Endpoint(d.Config.Listen)
 	listener, err := socket.Activated()
 	if err != nil {
 		return nil, "", err
@@ -27,10 +29,10 @@ func (d Daemon) sockets(ctx context.Context) (net.Listener, cri.Endpoint, error)
 		}
 		own = passed
 	}
-	if runtime == "" {
-		if runtime, err = cri.Discover(d.Paths.Root, own); err != nil {
-			return nil, "", fmt.Errorf("%w; name one with --runtime-endpoint", err)
-		}
+	d.Config.Listen = config.Socket(own)
+	runtime, err := host.RuntimeEndpoint(d.Config, d.Paths)
+	if err != nil {
+		return nil, "", err
 	}
 	loop := fmt.Errorf("%s: %w", runtime, ErrLoop)
 

@@ -80,6 +80,11 @@ func (d DropIns) Write(scope grace.Unit, settings grace.Settings) error {
 	return d.write(d.path(scope), Render(settings))
 }
 
+// Holds reports whether the scope's drop-in says what the rule does.
+func (d DropIns) Holds(target Target) bool {
+	return atomicfile.Holds(d.path(target.Unit), Render(target.Want))
+}
+
 // WritePrefix writes the PrefixDropIns.
 func (d DropIns) WritePrefix(policy grace.Policy) error {
 	files := PrefixDropIns(policy)

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gracebridge/cri"
+	"gracebridge/internal/config"
+	"gracebridge/internal/host"
+)
+
+// readTimeout bounds a command that only looks at the node.
+const readTimeout = 30 * time.Second
+
+// config refuses a bad file, as every command does but the two that must go on.
+func (a *app) config() (config.Config, error) {
+	c, err := a.configFile().Load()
+	return a.withFlags(c), err
+}
+
+func (a *app) dialRuntime(c config.Config) (*cri.Client, error) {
+	endpoint, err := host.RuntimeEndpoint(c, a.paths)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Access(string(endpoint), unix.W_OK); errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("%s: %w", endpoint, err)
+	}
+	return cri.Dial(endpoint)
+}
+
+// withRuntime runs a command that reads the node.
+func (a *app) withRuntime(ctx context.Context, read func(context.Context, config.Config, *cri.Client) error) error {
+	c, err := a.config()
+	if err != nil {
+		return err
+	}
+	client, err := a.dialRuntime(c)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	return read(ctx, c, client)
+}

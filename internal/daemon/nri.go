@@ -1,0 +1,93 @@
+package daemon
+
+import (
+	"context"
+	"os"
+	"slices"
+	"time"
+
+	"gracebridge/cri"
+	"gracebridge/grace"
+	"gracebridge/internal/systemd"
+	"gracebridge/shim"
+)
+
+const (
+	// nriStartWait is how long the daemon's readiness waits for the first attempt.
+	nriStartWait = 3 * time.Second
+	// nriSocketPoll is how often an unregistered plugin looks for a new socket, and
+	// nriRetry how often it asks whether the old one has become safe.
+	nriSocketPoll = 500 * time.Millisecond
+	nriRetry      = 30 * time.Second
+	// nriFreshRuntime is how long after its start kubelet cannot yet have asked a
+	// runtime to stop anything.
+	nriFreshRuntime = 2 * time.Second
+)
+
+// nriMoment is what decides whether registering could freeze the runtime. What
+// could not be found out has its unsafe value.
+type nriMoment struct {
+	runtime                                     grace.Runtime
+	socketAge                                   time.Duration
+	draining, kubeletStopped, noContainersAlive bool
+}
+
+func (m nriMoment) safe() bool {
+	justStarted := m.socketAge >= 0 && m.socketAge < nriFreshRuntime
+	return !m.draining && (m.runtime == grace.CRIO || justStarted || m.kubeletStopped || m.noContainersAlive)
+}
+
+// runNRI keeps the plugin registered as far as that is safe. It calls tried
+// whenever it has done what it can for now.
+func (d Daemon) runNRI(ctx context.Context, bridge shim.Bridge, runtime *cri.Client, tried func()) {
+	socket := d.Config.NRISocket(d.Paths)
+	var lastSocket, lastTry time.Time
+	for waiting := false; ctx.Err() == nil; sleep(ctx, nriSocketPoll) {
+		info, err := os.Stat(socket)
+		if err != nil || info.ModTime().Equal(lastSocket) && time.Since(lastTry) < nriRetry {
+			tried()
+			continue
+		}
+		lastSocket, lastTry = info.ModTime(), time.Now()
+
+		if !d.nriMoment(ctx, runtime, info.ModTime()).safe() {
+			if !waiting {
+				d.Log.Info("Not registering with NRI while a container may be stopping; repair covers the node until it is safe")
+			}
+			waiting = true
+			tried()
+			continue
+		}
+		waiting = false
+		err = shim.RunNRI(ctx, bridge, socket, func() {
+			d.Log.Info("Registered with NRI")
+			tried()
+		})
+		if err != nil {
+			d.Log.WithError(err).Warn("The NRI plugin is off; repair covers the node")
+		}
+		tried()
+	}
+}
+
+func (d Daemon) nriMoment(ctx context.Context, client *cri.Client, socketMade time.Time) nriMoment {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	var m nriMoment
+	if manager, err := systemd.Connect(ctx, d.Paths.Root); err == nil {
+		defer manager.Close()
+		shutdown, _ := manager.Shutdown(ctx)
+		m.draining = shutdown != systemd.NoShutdown
+		kubelet, _ := manager.Status(ctx, d.Config.KubeletUnit)
+		m.kubeletStopped = kubelet.Stopped()
+	}
+	// A runtime that has only just started may not answer until it no longer has.
+	if m.socketAge = time.Since(socketMade); m.safe() {
+		return m
+	}
+	m.runtime, _ = client.Runtime(ctx)
+	if pods, err := cri.ListPods(ctx, client); err == nil {
+		m.noContainersAlive = !slices.ContainsFunc(pods, func(p cri.Pod) bool { return len(p.Running()) > 0 })
+	}
+	return m
+}

@@ -1,0 +1,65 @@
+package daemon
+
+import (
+	"context"
+	"path/filepath"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"google.golang.org/grpc/connectivity"
+
+	"gracebridge/grace"
+)
+
+// watchScopes signals when systemd makes a transient unit, as it does for each
+// scope. The runtime's event stream would do, but containerd 1.7 gives each event
+// to only one reader, and an open stream can keep CRI-O from stopping.
+func (r *repairer) watchScopes(ctx context.Context, started chan<- struct{}) {
+	watcher, err := fsnotify.NewWatcher()
+	if err == nil {
+		defer watcher.Close()
+		err = watcher.Add(r.Paths.Host("/run/systemd/transient"))
+	}
+	if err != nil {
+		r.Log.WithError(err).Warnf("Cannot watch for new scopes: they are checked every %s", repairInterval)
+		return
+	}
+	for {
+		select {
+		case event := <-watcher.Events:
+			if _, _, ours := grace.ParseScope(filepath.Base(event.Name)); ours && event.Has(fsnotify.Create) {
+				wake(started)
+			}
+		case <-watcher.Errors:
+			wake(started)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (r *repairer) watchRuntime(ctx context.Context, reconnected chan<- struct{}) {
+	conn := r.runtime.Conn
+	for state := conn.GetState(); conn.WaitForStateChange(ctx, state); {
+		switch state = conn.GetState(); state {
+		case connectivity.Ready:
+			wake(reconnected)
+		case connectivity.Idle:
+			conn.Connect()
+		}
+	}
+}
+
+func wake(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,106 @@
+package survey
+
+import (
+	"context"
+	"strings"
+
+	"gracebridge/grace"
+	"gracebridge/internal/scope"
+	"gracebridge/internal/seconds"
+)
+
+// ScopeState says how a container's scope compares with the rule.
+type ScopeState string
+
+// The states of a scope.
+const (
+	InForce       ScopeState = "InForce"
+	PendingReload ScopeState = "PendingReload"
+	Differs       ScopeState = "Differs"
+	NoScope       ScopeState = "NoScope"
+)
+
+// Container is a row of gracebridge status.
+type Container struct {
+	Namespace string     `json:"namespace"`
+	Pod       string     `json:"pod"`
+	Container string     `json:"container"`
+	ID        string     `json:"id"`
+	Scope     grace.Unit `json:"scope,omitempty"`
+	// Asked is nil if the pod asked for no grace period.
+	Asked  *seconds.Duration `json:"askedSeconds"`
+	Source grace.Source      `json:"source,omitempty"`
+	// Wanted is the rule's timeout, and InForce is systemd's.
+	Wanted    seconds.Duration `json:"wantedSeconds,omitempty"`
+	InForce   seconds.Duration `json:"inForceSeconds,omitempty"`
+	State     ScopeState       `json:"state"`
+	Protected bool             `json:"protected"`
+	Reason    string           `json:"reason,omitempty"`
+}
+
+// Status reads back the scope of each running container.
+func (s Survey) Status(ctx context.Context, manager scope.Systemd, dropIns scope.DropIns) ([]Container, error) {
+	states, err := manager.States(ctx, s.Targets())
+	if err != nil {
+		return nil, err
+	}
+	drain, err := manager.Status(ctx, grace.DrainUnit)
+	if err != nil {
+		return nil, err
+	}
+	rows := []Container{}
+	for _, e := range s.Entries {
+		if !e.Running() {
+			continue
+		}
+		var state *scope.State
+		if found, ok := states[e.Unit]; ok {
+			state = &found
+		}
+		rows = append(rows, judge(e, state, dropIns.Holds(e.Target), drain.Active()))
+	}
+	return rows, nil
+}
+
+// judge takes a nil state for a container without a scope.
+func judge(e Entry, state *scope.State, pending, drainActive bool) Container {
+	row := Container{
+		Namespace: e.Pod.GetMetadata().GetNamespace(),
+		Pod:       e.Pod.GetMetadata().GetName(),
+		Container: e.Container.GetMetadata().GetName(),
+		ID:        e.Container.GetId(),
+		Source:    e.Period.Source,
+		Wanted:    seconds.Duration(e.Want.Timeout),
+	}
+	if e.Period.Known() {
+		row.Asked = new(seconds.Duration(e.Period.Duration))
+	}
+
+	if state == nil {
+		row.State, row.Protected, row.Reason = NoScope, drainActive, "no scope, and the drain unit is not active"
+	} else {
+		row.Scope, row.InForce = e.Unit, seconds.Duration(state.Timeout)
+		differences := state.Differences(e.Want)
+		// The drain repairs and reloads before systemd gets to such a scope.
+		row.Protected = len(differences) == 0 || drainActive && state.BehindDrain()
+		row.Reason = strings.Join(differences, "; ")
+		switch {
+		case len(differences) == 0:
+			row.State = InForce
+		case pending:
+			row.State = PendingReload
+		default:
+			row.State = Differs
+		}
+	}
+
+	switch {
+	case e.Warning != nil && !e.Period.Known():
+		row.Protected, row.Reason = false, e.Warning.Error()
+	case !e.Period.Known():
+		row.Protected, row.Reason = false, "it has no grace period"
+	case row.Protected:
+		row.Reason = ""
+	}
+	return row
+}

@@ -1,0 +1,138 @@
+// Package systemd asks the service manager questions and gives it orders.
+package systemd
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	sd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+
+	"gracebridge/grace"
+)
+
+// Manager is a connection to systemd. It is made for one task and then closed,
+// so that nothing has to notice when systemd executes itself again.
+type Manager struct{ conn *sd.Conn }
+
+// Connect uses systemd's private socket below root, which needs root but no bus
+// daemon. The connection ends with ctx.
+func Connect(ctx context.Context, root string) (*Manager, error) {
+	socket := filepath.Join(root, "run/systemd/private")
+	conn, err := sd.NewConnection(func() (*dbus.Conn, error) {
+		conn, err := dbus.Dial("unix:path="+dbus.EscapeBusAddressValue(socket), dbus.WithContext(ctx))
+		if err != nil {
+			return nil, err
+		}
+		if err := conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Getuid()))}); err != nil {
+			_ = conn.Close()
+			return nil, err
+		}
+		return conn, nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("connect to systemd: %w", err)
+	}
+	return &Manager{conn}, nil
+}
+
+// Close ends the connection.
+func (m *Manager) Close() { m.conn.Close() }
+
+// Property reads a property of one of a unit's interfaces, such as Unit or Scope.
+func Property[T any](ctx context.Context, m *Manager, unit grace.Unit, kind, name string) (T, error) {
+	var value T
+	property, err := m.conn.GetUnitTypePropertyContext(ctx, string(unit), kind, name)
+	if err == nil {
+		err = property.Value.Store(&value)
+	}
+	if err != nil {
+		return value, fmt.Errorf("read %s of %s: %w", name, unit, err)
+	}
+	return value, nil
+}
+
+// Status is the state of a unit.
+type Status struct {
+	// Name is the unit's own, where it was asked for by an alias.
+	Name   grace.Unit
+	Exists bool
+	// State is systemd's ActiveState.
+	State string
+}
+
+// Active reports whether the unit has started and is not stopping.
+func (s Status) Active() bool { return s.State == "active" || s.State == "reloading" }
+
+// Stopped reports whether the unit exists and runs nothing.
+func (s Status) Stopped() bool { return s.Exists && (s.State == "inactive" || s.State == "failed") }
+
+// Status reads the state of a unit, which need not exist.
+func (m *Manager) Status(ctx context.Context, unit grace.Unit) (Status, error) {
+	units, err := m.conn.ListUnitsByNamesContext(ctx, []string{string(unit)})
+	if err != nil {
+		return Status{}, fmt.Errorf("read the state of %s: %w", unit, err)
+	}
+	if len(units) == 0 {
+		return Status{Name: unit}, nil
+	}
+	return Status{Name: grace.Unit(units[0].Name), Exists: units[0].LoadState != "not-found", State: units[0].ActiveState}, nil
+}
+
+// ActiveUnits lists the running units whose names match a glob.
+func (m *Manager) ActiveUnits(ctx context.Context, patterns ...string) (map[grace.Unit]bool, error) {
+	units, err := m.conn.ListUnitsByPatternsContext(ctx, []string{"active"}, patterns)
+	if err != nil {
+		return nil, fmt.Errorf("list units: %w", err)
+	}
+	active := make(map[grace.Unit]bool, len(units))
+	for _, unit := range units {
+		active[grace.Unit(unit.Name)] = true
+	}
+	return active, nil
+}
+
+// Reload has systemd read all unit files again, and waits until it has.
+func (m *Manager) Reload(ctx context.Context) error {
+	if err := m.conn.ReloadContext(ctx); err != nil {
+		return fmt.Errorf("reload systemd: %w", err)
+	}
+	return nil
+}
+
+// Shutdown is a way for the system to go down.
+type Shutdown string
+
+// The shutdowns. Any that is not known to stay down counts as a Reboot.
+const (
+	NoShutdown Shutdown = ""
+	PowerOff   Shutdown = "poweroff"
+	Halt       Shutdown = "halt"
+	Reboot     Shutdown = "reboot"
+)
+
+// Shutdown says how the system is going down, if it is. It looks at the jobs:
+// the system's state stays "starting" if the boot never finished.
+func (m *Manager) Shutdown(ctx context.Context) (Shutdown, error) {
+	jobs, err := m.conn.ListJobsContext(ctx)
+	if err != nil {
+		return NoShutdown, fmt.Errorf("list systemd's jobs: %w", err)
+	}
+	starting := func(unit string) bool {
+		return slices.ContainsFunc(jobs, func(job sd.JobStatus) bool { return job.Unit == unit && job.JobType == "start" })
+	}
+	switch {
+	case !starting("shutdown.target"):
+		return NoShutdown, nil
+	case starting("poweroff.target"):
+		return PowerOff, nil
+	case starting("halt.target"):
+		return Halt, nil
+	default:
+		return Reboot, nil
+	}
+}
