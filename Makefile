@@ -12,9 +12,11 @@ E2E := go test -tags e2e -count=1 -timeout 60m -v ./integration
 
 build: ## Build the programs into bin/
 	$(GO_BUILD) -o bin/ ./cmd/...
+	ln -sf gracebridge-runc bin/gracebridge-crun
 
 install: build ## Copy the programs to PREFIX/bin; this does not touch the node's services
-	install -D -t $(DESTDIR)$(PREFIX)/bin bin/gracebridge*
+	install -D -t $(DESTDIR)$(PREFIX)/bin bin/gracebridge bin/gracebridge-runc
+	ln -sf gracebridge-runc $(DESTDIR)$(PREFIX)/bin/gracebridge-crun
 
 test: ## Run the tests that need no root, with the race detector
 	go test -race ./...

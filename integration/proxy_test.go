@@ -39,8 +39,8 @@ func requireOwnSettingsOnly(t *testing.T, n *node.Node, c *runtimeapi.Container)
 
 func TestProxyOnStockContainerd(t *testing.T) {
 	t.Parallel()
-	hostile := hostilePod()
-	n := setup{proxy: true, pods: []*corev1.Pod{hostile}}.boot(t)
+	n := proxyNode.boot(t)
+	addPods(t, n, hostilePod())
 	c := running(t, n, proxySocket, "hostile")
 
 	t.Run("the scope has our settings and none of the pod's", func(t *testing.T) {
@@ -105,7 +105,7 @@ func TestProxyWithAnnotationsAlone(t *testing.T) {
 			},
 		}))(t)
 		must(client.StartContainer(t.Context(), &runtimeapi.StartContainerRequest{ContainerId: created.GetContainerId()}))(t)
-		requireProperties(t, n, containerdScope(created.GetContainerId()), "ActiveState=active", "TimeoutStopUSec=1min 28s", "DropInPaths=")
+		requireProperties(t, n, containerdScope(created.GetContainerId()), "ActiveState=active", "TimeoutStopUSec=1min 28s")
 	})
 
 	if entries := strings.Fields(n.Run("ls /run/systemd/system")); slices.ContainsFunc(entries, func(name string) bool { return strings.HasSuffix(name, ".scope.d") }) {

@@ -22,21 +22,23 @@ const (
 // bridgeOutcomes is how many of the outcomes need only the scopes' settings.
 const bridgeOutcomes = 5
 
-// scoreboardPods are sized to the node's default stop timeout of 10 s.
-func scoreboardPods() []*corev1.Pod {
-	shared := pod("shared", 60, "-need=3s")
+// bridgePods show the first outcomes. They are sized to the node's default stop
+// timeout of 10 s, and to a runtime that takes a few seconds to stop.
+func bridgePods() []*corev1.Pod {
+	shared := pod("shared", 60, "-need=6s")
 	shared.Spec.ShareProcessNamespace = new(true)
-	signal := pod("signal", 60)
-	signal.Spec.Containers[0].Image = node.SignalImage
 	return []*corev1.Pod{
 		pod("slow", 60, "-need=14s"),
 		pod("stubborn", 3, "-stubborn"),
 		shared,
-		pod("chatty", 60, "-need=3s", "-chatty"),
-		pod("launcher", 60, "-need=2s", "-launcher"),
-		signal,
-		withHook(pod("hooked", 60), time.Second),
+		pod("chatty", 60, "-need=8s", "-chatty"),
 	}
+}
+
+func scoreboardPods() []*corev1.Pod {
+	signal := pod("signal", 60)
+	signal.Spec.Containers[0].Image = node.SignalImage
+	return append(bridgePods(), pod("launcher", 60, "-need=2s", "-launcher"), signal, withHook(pod("hooked", 60), time.Second))
 }
 
 // stockNode runs the scoreboard's pods, with no gracebridge at work.
@@ -110,7 +112,7 @@ func TestScoreboard(t *testing.T) {
 		held  []bool
 	}{
 		{name: "stock", boot: stockNode.boot},
-		{name: "bridge", boot: setup{proxy: true, pods: scoreboardPods()}.boot, score: bridgeOutcomes},
+		{name: "bridge", boot: proxyNode.boot, score: bridgeOutcomes},
 	}
 	for i := range columns {
 		column := &columns[i]

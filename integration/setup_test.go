@@ -3,7 +3,6 @@
 package integration
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -27,8 +26,10 @@ const (
 // setup describes a node. The zero value is a stock one: containerd 2, runc,
 // the systemd cgroup driver, and no gracebridge.
 type setup struct {
-	// daemon runs gracebridge serve, and proxy also points kubelet at it.
-	daemon, proxy bool
+	runtime  runtimeKind
+	cgroupfs bool
+	// The ways in. The first two run the daemon.
+	proxy, nri, wrapper, hook bool
 	// passAnnotations is the runtime handler's container_annotations, in TOML.
 	passAnnotations string
 	// kubelet is added to kubelet's configuration, and config is gracebridge's.
@@ -68,28 +69,36 @@ func (s *shared) freeze(t testing.TB) *node.Snapshot {
 
 func (s setup) render(t testing.TB) node.Files {
 	files := node.Files{
-		"/usr/bin/gracebridge":        node.CopyOf(filepath.Join(artifacts.Bin, "gracebridge")),
-		"/etc/containerd/config.toml": node.Text(s.containerdConfig()),
+		"/usr/bin/gracebridge":      node.CopyOf(filepath.Join(artifacts.Bin, "gracebridge")),
+		"/usr/bin/gracebridge-runc": node.CopyOf(filepath.Join(artifacts.Bin, "gracebridge-runc")),
+		"/usr/bin/gracebridge-crun": node.Link("gracebridge-runc"),
 	}
-	files.Enable("containerd.service", "kubelet.service")
+	s.addRuntime(t, files)
+	files.Enable("kubelet.service")
 	for _, unit := range []string{"gracebridge.service", "gracebridge.socket"} {
 		files[unitDir+"/"+unit] = node.CopyOf(filepath.Join(artifacts.Source, "deploy/systemd", unit))
 	}
-	endpoint := containerdSocket
-	if s.daemon || s.proxy {
+	endpoint := s.runtime.socket()
+	if s.proxy || s.nri {
 		files.Enable("gracebridge.service")
 	}
 	if s.proxy {
+		endpoint = s.runtime.proxySocket()
 		files.Enable("gracebridge.socket")
-		endpoint = proxySocket
+		files[unitDir+"/gracebridge.socket.d/path.conf"] = node.Text("[Socket]\nListenStream=\nListenStream=" + endpoint + "\n")
+		s.config += fmt.Sprintf("\nnri: {enabled: %t}\n", s.nri)
 	}
 	if s.config != "" {
 		files[configFile] = node.Text(s.config)
 	}
+	driver := "systemd"
+	if s.cgroupfs {
+		driver = "cgroupfs"
+	}
 	files[kubeletConfig] = node.Text(fmt.Sprintf(`apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix://%s
-cgroupDriver: systemd
+cgroupDriver: %s
 staticPodPath: %s
 enableServer: false
 address: 127.0.0.1
@@ -98,25 +107,11 @@ makeIPTablesUtilChains: false
 authentication: {webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 %s
-`, endpoint, manifestDir, s.kubelet))
+`, endpoint, driver, manifestDir, s.kubelet))
 	files[manifestDir+"/.keep"] = node.Text("")
 	for _, pod := range s.pods {
 		files[manifestPath(pod)] = node.Text(manifest(t, pod))
 	}
 	maps.Copy(files, s.files)
 	return files
-}
-
-// containerdConfig is what any Kubernetes node must set, and nothing for gracebridge.
-func (s setup) containerdConfig() string {
-	return fmt.Sprintf(`version = 3
-[plugins."io.containerd.cri.v1.images".pinned_images]
-sandbox = %q
-[plugins."io.containerd.cri.v1.runtime".cni]
-bin_dirs = ["/usr/lib/cni"]
-[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc]
-runtime_type = "io.containerd.runc.v2"
-container_annotations = %s
-options.SystemdCgroup = true
-`, node.PauseImage, cmp.Or(s.passAnnotations, "[]"))
 }

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/sirupsen/logrus"
+
+	"gracebridge/grace"
+	"gracebridge/internal/atomicfile"
+	"gracebridge/internal/config"
+	"gracebridge/internal/limit"
+	"gracebridge/oci"
+)
+
+// maxSpecSize limits config.json, and the state that a hook is given.
+const maxSpecSize = 16 << 20
+
+// patch only warns: containerd takes the last error in the log for the reason
+// that runc failed, and the container must start regardless.
+func patch(paths config.Paths, line oci.CommandLine) {
+	warn := func(err error) { runtimeLog(line).Warn("gracebridge-runc: ", err) }
+	c, err := config.File{Paths: paths}.LoadOrFallBack()
+	if err != nil {
+		warn(err)
+	}
+	if err := patchFile(line.Spec, c.Policy(), warn); err != nil {
+		warn(fmt.Errorf("the container starts without stop settings: %w", err))
+	}
+}
+
+func patchFile(path string, policy grace.Policy, warn func(error)) error {
+	spec, err := limit.ReadFile(path, maxSpecSize)
+	if err != nil {
+		return err
+	}
+	patched, err := oci.PatchSpec(spec, policy, warn)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	if patched == nil {
+		return nil
+	}
+	var before syscall.Stat_t
+	if err := syscall.Stat(path, &before); err != nil {
+		return fmt.Errorf("stat %s: %w", path, err)
+	}
+	if err := atomicfile.Write(path, patched, 0o600); err != nil {
+		return err
+	}
+	// In a user namespace, the bundle belongs to the container's root.
+	return os.Chown(path, int(before.Uid), int(before.Gid))
+}
+
+// runtimeLog writes where the real runtime is about to.
+func runtimeLog(line oci.CommandLine) *logrus.Logger {
+	log := logrus.New()
+	if line.LogFormat == "json" {
+		log.SetFormatter(&logrus.JSONFormatter{})
+	}
+	switch {
+	case line.Log == "":
+	case strings.HasPrefix(line.Log, "journald:"), strings.HasPrefix(line.Log, "syslog:"):
+		log.SetOutput(journalWriter{})
+	default:
+		// Standard error is the container's, so it is no place to fall back to.
+		log.SetOutput(io.Discard)
+		if file, err := os.OpenFile(strings.TrimPrefix(line.Log, "file:"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644); err == nil {
+			log.SetOutput(file)
+		}
+	}
+	return log
+}
