@@ -6,7 +6,7 @@ CACHE := $(or $(GRACEBRIDGE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/graceb
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -X main.version=$(VERSION)'
 GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 # RUN picks scenarios, as in: make e2e RUN=TestScoreboard
-E2E := go test -tags e2e -count=1 -timeout 60m -v ./integration
+E2E := go test -tags e2e -count=1 -timeout 90m -parallel 100 -v ./integration
 
 .PHONY: build install test lint demo e2e demo-node node-tools clean help
 

@@ -68,3 +68,10 @@ func (p Pod) Running() []*runtimeapi.Container {
 func (p Pod) GracePeriod(c *runtimeapi.Container) (grace.Period, error) {
 	return grace.OfContainer(Metadata(c), Metadata(p))
 }
+
+// Static reports whether kubelet has the pod from a file or a URL, and not from
+// the API server.
+func (p Pod) Static() bool {
+	source := p.GetAnnotations()["kubernetes.io/config.source"]
+	return source == "file" || source == "http"
+}

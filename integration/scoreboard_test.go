@@ -113,6 +113,7 @@ func TestScoreboard(t *testing.T) {
 	}{
 		{name: "stock", boot: stockNode.boot},
 		{name: "bridge", boot: proxyNode.boot, score: bridgeOutcomes},
+		{name: "drain", boot: drainNode.boot, score: len(outcomes)},
 	}
 	for i := range columns {
 		column := &columns[i]

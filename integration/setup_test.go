@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -30,6 +32,8 @@ type setup struct {
 	cgroupfs bool
 	// The ways in. The first two run the daemon.
 	proxy, nri, wrapper, hook bool
+	// drain enables the drain unit.
+	drain bool
 	// passAnnotations is the runtime handler's container_annotations, in TOML.
 	passAnnotations string
 	// kubelet is added to kubelet's configuration, and config is gracebridge's.
@@ -75,8 +79,15 @@ func (s setup) render(t testing.TB) node.Files {
 	}
 	s.addRuntime(t, files)
 	files.Enable("kubelet.service")
-	for _, unit := range []string{"gracebridge.service", "gracebridge.socket"} {
-		files[unitDir+"/"+unit] = node.CopyOf(filepath.Join(artifacts.Source, "deploy/systemd", unit))
+	units := filepath.Join(artifacts.Source, "deploy/systemd")
+	for _, path := range slices.Concat(must(filepath.Glob(units+"/*.s*[et]"))(t), must(filepath.Glob(units+"/*.d/*"))(t)) {
+		// The bridge must do without what ships with the drain.
+		if name := strings.TrimPrefix(path, units); s.drain || strings.HasPrefix(name, "/gracebridge.") {
+			files["/usr/lib/systemd/system"+name] = node.CopyOf(path)
+		}
+	}
+	if s.drain {
+		files.Enable("gracebridge-drain.service")
 	}
 	endpoint := s.runtime.socket()
 	if s.proxy || s.nri {

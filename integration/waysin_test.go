@@ -47,8 +47,14 @@ func decode[T any](t testing.TB, text string) (value T) {
 // waitForScopes waits until that many containers run, and all are in that state.
 func waitForScopes(t testing.TB, n *node.Node, count int, state survey.ScopeState) {
 	t.Helper()
+	var rows []survey.Container
+	defer func() {
+		if t.Failed() {
+			t.Logf("%+v", rows)
+		}
+	}()
 	n.Eventually("every scope is "+string(state), func() bool {
-		rows := slices.Collect(maps.Values(status(t, n)))
+		rows = slices.Collect(maps.Values(status(t, n)))
 		return len(rows) >= count && !slices.ContainsFunc(rows, func(row survey.Container) bool { return row.State != state })
 	})
 }
@@ -171,6 +177,8 @@ func TestKubeletStatsAreTheSameThroughTheProxy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := base.boot(t)
+			// cAdvisor can miss a container that starts while it runs, whatever the endpoint.
+			n.Run("systemctl restart kubelet")
 			proxied := podSeries(t, n, len(base.pods))
 			n.Run("sed -i s," + base.runtime.proxySocket() + "," + base.runtime.socket() + ", " + kubeletConfig + "; systemctl restart kubelet")
 			var direct map[string]bool

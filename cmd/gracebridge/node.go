@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -12,6 +13,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/host"
+	"gracebridge/internal/trigger"
 )
 
 // readTimeout bounds a command that only looks at the node.
@@ -21,6 +23,15 @@ const readTimeout = 30 * time.Second
 func (a *app) config() (config.Config, error) {
 	c, err := a.configFile().Load()
 	return a.withFlags(c), err
+}
+
+// node is for the commands that change it.
+func (a *app) node() (trigger.Node, error) {
+	c, err := a.config()
+	if err == nil && os.Geteuid() != 0 {
+		err = fs.ErrPermission
+	}
+	return trigger.Node{Config: c, Paths: a.paths, Log: newLogger(c)}, err
 }
 
 func (a *app) dialRuntime(c config.Config) (*cri.Client, error) {

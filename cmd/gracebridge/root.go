@@ -2,11 +2,15 @@ package main
 
 import (
 	"cmp"
+	"errors"
+	"os"
+	"path/filepath"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/config"
+	"gracebridge/internal/drain"
 )
 
 // app holds the flags that every command takes.
@@ -21,22 +25,36 @@ func newApp() *app { return &app{paths: config.DefaultPaths()} }
 
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:              "gracebridge",
-		Short:            "Make a node's shutdown honour its pods' grace periods",
-		Example:          "  gracebridge serve --listen unix:///run/gracebridge/cri.sock",
-		SilenceErrors:    true,
-		SilenceUsage:     true,
-		PersistentPreRun: func(*cobra.Command, []string) { a.parsed = true },
+		Use:           "gracebridge",
+		Short:         "Make a node's shutdown honour its pods' grace periods",
+		Example:       "  gracebridge serve --listen unix:///run/gracebridge/cri.sock",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(*cobra.Command, []string) error {
+			a.parsed = true
+			// They are handed on to processes that start elsewhere.
+			var errs [2]error
+			a.paths.Config, errs[0] = filepath.Abs(a.paths.Config)
+			a.paths.StateDir, errs[1] = filepath.Abs(a.paths.StateDir)
+			return errors.Join(errs[:]...)
+		},
 	}
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.paths.Config, "config", a.paths.Config, "read the configuration from `FILE`")
 	flags.StringVar(&a.paths.StateDir, "state-dir", a.paths.StateDir, "keep what outlives a reboot in `DIR`")
 	flags.Var(&a.runtimeEndpoint, "runtime-endpoint", "the runtime's socket (default: the one found at a usual path)")
-	root.AddCommand(a.serveCommand(), a.statusCommand(), versionCommand())
+	root.AddCommand(a.serveCommand(), a.statusCommand(), a.planCommand(), a.drainCommand(), a.resumeCommand(), a.reportCommand(), versionCommand())
+	root.AddCommand(a.hiddenCommands()...)
+	root.SetOut(os.Stdout)
 	return root
 }
 
-func (a *app) configFile() config.File { return config.File{Paths: a.paths} }
+func (a *app) configFile() config.File {
+	return config.File{Paths: a.paths, Check: func(c config.Config) error {
+		_, err := drain.NewPlanner(c)
+		return err
+	}}
+}
 
 func (a *app) withFlags(c config.Config) config.Config {
 	c.ContainerRuntimeEndpoint = cmp.Or(a.runtimeEndpoint, c.ContainerRuntimeEndpoint)

@@ -10,6 +10,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
+	"gracebridge/internal/drain"
 	"gracebridge/internal/scope"
 	"gracebridge/internal/survey"
 	"gracebridge/internal/systemd"
@@ -45,7 +46,13 @@ for its scope. It asks the runtime and systemd, not the daemon, and needs root.`
 				return err
 			}
 			defer manager.Close()
-			containers, err := node.Status(ctx, scope.Manager{Manager: manager}, scope.DropIns{Dir: a.paths.RuntimeUnits()})
+			terminating := map[string]bool{}
+			if current := (drain.State{Dir: a.paths.RunDir()}).Current(); current != nil {
+				for _, pod := range current.Remaining() {
+					terminating[pod.SandboxID] = true
+				}
+			}
+			containers, err := node.Status(ctx, scope.Manager{Manager: manager}, scope.DropIns{Dir: a.paths.RuntimeUnits()}, terminating)
 			if err != nil {
 				return err
 			}
@@ -74,6 +81,9 @@ func printStatus(out table.Terminal, s status) error {
 		}
 		if !c.Protected {
 			verdict, colour = "no: "+c.Reason, table.Red
+		}
+		if c.Terminating {
+			verdict, colour = "Terminating", table.Yellow
 		}
 		rows = append(rows, table.Row{Colour: colour, Cells: []string{c.Namespace, c.Pod, c.Container, asked, inForce, cmp.Or(string(c.Source), "-"), verdict}})
 	}

@@ -11,7 +11,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,7 +21,11 @@ import (
 )
 
 // patience is how long anything may take on a node that is emulated on a busy host.
-const patience = 5 * time.Minute
+const patience = 4 * time.Minute
+
+// busy limits how many nodes run at once. Each waits for a good part of its
+// time, so there is room for one more than there are CPUs.
+var busy = make(chan struct{}, runtime.NumCPU()+1)
 
 // Node is a disk, and the machine that is running on it, if one is.
 type Node struct {
@@ -32,6 +38,8 @@ type state struct {
 	dir       string
 	vm        *vm
 	boots     int
+	// release gives back the node's share of the host's CPUs.
+	release func()
 }
 
 // Boot starts a node with these files on its disk. It returns as soon as
@@ -50,7 +58,10 @@ func (a *Artifacts) Boot(t testing.TB, files Files) *Node {
 }
 
 func (a *Artifacts) newNode(t testing.TB) *Node {
-	n := &Node{t, &state{artifacts: a, dir: t.TempDir()}}
+	busy <- struct{}{}
+	n := &Node{t, &state{artifacts: a, release: sync.OnceFunc(func() { <-busy })}}
+	t.Cleanup(n.release)
+	n.dir = t.TempDir()
 	t.Cleanup(func() {
 		if n.vm != nil {
 			n.vm.kill()
@@ -62,6 +73,9 @@ func (a *Artifacts) newNode(t testing.TB) *Node {
 	})
 	return n
 }
+
+// Idle lets another node start, as this one will do little but wait from now on.
+func (n *Node) Idle() { n.release() }
 
 // For returns the same node, reporting to a subtest.
 func (n *Node) For(t testing.TB) *Node { return &Node{t, n.state} }

@@ -32,7 +32,8 @@ func (n *Node) Freeze() *Snapshot {
 	<-n.vm.exited
 	n.vm.kill()
 	n.vm = nil
-	n.copyDisk(n.dir, dir)
+	n.check(os.Rename(n.disk(), filepath.Join(dir, "disk.raw")))
+	n.release()
 	return &Snapshot{artifacts: n.artifacts, dir: dir, journal: n.Journal()}
 }
 

@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"net"
 	"os"
@@ -21,10 +22,10 @@ import (
 )
 
 type workload struct {
-	name, listen, farewell, write    string
-	need                             time.Duration
-	hook, stubborn, chatty, launcher bool
-	status                           int
+	name, listen, relay, farewell, write string
+	need                                 time.Duration
+	hook, stubborn, chatty, launcher     bool
+	status                               int
 
 	file *os.File
 }
@@ -39,6 +40,7 @@ func main() {
 	flag.BoolVar(&w.chatty, "chatty", false, "log more than a pipe holds while stopping")
 	flag.BoolVar(&w.launcher, "launcher", false, "run a worker, and pass the signal on to it")
 	flag.StringVar(&w.listen, "listen", "", "record the first line of each connection to this address")
+	flag.StringVar(&w.relay, "relay", "", "relay the NFS port to this address")
 	flag.StringVar(&w.farewell, "farewell", "", "send a line to this address when stopping")
 	flag.StringVar(&w.write, "write", "", "write a checkpoint to this file when stopping")
 	flag.Parse()
@@ -63,6 +65,17 @@ func main() {
 func (w *workload) run(signals <-chan os.Signal) {
 	if w.listen != "" {
 		go w.serve(must(net.Listen("tcp", w.listen)))
+	}
+	if w.relay != "" {
+		go relay(must(net.Listen("tcp", "127.0.0.1:2049")), w.relay)
+	}
+	// Mapped, so that writing to it asks nothing of a server until the flush.
+	var checkpoint []byte
+	if w.write != "" {
+		const size = 1 << 20
+		file := must(os.Create(w.write))
+		check(file.Truncate(size))
+		checkpoint = must(unix.Mmap(int(file.Fd()), 0, size, unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_POPULATE))
 	}
 	var worker *exec.Cmd
 	if w.launcher {
@@ -95,11 +108,7 @@ func (w *workload) run(signals <-chan os.Signal) {
 		must(fmt.Fprintln(must(net.DialTimeout("tcp", w.farewell, 3*time.Second)), "farewell"))
 	}
 	if w.write != "" {
-		// Mapped and not synced, since closing a file on NFS would flush it.
-		const size = 1 << 20
-		file := must(os.Create(w.write))
-		check(file.Truncate(size))
-		copy(must(unix.Mmap(int(file.Fd()), 0, size, unix.PROT_WRITE, unix.MAP_SHARED)), bytes.Repeat([]byte("c"), size))
+		copy(checkpoint, bytes.Repeat([]byte("c"), len(checkpoint)))
 	}
 	w.record("done")
 }
@@ -110,9 +119,20 @@ func (w *workload) serve(listener net.Listener) {
 		conn := must(listener.Accept())
 		input := bufio.NewReader(conn)
 		line, _ := input.ReadString('\n')
+		for header := line; strings.Contains(line, " HTTP/") && len(header) > 2; {
+			header, _ = input.ReadString('\n')
+		}
 		w.record("received", strings.TrimSpace(line))
 		_, _ = fmt.Fprint(conn, "HTTP/1.0 200 OK\r\n\r\nhello\n")
 		_ = conn.Close()
+	}
+}
+
+func relay(listener net.Listener, address string) {
+	for {
+		client, server := must(listener.Accept()), must(net.Dial("tcp", address))
+		go func() { _, _ = io.Copy(client, server) }()
+		go func() { _, _ = io.Copy(server, client) }()
 	}
 }
 

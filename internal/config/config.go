@@ -29,6 +29,19 @@ type Config struct {
 		Socket  Socket `yaml:"socket"`
 	} `yaml:"nri"`
 
+	Phases                          []Phase       `yaml:"phases"`
+	ShutdownGracePeriodCriticalPods time.Duration `yaml:"shutdownGracePeriodCriticalPods"`
+	KeepRunning                     []grace.Unit  `yaml:"keepRunning"`
+	Inhibit                         bool          `yaml:"inhibit"`
+	KubeletRootDir                  Path          `yaml:"kubeletRootDir"`
+	VolumeTimeout                   time.Duration `yaml:"volumeTimeout"`
+	Retention                       struct {
+		Reports struct {
+			AfterFinished time.Duration `yaml:"afterFinished"`
+			MaxCount      int           `yaml:"maxCount"`
+		} `yaml:"reports"`
+	} `yaml:"retention"`
+
 	Logging struct {
 		Format LogFormat `yaml:"format"`
 		Level  LogLevel  `yaml:"level"`
@@ -42,7 +55,17 @@ func Default() Config {
 		ShutdownGracePeriod: grace.DefaultMax,
 		GracePeriodField:    9,
 		KubeletUnit:         grace.KubeletUnit,
+		Phases:              defaultPhases(),
+		KeepRunning: []grace.Unit{
+			"nss-lookup.target", "systemd-resolved.service",
+			"iscsid.service", "iscsi.service", "open-iscsi.service", "multipathd.service",
+			"nfs-client.target", "rpcbind.service", "rpc-statd.service", "rpc-gssd.service",
+		},
+		KubeletRootDir: "/var/lib/kubelet",
+		VolumeTimeout:  30 * time.Second,
 	}
+	c.Retention.Reports.AfterFinished = 30 * 24 * time.Hour
+	c.Retention.Reports.MaxCount = 50
 	c.NRI.Enabled = true
 	c.Logging.Format = "text"
 	c.Logging.Level = "info"
@@ -75,7 +98,13 @@ func (c *Config) complete() error {
 	defaults := Default()
 	c.MinGracePeriod = cmp.Or(c.MinGracePeriod, defaults.MinGracePeriod)
 	c.ShutdownGracePeriod = cmp.Or(c.ShutdownGracePeriod, defaults.ShutdownGracePeriod)
+	c.VolumeTimeout = cmp.Or(c.VolumeTimeout, defaults.VolumeTimeout)
+	reports := &c.Retention.Reports
+	reports.AfterFinished = cmp.Or(reports.AfterFinished, defaults.Retention.Reports.AfterFinished)
 
+	if reports.MaxCount < 1 {
+		return fmt.Errorf("retention.reports.maxCount: expected at least 1, got %d", reports.MaxCount)
+	}
 	if c.MinGracePeriod > c.ShutdownGracePeriod {
 		return fmt.Errorf("minGracePeriod: expected at most shutdownGracePeriod (%s), got %s", c.ShutdownGracePeriod, c.MinGracePeriod)
 	}
@@ -88,5 +117,11 @@ func (c *Config) complete() error {
 			return fmt.Errorf("%s: expected a unit of the node's Kubernetes, got %s", key, unit)
 		}
 	}
-	return nil
+	for i, unit := range c.KeepRunning {
+		// The drain is after these, and before kubelet.
+		if unit == grace.DrainUnit || unit == c.KubeletUnit && unit != c.RuntimeUnit {
+			return fmt.Errorf("keepRunning[%d]: expected a unit that can outlive the drain, got %s", i, unit)
+		}
+	}
+	return c.completePhases()
 }

@@ -16,6 +16,8 @@ const maxFileSize = 64 << 10
 // File is a node's configuration file and its last good copy.
 type File struct {
 	Paths Paths
+	// Check, if set, rejects what this package cannot.
+	Check func(Config) error
 }
 
 func (f File) lastGood() string { return filepath.Join(f.Paths.StateDir, "last-good-config.yaml") }
@@ -64,6 +66,9 @@ func (f File) read(path string) (Config, []byte, error) {
 		return Config{}, nil, err
 	}
 	c, err := Parse(content)
+	if err == nil && f.Check != nil {
+		err = f.Check(c)
+	}
 	if err != nil {
 		return Config{}, nil, fmt.Errorf("%s: %w", path, err)
 	}

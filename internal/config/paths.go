@@ -36,3 +36,6 @@ func (p Paths) RuntimeUnits() string { return p.Host("/run/systemd/system") }
 
 // RunDir is where our processes keep what they share until the next boot.
 func (p Paths) RunDir() string { return p.Host("/run/gracebridge") }
+
+// Reports is the directory of the drains' reports.
+func (p Paths) Reports() string { return filepath.Join(p.StateDir, "reports") }

@@ -35,6 +35,18 @@ func (s *Socket) String() string { return string(*s) }
 // Type names the value in a command's help.
 func (*Socket) Type() string { return "URL" }
 
+// Path is an absolute path on the node.
+type Path string
+
+// Set refuses a relative path: our processes do not share a working directory.
+func (p *Path) Set(text string) error {
+	if !filepath.IsAbs(text) {
+		return errors.New("expected an absolute path")
+	}
+	*p = Path(filepath.Clean(text))
+	return nil
+}
+
 // FieldNumber is the number of a protobuf field, or zero for none.
 type FieldNumber int32
 

@@ -12,6 +12,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/scope"
+	"gracebridge/internal/trigger"
 	"gracebridge/shim"
 )
 
@@ -24,6 +25,8 @@ type Daemon struct {
 	Paths  config.Paths
 	Log    logrus.FieldLogger
 }
+
+func (d Daemon) node() trigger.Node { return trigger.Node(d) }
 
 // Run serves until ctx is done.
 func (d Daemon) Run(ctx context.Context) error {
@@ -66,6 +69,10 @@ func (d Daemon) Run(ctx context.Context) error {
 	defer stop()
 	if bridge.DropIns != nil {
 		parts.Go(func() { (&repairer{Daemon: d, runtime: runtime, dropIns: dropIns}).run(ctx) })
+	}
+	parts.Go(func() { d.pruneReports(ctx) })
+	if d.Config.Inhibit {
+		parts.Go(func() { d.node().Inhibit(ctx) })
 	}
 	if d.Config.NRI.Enabled {
 		// Kubelet starts once we are ready, and the plugin should see its first pod.

@@ -73,11 +73,11 @@ func (d Daemon) runNRI(ctx context.Context, bridge shim.Bridge, runtime *cri.Cli
 func (d Daemon) nriMoment(ctx context.Context, client *cri.Client, socketMade time.Time) nriMoment {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	var m nriMoment
+	m := nriMoment{draining: d.node().State().Draining()}
 	if manager, err := systemd.Connect(ctx, d.Paths.Root); err == nil {
 		defer manager.Close()
 		shutdown, _ := manager.Shutdown(ctx)
-		m.draining = shutdown != systemd.NoShutdown
+		m.draining = m.draining || shutdown != systemd.NoShutdown
 		kubelet, _ := manager.Status(ctx, d.Config.KubeletUnit)
 		m.kubeletStopped = kubelet.Stopped()
 	}

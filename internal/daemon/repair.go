@@ -86,7 +86,7 @@ func (r *repairer) pass(ctx context.Context) error {
 	}
 	defer connection.Close()
 	manager := scope.Manager{Manager: connection}
-	if shutdown, err := manager.Shutdown(ctx); err != nil || shutdown != systemd.NoShutdown {
+	if shutdown, err := manager.Shutdown(ctx); err != nil || shutdown != systemd.NoShutdown || r.node().State().Draining() {
 		return err
 	}
 	node, err := survey.Take(ctx, r.runtime, r.Config.Policy())

@@ -2,6 +2,8 @@ package daemon
 
 import (
 	"context"
+	"errors"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -18,7 +20,9 @@ func (r *repairer) watchScopes(ctx context.Context, started chan<- struct{}) {
 	watcher, err := fsnotify.NewWatcher()
 	if err == nil {
 		defer watcher.Close()
-		err = watcher.Add(r.Paths.Host("/run/systemd/transient"))
+		// systemd makes it only for the first such unit.
+		dir := r.Paths.Host("/run/systemd/transient")
+		err = errors.Join(os.MkdirAll(dir, 0o755), watcher.Add(dir))
 	}
 	if err != nil {
 		r.Log.WithError(err).Warnf("Cannot watch for new scopes: they are checked every %s", repairInterval)

@@ -31,15 +31,18 @@ type Container struct {
 	Asked  *seconds.Duration `json:"askedSeconds"`
 	Source grace.Source      `json:"source,omitempty"`
 	// Wanted is the rule's timeout, and InForce is systemd's.
-	Wanted    seconds.Duration `json:"wantedSeconds,omitempty"`
-	InForce   seconds.Duration `json:"inForceSeconds,omitempty"`
-	State     ScopeState       `json:"state"`
-	Protected bool             `json:"protected"`
-	Reason    string           `json:"reason,omitempty"`
+	Wanted  seconds.Duration `json:"wantedSeconds,omitempty"`
+	InForce seconds.Duration `json:"inForceSeconds,omitempty"`
+	State   ScopeState       `json:"state"`
+	// Terminating is set from a drain's start until the pod's sandbox has stopped.
+	Terminating bool   `json:"terminating,omitempty"`
+	Protected   bool   `json:"protected"`
+	Reason      string `json:"reason,omitempty"`
 }
 
-// Status reads back the scope of each running container.
-func (s Survey) Status(ctx context.Context, manager scope.Systemd, dropIns scope.DropIns) ([]Container, error) {
+// Status reads back the scope of each running container. A pod that is
+// terminating, by its sandbox's ID, has a row even once it has none.
+func (s Survey) Status(ctx context.Context, manager scope.Systemd, dropIns scope.DropIns, terminating map[string]bool) ([]Container, error) {
 	states, err := manager.States(ctx, s.Targets())
 	if err != nil {
 		return nil, err
@@ -50,6 +53,12 @@ func (s Survey) Status(ctx context.Context, manager scope.Systemd, dropIns scope
 	}
 	rows := []Container{}
 	for _, e := range s.Entries {
+		if e.Container == nil && terminating[e.Pod.GetId()] && len(e.Pod.Running()) == 0 {
+			rows = append(rows, Container{
+				Namespace: e.Pod.GetMetadata().GetNamespace(), Pod: e.Pod.GetMetadata().GetName(),
+				State: NoScope, Terminating: true, Protected: true,
+			})
+		}
 		if !e.Running() {
 			continue
 		}
@@ -57,7 +66,9 @@ func (s Survey) Status(ctx context.Context, manager scope.Systemd, dropIns scope
 		if found, ok := states[e.Unit]; ok {
 			state = &found
 		}
-		rows = append(rows, judge(e, state, dropIns.Holds(e.Target), drain.Active()))
+		row := judge(e, state, dropIns.Holds(e.Target), drain.Active())
+		row.Terminating = terminating[e.Pod.GetId()]
+		rows = append(rows, row)
 	}
 	return rows, nil
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"time"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
@@ -38,6 +39,18 @@ func Connect(ctx context.Context, root string) (*Manager, error) {
 		return nil, fmt.Errorf("connect to systemd: %w", err)
 	}
 	return &Manager{conn}, nil
+}
+
+// With gives a task a connection of its own, and a time limit.
+func With(ctx context.Context, root string, timeout time.Duration, task func(context.Context, *Manager) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	manager, err := Connect(ctx, root)
+	if err != nil {
+		return err
+	}
+	defer manager.Close()
+	return task(ctx, manager)
 }
 
 // Close ends the connection.

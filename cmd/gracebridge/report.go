@@ -1,0 +1,137 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"gracebridge/internal/drain"
+	"gracebridge/internal/report"
+	"gracebridge/internal/seconds"
+	"gracebridge/internal/table"
+)
+
+type reportList struct {
+	Reports []*report.Report `json:"reports"`
+}
+
+func (a *app) reportCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "report [ID]",
+		Short: "Show what happened at the last shutdown",
+		Long: `Show the report of the last drain, or of an earlier one. In the timeline, ░ is a
+preStop hook and █ is the time from then to the container's end. Needs root.`,
+		Example: "  gracebridge report\n  gracebridge report --list",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	format := outputFlag(command)
+	list := command.Flags().Bool("list", false, "list the reports, newest first")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		if *list && len(args) > 0 {
+			return usageError{errors.New("--list takes no ID")}
+		}
+		if _, err := a.config(); err != nil {
+			return err
+		}
+		history := drain.HistoryAt(a.paths)
+		if !*list {
+			r, err := history.Load(strings.Join(args, ""))
+			if err != nil {
+				return err
+			}
+			return write(command, format, r, printReport)
+		}
+
+		ids, err := history.IDs()
+		all, errs := reportList{[]*report.Report{}}, []error{err}
+		for _, id := range ids {
+			r, err := history.Load(id)
+			if errs = append(errs, err); err == nil {
+				all.Reports = append(all.Reports, r)
+			}
+		}
+		return errors.Join(append(errs, write(command, format, all, printReportList))...)
+	}
+	return command
+}
+
+func printReportList(out table.Terminal, list reportList) error {
+	var rows []table.Row
+	for _, r := range list.Reports {
+		rows = append(rows, table.Row{Colour: outcomeColour(r.Outcome), Cells: []string{
+			r.ID, string(r.Trigger), r.Took.String(), strconv.Itoa(len(r.Pods)), strconv.Itoa(r.Count(report.Killed)), string(r.Outcome),
+		}})
+	}
+	return out.Print([]string{"ID", "TRIGGER", "TOOK", "PODS", "KILLED", "OUTCOME"}, rows)
+}
+
+func printReport(out table.Terminal, r *report.Report) error {
+	fmt.Fprintln(out, table.Clean(strings.TrimSpace(fmt.Sprintf("%s  %s %s", r.StartedAt.Format(time.RFC3339), r.Trigger, r.Shutdown))))
+	fmt.Fprint(out, table.Clean(r.Summary()), "\n\n")
+
+	var rows []table.Row
+	remarks := r.Notes
+	for _, pod := range r.Pods {
+		if pod.Error != "" {
+			remarks = append(remarks, fmt.Sprintf("%s: its sandbox did not stop: %s", pod, pod.Error))
+		}
+		if len(pod.Containers) == 0 && !pod.Stopped {
+			rows = append(rows, table.Row{Colour: table.Yellow, Cells: []string{pod.Phase, pod.String(), "", "", "", "", "not reached"}})
+		}
+		for _, c := range pod.Containers {
+			result := string(c.Outcome)
+			if c.ExitCode != nil {
+				result += fmt.Sprintf(" (%d)", *c.ExitCode)
+			}
+			rows = append(rows, table.Row{Colour: outcomeColour(c.Outcome), Cells: []string{
+				pod.Phase, pod.String(), c.Name, c.Allowance.String(), c.Took.String(), timeline(c, r.Took), result,
+			}})
+			if c.Hook != nil && c.Hook.Outcome != report.Succeeded {
+				remarks = append(remarks, fmt.Sprintf("%s %s: preStop %s %s", pod, c.Name, c.Hook.Outcome, c.Hook.Error))
+			}
+			if c.Reason != "" {
+				remarks = append(remarks, fmt.Sprintf("%s %s: %s", pod, c.Name, c.Reason))
+			}
+		}
+	}
+	for _, v := range r.Volumes {
+		remarks = append(remarks, fmt.Sprintf("unmount %s (%s): %s %s", v.Path, v.Type, v.Outcome, v.Error))
+	}
+	err := out.Print([]string{"PHASE", "POD", "CONTAINER", "ALLOWED", "TOOK", "TIMELINE", "RESULT"}, rows)
+	if len(remarks) > 0 {
+		fmt.Fprintln(out)
+	}
+	for _, remark := range remarks {
+		fmt.Fprintln(out, table.Clean(strings.TrimSpace(remark)))
+	}
+	return err
+}
+
+func timeline(c *report.Container, total seconds.Duration) string {
+	const width = 16
+	column := func(at seconds.Duration) int {
+		return int(min(max(math.Round(float64(at)/float64(max(total, 1))*width), 0), width))
+	}
+	start := min(column(c.Began), width-1)
+	end, signal := max(column(c.Began+c.Took), start+1), start
+	if c.Hook != nil {
+		signal = min(max(column(c.Began+c.Hook.Took), start), end)
+	}
+	return strings.Repeat("·", start) + strings.Repeat("░", signal-start) + strings.Repeat("█", end-signal) + strings.Repeat("·", width-end)
+}
+
+func outcomeColour(outcome report.Outcome) table.Colour {
+	switch outcome {
+	case report.Completed, report.Finished:
+		return table.Green
+	case report.Killed, report.Survived:
+		return table.Red
+	default:
+		return table.Yellow
+	}
+}

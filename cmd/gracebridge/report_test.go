@@ -1,0 +1,44 @@
+package main
+
+import (
+	"os"
+	"strings"
+	"testing"
+)
+
+func TestReport(t *testing.T) {
+	f := newFixture(t)
+	f.expect(1, "has not been drained", "report")
+	check(t, os.CopyFS(f.path("var/lib/gracebridge/reports"), os.DirFS("../../internal/report/testdata")))
+
+	const want = `2026-12-25T06:00:00Z  shutdown reboot
+Interrupted after 40s of 25m: 1 of 2 pods stopped; containers: 0 finished, 1 killed
+
+PHASE      POD              CONTAINER  ALLOWED  TOOK   TIMELINE          RESULT
+workloads  ml/trainer       main       30s      30.1s  ░░░░████████····  Killed (137)
+daemons    kube-system/cni  agent      30s      0s     ············█···  Interrupted
+
+a note
+ml/trainer main: preStop Failed exit status 1: \x1b[2Jgone
+`
+	f.expect(0, want, "report")
+	f.expect(0, `"outcome": "Interrupted"`, "report", "20261225-060000-abcd", "-o", "json")
+
+	f.write("var/lib/gracebridge/reports/00000002-cut.json", `{"formatVersion":1,"id":"cu`)
+	f.expect(1, "00000002-cut.json: damaged report", "report")
+	if out := f.expect(1, "damaged report", "report", "--list"); !strings.Contains(out, "20261225-060000-abcd  shutdown") {
+		t.Errorf("a damaged report hid a whole one:\n%s", out)
+	}
+}
+
+func TestPlan(t *testing.T) {
+	f := newFixture(t)
+	f.runtime(containerdSocket)
+	f.expect(0, "No pods are running", "plan")
+	f.expect(2, "expected a positive duration", "plan", "--budget", "0s")
+
+	f.write(configPath, "phases: [{name: a}, {name: b, match: [{selector: 'a in b'}]}]")
+	for _, command := range []string{"plan", "status", "report"} {
+		f.expect(1, "config.yaml: phases[1].match[0].selector: expected", command)
+	}
+}

@@ -1,0 +1,27 @@
+// Package deploy holds the files that go on a node.
+package deploy
+
+import (
+	"fmt"
+
+	"gracebridge/grace"
+	"gracebridge/internal/config"
+)
+
+// DrainOrderDropIn is where DrainOrder goes, below a unit directory.
+const DrainOrderDropIn = string(grace.DrainUnit) + ".d/10-order.conf"
+
+// DrainOrder is the part of the drain unit's order that the configuration decides.
+func DrainOrder(c config.Config) []byte {
+	text := []byte("# Written by gracebridge, from keepRunning, runtimeUnit and kubeletUnit.\n[Unit]\n")
+	for _, unit := range c.KeepRunning {
+		text = fmt.Appendf(text, "After=%s\n", unit)
+	}
+	if c.RuntimeUnit != "" {
+		text = fmt.Appendf(text, "After=%s\n", c.RuntimeUnit)
+	}
+	if c.KubeletUnit != c.RuntimeUnit {
+		text = fmt.Appendf(text, "Before=%s\n", c.KubeletUnit)
+	}
+	return text
+}

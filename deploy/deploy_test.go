@@ -1,0 +1,44 @@
+package deploy
+
+import (
+	"flag"
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/scope"
+)
+
+var update = flag.Bool("update", false, "write the rendered drop-ins")
+
+func TestDropInsAreWhatTheCodeRenders(t *testing.T) {
+	defaults := config.Default()
+	files := scope.PrefixDropIns(defaults.Policy())
+	files[DrainOrderDropIn] = DrainOrder(defaults)
+	for name, want := range files {
+		path := filepath.Join("systemd", name)
+		if *update {
+			if err := os.WriteFile(path, want, 0o644); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if got, err := os.ReadFile(path); string(got) != string(want) {
+			t.Errorf("%s: got %q, %v; want %q; run go test ./deploy -update", path, got, err, want)
+		}
+	}
+}
+
+func TestUnitsAreTiedByOrderingAlone(t *testing.T) {
+	units, _ := filepath.Glob("systemd/gracebridge*.s*[et]")
+	if len(units) != 3 {
+		t.Fatalf("found %v", units)
+	}
+	for _, unit := range units {
+		text, _ := os.ReadFile(unit)
+		if tie := regexp.MustCompile(`(?m)^(Requires|Requisite|RequiredBy|BindsTo|PartOf|Conflicts)=.*`).Find(text); tie != nil {
+			t.Errorf("%s has %s", unit, tie)
+		}
+	}
+}

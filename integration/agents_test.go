@@ -1,0 +1,124 @@
+//go:build e2e
+
+package integration
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"gracebridge/integration/node"
+	"gracebridge/internal/report"
+)
+
+// storageNode has pods that others need while they stop. The kernel's NFS server
+// can be reached only through the storage pod.
+var storageNode = &shared{setup: setup{
+	drain: true, nri: true,
+	config: "volumeTimeout: 15s\nphases: [{name: workloads}, {name: agents, match: [{selector: role=agent}]}]\n",
+	pods:   []*corev1.Pod{agent(pod("storage", 60, "-relay=127.0.0.1:12049")), agent(pod("peer", 60, "-listen=:7000"))},
+	files: node.Files{
+		"/etc/nfs.conf":    node.Text("[nfsd]\nport=12049\nvers3=n\ngrace-time=10\n"),
+		"/etc/exports":     node.Text("/srv/export 127.0.0.1(rw,fsid=0,insecure,no_root_squash,no_subtree_check)\n"),
+		"/srv/export/kept": node.Text("old data"),
+		unitDir + "/multi-user.target.wants/nfs-server.service": node.Link("/lib/systemd/system/nfs-server.service"),
+		"/etc/cni/net.d/05-agent.conflist": node.Text(`{"cniVersion": "1.0.0", "name": "agent", "plugins": [
+			{"type": "needs-agent", "bridge": "cni0", "isGateway": true,
+			 "ipam": {"type": "host-local", "subnet": "10.88.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}`),
+		"/usr/lib/cni/needs-agent": node.Text("#!/bin/sh\n[ $CNI_COMMAND != DEL ] || busybox wget -qO/dev/null http://127.0.0.1:7000/teardown </dev/null\nexec /usr/lib/cni/bridge\n"),
+	},
+}}
+
+func agent(p *corev1.Pod) *corev1.Pod {
+	p.Labels = map[string]string{"role": "agent"}
+	return p
+}
+
+func nfsWriter(graceSeconds int64) *corev1.Pod {
+	p := pod("writer", graceSeconds, "-write=/data/checkpoint")
+	p.Spec.Volumes = append(p.Spec.Volumes, corev1.Volume{Name: "data", VolumeSource: corev1.VolumeSource{NFS: &corev1.NFSVolumeSource{Server: "127.0.0.1", Path: "/"}}})
+	c := &p.Spec.Containers[0]
+	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: "data", MountPath: "/data"}, corev1.VolumeMount{Name: "data", MountPath: "/kept", SubPath: "kept"})
+	return p
+}
+
+func TestAgentsOutliveThePodsThatNeedThem(t *testing.T) {
+	t.Parallel()
+	n := storageNode.boot(t)
+	sender := withPreStop(pod("sender", 60, "-need=5s", "-farewell=10.99.0.1:7000", "-listen=:8080"), corev1.LifecycleHandler{
+		HTTPGet: &corev1.HTTPGetAction{Path: "/quit?now=1", Port: intstr.FromString("admin")},
+	})
+	sender.Spec.HostNetwork = false
+	sender.Spec.Containers[0].Ports = []corev1.ContainerPort{{Name: "admin", ContainerPort: 8080}}
+	// The sleep and the stop together outlast the two minutes that kubelet gives a call.
+	long := withPreStop(pod("long", 300, "-need=122s"), corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 3}})
+	addPods(t, n, sender, nfsWriter(60), long)
+	n.Begin(powerOff)
+	n.WaitForJournal("default/sender-node: stopped")
+	n.Idle()
+	n.WaitOff()
+
+	r := lastReport(t, n)
+	if err := r.Err(); err != nil {
+		t.Error(err)
+	}
+	if peer := n.Record("peer"); !peer.InOrder("received farewell", "received GET /teardown", "signal") {
+		t.Error("the peer:", peer)
+	}
+	if sender := n.Record("sender"); !sender.InOrder("received GET /quit?now=1", "signal", "done") {
+		t.Error("the httpGet hook:", sender)
+	}
+	if hook := reported(t, r, "long").Hook; !n.Record("long").InOrder("signal", "done") || hook.Outcome != report.Succeeded || time.Duration(hook.Took) < 3*time.Second {
+		t.Error("the long stop:", hook, n.Record("long"))
+	}
+	journal := n.Journal()
+	if len(r.Volumes) != 2 || strings.LastIndex(journal, "unmount /var/lib/kubelet/pods") > strings.Index(journal, "storage-node storage: Finished") {
+		t.Errorf("the volume and its subPath were not unmounted before their server stopped: %v", r.Volumes)
+	}
+	if n.ReadFile("/srv/export/checkpoint") != strings.Repeat("c", 1<<20) || n.ReadFile("/srv/export/kept") != "old data" {
+		t.Error("data was lost")
+	}
+}
+
+func TestResumeRefusesAfterUnmounting(t *testing.T) {
+	t.Parallel()
+	n := storageNode.boot(t)
+	addPods(t, n, nfsWriter(60))
+	// A block volume as a CSI driver would stage and publish it.
+	const staging = "/var/lib/kubelet/plugins/kubernetes.io/csi/disk.example/0123/globalmount"
+	n.Run(`truncate -s 8M /srv/disk; mkfs.ext4 -q /srv/disk
+		systemctl stop kubelet; published=$(dirname /var/lib/kubelet/pods/*/volumes/kubernetes.io~nfs)/kubernetes.io~csi/pv/mount
+		mkdir -p $published ` + staging + `; mount -o loop /srv/disk ` + staging + `; mount --bind ` + staging + ` $published
+		gracebridge drain --yes`)
+	if mounts := n.Run("cat /proc/1/mounts"); strings.Contains(mounts, "/var/lib/kubelet/") {
+		t.Errorf("still mounted:\n%s", mounts)
+	}
+	if result := n.Try("gracebridge resume"); result.Status != 1 || !strings.Contains(result.Stderr, "reboot") || property(n, "kubelet", "ActiveState") != "inactive" {
+		t.Errorf("%+v", result)
+	}
+}
+
+func TestDeadNFSServer(t *testing.T) {
+	t.Parallel()
+	n := storageNode.boot(t)
+	addPods(t, n, nfsWriter(5))
+	n.Run("rm " + manifestDir + "/storage.json")
+	n.Eventually("the server is gone", func() bool { return n.Record("storage").Has("done") })
+	n.WriteFile(configFile, "shutdownGracePeriod: 60s\n"+storageNode.config)
+	n.Idle()
+	took := n.Shutdown(powerOff)
+
+	r := lastReport(t, n)
+	t.Logf("down in %s; %s; the writer: %+v", took, r.Summary(), reported(t, r, "writer"))
+	hung := slices.IndexFunc(r.Volumes, func(v *report.Volume) bool { return v.Outcome == report.TimedOut })
+	if hung < 0 || !strings.Contains(n.Journal(), r.Volumes[hung].Path+": TimedOut") || r.Outcome != report.Completed {
+		t.Errorf("no mount is said to have hung: %v", r.Volumes)
+	}
+	if peer := reported(t, r, "peer"); peer.Outcome != report.Finished || peer.Began > r.Budget {
+		t.Errorf("the next phase: %+v", peer)
+	}
+}

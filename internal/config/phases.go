@@ -1,0 +1,84 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Phase is a group of pods that stop side by side.
+type Phase struct {
+	Name string `yaml:"name"`
+	// Reserve is the part of the budget that earlier phases must leave. Zero is unset.
+	Reserve time.Duration `yaml:"reserve"`
+	// Match claims a pod if any of its rules does. A phase without rules takes
+	// the pods that no other claims.
+	Match []Rule `yaml:"match"`
+}
+
+// Rule matches a pod if all that it sets does.
+type Rule struct {
+	Namespace   string `yaml:"namespace"`
+	Selector    string `yaml:"selector"`
+	MinPriority *int32 `yaml:"minPriority"`
+	DaemonSet   *bool  `yaml:"daemonSet"`
+	Static      *bool  `yaml:"static"`
+}
+
+// SystemCritical is the priority of the system-cluster-critical class.
+const SystemCritical int32 = 2_000_000_000
+
+func defaultPhases() []Phase {
+	return []Phase{
+		{Name: "workloads"},
+		{Name: "daemons", Match: []Rule{{DaemonSet: new(true)}}},
+		{Name: "critical", Match: []Rule{{MinPriority: new(SystemCritical)}, {Static: new(true)}}},
+		{Name: "etcd", Match: []Rule{{Static: new(true), Selector: "component=etcd"}}},
+	}
+}
+
+func (c *Config) completePhases() error {
+	if len(c.Phases) == 0 {
+		c.Phases = defaultPhases()
+	}
+	names := map[string]bool{}
+	var fallback string
+	var reserved time.Duration
+	for i := range c.Phases {
+		phase, key := &c.Phases[i], fmt.Sprintf("phases[%d]", i)
+		if phase.Name == "" || names[phase.Name] {
+			return fmt.Errorf("%s.name: expected a name that no other phase has, got %q", key, phase.Name)
+		}
+		names[phase.Name] = true
+		if len(phase.Match) == 0 {
+			if fallback != "" {
+				return fmt.Errorf("%s.match: expected rules, as %q already takes the pods that no phase claims", key, fallback)
+			}
+			fallback = phase.Name
+		}
+		for j, rule := range phase.Match {
+			if rule == (Rule{}) {
+				return fmt.Errorf("%s.match[%d]: expected namespace, selector, minPriority, daemonSet or static", key, j)
+			}
+		}
+
+		key += ".reserve"
+		if phase.Name == "critical" && c.ShutdownGracePeriodCriticalPods > 0 {
+			if phase.Reserve > 0 {
+				return fmt.Errorf("%s: expected either this or shutdownGracePeriodCriticalPods, got both", key)
+			}
+			phase.Reserve, key = c.ShutdownGracePeriodCriticalPods, "shutdownGracePeriodCriticalPods"
+		}
+		// Nothing runs before the first phase, so its reserve takes nothing.
+		if i > 0 {
+			if phase.Reserve > c.ShutdownGracePeriod-reserved {
+				return fmt.Errorf("%s: expected the reserves to fit in shutdownGracePeriod (%s), got %s", key, c.ShutdownGracePeriod, phase.Reserve)
+			}
+			reserved += phase.Reserve
+		}
+	}
+	if c.ShutdownGracePeriodCriticalPods > 0 && !names["critical"] {
+		return errors.New(`shutdownGracePeriodCriticalPods: expected a phase named "critical"`)
+	}
+	return nil
+}

@@ -1,0 +1,20 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"gracebridge/internal/report"
+)
+
+func (d Daemon) pruneReports(ctx context.Context) {
+	retention := d.Config.Retention.Reports
+	for ; ctx.Err() == nil; sleep(ctx, time.Hour) {
+		if d.node().State().Draining() {
+			continue
+		}
+		if err := (report.Store{Dir: d.Paths.Reports()}).Prune(retention.AfterFinished, retention.MaxCount); err != nil {
+			d.Log.WithError(err).Warn("Cannot remove old reports")
+		}
+	}
+}

@@ -1,0 +1,38 @@
+package drain
+
+import (
+	"gracebridge/internal/config"
+	"gracebridge/internal/report"
+)
+
+// History is the stored reports, as they should be read: a report cannot say of
+// itself that its drain died.
+type History struct {
+	report.Store
+	state State
+}
+
+// HistoryAt is the node's.
+func HistoryAt(paths config.Paths) History {
+	return History{report.Store{Dir: paths.Reports()}, State{paths.RunDir()}}
+}
+
+// Load reads the report with that ID, or the latest if the ID is empty.
+func (h History) Load(id string) (*report.Report, error) {
+	r, err := h.Store.Load(id)
+	if err != nil {
+		return nil, err
+	}
+	if current := h.state.Current(); current == nil || current.ID != r.ID {
+		r.Abandon()
+	}
+	return r, nil
+}
+
+// Current is the report of the drain that is running, or nil.
+func (s State) Current() *report.Report {
+	if journal, _ := s.Journal(); journal != nil && s.Draining() {
+		return journal.Report
+	}
+	return nil
+}

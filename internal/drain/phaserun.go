@@ -1,0 +1,137 @@
+package drain
+
+import (
+	"context"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"gracebridge/internal/report"
+)
+
+// phaseRun is one phase under way.
+type phaseRun struct {
+	*Drain
+	index    int
+	deadline time.Time
+	// tasks are each closed when done, and then changed is signalled.
+	tasks   []chan struct{}
+	changed chan struct{}
+}
+
+// stopPods returns once nothing of this phase, or of an earlier one, is left to
+// stop. It returns the pods that are still live.
+func (p *phaseRun) stopPods(ctx context.Context, pods []Pod) ([]Pod, error) {
+	for {
+		// Before the list, which a task that is under way would outdate.
+		begun, idle := len(p.tasks), allClosed(p.tasks)
+		if begun > 0 {
+			var err error
+			if pods, err = p.look(ctx); err != nil {
+				return nil, err
+			}
+		}
+		if p.dispatch(ctx, pods); idle && len(p.tasks) == begun {
+			return pods, nil
+		}
+
+		select {
+		case <-p.changed:
+			sleep(ctx, settle)
+		case <-time.After(pollInterval):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// dispatch begins whatever is due and has not been begun.
+func (p *phaseRun) dispatch(ctx context.Context, pods []Pod) {
+	for _, pod := range pods {
+		if !p.due(pod) {
+			continue
+		}
+		for _, c := range stopOrder(pod) {
+			if p.claimed[c.GetId()] == nil {
+				stop := p.newContainerStop(pod, c)
+				p.start(c.GetId(), func() { stop.run(ctx) })
+			}
+		}
+	}
+
+	// By the ledger, since a sandbox whose pause process has died is no longer
+	// live, and yet has its network to give back.
+	for _, pod := range p.Ledger.remaining() {
+		if p.claimed[pod.SandboxID] != nil || !p.reached(pod.Phase) {
+			continue
+		}
+		var containers []chan struct{}
+		for _, c := range pod.Containers {
+			if p.claimed[c.ID] == nil && c.Outcome == report.Running {
+				// It exited while no process of ours was there to see it.
+				p.start(c.ID, func() { containerStop{phaseRun: p, record: c}.conclude(ctx, nil) })
+			}
+			if done := p.claimed[c.ID]; done != nil {
+				containers = append(containers, done)
+			}
+		}
+		if allClosed(containers) {
+			p.start(pod.SandboxID, func() { p.stopSandbox(ctx, pod) })
+		}
+	}
+}
+
+// start claims a container or a sandbox, and works on it in the background.
+func (p *phaseRun) start(id string, task func()) {
+	done := make(chan struct{})
+	p.claimed[id] = done
+	p.tasks = append(p.tasks, done)
+	p.work.Go(func() {
+		task()
+		close(done)
+		select {
+		case p.changed <- struct{}{}:
+		default:
+		}
+	})
+}
+
+// due goes by the ledger, so that a pod keeps its phase through a takeover.
+func (p *phaseRun) due(pod Pod) bool { return p.reached(p.Ledger.pods[pod.GetId()].Phase) }
+
+// reached reports whether the named phase is not still to come.
+func (p *phaseRun) reached(name string) bool {
+	for _, later := range p.Planner.phases[p.index+1:] {
+		if later.Name == name {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *phaseRun) stopSandbox(ctx context.Context, pod *report.Pod) {
+	call, cancel := p.cleanUp(ctx, sandboxTimeout)
+	defer cancel()
+	_, err := p.Runtime.StopPodSandbox(call, &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.SandboxID})
+	p.Ledger.update(func(*report.Report) {
+		if pod.Stopped, pod.Error = err == nil, ""; err != nil {
+			pod.Error = err.Error()
+		}
+	})
+}
+
+// cleanUp bounds a step by its own limit, and by what is left of the phase.
+func (p *phaseRun) cleanUp(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, min(limit, max(time.Until(p.deadline), overtime)))
+}
+
+func allClosed(channels []chan struct{}) bool {
+	for _, c := range channels {
+		select {
+		case <-c:
+		default:
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,91 @@
+package drain
+
+import (
+	"time"
+
+	"gracebridge/cri"
+	"gracebridge/internal/seconds"
+)
+
+// Plan is what a drain would do if every pod took all the time that it may.
+type Plan struct {
+	Budget seconds.Duration `json:"budgetSeconds"`
+	// Longest leaves out the time to stop sandboxes and unmount volumes.
+	Longest seconds.Duration `json:"longestSeconds"`
+	// Phases has every configured phase, in order, with or without pods.
+	Phases []PlannedPhase `json:"phases"`
+}
+
+// PlannedPhase has times since the drain's start.
+type PlannedPhase struct {
+	Name     string           `json:"name"`
+	Reserve  seconds.Duration `json:"reserveSeconds"`
+	Deadline seconds.Duration `json:"deadlineSeconds"`
+	Pods     []PlannedPod     `json:"pods"`
+}
+
+// PlannedPod is a pod's place in a plan.
+type PlannedPod struct {
+	Namespace string           `json:"namespace"`
+	Name      string           `json:"name"`
+	UID       string           `json:"uid"`
+	Asked     seconds.Duration `json:"askedSeconds"`
+	// Allowance is what it is sure of. Time that earlier phases leave is added.
+	Allowance seconds.Duration `json:"allowanceSeconds"`
+	CutShort  bool             `json:"cutShort"`
+	// Guessed means that its priority and sidecars are not known.
+	Guessed bool `json:"guessed,omitempty"`
+}
+
+// Plan sorts the pods into phases, and divides the budget.
+func (p Planner) Plan(pods []Pod, budget time.Duration) Plan {
+	byPhase := make([][]Pod, len(p.phases))
+	for _, pod := range pods {
+		i := p.phaseOf(pod)
+		byPhase[i] = append(byPhase[i], pod)
+	}
+	reserves := p.reserves(budget, func(i int) bool { return len(byPhase[i]) > 0 })
+
+	plan := Plan{Budget: seconds.Duration(budget)}
+	var start time.Duration
+	for i, phase := range p.phases {
+		deadline := budget
+		for _, reserve := range reserves[i+1:] {
+			deadline -= reserve
+		}
+		planned := PlannedPhase{Name: phase.Name, Reserve: seconds.Duration(reserves[i]), Deadline: seconds.Duration(deadline), Pods: []PlannedPod{}}
+		window := deadline - start
+		var longest time.Duration
+		for _, pod := range byPhase[i] {
+			asked, need := p.need(pod, window)
+			longest = max(longest, need)
+			planned.Pods = append(planned.Pods, PlannedPod{
+				Namespace: pod.GetMetadata().GetNamespace(),
+				Name:      pod.GetMetadata().GetName(),
+				UID:       pod.GetMetadata().GetUid(),
+				Asked:     seconds.Duration(asked),
+				Allowance: seconds.Duration(min(max(asked, p.minimum), window)),
+				CutShort:  asked > window,
+				Guessed:   pod.Guessed,
+			})
+		}
+		start += longest
+		plan.Phases = append(plan.Phases, planned)
+	}
+	plan.Longest = seconds.Duration(start)
+	return plan
+}
+
+// need is the longest that a pod can take of a window.
+func (p Planner) need(pod Pod, window time.Duration) (asked, need time.Duration) {
+	for _, c := range pod.Running() {
+		asked = max(asked, pod.asked(c))
+		own := max(min(pod.asked(c), window), p.minimum)
+		// The minimum comes on top of a hook, or a wait, that took all the time.
+		if hook, _ := cri.PreStop(c); hook != nil || len(pod.Sidecars) > 0 {
+			own = min(pod.asked(c), window) + p.minimum
+		}
+		need = max(need, min(own, window))
+	}
+	return asked, need
+}

@@ -1,0 +1,55 @@
+// Package drain stops a node's pods as kubelet would, in phases and within a budget.
+package drain
+
+import (
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"gracebridge/cri"
+)
+
+// defaultGracePeriod is that of a pod whose spec names none.
+const defaultGracePeriod = 30 * time.Second
+
+// Facts are what decides a pod's place in a drain.
+type Facts struct {
+	Priority  int32             `json:"priority,omitempty"`
+	DaemonSet bool              `json:"daemonSet,omitempty"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	// Sidecars are in the order of their declaration.
+	Sidecars []string `json:"sidecars,omitempty"`
+}
+
+// Pod is one that has something to stop.
+type Pod struct {
+	cri.Pod
+	Facts
+	// Guessed is set where the facts come from the runtime alone, which knows
+	// neither priorities nor sidecars.
+	Guessed bool
+}
+
+// Live picks the pods that have something to stop. The facts are by pod UID.
+func Live(pods []cri.Pod, known map[string]Facts) []Pod {
+	var live []Pod
+	for _, pod := range pods {
+		if !pod.Ready() && len(pod.Running()) == 0 {
+			continue
+		}
+		facts, ok := known[pod.GetMetadata().GetUid()]
+		if !ok {
+			facts.Labels = pod.GetLabels()
+			_, facts.DaemonSet = facts.Labels["pod-template-generation"]
+		}
+		live = append(live, Pod{pod, facts, !ok})
+	}
+	return live
+}
+
+func (p Pod) asked(c *runtimeapi.Container) time.Duration {
+	if period, _ := p.GracePeriod(c); period.Known() {
+		return period.Duration
+	}
+	return defaultGracePeriod
+}

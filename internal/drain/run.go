@@ -1,0 +1,112 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"gracebridge/cri"
+	"gracebridge/internal/seconds"
+)
+
+const (
+	// listTimeout is how long a runtime may take to list before it counts as hung.
+	listTimeout = 10 * time.Second
+	// pollInterval is how soon a container that appears mid-drain is noticed.
+	pollInterval = time.Second
+	// settle lets containers that exit together share one look at the runtime.
+	settle = 20 * time.Millisecond
+	// overtime is what each step of cleaning up gets once its phase is out of time.
+	overtime       = 3 * time.Second
+	sandboxTimeout = 30 * time.Second
+)
+
+// Runtime is the part of the CRI that a drain uses.
+type Runtime interface {
+	cri.Lister
+	ExecSync(context.Context, *runtimeapi.ExecSyncRequest, ...grpc.CallOption) (*runtimeapi.ExecSyncResponse, error)
+	StopContainer(context.Context, *runtimeapi.StopContainerRequest, ...grpc.CallOption) (*runtimeapi.StopContainerResponse, error)
+	ContainerStatus(context.Context, *runtimeapi.ContainerStatusRequest, ...grpc.CallOption) (*runtimeapi.ContainerStatusResponse, error)
+	StopPodSandbox(context.Context, *runtimeapi.StopPodSandboxRequest, ...grpc.CallOption) (*runtimeapi.StopPodSandboxResponse, error)
+	PodSandboxStatus(context.Context, *runtimeapi.PodSandboxStatusRequest, ...grpc.CallOption) (*runtimeapi.PodSandboxStatusResponse, error)
+}
+
+// Drain is the work of one process on a Ledger, which another may have begun.
+type Drain struct {
+	Runtime Runtime
+	Planner Planner
+	Facts   map[string]Facts
+	Volumes Volumes
+	Ledger  *Ledger
+	// Patience is how long the runtime may be down before the drain steps aside.
+	Patience      time.Duration
+	VolumeTimeout time.Duration
+
+	// claimed has the containers and sandboxes that this process has dealt with.
+	claimed map[string]chan struct{}
+	work    sync.WaitGroup
+}
+
+// Run stops every pod. It fails if the runtime does, or if ctx is done, and
+// then leaves the pods that remain as they are.
+func (d *Drain) Run(ctx context.Context) error {
+	d.claimed = map[string]chan struct{}{}
+	working, stopWork := context.WithCancel(ctx)
+	err := d.runPhases(working)
+	stopWork()
+	d.work.Wait()
+	if ctx.Err() != nil {
+		// The ledger still says Running, so that the next process takes over.
+		return context.Cause(ctx)
+	}
+	d.Ledger.End(err)
+	return err
+}
+
+func (d *Drain) runPhases(ctx context.Context) error {
+	pods, err := d.look(ctx)
+	if err != nil {
+		return err
+	}
+	for i, deadline := range d.Ledger.deadlines(d.Planner, pods) {
+		phase := phaseRun{Drain: d, index: i, deadline: deadline, changed: make(chan struct{}, 1)}
+		if pods, err = phase.stopPods(ctx, pods); err != nil {
+			return err
+		}
+		phase.releaseVolumes(ctx, pods)
+	}
+	return nil
+}
+
+// look lists the live pods, and brings the ledger up to date with them.
+func (d *Drain) look(ctx context.Context) ([]Pod, error) {
+	for giveUp := time.Now().Add(d.Patience); ; {
+		attempt, cancel := context.WithTimeout(ctx, listTimeout)
+		listed, err := cri.ListPods(attempt, d.Runtime)
+		cancel()
+		if err == nil {
+			pods := Live(listed, d.Facts)
+			d.Ledger.enter(d.Planner, pods)
+			return pods, nil
+		}
+		if !time.Now().Before(giveUp) || !sleep(ctx, pollInterval/4) {
+			return nil, fmt.Errorf("the runtime does not answer: %w", err)
+		}
+	}
+}
+
+// sleep reports whether it slept to the end.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func since(t time.Time) seconds.Duration { return seconds.Duration(time.Since(t)) }

@@ -1,0 +1,66 @@
+package drain
+
+import (
+	"context"
+	"sync"
+
+	"gracebridge/internal/report"
+	"gracebridge/internal/volume"
+)
+
+// Volumes are the node's mounts.
+type Volumes interface {
+	// Unused is volume.Unused, of the mounts as they are now.
+	Unused(remaining map[string]bool) ([][]volume.Mount, error)
+	// Release flushes and unmounts. It returns when ctx is done, even if that hangs.
+	Release(ctx context.Context, mount volume.Mount) error
+}
+
+// releaseVolumes frees what the remaining pods do not use, while any of them
+// that serve storage still run.
+func (p *phaseRun) releaseVolumes(ctx context.Context, pods []Pod) {
+	remaining := map[string]bool{}
+	for _, pod := range pods {
+		// A container that would not die keeps a mount of its own, and has most
+		// likely hung on the very one that the report should name.
+		if !p.due(pod) {
+			remaining[pod.GetMetadata().GetUid()] = true
+		}
+	}
+	filesystems, err := p.Volumes.Unused(remaining)
+	if err != nil {
+		p.Ledger.Note("Cannot look for volumes: " + err.Error())
+	}
+	ctx, cancel := p.cleanUp(ctx, p.VolumeTimeout)
+	defer cancel()
+
+	var work sync.WaitGroup
+	for _, mounts := range filesystems {
+		work.Go(func() { p.releaseFilesystem(ctx, mounts) })
+	}
+	work.Wait()
+}
+
+func (p *phaseRun) releaseFilesystem(ctx context.Context, mounts []volume.Mount) {
+	for _, mount := range mounts {
+		record := p.Ledger.beginVolume(mount)
+		// What hung once would hang again, and so would the file system's other mounts.
+		if record.Outcome == report.TimedOut {
+			return
+		}
+		err := p.Volumes.Release(ctx, mount)
+		p.Ledger.update(func(*report.Report) {
+			switch {
+			case err == nil:
+				record.Outcome, record.Error = report.Succeeded, ""
+			case ctx.Err() != nil:
+				record.Outcome, record.Error = report.TimedOut, "the mount hung"
+			default:
+				record.Outcome, record.Error = report.Failed, err.Error()
+			}
+		})
+		if ctx.Err() != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,53 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Progress turns successive states of a report into lines, each given once.
+type Progress struct{ said map[string]bool }
+
+// Next returns what has happened since the last call.
+func (p *Progress) Next(r *Report) (lines []string) {
+	if p.said == nil {
+		p.said = map[string]bool{}
+	}
+	say := func(id, format string, args ...any) {
+		if key := r.ID + id + format; !p.said[key] {
+			p.said[key] = true
+			lines = append(lines, strings.TrimSuffix(fmt.Sprintf(format, args...), ": "))
+		}
+	}
+	for _, note := range r.Notes {
+		say(note, "%s", note)
+	}
+	for _, pod := range r.Pods {
+		for _, c := range pod.Containers {
+			say(c.ID, "[%s] %s %s: stopping, with %s allowed", pod.Phase, pod, c.Name, c.Allowance)
+			if c.Hook != nil && c.Hook.Outcome != Running {
+				say(c.ID, "[%s] %s %s: preStop %s after %s: %s", pod.Phase, pod, c.Name, c.Hook.Outcome, c.Hook.Took, c.Hook.Error)
+			}
+			if c.Outcome != Running {
+				say(c.ID, "[%s] %s %s: %s after %s: %s", pod.Phase, pod, c.Name, c.Outcome, c.Took, c.Reason)
+			}
+		}
+		if pod.Stopped {
+			say(pod.SandboxID, "[%s] %s: stopped", pod.Phase, pod)
+		} else if pod.Error != "" {
+			say(pod.SandboxID, "[%s] %s: not stopped: %s", pod.Phase, pod, pod.Error)
+		}
+	}
+	for _, v := range r.Volumes {
+		if v.Outcome != Running {
+			say(v.Path, "unmount %s: %s: %s", v.Path, v.Outcome, v.Error)
+		}
+	}
+	return lines
+}
+
+// Summary is the state of the drain in one line.
+func (r *Report) Summary() string {
+	return fmt.Sprintf("%s after %s of %s: %d of %d pods stopped; containers: %d finished, %d killed",
+		r.Outcome, r.Took, r.Budget, len(r.Pods)-len(r.Remaining()), len(r.Pods), r.Count(Finished), r.Count(Killed))
+}

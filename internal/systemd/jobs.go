@@ -1,0 +1,92 @@
+package systemd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	sd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+
+	"gracebridge/grace"
+)
+
+type jobCall func(ctx context.Context, unit, mode string, result chan<- string) (int, error)
+
+// job waits for a job's end. Its mode fails rather than cancel another's job,
+// which could be part of a shutdown.
+func job(ctx context.Context, verb string, unit grace.Unit, call jobCall) error {
+	result := make(chan string, 1)
+	if _, err := call(ctx, string(unit), "fail", result); err != nil {
+		return fmt.Errorf("%s %s: %w", verb, unit, err)
+	}
+	select {
+	case outcome := <-result:
+		if outcome != "done" {
+			return fmt.Errorf("%s %s: %s; see journalctl -u %[2]s", verb, unit, outcome)
+		}
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("%s %s: %w", verb, unit, ctx.Err())
+	}
+}
+
+// Start waits until the unit has started.
+func (m *Manager) Start(ctx context.Context, unit grace.Unit) error {
+	return job(ctx, "start", unit, m.conn.StartUnitContext)
+}
+
+// Stop waits until the unit has stopped.
+func (m *Manager) Stop(ctx context.Context, unit grace.Unit) error {
+	return job(ctx, "stop", unit, m.conn.StopUnitContext)
+}
+
+// ErrUnitExists means that a unit of that name is there already.
+var ErrUnitExists = errors.New("the unit exists")
+
+// Spawn runs a command in a service of its own, which neither its caller's end
+// nor a shutdown stops, and which starts again if a signal or a panic kills it.
+func (m *Manager) Spawn(ctx context.Context, unit grace.Unit, description string, command []string) error {
+	property := func(name string, value any) sd.Property {
+		return sd.Property{Name: name, Value: dbus.MakeVariant(value)}
+	}
+	escaped := make([]string, len(command))
+	for i, word := range command {
+		escaped[i] = strings.ReplaceAll(word, "$", "$$")
+	}
+	err := job(ctx, "start", unit, func(ctx context.Context, name, mode string, result chan<- string) (int, error) {
+		return m.conn.StartTransientUnitContext(ctx, name, mode, []sd.Property{
+			sd.PropDescription(description),
+			sd.PropExecStart(escaped, false),
+			sd.PropType("exec"),
+			property("DefaultDependencies", false),
+			property("CollectMode", "inactive-or-failed"),
+			property("Restart", "on-abnormal"),
+			property("Environment", []string{"GOTRACEBACK=crash"}),
+			property("KillMode", "process"),
+			property("NotifyAccess", "main"),
+			property("OOMScoreAdjust", int32(-999)),
+		}, result)
+	})
+	if failure, ok := errors.AsType[dbus.Error](err); ok && failure.Name == "org.freedesktop.systemd1.UnitExists" {
+		return ErrUnitExists
+	}
+	return err
+}
+
+// StartedAt is when the unit last began to start, on the monotonic clock.
+func (m *Manager) StartedAt(ctx context.Context, unit grace.Unit) (time.Duration, error) {
+	microseconds, err := Property[uint64](ctx, m, unit, "Unit", "InactiveExitTimestampMonotonic")
+	return time.Duration(microseconds) * time.Microsecond, err
+}
+
+// UnitOf names the unit that a process runs in.
+func (m *Manager) UnitOf(ctx context.Context, pid int) (grace.Unit, error) {
+	name, err := m.conn.GetUnitNameByPID(ctx, uint32(pid))
+	if err != nil {
+		return "", fmt.Errorf("find the unit of process %d: %w", pid, err)
+	}
+	return grace.Unit(name), nil
+}

@@ -1,0 +1,75 @@
+package volume
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// UnmountVerb is the hidden command of ours that calls Unmount.
+const UnmountVerb = "unmount-volume"
+
+// Host is the mount namespace that we run in.
+type Host struct {
+	KubeletRoot string
+	// BeforeUnmount may refuse.
+	BeforeUnmount func() error
+}
+
+// Unused is the function of that name, of the mounts as they are now.
+func (h Host) Unused(remaining map[string]bool) ([][]Mount, error) {
+	// Reading the table touches no mount, so a hung one cannot hold it up.
+	table, err := mountinfo.GetMounts(nil)
+	return Unused(table, resolve(h.KubeletRoot), remaining), err
+}
+
+// Release flushes and unmounts in another process. A thread that is stuck on a
+// dead server cannot be killed, and would keep this process from ever exiting.
+func (h Host) Release(ctx context.Context, mount Mount) error {
+	if err := h.BeforeUnmount(); err != nil {
+		return err
+	}
+	child := exec.CommandContext(ctx, "/proc/self/exe", UnmountVerb, mount.Path)
+	child.Args[0] = os.Args[0]
+	result := make(chan error, 1)
+	go func() {
+		out, err := child.CombinedOutput()
+		if err != nil && len(out) > 0 {
+			err = errors.New(string(bytes.TrimSpace(out)))
+		}
+		result <- err
+	}()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Unmount is neither forced nor lazy: either could lose data that systemd's own
+// attempt, later in the shutdown, may still write.
+func Unmount(path string) error {
+	// An unmount flushes only if it is the file system's last.
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err == nil {
+		err = errors.Join(unix.Syncfs(fd), unix.Close(fd))
+	}
+	// A server that squashes root may refuse the open, and still take the unmount.
+	if errors.Is(err, os.ErrPermission) {
+		err = nil
+	}
+	if err != nil {
+		err = fmt.Errorf("flush: %w", err)
+	}
+	if unmountErr := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); unmountErr != nil {
+		err = errors.Join(err, fmt.Errorf("unmount: %w", unmountErr))
+	}
+	return err
+}
