@@ -85,6 +85,10 @@ cni.bin_dir = "/usr/lib/cni"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 %s`
 	}
+	if s.nri {
+		// An emulated CPU that is starting many pods can miss the usual 2 s.
+		handler += "[plugins.\"io.containerd.nri.v1.nri\"]\nplugin_request_timeout = \"10s\"\n"
+	}
 	files["/etc/containerd/config.toml"] = node.Text(fmt.Sprintf(config, node.PauseImage, handler))
 	files.Enable("containerd.service")
 }
@@ -106,6 +110,8 @@ storage_driver = "overlay"
 [crio.image]
 pause_image = %q
 pause_command = "/workload"
+[crio.nri]
+nri_plugin_request_timeout = "10s"
 [crio.network]
 plugin_dirs = ["/usr/lib/cni"]
 [crio.runtime]

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// nriAnswerTimeout is well inside the 2 s after which a runtime drops a plugin.
-	nriAnswerTimeout   = 500 * time.Millisecond
+	// nriAnswerTimeout is half of the 2 s after which a runtime drops a plugin.
+	nriAnswerTimeout   = time.Second
 	nriRegisterTimeout = 15 * time.Second
 )
 
@@ -116,6 +116,10 @@ func inTime(adjust func() *api.ContainerAdjustment) *api.ContainerAdjustment {
 	case adjustment := <-done:
 		return adjustment
 	case <-time.After(nriAnswerTimeout):
+		// If it was the whole process that stalled, the answer may be there too.
+		if len(done) > 0 {
+			return <-done
+		}
 		return nil
 	}
 }

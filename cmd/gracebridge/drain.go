@@ -35,8 +35,10 @@ the same drain. 'gracebridge resume' brings the node back. Needs root.`,
 			}
 			request.Budget = cmp.Or(request.Budget, node.Config.ShutdownGracePeriod)
 			var asked time.Duration
-			err = trigger.ErrUnderWay
-			if !node.State().Draining() {
+			running, err := node.Running(command.Context())
+			if running {
+				err = trigger.ErrUnderWay
+			} else if err == nil {
 				asked, err = startDrain(command, node, request, yes)
 			}
 			if errors.Is(err, trigger.ErrUnderWay) {
@@ -53,6 +55,7 @@ the same drain. 'gracebridge resume' brings the node back. Needs root.`,
 	}
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
 	command.Flags().BoolVar(&wait, "wait", true, "return only when everything has stopped")
+	command.Flags().BoolVar(&request.HandOver, "hand-over", false, "mark the pods that a controller will replace as terminal, as at a power-off")
 	budgetFlag(command, &request.Budget)
 	return command
 }

@@ -34,6 +34,7 @@ func (a *app) hiddenCommands() []*cobra.Command {
 		return node.Work(command.Context(), request)
 	}}
 	worker.Flags().StringVar((*string)(&request.Trigger), "trigger", string(report.ByHand), "what asked")
+	worker.Flags().BoolVar(&request.HandOver, "hand-over", false, "as for drain")
 	budgetFlag(worker, &request.Budget)
 
 	unmount := &cobra.Command{Use: volume.UnmountVerb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(_ *cobra.Command, args []string) error {

@@ -11,6 +11,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
+	"gracebridge/internal/kube"
 	"gracebridge/internal/table"
 )
 
@@ -36,7 +37,11 @@ even if all before it take all of theirs. It changes nothing, and needs root.`,
 			if err != nil {
 				return err
 			}
-			return write(command, format, planner.Plan(drain.Live(pods, nil), cmp.Or(budget, c.ShutdownGracePeriod)), printPlan)
+			facts, err := kube.LoadFacts(c, a.paths)
+			if err != nil {
+				command.PrintErrln("Warning:", table.Clean(err.Error()))
+			}
+			return write(command, format, planner.Plan(drain.Live(pods, facts), cmp.Or(budget, c.ShutdownGracePeriod)), printPlan)
 		})
 	}
 	return command
@@ -67,7 +72,7 @@ func printPlan(out table.Terminal, plan drain.Plan) error {
 	}
 	fmt.Fprintf(out, "\nThe pods take at most %s of the %s budget, and then their sandboxes and volumes.\n", plan.Longest, plan.Budget)
 	if guessed > 0 {
-		fmt.Fprintf(out, "The priorities and sidecars of %d of %d pods are not known, and count as 0 and none.\n", guessed, len(rows))
+		fmt.Fprintf(out, "The priorities and sidecars of %d of %d pods are not known, and count as 0 and none:\nthe daemon has not had them from the API server.\n", guessed, len(rows))
 	}
 	return nil
 }

@@ -37,6 +37,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	go forward(session)
 	for {
 		stream, err := session.Accept()
 		if err != nil {
@@ -49,6 +50,20 @@ func main() {
 			}
 		}()
 	}
+}
+
+func forward(session *yamux.Session) {
+	listener, err := net.Listen("tcp", wire.ForwardedAddress)
+	for err == nil {
+		var conn, stream net.Conn
+		if conn, err = listener.Accept(); err != nil {
+			break
+		}
+		if stream, err = session.Open(); err == nil {
+			go wire.Join(conn, stream)
+		}
+	}
+	log.Fatal(err)
 }
 
 func handle(stream net.Conn) error {
@@ -70,11 +85,10 @@ func handle(stream net.Conn) error {
 		// Scenarios poll addresses that are not up yet; the closed stream tells them.
 		return nil //nolint:nilerr
 	}
-	go func() {
-		_, _ = io.Copy(conn, input)
-		_ = conn.Close()
-	}()
-	_, _ = io.Copy(stream, conn)
+	wire.Join(conn, struct {
+		io.Reader
+		io.WriteCloser
+	}{input, stream})
 	return nil
 }
 

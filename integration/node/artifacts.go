@@ -75,6 +75,9 @@ func Build(source, dir string) (*Artifacts, error) {
 	return a, nil
 }
 
+// ControlPlane is the directory with etcd, helm and Kubernetes's servers, for the host.
+func (a *Artifacts) ControlPlane() string { return filepath.Join(a.machine, "control-plane") }
+
 func (a *Artifacts) command(name string, args ...string) (string, error) {
 	command := exec.Command(name, args...)
 	command.Dir, command.Stderr = a.Source, os.Stderr

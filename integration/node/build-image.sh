@@ -52,8 +52,8 @@ crictl() {
 
 kubernetes() {
 	micromamba create --yes --quiet --prefix "$PWD/env" --channel conda-forge \
-		"kubernetes-node=$1" "kubernetes-server=$1" etcd
-	cp env/bin/{kubelet,kube-apiserver,kube-controller-manager,kube-scheduler,etcd} .
+		"kubernetes-node=$1" "kubernetes-server=$1" "etcd=$2" "kubernetes-helm=$3"
+	cp env/bin/{kubelet,kube-apiserver,kube-controller-manager,kube-scheduler,etcd,helm} .
 	rm -rf env
 }
 
@@ -64,7 +64,8 @@ disk() {
 	mv root/boot/vmlinuz-* kernel
 	mv root/boot/initrd initrd
 	# Debian's containerd and runc stay in /usr, behind these on the PATH.
-	cp "$runtime"/* "$crictl"/* "$kubernetes"/* root/usr/local/bin/
+	cp "$runtime"/* "$crictl"/* "$kubernetes/kubelet" root/usr/local/bin/
+	ln -s "$kubernetes" control-plane
 	# A scenario starts only the services that it asks for.
 	rm -rf root/etc/systemd/system/{multi-user,timers,remote-fs,getty}.target.wants
 	cp -r "$here/rootfs/." root/
@@ -75,6 +76,6 @@ disk() {
 debian=$(cached debian "$DEBIAN_SUITE")
 runtime=$(cached runtime "$CONTAINERD_VERSION" "$RUNC_VERSION")
 crictl=$(cached crictl "$CRI_TOOLS_VERSION")
-kubernetes=$(cached kubernetes "$KUBERNETES_VERSION")
+kubernetes=$(cached kubernetes "$KUBERNETES_VERSION" "$ETCD_VERSION" "$HELM_VERSION")
 overlay=$(cd "$here/rootfs" && find . -type f -print0 | sort -z | xargs -0 sha256sum | sha256sum)
 cached disk "$debian" "$runtime" "$crictl" "$kubernetes" "$overlay"

@@ -23,9 +23,8 @@ import (
 // patience is how long anything may take on a node that is emulated on a busy host.
 const patience = 4 * time.Minute
 
-// busy limits how many nodes run at once. Each waits for a good part of its
-// time, so there is room for one more than there are CPUs.
-var busy = make(chan struct{}, runtime.NumCPU()+1)
+// busy limits how many nodes run at once.
+var busy = make(chan struct{}, runtime.NumCPU())
 
 // Node is a disk, and the machine that is running on it, if one is.
 type Node struct {
@@ -38,6 +37,7 @@ type state struct {
 	dir       string
 	vm        *vm
 	boots     int
+	forwarder forwarder
 	// release gives back the node's share of the host's CPUs.
 	release func()
 }
@@ -61,7 +61,11 @@ func (a *Artifacts) newNode(t testing.TB) *Node {
 	busy <- struct{}{}
 	n := &Node{t, &state{artifacts: a, release: sync.OnceFunc(func() { <-busy })}}
 	t.Cleanup(n.release)
-	n.dir = t.TempDir()
+	// The name of t.TempDir can have a comma, which QEMU's options cannot.
+	var err error
+	n.dir, err = os.MkdirTemp(a.Bin, "node")
+	n.check(err)
+	t.Cleanup(func() { _ = os.RemoveAll(n.dir) })
 	t.Cleanup(func() {
 		if n.vm != nil {
 			n.vm.kill()
@@ -191,11 +195,16 @@ func (n *Node) WriteFile(name, content string) {
 // Eventually waits until done returns true.
 func (n *Node) Eventually(what string, done func() bool) {
 	n.t.Helper()
-	// Slow enough that asking takes little of the node's one CPU.
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(500 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	for deadline := time.Now().Add(patience); ; {
+		asked := time.Now()
+		if done() {
+			return
+		}
+		if asked.After(deadline) {
 			n.t.Fatalf("gave up waiting until %s", what)
 		}
+		// Asking must leave the node most of its one CPU.
+		time.Sleep(min(max(2*time.Since(asked), 400*time.Millisecond), 3*time.Second))
 	}
 }
 

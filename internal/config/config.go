@@ -42,6 +42,11 @@ type Config struct {
 		} `yaml:"reports"`
 	} `yaml:"retention"`
 
+	Kubeconfig       Path          `yaml:"kubeconfig"`
+	NodeName         string        `yaml:"nodeName"`
+	StaticPodPath    Path          `yaml:"staticPodPath"`
+	APIServerTimeout time.Duration `yaml:"apiServerTimeout"`
+
 	Logging struct {
 		Format LogFormat `yaml:"format"`
 		Level  LogLevel  `yaml:"level"`
@@ -61,8 +66,10 @@ func Default() Config {
 			"iscsid.service", "iscsi.service", "open-iscsi.service", "multipathd.service",
 			"nfs-client.target", "rpcbind.service", "rpc-statd.service", "rpc-gssd.service",
 		},
-		KubeletRootDir: "/var/lib/kubelet",
-		VolumeTimeout:  30 * time.Second,
+		StaticPodPath:    "/etc/kubernetes/manifests",
+		APIServerTimeout: 3 * time.Second,
+		KubeletRootDir:   "/var/lib/kubelet",
+		VolumeTimeout:    30 * time.Second,
 	}
 	c.Retention.Reports.AfterFinished = 30 * 24 * time.Hour
 	c.Retention.Reports.MaxCount = 50
@@ -99,6 +106,7 @@ func (c *Config) complete() error {
 	c.MinGracePeriod = cmp.Or(c.MinGracePeriod, defaults.MinGracePeriod)
 	c.ShutdownGracePeriod = cmp.Or(c.ShutdownGracePeriod, defaults.ShutdownGracePeriod)
 	c.VolumeTimeout = cmp.Or(c.VolumeTimeout, defaults.VolumeTimeout)
+	c.APIServerTimeout = cmp.Or(c.APIServerTimeout, defaults.APIServerTimeout)
 	reports := &c.Retention.Reports
 	reports.AfterFinished = cmp.Or(reports.AfterFinished, defaults.Retention.Reports.AfterFinished)
 

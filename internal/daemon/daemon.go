@@ -11,6 +11,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
+	"gracebridge/internal/kube"
 	"gracebridge/internal/scope"
 	"gracebridge/internal/trigger"
 	"gracebridge/shim"
@@ -71,6 +72,7 @@ func (d Daemon) Run(ctx context.Context) error {
 		parts.Go(func() { (&repairer{Daemon: d, runtime: runtime, dropIns: dropIns}).run(ctx) })
 	}
 	parts.Go(func() { d.pruneReports(ctx) })
+	parts.Go(func() { (&kube.Watcher{Config: d.Config, Paths: d.Paths, Log: d.Log}).Run(ctx) })
 	if d.Config.Inhibit {
 		parts.Go(func() { d.node().Inhibit(ctx) })
 	}

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/config"
 	"gracebridge/internal/report"
@@ -234,6 +235,13 @@ func (n *fakeNode) Release(ctx context.Context, mount volume.Mount) error {
 	return nil
 }
 
+func factsByUID(known map[string]Facts) FactSource {
+	return func(pod cri.Pod) (Facts, bool) {
+		facts, ok := known[pod.GetMetadata().GetUid()]
+		return facts, ok
+	}
+}
+
 func planner(t testing.TB, text string) Planner {
 	c, err := config.Parse([]byte(text))
 	if err != nil {
@@ -249,7 +257,7 @@ func planner(t testing.TB, text string) Planner {
 // drain has two phases; the second is the namespace "late", with 10 s reserved.
 func (n *fakeNode) drain(t testing.TB, journal *Journal, outputs ...func(*Journal)) *Drain {
 	return &Drain{
-		Runtime: n, Volumes: n, Patience: 5 * time.Second, VolumeTimeout: 20 * time.Second,
+		Runtime: n, Volumes: n, Facts: factsByUID(nil), Patience: 5 * time.Second, VolumeTimeout: 20 * time.Second,
 		Planner: planner(t, "phases: [{name: first}, {name: late, reserve: 10s, match: [{namespace: late}]}]"),
 		Ledger:  NewLedger(journal, time.Since(n.start), append(outputs, func(*Journal) {})...),
 	}

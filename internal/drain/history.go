@@ -23,10 +23,16 @@ func (h History) Load(id string) (*report.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	if current := h.state.Current(); current == nil || current.ID != r.ID {
+	if !h.Live(r.ID) {
 		r.Abandon()
 	}
 	return r, nil
+}
+
+// Live reports whether that drain is still running.
+func (h History) Live(id string) bool {
+	current := h.state.Current()
+	return current != nil && current.ID == id
 }
 
 // Current is the report of the drain that is running, or nil.

@@ -28,6 +28,8 @@ type Journal struct {
 	Touched time.Duration `json:"touched"`
 	// Deadlines are the phases', since the Origin.
 	Deadlines map[string]seconds.Duration `json:"deadlines"`
+	// ClusterWait is how long the API server has held the drain up.
+	ClusterWait seconds.Duration `json:"clusterWait"`
 	// Closed is set once a shutdown has nothing more to ask of the drain.
 	Closed bool           `json:"closed"`
 	Report *report.Report `json:"report"`

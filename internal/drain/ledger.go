@@ -129,7 +129,7 @@ func (l *Ledger) enter(planner Planner, pods []Pod) {
 			Name:       pod.GetMetadata().GetName(),
 			UID:        pod.GetMetadata().GetUid(),
 			SandboxID:  pod.GetId(),
-			Phase:      planner.phases[planner.phaseOf(pod)].Name,
+			Phase:      planner.phases[planner.phaseOf(pod.profile())].Name,
 			Containers: []*report.Container{},
 		}
 		l.pods[pod.GetId()] = record
@@ -167,6 +167,13 @@ func (l *Ledger) remaining() []*report.Pod {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.journal.Report.Remaining()
+}
+
+// stopped returns the pods that have stopped, and have not been handed over.
+func (l *Ledger) stopped() []*report.Pod {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(l.journal.Report.Pods), func(p *report.Pod) bool { return !p.Stopped || p.HandedOver })
 }
 
 // End takes the reason for stepping aside, or nil.

@@ -31,6 +31,8 @@ func (p *phaseRun) stopPods(ctx context.Context, pods []Pod) ([]Pod, error) {
 				return nil, err
 			}
 		}
+		p.withdraw(ctx, pods)
+		p.handOver(ctx, pods)
 		if p.dispatch(ctx, pods); idle && len(p.tasks) == begun {
 			return pods, nil
 		}

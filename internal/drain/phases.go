@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -35,7 +36,7 @@ func NewPlanner(c config.Config) (Planner, error) {
 }
 
 // phaseOf is the index of the last phase that matches the pod.
-func (p Planner) phaseOf(pod Pod) int {
+func (p Planner) phaseOf(pod Profile) int {
 	for i, phase := range slices.Backward(p.phases) {
 		if slices.ContainsFunc(phase.Match, func(rule config.Rule) bool { return p.matches(rule, pod) }) {
 			return i
@@ -44,40 +45,37 @@ func (p Planner) phaseOf(pod Pod) int {
 	return max(0, slices.IndexFunc(p.phases, func(phase config.Phase) bool { return len(phase.Match) == 0 }))
 }
 
-func (p Planner) matches(rule config.Rule, pod Pod) bool {
-	return (rule.Namespace == "" || rule.Namespace == pod.GetMetadata().GetNamespace()) &&
+func (p Planner) matches(rule config.Rule, pod Profile) bool {
+	return (rule.Namespace == "" || rule.Namespace == pod.Namespace) &&
 		(rule.MinPriority == nil || pod.Priority >= *rule.MinPriority) &&
 		(rule.DaemonSet == nil || pod.DaemonSet == *rule.DaemonSet) &&
-		(rule.Static == nil || pod.Static() == *rule.Static) &&
-		p.selectors[rule.Selector].Matches(labels.Set(pod.Facts.Labels))
+		(rule.Static == nil || pod.Static == *rule.Static) &&
+		p.selectors[rule.Selector].Matches(labels.Set(pod.Labels))
 }
 
-// reserves gives each phase's part of the budget, for the phases that have pods.
-// The first of those needs none.
-func (p Planner) reserves(budget time.Duration, hasPods func(phase int) bool) []time.Duration {
-	// An unset reserve follows the budget, so that --budget 30s needs no other flag.
-	unset := max(min(budget/10, time.Minute), p.minimum)
-	reserves := make([]time.Duration, len(p.phases))
-	var total float64
-	first := true
-	for i, phase := range p.phases {
-		if !hasPods(i) {
-			continue
+// reserves gives each phase's part of the budget. They do not depend on which
+// pods there are, so that a pod can be told beforehand what it is sure of.
+func (p Planner) reserves(budget time.Duration) []time.Duration {
+	// Nothing runs before the first phase, so it needs none.
+	later := p.phases[1:]
+	var set time.Duration
+	var unset int
+	for _, phase := range later {
+		if set += phase.Reserve; phase.Reserve == 0 {
+			unset++
 		}
-		if !first {
-			reserves[i] = unset
-			if phase.Reserve > 0 {
-				reserves[i] = phase.Reserve
-			}
-			total += float64(reserves[i])
-		}
-		first = false
 	}
-	// Reserves that would leave the first phase nothing share half the budget.
-	if total > float64(budget) {
-		for i := range reserves {
-			reserves[i] = time.Duration(float64(reserves[i]) / total * float64(budget/2))
-		}
+	// Under a --budget that they do not fit in, the reserves share half of it.
+	scale, left := 1.0, budget-set
+	if set > budget {
+		scale, left = float64(budget/2)/float64(set), budget/2
+	}
+	// An unset reserve follows the budget, and leaves the first phase the most.
+	share := min(max(min(budget/10, time.Minute), p.minimum), left/2/time.Duration(max(unset, 1)))
+
+	reserves := make([]time.Duration, 1, len(p.phases))
+	for _, phase := range later {
+		reserves = append(reserves, cmp.Or(time.Duration(float64(phase.Reserve)*scale), share))
 	}
 	return reserves
 }

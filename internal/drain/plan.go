@@ -41,10 +41,15 @@ type PlannedPod struct {
 func (p Planner) Plan(pods []Pod, budget time.Duration) Plan {
 	byPhase := make([][]Pod, len(p.phases))
 	for _, pod := range pods {
-		i := p.phaseOf(pod)
+		i := p.phaseOf(pod.profile())
 		byPhase[i] = append(byPhase[i], pod)
 	}
-	reserves := p.reserves(budget, func(i int) bool { return len(byPhase[i]) > 0 })
+	reserves := p.reserves(budget)
+	for i := range reserves {
+		if len(byPhase[i]) == 0 {
+			reserves[i] = 0
+		}
+	}
 
 	plan := Plan{Budget: seconds.Duration(budget)}
 	var start time.Duration
@@ -74,6 +79,24 @@ func (p Planner) Plan(pods []Pod, budget time.Duration) Plan {
 	}
 	plan.Longest = seconds.Duration(start)
 	return plan
+}
+
+// ForcedPowerOff is when systemd ends a power-off or a reboot, whatever still runs.
+const ForcedPowerOff = 30 * time.Minute
+
+// Guarantee is the time that a pod is sure of, whatever other pods the node gets.
+func (p Planner) Guarantee(pod Profile, budget time.Duration) time.Duration {
+	own := p.phaseOf(pod)
+	reserves := p.reserves(budget)
+	end := budget
+	for _, reserve := range reserves[own+1:] {
+		end -= reserve
+	}
+	var start time.Duration
+	if own > 0 {
+		start = end - reserves[own]
+	}
+	return max(min(end, ForcedPowerOff)-start, 0)
 }
 
 // need is the longest that a pod can take of a window.

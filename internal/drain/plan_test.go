@@ -37,7 +37,7 @@ func TestDefaultPhases(t *testing.T) {
 		listedPod("cni", "api", 30, nil),
 		listedPod("apiserver", "file", 0, nil),
 		listedPod("etcd", "file", 30, etcd),
-	}, map[string]Facts{"cni": {DaemonSet: true, Priority: config.SystemCritical + 1000}})
+	}, factsByUID(map[string]Facts{"cni": {DaemonSet: true, Priority: config.SystemCritical + 1000}}))
 
 	var got string
 	plan := planner(t, "shutdownGracePeriodCriticalPods: 20s").Plan(pods, 100*time.Second)
@@ -78,21 +78,15 @@ func TestPlannerKeepsItsRules(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		plan := planner.Plan(Live(listed, nil), budget)
+		plan := planner.Plan(Live(listed, factsByUID(nil)), budget)
 
-		// What the later phases that have pods were promised.
 		var promised time.Duration
-		earlierHasPods := false
-		for i, phase := range plan.Phases {
-			if len(phase.Pods) > 0 && earlierHasPods {
-				promised += max(c.Phases[i].Reserve, time.Minute)
-			}
-			earlierHasPods = earlierHasPods || len(phase.Pods) > 0
+		for _, phase := range c.Phases {
+			promised += phase.Reserve
 		}
 
 		placed := map[string]int{}
 		var spent time.Duration
-		earlierHasPods = false
 		for i, phase := range plan.Phases {
 			var longest time.Duration
 			for _, pod := range phase.Pods {
@@ -106,12 +100,14 @@ func TestPlannerKeepsItsRules(t *testing.T) {
 				if allowance < 0 || allowance > max(asked, c.MinGracePeriod) || pod.CutShort != (allowance < asked) {
 					t.Fatalf("%+v", pod)
 				}
-				if earlierHasPods && promised <= budget && allowance < min(asked, c.Phases[i].Reserve) {
+				if promised <= budget && allowance < min(asked, c.Phases[i].Reserve) {
 					t.Fatalf("%+v has less than its phase's reserve of %s", pod, c.Phases[i].Reserve)
+				}
+				if sure := planner.Guarantee(Profile{Namespace: pod.Namespace}, budget); allowance < min(asked, sure) {
+					t.Fatalf("%+v was promised %s", pod, sure)
 				}
 				longest = max(longest, allowance)
 			}
-			earlierHasPods = earlierHasPods || len(phase.Pods) > 0
 			if spent += longest; spent > time.Duration(phase.Deadline) || time.Duration(phase.Deadline) > budget {
 				t.Fatalf("%s ends at %s, with a deadline of %s and a budget of %s", phase.Name, spent, phase.Deadline, budget)
 			}

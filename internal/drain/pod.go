@@ -18,7 +18,18 @@ type Facts struct {
 	DaemonSet bool              `json:"daemonSet,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`
 	// Sidecars are in the order of their declaration.
-	Sidecars []string `json:"sidecars,omitempty"`
+	Sidecars      []string `json:"sidecars,omitempty"`
+	NeverRestarts bool     `json:"neverRestarts,omitempty"`
+}
+
+// FactSource reports false for a pod that it knows nothing of.
+type FactSource func(cri.Pod) (Facts, bool)
+
+// Profile is all that a phase's rules look at. Its zero value is an ordinary workload.
+type Profile struct {
+	Facts
+	Namespace string
+	Static    bool
 }
 
 // Pod is one that has something to stop.
@@ -30,14 +41,14 @@ type Pod struct {
 	Guessed bool
 }
 
-// Live picks the pods that have something to stop. The facts are by pod UID.
-func Live(pods []cri.Pod, known map[string]Facts) []Pod {
+// Live picks the pods that have something to stop.
+func Live(pods []cri.Pod, known FactSource) []Pod {
 	var live []Pod
 	for _, pod := range pods {
 		if !pod.Ready() && len(pod.Running()) == 0 {
 			continue
 		}
-		facts, ok := known[pod.GetMetadata().GetUid()]
+		facts, ok := known(pod)
 		if !ok {
 			facts.Labels = pod.GetLabels()
 			_, facts.DaemonSet = facts.Labels["pod-template-generation"]
@@ -45,6 +56,10 @@ func Live(pods []cri.Pod, known map[string]Facts) []Pod {
 		live = append(live, Pod{pod, facts, !ok})
 	}
 	return live
+}
+
+func (p Pod) profile() Profile {
+	return Profile{Facts: p.Facts, Namespace: p.GetMetadata().GetNamespace(), Static: p.Static()}
 }
 
 func (p Pod) asked(c *runtimeapi.Container) time.Duration {

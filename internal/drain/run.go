@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -39,7 +40,8 @@ type Runtime interface {
 type Drain struct {
 	Runtime Runtime
 	Planner Planner
-	Facts   map[string]Facts
+	Facts   FactSource
+	Notices Notices
 	Volumes Volumes
 	Ledger  *Ledger
 	// Patience is how long the runtime may be down before the drain steps aside.
@@ -47,8 +49,9 @@ type Drain struct {
 	VolumeTimeout time.Duration
 
 	// claimed has the containers and sandboxes that this process has dealt with.
-	claimed map[string]chan struct{}
-	work    sync.WaitGroup
+	claimed       map[string]chan struct{}
+	work          sync.WaitGroup
+	clusterFailed sync.Once
 }
 
 // Run stops every pod. It fails if the runtime does, or if ctx is done, and
@@ -72,12 +75,20 @@ func (d *Drain) runPhases(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	begun := d.Ledger.Snapshot().Report
+	cause := cmp.Or(string(begun.Shutdown), string(begun.Trigger))
+	d.notify(ctx, "node", func() error { return d.Notices.Cluster.MarkNotReady(ctx, cause) })
+
 	for i, deadline := range d.Ledger.deadlines(d.Planner, pods) {
 		phase := phaseRun{Drain: d, index: i, deadline: deadline, changed: make(chan struct{}, 1)}
 		if pods, err = phase.stopPods(ctx, pods); err != nil {
 			return err
 		}
 		phase.releaseVolumes(ctx, pods)
+		// The API server may be a pod of the next phase.
+		if len(phase.tasks) > 0 || i == len(d.Planner.phases)-1 {
+			d.awaitNotices(ctx)
+		}
 	}
 	return nil
 }

@@ -81,7 +81,7 @@ func TestPhases(t *testing.T) {
 			fakeContainer{name: "b-second", pod: "p", grace: 30, need: 3 * second},
 		)
 		d := n.drain(t, newJournal(time.Hour))
-		d.Facts = map[string]Facts{"p": {Sidecars: []string{"a-first", "b-second"}}}
+		d.Facts = factsByUID(map[string]Facts{"p": {Sidecars: []string{"a-first", "b-second"}}})
 		finish(t.Context(), d)
 		n.require(t, "0s hook a-first", "0s signal main", "5s signal b-second", "8s signal a-first", "30s kill a-first")
 	})

@@ -32,6 +32,9 @@ func (p *Progress) Next(r *Report) (lines []string) {
 				say(c.ID, "[%s] %s %s: %s after %s: %s", pod.Phase, pod, c.Name, c.Outcome, c.Took, c.Reason)
 			}
 		}
+		if pod.HandedOver {
+			say(pod.SandboxID, "[%s] %s: handed over to its controller", pod.Phase, pod)
+		}
 		if pod.Stopped {
 			say(pod.SandboxID, "[%s] %s: stopped", pod.Phase, pod)
 		} else if pod.Error != "" {

@@ -73,8 +73,10 @@ type Pod struct {
 	SandboxID string `json:"sandboxID"`
 	Phase     string `json:"phase"`
 	// Stopped is set once the sandbox has stopped, and Error if it would not.
-	Stopped    bool         `json:"stopped"`
-	Error      string       `json:"error,omitempty"`
+	Stopped bool   `json:"stopped"`
+	Error   string `json:"error,omitempty"`
+	// HandedOver is set if the pod was marked terminal, for its controller to replace.
+	HandedOver bool         `json:"handedOver,omitempty"`
 	Containers []*Container `json:"containers"`
 }
 

@@ -93,7 +93,7 @@ func (i *inhibitor) step(ctx context.Context, logind *systemd.Logind) error {
 		i.drained = i.begin(ctx, logind)
 	}
 	if i.preparing {
-		if running, err := i.running(ctx); err != nil || running && i.drained {
+		if running, err := i.Running(ctx); err != nil || running && i.drained {
 			return err
 		}
 		i.release()

@@ -67,7 +67,7 @@ func (n Node) Start(ctx context.Context, request Request) error {
 			return ErrUnderWay
 		}
 		err := manager.Spawn(ctx, WorkerUnit, "gracebridge drain of a live node", []string{
-			self, WorkerVerb, "--trigger", string(request.Trigger), "--budget", request.Budget.String(),
+			self, WorkerVerb, "--trigger", string(request.Trigger), "--budget", request.Budget.String(), fmt.Sprint("--hand-over=", request.HandOver),
 			"--config", n.Paths.Config, "--state-dir", n.Paths.StateDir, "--runtime-endpoint", string(endpoint),
 		})
 		if errors.Is(err, systemd.ErrUnitExists) {
@@ -114,7 +114,7 @@ func (n Node) Work(ctx context.Context, request Request) error {
 // on the way. It returns the journal as it was left, if there is one.
 func (n Node) Follow(ctx context.Context, show func(*report.Report)) (*drain.Journal, error) {
 	for {
-		running, err := n.running(ctx)
+		running, err := n.Running(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -133,7 +133,8 @@ func (n Node) Follow(ctx context.Context, show func(*report.Report)) (*drain.Jou
 	}
 }
 
-func (n Node) running(ctx context.Context) (running bool, err error) {
+// Running reports whether a drain is under way.
+func (n Node) Running(ctx context.Context) (running bool, err error) {
 	if n.State().Draining() {
 		return true, nil
 	}
@@ -148,7 +149,7 @@ func (n Node) running(ctx context.Context) (running bool, err error) {
 
 // Resume starts kubelet again, which starts the pods.
 func (n Node) Resume(ctx context.Context) error {
-	if running, err := n.running(ctx); err != nil {
+	if running, err := n.Running(ctx); err != nil {
 		return err
 	} else if running {
 		return fmt.Errorf("%w: wait for it with 'gracebridge drain', then resume", ErrUnderWay)

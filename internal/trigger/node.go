@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
+	"gracebridge/internal/kube"
 	"gracebridge/internal/report"
 	"gracebridge/internal/seconds"
 	"gracebridge/internal/systemd"
@@ -39,6 +41,8 @@ type Request struct {
 	Trigger  report.Trigger
 	Shutdown systemd.Shutdown
 	Budget   time.Duration
+	// HandOver says that the node is not coming straight back.
+	HandOver bool
 }
 
 // State is where the node's drains keep their lock and journal.
@@ -123,7 +127,19 @@ func (n Node) run(ctx context.Context, client *cri.Client, ledger *drain.Ledger,
 		// Now systemd restarts nothing, and nobody can resume.
 		patience, volumes.BeforeUnmount = 2*time.Second, func() error { return nil }
 	}
+	facts, err := kube.LoadFacts(n.Config, n.Paths)
+	if err != nil {
+		ledger.Note("Some priorities and sidecars may not be known: " + err.Error())
+	}
+	notices := drain.Notices{Limit: n.Config.APIServerTimeout, HandOver: request.HandOver}
+	if cluster, err := kube.Connect(n.Config, n.Paths); err == nil {
+		notices.Cluster = cluster
+	} else if !errors.Is(err, kube.ErrNoKubeconfig) {
+		ledger.Note("The cluster cannot be told: " + err.Error())
+	}
 	d := drain.Drain{
+		Facts:         facts,
+		Notices:       notices,
 		Runtime:       client,
 		Planner:       planner,
 		Ledger:        ledger,

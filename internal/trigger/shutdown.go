@@ -26,14 +26,14 @@ func (n Node) AtShutdown(ctx context.Context, note error) error {
 		n.Log.Info("The system is not going down: no pod is touched")
 		return nil
 	}
-	request := Request{Trigger: report.AtShutdown, Shutdown: shutdown, Budget: n.Config.ShutdownGracePeriod}
+	request := Request{Trigger: report.AtShutdown, Shutdown: shutdown, Budget: n.Config.ShutdownGracePeriod, HandOver: shutdown != systemd.Reboot}
 	if journal, _ := n.State().Journal(); journal != nil {
 		if journal.Closed && journal.Origin > n.kubeletStarted(ctx) {
 			return nil
 		}
 		request.Budget = max(request.Budget, time.Duration(journal.Report.Budget))
 	}
-	// One budget for a drain that we wait for, and one for our own.
+	// First for a drain that we wait for, and then again for our own.
 	cancelExit := n.exitAfter(request.Budget)
 	request.Budget = n.Config.ShutdownGracePeriod
 

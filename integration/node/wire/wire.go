@@ -2,6 +2,8 @@
 // Each stream on the serial line begins with a Request, in JSON.
 package wire
 
+import "io"
+
 // Ready is the byte that the agent sends before it takes streams.
 const Ready = '!'
 
@@ -17,4 +19,18 @@ type Request struct {
 type Result struct {
 	Stdout, Stderr string
 	Status         int
+}
+
+// ForwardedAddress is on the node. The agent opens a stream, with no Request,
+// for each connection to it.
+const ForwardedAddress = "127.0.0.1:6443"
+
+// Join copies both ways until either side ends, and closes both.
+func Join(a, b io.ReadWriteCloser) {
+	go func() {
+		_, _ = io.Copy(a, b)
+		_ = a.Close()
+	}()
+	_, _ = io.Copy(b, a)
+	_ = b.Close()
 }

@@ -1,0 +1,225 @@
+//go:build e2e
+
+package integration
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"gracebridge/internal/drain"
+	"gracebridge/internal/kube"
+)
+
+func TestPodsStopInThePlannedOrder(t *testing.T) {
+	t.Parallel()
+	c := joinCluster(t, idleNode.boot(t))
+	for name, value := range map[string]int32{"batch": -10, "web": 1000, "database": 100_000} {
+		must(c.api.SchedulingV1().PriorityClasses().Create(t.Context(), &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Value: value}, create))(t)
+	}
+	c.configure(patientConfig + `phases:
+- name: batch
+- {name: web, match: [{minPriority: 0}]}
+- {name: database, match: [{minPriority: 100000}]}
+- {name: daemons, match: [{daemonSet: true}]}
+- {name: critical, match: [{minPriority: 2000000000}]}
+`)
+	classed := func(name, class string) *corev1.Pod {
+		p := pod(name, 60, "-need=1s")
+		p.Spec.PriorityClassName = class
+		return p
+	}
+	web := classed("web", "web")
+	web.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "PASSWORD", Value: "hunter2"}}
+	for _, name := range []string{"first-sidecar", "second-sidecar"} {
+		sidecar := container(name, "-need=1s")
+		sidecar.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+		web.Spec.InitContainers = append(web.Spec.InitContainers, sidecar)
+	}
+	c.create(classed("batch", "batch"), web, classed("database", "database"))
+	c.createDaemonSet(classed("agent", ""))
+	addPods(t, c.Node, classed("static", "system-node-critical"))
+	c.waitUntilReady("batch", "web", "database", "agent")
+
+	order := []string{"batch", "web", "second-sidecar", "first-sidecar", "database", "agent", "static"}
+	requireOrder := func() {
+		t.Helper()
+		for i := 1; i < len(order); i++ {
+			if before, after := c.Record(order[i-1]), c.Record(order[i]); !before.Has("done") || after.At("signal") < before.At("done") {
+				t.Errorf("%s did not outlive %s: %v, %v", order[i], order[i-1], after, before)
+			}
+		}
+	}
+	var planned []string
+	for _, phase := range decode[drain.Plan](t, c.Run("gracebridge plan -o json")).Phases {
+		for _, p := range phase.Pods {
+			if name, _, _ := strings.Cut(p.Name, "-"); name != "idle" && !p.Guessed {
+				planned = append(planned, name)
+			}
+		}
+	}
+	if want := []string{"batch", "web", "database", "agent", "static"}; !slices.Equal(planned, want) {
+		t.Errorf("planned %v, want %v", planned, want)
+	}
+	if facts := c.ReadFile("/var/lib/gracebridge/pod-facts.json"); strings.Contains(facts, "hunter2") || !strings.Contains(facts, "first-sidecar") {
+		t.Errorf("the facts on disk: %s", facts)
+	}
+
+	// As kubelet does when it rotates its certificate.
+	c.WriteFile(nodeCertificate, c.api.Issue("system:node:node", "system:nodes"))
+	c.Shutdown("systemctl reboot")
+	requireOrder()
+	if notes := lastReport(t, c.Node).Notes; len(notes) > 0 {
+		t.Error(notes)
+	}
+
+	c.PowerOn()
+	for _, name := range order {
+		c.Eventually(name+" runs again", func() bool { return !c.Record(name).Has("signal") })
+	}
+	c.waitUntilReady("batch", "web", "database", "agent")
+	c.Forward("")
+	c.Shutdown(powerOff)
+	requireOrder()
+	if notes := lastReport(t, c.Node).Notes; len(notes) == 0 || !strings.Contains(notes[0], "API server") {
+		t.Errorf("with the API server gone: %q", notes)
+	}
+}
+
+func TestTrafficAndHandOverAtPowerOff(t *testing.T) {
+	t.Parallel()
+	c := joinCluster(t, idleNode.boot(t))
+	c.configure(patientConfig)
+
+	c.createDeployment(withHook(pod("web", 60), 20*time.Second))
+	must(c.api.CoreV1().Services("default").Create(t.Context(), &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: "web"},
+		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": "web"}, Ports: []corev1.ServicePort{{Port: 80}}},
+	}, create))(t)
+	for name, status := range map[string]string{"exits-zero": "-status=0", "exits-one": "-status=1"} {
+		job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		_, job.Spec.Template = template(pod(name, 60, status))
+		job.Spec.Template.Spec.RestartPolicy, job.Spec.BackoffLimit = corev1.RestartPolicyNever, new(int32(0))
+		job.Spec.PodFailurePolicy = &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{{
+			Action:          batchv1.PodFailurePolicyActionIgnore,
+			OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{{Type: corev1.DisruptionTarget}},
+		}}}
+		must(c.api.BatchV1().Jobs("default").Create(t.Context(), job, create))(t)
+	}
+	c.create(pod("bare", 60))
+	c.createDaemonSet(pod("agent", 60))
+	c.waitUntilReady("web", "exits-zero", "exits-one", "bare", "agent")
+	serving := func() bool {
+		for _, slice := range must(c.api.DiscoveryV1().EndpointSlices("default").List(t.Context(), metav1.ListOptions{}))(t).Items {
+			for _, endpoint := range slice.Endpoints {
+				if *endpoint.Conditions.Ready {
+					return true
+				}
+			}
+		}
+		return false
+	}
+	c.Eventually("the Service has an endpoint", serving)
+
+	c.Begin(powerOff)
+	c.Eventually("the hook runs", func() bool { return c.Record("web").Has("hook") })
+	if web := c.pods("web")[0]; holds(web, corev1.PodReady) || !holds(web, corev1.DisruptionTarget) {
+		t.Errorf("when its hook began: %+v", web.Status.Conditions)
+	}
+	if c.Eventually("the Service has no endpoint", func() bool { return !serving() }); c.Record("web").Has("signal") {
+		t.Error("the pod was signalled before it left its EndpointSlice")
+	}
+	if ready := c.waitForNode(corev1.ConditionFalse); ready.Reason != "NodeShuttingDown" || !strings.Contains(ready.Message, "poweroff") {
+		t.Errorf("%+v", ready)
+	}
+	c.WaitOff()
+	c.Idle()
+
+	c.Eventually("the Deployment and the Job that failed have new pods", func() bool { return len(c.pods("web")) == 2 && len(c.pods("exits-one")) == 2 })
+	c.Eventually("the Job that exited 0 is complete", func() bool {
+		return must(c.api.BatchV1().Jobs("default").Get(t.Context(), "exits-zero", get))(t).Status.CompletionTime != nil
+	})
+	if job := must(c.api.BatchV1().Jobs("default").Get(t.Context(), "exits-one", get))(t); job.Status.Failed != 0 {
+		t.Errorf("the failure was not excused: %+v", job.Status)
+	}
+	for name, want := range map[string]corev1.PodPhase{
+		"web": corev1.PodSucceeded, "exits-one": corev1.PodFailed, "bare": corev1.PodRunning, "agent": corev1.PodRunning, "idle": corev1.PodRunning,
+	} {
+		if p := c.pods(name)[0]; p.Status.Phase != want || holds(p, corev1.PodReady) {
+			t.Errorf("%s: %+v, want %s and not ready", name, p.Status, want)
+		}
+	}
+}
+
+func TestThreeReboots(t *testing.T) {
+	t.Parallel()
+	c := joinCluster(t, idleNode.boot(t))
+	c.configure(patientConfig)
+	c.createDeployment(pod("web", 2, "-stubborn"))
+	c.waitUntilReady("web")
+	for reboot := 1; reboot <= 3; reboot++ {
+		c.Shutdown("systemctl reboot")
+		c.waitForNode(corev1.ConditionFalse)
+		c.PowerOn()
+		c.waitForNode(corev1.ConditionTrue)
+		c.Eventually("the pod is ready again, in place", func() bool {
+			web := c.pods("web")[0]
+			return holds(web, corev1.PodReady) && web.Status.ContainerStatuses[0].RestartCount == int32(reboot)
+		})
+		c.Eventually("the pod is told that it was killed", func() bool { return len(c.events("KilledAtShutdown")) >= reboot })
+	}
+	c.Run("gracebridge drain --yes; gracebridge resume")
+	c.waitForNode(corev1.ConditionTrue)
+	c.waitUntilReady("web")
+
+	c.Idle()
+	c.Eventually("nothing is left on the pod", func() bool { return !holds(c.pods("web")[0], corev1.DisruptionTarget) })
+	events, pods := c.events("KilledAtShutdown"), c.pods("web")
+	if len(pods) != 1 || len(events) != 4 || events[0].InvolvedObject.UID != pods[0].UID || !strings.Contains(events[0].Message, "grace period of 2s ran out") {
+		t.Errorf("%d pods, and events %+v", len(pods), events)
+	}
+}
+
+func TestSchedulerSeesTheGracePeriod(t *testing.T) {
+	t.Parallel()
+	c := joinCluster(t, idleNode.boot(t))
+	c.configure(patientConfig + "shutdownGracePeriod: 30s")
+	c.Eventually("the node is labelled", func() bool { return c.node().Labels[kube.GraceLabel] == "21" })
+
+	picky := pod("picky", 300)
+	picky.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{
+			{Key: kube.GraceLabel, Operator: corev1.NodeSelectorOpGt, Values: []string{"299"}},
+		}}},
+	}}}
+	c.create(picky)
+	c.createDeployment(pod("greedy", 3000))
+	c.Eventually("the scheduler refuses the picky pod", func() bool {
+		conditions := c.pods("picky")[0].Status.Conditions
+		return len(conditions) > 0 && strings.Contains(conditions[0].Message, "didn't match Pod's node affinity")
+	})
+	warnings := func() (count int) {
+		for _, event := range c.events("GracePeriodExceedsBudget") {
+			if strings.HasPrefix(event.InvolvedObject.Name, "greedy") && event.Type == corev1.EventTypeWarning {
+				count += int(event.Count)
+			}
+		}
+		return count
+	}
+	c.Eventually("the greedy pod is warned", func() bool { return warnings() > 0 })
+
+	c.configure(patientConfig + "shutdownGracePeriod: 10m")
+	c.waitUntilReady("picky", "greedy")
+	if label := c.node().Labels[kube.GraceLabel]; label != "420" || warnings() != 1 {
+		t.Errorf("the label is %q, with %d warnings", label, warnings())
+	}
+
+	c.Run("gracebridge drain --yes --hand-over")
+	c.Eventually("the pod that was handed over is replaced", func() bool { return len(c.pods("greedy")) == 2 })
+}

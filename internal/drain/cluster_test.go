@@ -1,0 +1,64 @@
+package drain
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"gracebridge/internal/report"
+)
+
+// slowCluster logs each write when it lands.
+type slowCluster struct {
+	*fakeNode
+	latency time.Duration
+}
+
+func (c slowCluster) write(ctx context.Context, verb, object string) error {
+	if sleep(ctx, c.latency) {
+		c.set(func() { c.log(verb, object) })
+	}
+	return ctx.Err()
+}
+
+func (c slowCluster) MarkNotReady(ctx context.Context, _ string) error {
+	return c.write(ctx, "not-ready", "node")
+}
+
+func (c slowCluster) Withdraw(ctx context.Context, pod Pod) error {
+	return c.write(ctx, "withdraw", pod.GetMetadata().GetName())
+}
+
+func (c slowCluster) HandOver(ctx context.Context, pod *report.Pod) (bool, error) {
+	return true, c.write(ctx, "hand-over", pod.Name)
+}
+
+func TestNotices(t *testing.T) {
+	run := func(t *testing.T, latency, limit time.Duration, handOver bool) *fakeNode {
+		n := newFakeNode(
+			fakeContainer{name: "a", grace: 30, hook: execHook("5s")},
+			fakeContainer{name: "b", grace: 30, need: 10 * second},
+			fakeContainer{name: "late/c", grace: 30},
+		)
+		d := n.drain(t, newJournal(time.Hour))
+		d.Notices = Notices{Cluster: slowCluster{n, latency}, Limit: limit, HandOver: handOver}
+		finish(t.Context(), d)
+		return n
+	}
+	onFakeClock(t, "traffic goes first, and each pod is handed over as it stops", func(t *testing.T) {
+		run(t, second, time.Minute, true).require(t, "1s not-ready node", "1s withdraw a", "1s withdraw b", "1s hook a", "1s signal b", "6s signal a",
+			"7s hand-over a", "12s hand-over b", "13s withdraw late/c", "13s signal late/c", "14s hand-over late/c")
+	})
+	onFakeClock(t, "a reboot hands nothing over", func(t *testing.T) {
+		if n := run(t, 0, time.Minute, false); len(n.events) != 11 {
+			t.Errorf("%q", n.events)
+		}
+	})
+	for name, latency := range map[string]time.Duration{"dead": never, "slow": 2 * second} {
+		onFakeClock(t, "a "+name+" API server costs the limit once", func(t *testing.T) {
+			if n := run(t, latency, 3*second, true); time.Since(n.start).Round(second) != 13*second {
+				t.Errorf("took %s: %q", time.Since(n.start), n.events)
+			}
+		})
+	}
+}

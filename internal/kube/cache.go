@@ -1,0 +1,96 @@
+package kube
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"gracebridge/internal/atomicfile"
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain"
+	"gracebridge/internal/limit"
+)
+
+const maxCacheSize = 16 << 20
+
+// cache is what the daemon keeps of the cluster. It outlives a reboot, since
+// the API server may not be there after one. The daemon rebuilds a lost one.
+type cache struct {
+	Node string `json:"node"`
+	// Pods are by the UID that the runtime knows, which a mirror pod does not have.
+	Pods map[string]cachedPod `json:"pods"`
+	// Announced is the last report whose events were sent.
+	Announced string `json:"announced,omitempty"`
+}
+
+type cachedPod struct {
+	drain.Facts
+	// Warned is set once the pod has been told that it asks for too much.
+	Warned bool `json:"warned,omitempty"`
+}
+
+func cacheFile(paths config.Paths) string { return filepath.Join(paths.StateDir, "pod-facts.json") }
+
+// loadCache returns an empty cache with any error.
+func loadCache(paths config.Paths) (cache, error) {
+	var c cache
+	content, err := limit.ReadFile(cacheFile(paths), maxCacheSize)
+	if errors.Is(err, fs.ErrNotExist) {
+		return cache{}, nil
+	}
+	if err != nil {
+		return cache{}, err
+	}
+	if err := json.Unmarshal(content, &c); err != nil {
+		return cache{}, fmt.Errorf("%s is damaged: %w", cacheFile(paths), err)
+	}
+	return c, nil
+}
+
+func (c cache) save(paths config.Paths) error {
+	content, err := json.Marshal(c)
+	if err != nil || atomicfile.Holds(cacheFile(paths), content) {
+		return err
+	}
+	if err := os.MkdirAll(paths.StateDir, 0o700); err != nil {
+		return err
+	}
+	return atomicfile.Write(cacheFile(paths), content, 0o600)
+}
+
+// runtimeUID is the UID that kubelet gives the runtime for the pod.
+func runtimeUID(pod *corev1.Pod) string {
+	if uid, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
+		return uid
+	}
+	return string(pod.UID)
+}
+
+func factsOf(pod *corev1.Pod) drain.Facts {
+	facts := drain.Facts{Labels: pod.Labels}
+	if owner := metav1.GetControllerOf(pod); owner != nil {
+		facts.DaemonSet = owner.Kind == "DaemonSet"
+	}
+	// Only the API server turns a class into a number, so a manifest may lack one.
+	switch {
+	case pod.Spec.Priority != nil:
+		facts.Priority = *pod.Spec.Priority
+	case pod.Spec.PriorityClassName == "system-cluster-critical":
+		facts.Priority = config.SystemCritical
+	case pod.Spec.PriorityClassName == "system-node-critical":
+		facts.Priority = config.SystemCritical + 1000
+	}
+	for _, c := range pod.Spec.InitContainers {
+		if c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			facts.Sidecars = append(facts.Sidecars, c.Name)
+		}
+	}
+	facts.NeverRestarts = pod.Spec.RestartPolicy == corev1.RestartPolicyNever
+	return facts
+}

@@ -1,0 +1,127 @@
+// Package kube is the only code that talks to the Kubernetes API. It does so as
+// the node, with kubelet's kubeconfig, and needs no RBAC of its own.
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"gracebridge/internal/config"
+)
+
+// ErrNoKubeconfig means that the node belongs to no cluster, or not yet.
+var ErrNoKubeconfig = errors.New("kubelet's kubeconfig is at none of the usual paths")
+
+// findKubeconfig takes the configured path, or the first usual one that exists.
+func findKubeconfig(c config.Config, paths config.Paths) (string, error) {
+	if c.Kubeconfig != "" {
+		return string(c.Kubeconfig), nil
+	}
+	for _, path := range []string{
+		"/etc/kubernetes/kubelet.conf",
+		"/var/lib/kubelet/kubeconfig",
+		"/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+		"/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+		"/var/lib/k0s/kubelet.conf",
+	} {
+		if _, err := os.Stat(paths.Host(path)); !errors.Is(err, fs.ErrNotExist) {
+			return paths.Host(path), nil
+		}
+	}
+	return "", ErrNoKubeconfig
+}
+
+// client-go would log beside us, in a format of its own, what it also returns.
+var silenceKlog = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
+
+// Client is the node's connection to the API server.
+type Client struct {
+	rest       *rest.RESTClient
+	kubeconfig string
+	node       string
+}
+
+// Connect asks the API server nothing. It takes the node's name from the
+// configuration, the daemon's cache or the host, in that order.
+func Connect(c config.Config, paths config.Paths) (*Client, error) {
+	silenceKlog()
+	kubeconfig, err := findKubeconfig(c, paths)
+	if err != nil {
+		return nil, err
+	}
+	// Given a certificate by its path, as kubelet's is, client-go follows its rotation.
+	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}
+	loaded, err := rules.Load()
+	if err != nil {
+		return nil, err
+	}
+	settings, err := clientcmd.NewDefaultClientConfig(*loaded, nil).ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", kubeconfig, err)
+	}
+	// The generated clients would link every API group.
+	scheme := runtime.NewScheme()
+	if err := corev1.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	settings.APIPath, settings.GroupVersion = "/api", &corev1.SchemeGroupVersion
+	settings.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	settings.UserAgent, settings.WarningHandler = "gracebridge", rest.NoWarnings{}
+	// A drain writes to all its pods at once.
+	settings.QPS = -1
+
+	client := &Client{kubeconfig: kubeconfig, node: c.NodeName}
+	if client.node == "" {
+		cached, _ := loadCache(paths)
+		client.node = cached.Node
+	}
+	if client.node == "" {
+		hostname, _ := os.Hostname()
+		client.node = strings.ToLower(hostname)
+	}
+	client.rest, err = rest.RESTClientFor(settings)
+	return client, err
+}
+
+// whoAmI returns the name of the node that the credentials are for, or "".
+func (c *Client) whoAmI(ctx context.Context) (string, error) {
+	reply, err := c.rest.Post().AbsPath("/apis/authentication.k8s.io/v1/selfsubjectreviews").SetHeader("Content-Type", runtime.ContentTypeJSON).
+		Body([]byte(`{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}`)).DoRaw(ctx)
+	var review struct {
+		Status struct{ UserInfo struct{ Username string } }
+	}
+	if err == nil {
+		err = json.Unmarshal(reply, &review)
+	}
+	if node, ok := strings.CutPrefix(review.Status.UserInfo.Username, "system:node:"); ok {
+		return node, nil
+	}
+	return "", err
+}
+
+// object is a part of a JSON patch. The API's own types would also send the
+// fields that they do not omit when empty, and so clear them.
+type object map[string]any
+
+func (c *Client) patch(ctx context.Context, request func(*rest.Request) *rest.Request, patch object) rest.Result {
+	// Nothing that we put in a patch can fail to encode.
+	body, _ := json.Marshal(patch)
+	return request(c.rest.Patch(types.StrategicMergePatchType)).Body(body).Do(ctx)
+}
+
+func (c *Client) thisNode(r *rest.Request) *rest.Request { return r.Resource("nodes").Name(c.node) }

@@ -1,0 +1,85 @@
+package kube
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"gracebridge/cri"
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain"
+	"gracebridge/internal/limit"
+)
+
+const maxManifestSize = 1 << 20
+
+// LoadFacts reads the daemon's cache and the static pods' manifests, and asks
+// the API server nothing. With an error, the result has what could be read.
+func LoadFacts(c config.Config, paths config.Paths) (drain.FactSource, error) {
+	cached, cacheErr := loadCache(paths)
+	manifests, manifestErr := readManifests(paths.Host(string(c.StaticPodPath)))
+	return func(pod cri.Pod) (drain.Facts, bool) {
+		known, inCache := cached.Pods[pod.GetMetadata().GetUid()]
+		manifest := manifestOf(pod, manifests)
+		if manifest == nil {
+			return known.Facts, inCache
+		}
+		facts := factsOf(manifest)
+		// Its mirror pod has the number of any other class.
+		facts.Priority = cmp.Or(facts.Priority, known.Priority)
+		return facts, true
+	}, errors.Join(cacheErr, manifestErr)
+}
+
+// manifestOf goes by name: kubelet appends the node's to the manifest's.
+func manifestOf(pod cri.Pod, manifests []*corev1.Pod) (best *corev1.Pod) {
+	if !pod.Static() {
+		return nil
+	}
+	for _, m := range manifests {
+		if cmp.Or(m.Namespace, "default") == pod.GetMetadata().GetNamespace() && strings.HasPrefix(pod.GetMetadata().GetName(), m.Name+"-") &&
+			(best == nil || len(m.Name) > len(best.Name)) {
+			best = m
+		}
+	}
+	return best
+}
+
+// readManifests reads what kubelet would: a file, or a directory's files but the hidden.
+func readManifests(path string) ([]*corev1.Pod, error) {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	files := []string{path}
+	if info.IsDir() {
+		files, _ = filepath.Glob(filepath.Join(path, "[^.]*"))
+	}
+	var manifests []*corev1.Pod
+	var errs []error
+	for _, file := range files {
+		if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		content, err := limit.ReadFile(file, maxManifestSize)
+		pod := new(corev1.Pod)
+		// The parser's error could quote an environment value.
+		if err == nil && yaml.Unmarshal(content, pod) != nil {
+			err = fmt.Errorf("%s is not a pod's manifest", file)
+		}
+		if errs = append(errs, err); err == nil {
+			manifests = append(manifests, pod)
+		}
+	}
+	return manifests, errors.Join(errs...)
+}

@@ -1,0 +1,139 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain"
+)
+
+const (
+	requestTimeout = 30 * time.Second
+	retryInterval  = 10 * time.Second
+	// labelInterval bounds how long a Node that was made anew lacks the label.
+	labelInterval = 5 * time.Minute
+)
+
+// Watcher keeps the cache up to date, and tells the cluster what the node can give.
+type Watcher struct {
+	Config config.Config
+	Paths  config.Paths
+	Log    logrus.FieldLogger
+
+	planner  drain.Planner
+	cache    cache
+	labelled time.Time
+	said     string
+}
+
+// Run works until ctx is done, through any absence of the API server.
+func (w *Watcher) Run(ctx context.Context) {
+	var err error
+	if w.planner, err = drain.NewPlanner(w.Config); err != nil {
+		w.Log.WithError(err).Error("Cannot watch the cluster")
+		return
+	}
+	if w.cache, err = loadCache(w.Paths); err != nil {
+		w.Log.WithError(err).Warn("Rebuilding the cache of pod facts")
+	}
+	for ctx.Err() == nil {
+		w.complain(ctx, w.watch(ctx))
+		select {
+		case <-time.After(retryInterval):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// complain logs an error unless it is the same as the last.
+func (w *Watcher) complain(ctx context.Context, err error) {
+	if err == nil || ctx.Err() != nil || err.Error() == w.said {
+		return
+	}
+	w.said = err.Error()
+	if errors.Is(err, ErrNoKubeconfig) {
+		w.Log.WithError(err).Info("Working without the cluster")
+	} else {
+		w.Log.WithError(err).Warn("Trouble with the API server; the drain will use the pod facts that it has")
+	}
+}
+
+// watch returns when the kubeconfig changes, or the API server fails.
+func (w *Watcher) watch(ctx context.Context) error {
+	client, err := w.connect(ctx)
+	if err != nil {
+		return err
+	}
+	modified := func() time.Time {
+		if info, err := os.Stat(client.kubeconfig); err == nil {
+			return info.ModTime()
+		}
+		return time.Time{}
+	}
+	loaded := modified()
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	changed := make(chan struct{}, 1)
+	pods, err := client.watchPods(ctx, changed, cancel)
+	if err != nil {
+		return err
+	}
+	w.Log.WithField("node", client.node).Info("Watching the node's pods")
+
+	for ticker := time.Tick(retryInterval); modified().Equal(loaded); {
+		err := w.sync(ctx, client, pods())
+		w.complain(ctx, err)
+		for due := false; !due; {
+			select {
+			case <-changed:
+				due = true
+				// Let a burst share one write.
+				time.Sleep(200 * time.Millisecond)
+			case <-ticker:
+				due = err != nil || time.Since(w.labelled) > labelInterval || !modified().Equal(loaded)
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			}
+		}
+	}
+	return nil
+}
+
+func (w *Watcher) connect(ctx context.Context) (*Client, error) {
+	client, err := Connect(w.Config, w.Paths)
+	if err != nil || w.Config.NodeName != "" {
+		return client, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	// An API server before 1.28 cannot say.
+	name, err := client.whoAmI(ctx)
+	client.node = cmp.Or(name, client.node)
+	if apierrors.IsForbidden(err) {
+		err = nil
+	}
+	return client, ignoreGone(err)
+}
+
+func (w *Watcher) sync(ctx context.Context, client *Client, pods []*corev1.Pod) error {
+	current := make(map[string]cachedPod, len(pods))
+	for _, pod := range pods {
+		current[runtimeUID(pod)] = cachedPod{Facts: factsOf(pod), Warned: w.cache.Pods[runtimeUID(pod)].Warned}
+	}
+	w.cache.Node, w.cache.Pods = client.node, current
+	// The facts first, as a drain may need them before the API server answers.
+	saveErr := w.cache.save(w.Paths)
+
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return errors.Join(w.label(ctx, client), w.warnOfTooMuch(ctx, client, pods), w.announce(ctx, client, pods), cmp.Or(saveErr, w.cache.save(w.Paths)))
+}
