@@ -1,32 +1,51 @@
 include versions.mk
 
 PREFIX ?= /usr/local
+BIN ?= bin
+DIST ?= dist
+ARCHES ?= amd64 arm64
+IMAGE ?= gracebridge
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 CACHE := $(or $(GRACEBRIDGE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gracebridge)
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -X main.version=$(VERSION)'
 GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+NFPM := $(CACHE)/nfpm-$(NFPM_VERSION)/nfpm
+PROMTOOL := $(CACHE)/prometheus-$(PROMETHEUS_VERSION)/bin/promtool
 # RUN picks scenarios, as in: make e2e RUN=TestScoreboard
 E2E := go test -tags e2e -count=1 -timeout 90m -parallel 100 -v ./integration
 
-.PHONY: build install test lint demo e2e demo-node node-tools clean help
+.PHONY: build install dist image test lint alerts demo e2e demo-node node-tools clean help
 
 build: ## Build the programs into bin/
-	$(GO_BUILD) -o bin/ ./cmd/...
-	ln -sf gracebridge-runc bin/gracebridge-crun
+	$(GO_BUILD) -o $(BIN)/ ./cmd/...
+	ln -sf gracebridge-runc $(BIN)/gracebridge-crun
 
 install: build ## Copy the programs to PREFIX/bin; this does not touch the node's services
-	install -D -t $(DESTDIR)$(PREFIX)/bin bin/gracebridge bin/gracebridge-runc
+	install -D -t $(DESTDIR)$(PREFIX)/bin $(BIN)/gracebridge $(BIN)/gracebridge-runc
 	ln -sf gracebridge-runc $(DESTDIR)$(PREFIX)/bin/gracebridge-crun
+
+dist: $(NFPM) ## Make archives, .deb and .rpm packages and checksums in dist/
+	DIST=$(DIST) ARCHES='$(ARCHES)' VERSION=$(VERSION) NFPM=$(NFPM) deploy/package/dist.sh
+
+image: ## Make the Helm chart's image, as an archive for each architecture in dist/
+	set -e; bin=$$(mktemp -d); trap 'rm -rf $$bin' EXIT; for arch in $(ARCHES); do \
+		GOARCH=$$arch $(GO_BUILD) -o $$bin/ ./cmd/...; \
+		CGO_ENABLED=0 go run -trimpath ./deploy/image -bin $$bin -arch $$arch -tag $(IMAGE):$(VERSION)-$$arch -out $(DIST)/gracebridge-image-$$arch.tar; \
+	done
 
 test: ## Run the tests that need no root, with the race detector
 	go test -race ./...
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
-	go vet -tags e2e ./...
+	go vet -tags e2e,manual ./...
 	$(GOLANGCI_LINT) run
 
+alerts: $(PROMTOOL) ## Check and test the alert rules with promtool
+	$(PROMTOOL) check rules deploy/prometheus/alerts.yaml
+	$(PROMTOOL) test rules deploy/prometheus/alerts_test.yaml
+
 demo: build ## Show what the proxy does, in front of a stand-in runtime
-	go run ./integration/demo bin/gracebridge
+	go run ./integration/demo $(BIN)/gracebridge
 
 e2e: node-tools ## Run the scenarios on a real node in QEMU
 	$(E2E) -run '$(RUN)'
@@ -39,6 +58,12 @@ node-tools:
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) CGO_ENABLED=0 go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(NFPM):
+	GOBIN=$(@D) CGO_ENABLED=0 go install -trimpath github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+
+$(PROMTOOL):
+	micromamba create --yes --quiet --prefix $(@D:/bin=) --channel conda-forge prometheus=$(PROMETHEUS_VERSION)
 
 clean: ## Remove what was built in the checkout
 	rm -rf bin dist

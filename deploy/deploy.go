@@ -2,11 +2,20 @@
 package deploy
 
 import (
+	"embed"
 	"fmt"
 
 	"gracebridge/grace"
 	"gracebridge/internal/config"
 )
+
+// Files are written for programs in BinDir.
+//
+//go:embed systemd/*.service systemd/*.socket hooks.d/gracebridge.json stand-in.sh
+var Files embed.FS
+
+// BinDir is where the packages put the programs.
+const BinDir = "/usr/bin"
 
 // DrainOrderDropIn is where DrainOrder goes, below a unit directory.
 const DrainOrderDropIn = string(grace.DrainUnit) + ".d/10-order.conf"

@@ -11,7 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"gracebridge/deploy"
+	"gracebridge/grace"
 	"gracebridge/integration/node"
+	"gracebridge/internal/config"
 	"gracebridge/internal/report"
 )
 
@@ -22,9 +25,10 @@ var storageNode = &shared{setup: setup{
 	config: "volumeTimeout: 15s\nphases: [{name: workloads}, {name: agents, match: [{selector: role=agent}]}]\n",
 	pods:   []*corev1.Pod{agent(pod("storage", 60, "-relay=127.0.0.1:12049")), agent(pod("peer", 60, "-listen=:7000"))},
 	files: node.Files{
-		"/etc/nfs.conf":    node.Text("[nfsd]\nport=12049\nvers3=n\ngrace-time=10\n"),
-		"/etc/exports":     node.Text("/srv/export 127.0.0.1(rw,fsid=0,insecure,no_root_squash,no_subtree_check)\n"),
-		"/srv/export/kept": node.Text("old data"),
+		unitDir + "/" + deploy.DrainOrderDropIn: node.Text(string(deploy.DrainOrder(config.Config{KeepRunning: []grace.Unit{"nfs-server.service"}}))),
+		"/etc/nfs.conf":                         node.Text("[nfsd]\nport=12049\nvers3=n\ngrace-time=10\n"),
+		"/etc/exports":                          node.Text("/srv/export 127.0.0.1(rw,fsid=0,insecure,no_root_squash,no_subtree_check)\n"),
+		"/srv/export/kept":                      node.Text("old data"),
 		unitDir + "/multi-user.target.wants/nfs-server.service": node.Link("/lib/systemd/system/nfs-server.service"),
 		"/etc/cni/net.d/05-agent.conflist": node.Text(`{"cniVersion": "1.0.0", "name": "agent", "plugins": [
 			{"type": "needs-agent", "bridge": "cni0", "isGateway": true,
@@ -108,7 +112,7 @@ func TestDeadNFSServer(t *testing.T) {
 	addPods(t, n, nfsWriter(5))
 	n.Run("rm " + manifestDir + "/storage.json")
 	n.Eventually("the server is gone", func() bool { return n.Record("storage").Has("done") })
-	n.WriteFile(configFile, "shutdownGracePeriod: 60s\n"+storageNode.config)
+	n.WriteFile(configFile, "shutdownGracePeriod: 90s\n"+storageNode.config)
 	n.Idle()
 	took := n.Shutdown(powerOff)
 

@@ -64,7 +64,7 @@ func kubeletShutsDownGracefully(n *node.Node) {
 	n.Run("echo 'shutdownGracePeriod: 120s\nshutdownGracePeriodCriticalPods: 60s' >>" + kubeletConfig + "; systemctl restart kubelet")
 	waitForInhibitor(n, "kubelet")
 	n.Eventually("kubelet has found its pods", func() bool {
-		return !strings.Contains(n.Try("busybox wget -qO- http://127.0.0.1:10255/pods || echo Pending").Stdout, "Pending")
+		return strings.Count(n.Try("busybox wget -qO- http://127.0.0.1:10255/pods").Stdout, `"phase":"Running"`) == len(scoreboardPods())
 	})
 }
 
@@ -144,12 +144,19 @@ func TestDrainScores(t *testing.T) {
 		t.Parallel()
 		n := cgroupfsNode.boot(t)
 		addPods(t, n, scoreboardPods()...)
+		saidNoScope := func() int {
+			journal := n.Journal()
+			return strings.Count(journal[strings.LastIndex(journal, "Starting gracebridge.service"):], "has no systemd scope")
+		}
+		// Without scopes, nothing but the slow interval would prompt a pass.
+		n.Run("systemctl restart gracebridge")
+		n.Eventually("the daemon says that there is no scope", func() bool { return saidNoScope() > 0 })
 		if row := status(t, n)["slow"]; row.State != survey.NoScope || !row.Protected {
 			t.Errorf("status: %+v", row)
 		}
 		n.Shutdown(powerOff)
 		requireScore(t, n, len(outcomes))
-		if count := strings.Count(n.Journal(), "has no systemd scope"); count != 1 {
+		if count := saidNoScope(); count != 1 {
 			t.Errorf("said %d times that there is no scope", count)
 		}
 	})

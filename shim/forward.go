@@ -1,9 +1,11 @@
 package shim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -12,13 +14,21 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// unaryMethods are the calls known to be one message each way, which need no
-// second goroutine. Any other call is treated as a stream both ways.
-var unaryMethods = func() map[string]bool {
-	methods := map[string]bool{}
+type methodInfo struct {
+	name string
+	// unary is a call known to be one message each way, which needs no second
+	// goroutine. Any other is treated as a stream both ways.
+	unary bool
+}
+
+var knownMethods = func() map[string]methodInfo {
+	methods := map[string]methodInfo{}
 	for _, service := range []*grpc.ServiceDesc{&runtimeapi.RuntimeService_ServiceDesc, &runtimeapi.ImageService_ServiceDesc} {
 		for _, method := range service.Methods {
-			methods["/"+service.ServiceName+"/"+method.MethodName] = true
+			methods["/"+service.ServiceName+"/"+method.MethodName] = methodInfo{method.MethodName, true}
+		}
+		for _, stream := range service.Streams {
+			methods["/"+service.ServiceName+"/"+stream.StreamName] = methodInfo{name: stream.StreamName}
 		}
 	}
 	return methods
@@ -26,8 +36,18 @@ var unaryMethods = func() map[string]bool {
 
 var rawCall = grpc.ForceCodecV2(rawCodec{})
 
-func (p *Proxy) forward(_ any, caller grpc.ServerStream) error {
+func (p *Proxy) handle(_ any, caller grpc.ServerStream) error {
 	method, _ := grpc.MethodFromServerStream(caller)
+	if p.Observe == nil {
+		return p.forward(method, caller)
+	}
+	start := time.Now()
+	err := p.forward(method, caller)
+	p.Observe(cmp.Or(knownMethods[method].name, "other"), status.Code(err), time.Since(start))
+	return err
+}
+
+func (p *Proxy) forward(method string, caller grpc.ServerStream) error {
 	md, _ := metadata.FromIncomingContext(caller.Context())
 	// Compression is agreed hop by hop.
 	delete(md, "grpc-accept-encoding")
@@ -37,7 +57,7 @@ func (p *Proxy) forward(_ any, caller grpc.ServerStream) error {
 	}
 	ctx := metadata.NewOutgoingContext(caller.Context(), md)
 
-	if unaryMethods[method] {
+	if knownMethods[method].unary {
 		return p.forwardUnary(ctx, method, caller, options)
 	}
 	return p.forwardStream(ctx, method, caller, options)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	_ "google.golang.org/grpc/encoding/gzip" // A client may compress, and gRPC refuses what it cannot read.
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -17,6 +18,10 @@ import (
 // Proxy forwards gRPC calls to a runtime, and gives the containers that are
 // created through it their stop settings.
 type Proxy struct {
+	// Observe, if it is set before Serve, is told of each call that ends. The method
+	// is the CRI's own name for it, or "other".
+	Observe func(method string, code codes.Code, took time.Duration)
+
 	bridge  Bridge
 	runtime *cri.Client
 	field   protowire.Number
@@ -38,7 +43,7 @@ func NewProxy(bridge Bridge, runtime *cri.Client, field protowire.Number) *Proxy
 	p := &Proxy{bridge: bridge, runtime: runtime, field: field}
 	p.closing, p.beginClose = context.WithCancel(context.Background())
 	p.server = grpc.NewServer(
-		grpc.UnknownServiceHandler(p.forward),
+		grpc.UnknownServiceHandler(p.handle),
 		grpc.ForceServerCodecV2(rawCodec{}),
 		grpc.MaxRecvMsgSize(cri.MaxMessageSize),
 		grpc.MaxSendMsgSize(cri.MaxMessageSize),

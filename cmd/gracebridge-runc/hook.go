@@ -107,7 +107,7 @@ func repair(ctx context.Context, paths config.Paths, argument string) error {
 	switch {
 	case err != nil:
 		return err
-	case len(result.Right)+len(result.Differing) == 0:
+	case len(result.States) == 0:
 		// Mkdir succeeds once a boot.
 		if os.MkdirAll(paths.RunDir(), 0o755) == nil && os.Mkdir(filepath.Join(paths.RunDir(), "said-no-scope"), 0o755) == nil {
 			return fmt.Errorf("there is no %s: with the cgroupfs driver or a VM runtime, only the drain protects a container", target.Unit)

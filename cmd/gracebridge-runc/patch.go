@@ -13,6 +13,7 @@ import (
 	"gracebridge/internal/atomicfile"
 	"gracebridge/internal/config"
 	"gracebridge/internal/limit"
+	"gracebridge/internal/scope"
 	"gracebridge/oci"
 )
 
@@ -26,6 +27,12 @@ func patch(paths config.Paths, line oci.CommandLine) {
 	c, err := config.File{Paths: paths}.LoadOrFallBack()
 	if err != nil {
 		warn(err)
+	}
+	// crun turns default dependencies off whatever the annotation says.
+	if dropIns := (scope.DropIns{Dir: paths.RuntimeUnits()}); dropIns.Check() == nil {
+		if err := dropIns.WritePrefix(c.Policy()); err != nil {
+			warn(err)
+		}
 	}
 	if err := patchFile(line.Spec, c.Policy(), warn); err != nil {
 		warn(fmt.Errorf("the container starts without stop settings: %w", err))

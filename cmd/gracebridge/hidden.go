@@ -27,6 +27,16 @@ func (a *app) hiddenCommands() []*cobra.Command {
 		return node.AtShutdown(command.Context(), bad)
 	}}
 
+	settle := &cobra.Command{Use: "settle-scopes", Hidden: true, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error {
+		node, _ := node()
+		return node.SettleScopes(command.Context())
+	}}
+
+	// The Helm chart's pod needs a container that runs, and its image has no other program.
+	idle := &cobra.Command{Use: "idle", Hidden: true, Args: cobra.NoArgs, Run: func(command *cobra.Command, _ []string) {
+		<-command.Context().Done()
+	}}
+
 	var request trigger.Request
 	worker := &cobra.Command{Use: trigger.WorkerVerb, Hidden: true, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error {
 		node, _ := node()
@@ -40,5 +50,5 @@ func (a *app) hiddenCommands() []*cobra.Command {
 	unmount := &cobra.Command{Use: volume.UnmountVerb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(_ *cobra.Command, args []string) error {
 		return volume.Unmount(args[0])
 	}}
-	return []*cobra.Command{atShutdown, worker, unmount}
+	return []*cobra.Command{atShutdown, settle, idle, worker, unmount}
 }

@@ -1,14 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
@@ -28,10 +25,14 @@ func (a *app) config() (config.Config, error) {
 // node is for the commands that change it.
 func (a *app) node() (trigger.Node, error) {
 	c, err := a.config()
-	if err == nil && os.Geteuid() != 0 {
-		err = fs.ErrPermission
+	return trigger.Node{Config: c, Paths: a.paths, Log: newLogger(c)}, cmp.Or(err, needRoot())
+}
+
+func needRoot() error {
+	if os.Geteuid() != 0 {
+		return fs.ErrPermission
 	}
-	return trigger.Node{Config: c, Paths: a.paths, Log: newLogger(c)}, err
+	return nil
 }
 
 func (a *app) dialRuntime(c config.Config) (*cri.Client, error) {
@@ -39,10 +40,7 @@ func (a *app) dialRuntime(c config.Config) (*cri.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := unix.Access(string(endpoint), unix.W_OK); errors.Is(err, fs.ErrPermission) {
-		return nil, fmt.Errorf("%s: %w", endpoint, err)
-	}
-	return cri.Dial(endpoint)
+	return host.Dial(endpoint)
 }
 
 // withRuntime runs a command that reads the node.

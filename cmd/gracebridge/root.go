@@ -21,13 +21,16 @@ type app struct {
 	parsed bool
 }
 
+// buildCommands are added by files that only the build of the manual has.
+var buildCommands []func() *cobra.Command
+
 func newApp() *app { return &app{paths: config.DefaultPaths()} }
 
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "gracebridge",
 		Short:         "Make a node's shutdown honour its pods' grace periods",
-		Example:       "  gracebridge serve --listen unix:///run/gracebridge/cri.sock",
+		Example:       "  gracebridge install\n  gracebridge doctor",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(*cobra.Command, []string) error {
@@ -43,7 +46,11 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.StringVar(&a.paths.Config, "config", a.paths.Config, "read the configuration from `FILE`")
 	flags.StringVar(&a.paths.StateDir, "state-dir", a.paths.StateDir, "keep what outlives a reboot in `DIR`")
 	flags.Var(&a.runtimeEndpoint, "runtime-endpoint", "the runtime's socket (default: the one found at a usual path)")
-	root.AddCommand(a.serveCommand(), a.statusCommand(), a.planCommand(), a.drainCommand(), a.resumeCommand(), a.reportCommand(), versionCommand())
+	root.AddCommand(a.serveCommand(), a.statusCommand(), a.planCommand(), a.drainCommand(), a.resumeCommand(), a.reportCommand(),
+		a.doctorCommand(), a.installCommand(), a.uninstallCommand(), versionCommand())
+	for _, extra := range buildCommands {
+		root.AddCommand(extra())
+	}
 	root.AddCommand(a.hiddenCommands()...)
 	root.SetOut(os.Stdout)
 	return root

@@ -23,6 +23,7 @@ kubelet can use as its runtime and image endpoint.`,
 			c, bad := a.configFile().LoadOrFallBack()
 			c = a.withFlags(c)
 			c.Listen = cmp.Or(flags.Listen, c.Listen)
+			c.MetricsAddress = cmp.Or(flags.MetricsAddress, c.MetricsAddress)
 			c.Logging.Format = cmp.Or(flags.Logging.Format, c.Logging.Format)
 			c.Logging.Level = cmp.Or(flags.Logging.Level, c.Logging.Level)
 
@@ -33,7 +34,7 @@ kubelet can use as its runtime and image endpoint.`,
 				log.WithError(err).Warn("Cannot keep a copy of the configuration to fall back on")
 			}
 
-			err := daemon.Daemon{Config: c, Paths: a.paths, Log: log}.Run(command.Context())
+			err := daemon.Daemon{Config: c, Paths: a.paths, Log: log, BadConfig: bad != nil}.Run(command.Context())
 			if errors.Is(err, daemon.ErrLoop) {
 				return usageError{err}
 			}
@@ -41,6 +42,7 @@ kubelet can use as its runtime and image endpoint.`,
 		},
 	}
 	command.Flags().Var(&flags.Listen, "listen", "proxy the CRI on this socket")
+	command.Flags().Var(&flags.MetricsAddress, "metrics-address", "serve /metrics, /healthz and /readyz here (default: off)")
 	command.Flags().Var(&flags.Logging.Format, "log-format", "the log's format (default text)")
 	command.Flags().Var(&flags.Logging.Level, "log-level", "debug, info, warn or error (default info)")
 	return command

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"archive/tar"
 	"bytes"
 	"fmt"
 	"io"
@@ -10,10 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 
+	"gracebridge/internal/scratchimage"
+
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/empty"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
 
 // The images that a node can pull. Each is the workload program.
@@ -48,23 +46,12 @@ func Build(source, dir string) (*Artifacts, error) {
 	}
 	a.accel = chooseAccelerator(a.machine)
 
-	workload, err := os.ReadFile(filepath.Join(dir, "workload"))
+	archive, err := scratchimage.Programs(filepath.Join(dir, "workload"))
 	if err != nil {
 		return nil, err
 	}
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	if err := w.WriteHeader(&tar.Header{Name: "workload", Mode: 0o755, Size: int64(len(workload))}); err != nil {
-		return nil, err
-	}
-	if _, err := w.Write(workload); err != nil {
-		return nil, err
-	}
-	if err := w.Close(); err != nil {
-		return nil, err
-	}
 	for name, signal := range map[string]string{WorkloadImage: "", SignalImage: "SIGUSR1", PauseImage: ""} {
-		image, err := NewImage(archive.Bytes(), v1.Config{Entrypoint: []string{"/workload"}, StopSignal: signal})
+		image, err := scratchimage.New(archive, "amd64", v1.Config{Entrypoint: []string{"/workload"}, StopSignal: signal})
 		if err == nil {
 			err = a.images.AddImage(name, image)
 		}
@@ -78,6 +65,12 @@ func Build(source, dir string) (*Artifacts, error) {
 // ControlPlane is the directory with etcd, helm and Kubernetes's servers, for the host.
 func (a *Artifacts) ControlPlane() string { return filepath.Join(a.machine, "control-plane") }
 
+// Make runs a target of the checkout's Makefile.
+func (a *Artifacts) Make(args ...string) error {
+	_, err := a.command("make", args...)
+	return err
+}
+
 func (a *Artifacts) command(name string, args ...string) (string, error) {
 	command := exec.Command(name, args...)
 	command.Dir, command.Stderr = a.Source, os.Stderr
@@ -87,19 +80,6 @@ func (a *Artifacts) command(name string, args ...string) (string, error) {
 		return "", fmt.Errorf("%s: %w", command, err)
 	}
 	return string(out), nil
-}
-
-// NewImage makes an image whose one layer is the tar archive.
-func NewImage(archive []byte, config v1.Config) (v1.Image, error) {
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil })
-	if err != nil {
-		return nil, err
-	}
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: "amd64", Config: config, RootFS: v1.RootFS{Type: "layers"}})
-	if err != nil {
-		return nil, err
-	}
-	return mutate.AppendLayers(image, layer)
 }
 
 // AddImage puts an image in the node's registry.

@@ -113,7 +113,8 @@ func (n *Node) Shutdown(script string) time.Duration {
 // WaitOff waits for a shutdown that has begun.
 func (n *Node) WaitOff() {
 	n.t.Helper()
-	n.Eventually("the node is down", func() bool {
+	// systemd spends minutes of its own on a mount whose server is gone.
+	n.within(2*patience, "the node is down", func() bool {
 		select {
 		case <-n.vm.exited:
 			return true
@@ -195,7 +196,12 @@ func (n *Node) WriteFile(name, content string) {
 // Eventually waits until done returns true.
 func (n *Node) Eventually(what string, done func() bool) {
 	n.t.Helper()
-	for deadline := time.Now().Add(patience); ; {
+	n.within(patience, what, done)
+}
+
+func (n *Node) within(limit time.Duration, what string, done func() bool) {
+	n.t.Helper()
+	for deadline := time.Now().Add(limit); ; {
 		asked := time.Now()
 		if done() {
 			return

@@ -47,6 +47,8 @@ type Config struct {
 	StaticPodPath    Path          `yaml:"staticPodPath"`
 	APIServerTimeout time.Duration `yaml:"apiServerTimeout"`
 
+	MetricsAddress Address `yaml:"metricsAddress"`
+
 	Logging struct {
 		Format LogFormat `yaml:"format"`
 		Level  LogLevel  `yaml:"level"`

@@ -76,7 +76,7 @@ func TestFallBack(t *testing.T) {
 		{"typo: 1", 2 * time.Second, "using the defaults"},
 		{"minGracePeriod: 7s", 7 * time.Second, ""},
 		{"typo: 1", 7 * time.Second, "using the last good configuration"},
-		{strings.Repeat("#", maxFileSize+1), 7 * time.Second, "larger than the limit of 64 KiB"},
+		{strings.Repeat("#", MaxFileSize+1), 7 * time.Second, "larger than the limit of 64 KiB"},
 		{"", 2 * time.Second, ""},
 		{"typo: 1", 2 * time.Second, "using the defaults"},
 	} {

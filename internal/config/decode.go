@@ -16,29 +16,38 @@ import (
 	"gracebridge/grace"
 )
 
-// Parse reads a file's content.
-func Parse(content []byte) (Config, error) {
+// Parse reads files' contents, each over those before it.
+func Parse(layers ...[]byte) (Config, error) {
 	c := Default()
+	for _, content := range layers {
+		if err := c.overlay(content); err != nil {
+			return c, err
+		}
+	}
+	return c, c.complete()
+}
+
+func (c *Config) overlay(content []byte) error {
 	decoder := yaml.NewDecoder(bytes.NewReader(content))
 	for seen := false; ; {
 		var document yaml.Node
 		err := decoder.Decode(&document)
 		if errors.Is(err, io.EOF) {
-			return c, c.complete()
+			return nil
 		}
 		if err != nil {
-			return c, err
+			return err
 		}
 		root := document.Content[0]
 		if isNull(root) {
 			continue
 		}
 		if seen {
-			return c, fmt.Errorf("line %d: expected one YAML document, got a second", root.Line)
+			return fmt.Errorf("line %d: expected one YAML document, got a second", root.Line)
 		}
 		seen = true
-		if err := decode(root, reflect.ValueOf(&c).Elem(), ""); err != nil {
-			return c, err
+		if err := decode(root, reflect.ValueOf(c).Elem(), ""); err != nil {
+			return err
 		}
 	}
 }

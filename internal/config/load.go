@@ -11,7 +11,8 @@ import (
 	"gracebridge/internal/limit"
 )
 
-const maxFileSize = 64 << 10
+// MaxFileSize limits the configuration file.
+const MaxFileSize = 64 << 10
 
 // File is a node's configuration file and its last good copy.
 type File struct {
@@ -38,7 +39,11 @@ func (f File) LoadOrFallBack() (Config, error) {
 	if c, _, copyErr := f.read(f.lastGood()); copyErr == nil {
 		return c, fmt.Errorf("%w; using the last good configuration", err)
 	}
-	return Default(), fmt.Errorf("%w; using the defaults", err)
+	c, detectedErr := f.parse(f.Paths.Config, nil)
+	if detectedErr != nil {
+		c = Default()
+	}
+	return c, fmt.Errorf("%w; using the defaults", err)
 }
 
 // Remember keeps the file as the last good one, if it is good.
@@ -59,18 +64,41 @@ func (f File) Remember() error {
 	return atomicfile.Write(f.lastGood(), content, 0o600)
 }
 
+// Content is the file's text, which is nil if it is optional and missing.
+func (f File) Content() ([]byte, error) { return f.content(f.Paths.Config) }
+
+func (f File) content(path string) ([]byte, error) {
+	content, err := limit.ReadFile(path, MaxFileSize)
+	if optional := path == PathsUnder(f.Paths.Root).Config || path == f.Paths.Detected(); optional && errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return content, err
+}
+
 func (f File) read(path string) (Config, []byte, error) {
-	content, err := limit.ReadFile(path, maxFileSize)
-	optional := path == PathsUnder(f.Paths.Root).Config
-	if err != nil && (!optional || !errors.Is(err, fs.ErrNotExist)) {
+	content, err := f.content(path)
+	if err != nil {
 		return Config{}, nil, err
 	}
-	c, err := Parse(content)
+	c, err := f.parse(path, content)
+	return c, content, err
+}
+
+// parse lays the content over what install detected.
+func (f File) parse(path string, content []byte) (Config, error) {
+	detected, err := f.content(f.Paths.Detected())
+	if err != nil {
+		return Config{}, err
+	}
+	if _, err := Parse(detected); err != nil {
+		return Config{}, fmt.Errorf("%s: %w", f.Paths.Detected(), err)
+	}
+	c, err := Parse(detected, content)
 	if err == nil && f.Check != nil {
 		err = f.Check(c)
 	}
 	if err != nil {
-		return Config{}, nil, fmt.Errorf("%s: %w", path, err)
+		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}
-	return c, content, nil
+	return c, nil
 }

@@ -39,3 +39,6 @@ func (p Paths) RunDir() string { return p.Host("/run/gracebridge") }
 
 // Reports is the directory of the drains' reports.
 func (p Paths) Reports() string { return filepath.Join(p.StateDir, "reports") }
+
+// Detected is the file of settings that install found out, and that Config overrides.
+func (p Paths) Detected() string { return p.Host("/etc/gracebridge/detected.yaml") }

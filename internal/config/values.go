@@ -3,7 +3,9 @@ package config
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,6 +48,28 @@ func (p *Path) Set(text string) error {
 	*p = Path(filepath.Clean(text))
 	return nil
 }
+
+func (p *Path) String() string { return string(*p) }
+
+// Type names the value in a command's help.
+func (*Path) Type() string { return "DIR" }
+
+// Address is host:port.
+type Address string
+
+// Set takes as its host an IP address, localhost, or none for all.
+func (a *Address) Set(text string) error {
+	if _, err := netip.ParseAddrPort(text); err != nil && !regexp.MustCompile(`^(localhost)?:[0-9]{1,5}$`).MatchString(text) {
+		return errors.New("expected an address such as 127.0.0.1:9837 or :9837")
+	}
+	*a = Address(text)
+	return nil
+}
+
+func (a *Address) String() string { return string(*a) }
+
+// Type names the value in a command's help.
+func (*Address) Type() string { return "HOST:PORT" }
 
 // FieldNumber is the number of a protobuf field, or zero for none.
 type FieldNumber int32

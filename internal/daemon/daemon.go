@@ -11,7 +11,10 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
+	"gracebridge/internal/drain"
+	"gracebridge/internal/host"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/metrics"
 	"gracebridge/internal/scope"
 	"gracebridge/internal/trigger"
 	"gracebridge/shim"
@@ -25,9 +28,13 @@ type Daemon struct {
 	Config config.Config
 	Paths  config.Paths
 	Log    logrus.FieldLogger
+	// BadConfig is set if Config is a fallback.
+	BadConfig bool
 }
 
-func (d Daemon) node() trigger.Node { return trigger.Node(d) }
+func (d Daemon) node() trigger.Node {
+	return trigger.Node{Config: d.Config, Paths: d.Paths, Log: d.Log}
+}
 
 // Run serves until ctx is done.
 func (d Daemon) Run(ctx context.Context) error {
@@ -52,9 +59,25 @@ func (d Daemon) Run(ctx context.Context) error {
 		}
 	}
 
+	measured := metrics.New(drain.HistoryAt(d.Paths), d.BadConfig)
+	if address := string(d.Config.MetricsAddress); address != "" {
+		stop, err := measured.Serve(address, func(ctx context.Context) error {
+			_, err := host.Ping(ctx, runtime)
+			return err
+		})
+		// A port that is taken is no reason to leave kubelet without its proxy.
+		if err != nil {
+			d.Log.WithError(err).Error("Cannot serve metrics")
+		}
+		defer stop()
+	}
+
 	failed := make(chan error, 1)
 	if listener != nil {
 		proxy := shim.NewProxy(bridge, runtime, protowire.Number(d.Config.GracePeriodField))
+		if d.Config.MetricsAddress != "" {
+			proxy.Observe = measured.Proxied
+		}
 		go func() { failed <- proxy.Serve(listener) }()
 		defer func() {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
@@ -69,7 +92,9 @@ func (d Daemon) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	if bridge.DropIns != nil {
-		parts.Go(func() { (&repairer{Daemon: d, runtime: runtime, dropIns: dropIns}).run(ctx) })
+		parts.Go(func() {
+			(&repairer{Daemon: d, runtime: runtime, dropIns: dropIns, metrics: measured, changed: make(chan struct{}, 1)}).run(ctx)
+		})
 	}
 	parts.Go(func() { d.pruneReports(ctx) })
 	parts.Go(func() { (&kube.Watcher{Config: d.Config, Paths: d.Paths, Log: d.Log}).Run(ctx) })
@@ -79,7 +104,7 @@ func (d Daemon) Run(ctx context.Context) error {
 	if d.Config.NRI.Enabled {
 		// Kubelet starts once we are ready, and the plugin should see its first pod.
 		tried := make(chan struct{})
-		parts.Go(func() { d.runNRI(ctx, bridge, runtime, sync.OnceFunc(func() { close(tried) })) })
+		parts.Go(func() { d.runNRI(ctx, bridge, runtime, measured, sync.OnceFunc(func() { close(tried) })) })
 		select {
 		case <-tried:
 		case <-time.After(nriStartWait):

@@ -8,6 +8,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/grace"
+	"gracebridge/internal/metrics"
 	"gracebridge/internal/systemd"
 	"gracebridge/shim"
 )
@@ -39,7 +40,7 @@ func (m nriMoment) safe() bool {
 
 // runNRI keeps the plugin registered as far as that is safe. It calls tried
 // whenever it has done what it can for now.
-func (d Daemon) runNRI(ctx context.Context, bridge shim.Bridge, runtime *cri.Client, tried func()) {
+func (d Daemon) runNRI(ctx context.Context, bridge shim.Bridge, runtime *cri.Client, measured *metrics.Metrics, tried func()) {
 	socket := d.Config.NRISocket(d.Paths)
 	var lastSocket, lastTry time.Time
 	for waiting := false; ctx.Err() == nil; sleep(ctx, nriSocketPoll) {
@@ -61,8 +62,10 @@ func (d Daemon) runNRI(ctx context.Context, bridge shim.Bridge, runtime *cri.Cli
 		waiting = false
 		err = shim.RunNRI(ctx, bridge, socket, func() {
 			d.Log.Info("Registered with NRI")
+			measured.NRIRegistered.Set(1)
 			tried()
 		})
+		measured.NRIRegistered.Set(0)
 		if err != nil {
 			d.Log.WithError(err).Warn("The NRI plugin is off; repair covers the node")
 		}

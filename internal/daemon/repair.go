@@ -2,12 +2,14 @@ package daemon
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"gracebridge/cri"
 	"gracebridge/grace"
+	"gracebridge/internal/metrics"
 	"gracebridge/internal/scope"
 	"gracebridge/internal/survey"
 	"gracebridge/internal/systemd"
@@ -27,18 +29,22 @@ type repairer struct {
 	Daemon
 	runtime *cri.Client
 	dropIns scope.DropIns
+	metrics *metrics.Metrics
+
+	// changed is signalled when a container may have come or gone.
+	changed chan struct{}
 
 	// right has the scopes that a quick pass need not read again.
-	right map[grace.Unit]bool
+	right map[grace.Unit]scope.State
 	// lacked is a container that had no scope at the last pass.
-	lacked     grace.Unit
+	lacked     string
 	sayNoScope sync.Once
 	lastError  string
 }
 
 func (r *repairer) run(ctx context.Context) {
-	started, reconnected := make(chan struct{}, 1), make(chan struct{}, 1)
-	go r.watchScopes(ctx, started)
+	reconnected := make(chan struct{}, 1)
+	go r.watchScopes(ctx, r.changed)
 	go r.watchRuntime(ctx, reconnected)
 
 	slow := time.NewTicker(repairInterval)
@@ -50,7 +56,7 @@ func (r *repairer) run(ctx context.Context) {
 		}
 		again = false
 		select {
-		case <-started:
+		case <-r.changed:
 			again = true
 			sleep(ctx, repairSettle)
 		case <-followUp:
@@ -70,6 +76,7 @@ func (r *repairer) report(ctx context.Context, err error) bool {
 		r.lastError = ""
 		return false
 	}
+	r.metrics.RepairErrors.Inc()
 	if err.Error() != r.lastError {
 		r.Log.WithError(err).Warn("Cannot repair scopes; will try again")
 	}
@@ -97,22 +104,29 @@ func (r *repairer) pass(ctx context.Context) error {
 		r.Log.WithError(err).Warn("Cannot remove orphaned drop-ins")
 	}
 
-	right := map[grace.Unit]bool{}
+	states := map[grace.Unit]scope.State{}
 	unread := slices.DeleteFunc(node.Targets(), func(t scope.Target) bool {
-		right[t.Unit] = r.right[t.Unit]
-		return r.right[t.Unit]
+		state, known := r.right[t.Unit]
+		if known {
+			states[t.Unit] = state
+		}
+		return known
 	})
+	r.right = maps.Clone(states)
 	repair, writeErr := r.dropIns.Repair(ctx, manager, unread)
-	for _, unit := range repair.Right {
-		right[unit] = true
+	if repair.States == nil {
+		return writeErr
 	}
-	r.right = right
+	maps.Copy(states, repair.States)
+	for _, unit := range repair.Right {
+		r.right[unit] = states[unit]
+	}
 	if repair.Written > 0 {
 		r.Log.WithField("scopes", repair.Written).Info("Wrote drop-ins for scopes that differed")
 	}
-	if writeErr == nil {
-		r.noteMissingScopes(node, repair)
-	}
+	rows := node.Judge(states, repair.DrainActive, r.dropIns, nil)
+	r.metrics.Repaired(repair, rows)
+	r.noteMissingScopes(rows)
 
 	if !repair.Urgent.IsZero() && r.Config.MayReloadLive(r.Paths) {
 		reloaded, err := scope.Reloader{Dir: r.Paths.RunDir()}.Reload(ctx, manager, repair.Urgent)
@@ -120,24 +134,25 @@ func (r *repairer) pass(ctx context.Context) error {
 			return err
 		}
 		if reloaded {
+			r.metrics.Reloads.Inc()
+			// To read what the reload did.
+			wake(r.changed)
 			r.Log.WithField("scopes", len(repair.Differing)).Info("Reloaded systemd to apply drop-ins")
 		}
 	}
 	return writeErr
 }
 
-func (r *repairer) noteMissingScopes(node survey.Survey, repair scope.Repair) {
-	for _, e := range node.Entries {
-		if !e.Running() || r.right[e.Unit] || slices.Contains(repair.Differing, e.Unit) {
-			continue
-		}
-		// One that has only just exited has no scope either.
-		if r.lacked == e.Unit {
-			r.sayNoScope.Do(func() {
-				r.Log.Warn("A container has no systemd scope, as with the cgroupfs driver or a VM runtime: only the drain protects it")
-			})
-		}
-		r.lacked = e.Unit
+func (r *repairer) noteMissingScopes(rows []survey.Container) {
+	i := slices.IndexFunc(rows, func(row survey.Container) bool { return row.State == survey.NoScope })
+	if i < 0 {
 		return
 	}
+	// One that has only just exited has no scope either, so wait to see it again.
+	if r.lacked == rows[i].ID {
+		r.sayNoScope.Do(func() {
+			r.Log.Warn("A container has no systemd scope, as with the cgroupfs driver or a VM runtime: only the drain protects it")
+		})
+	}
+	r.lacked = rows[i].ID
 }

@@ -13,10 +13,10 @@ import (
 	"gracebridge/grace"
 )
 
-// watchScopes signals when systemd makes a transient unit, as it does for each
+// watchScopes signals when systemd makes or drops a transient unit, as it does for each
 // scope. The runtime's event stream would do, but containerd 1.7 gives each event
 // to only one reader, and an open stream can keep CRI-O from stopping.
-func (r *repairer) watchScopes(ctx context.Context, started chan<- struct{}) {
+func (r *repairer) watchScopes(ctx context.Context, changed chan<- struct{}) {
 	watcher, err := fsnotify.NewWatcher()
 	if err == nil {
 		defer watcher.Close()
@@ -31,11 +31,11 @@ func (r *repairer) watchScopes(ctx context.Context, started chan<- struct{}) {
 	for {
 		select {
 		case event := <-watcher.Events:
-			if _, _, ours := grace.ParseScope(filepath.Base(event.Name)); ours && event.Has(fsnotify.Create) {
-				wake(started)
+			if _, _, ours := grace.ParseScope(filepath.Base(event.Name)); ours && event.Has(fsnotify.Create|fsnotify.Remove) {
+				wake(changed)
 			}
 		case <-watcher.Errors:
-			wake(started)
+			wake(changed)
 		case <-ctx.Done():
 			return
 		}

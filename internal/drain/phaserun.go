@@ -2,6 +2,7 @@ package drain
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -78,7 +79,8 @@ func (p *phaseRun) dispatch(ctx context.Context, pods []Pod) {
 			}
 		}
 		if allClosed(containers) {
-			p.start(pod.SandboxID, func() { p.stopSandbox(ctx, pod) })
+			unsettled := slices.DeleteFunc(slices.Clone(pod.Containers), func(c *report.Container) bool { return c.ExitCode != nil })
+			p.start(pod.SandboxID, func() { p.stopSandbox(ctx, pod, unsettled) })
 		}
 	}
 }
@@ -111,10 +113,21 @@ func (p *phaseRun) reached(name string) bool {
 	return true
 }
 
-func (p *phaseRun) stopSandbox(ctx context.Context, pod *report.Pod) {
-	call, cancel := p.cleanUp(ctx, sandboxTimeout)
+func (p *phaseRun) stopSandbox(ctx context.Context, pod *report.Pod, unsettled []*report.Container) {
+	limit := sandboxTimeout
+	// Stopping the sandbox kills its containers first, which has just been seen to hang.
+	if slices.ContainsFunc(unsettled, func(c *report.Container) bool { return c.Outcome == report.Survived }) {
+		limit = killTimeout
+	}
+	call, cancel := p.cleanUp(ctx, limit)
 	defer cancel()
 	_, err := p.Runtime.StopPodSandbox(call, &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.SandboxID})
+	if err == nil {
+		// So the runtime was only slow, and can now say how they ended.
+		for _, c := range unsettled {
+			containerStop{phaseRun: p, record: c}.conclude(ctx, nil)
+		}
+	}
 	p.Ledger.update(func(*report.Report) {
 		if pod.Stopped, pod.Error = err == nil, ""; err != nil {
 			pod.Error = err.Error()

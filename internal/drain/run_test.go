@@ -96,9 +96,9 @@ func TestHangsCostABoundedTime(t *testing.T) {
 		)
 		n.mounts = map[string]string{"/stuck": "stuck", "/z": "a"}
 		r := finish(t.Context(), n.drain(t, newJournal(time.Hour)))
-		// 5 s of grace, 10 s for each of two kills, 30 s for the sandbox, 20 s for the mount.
-		n.require(t, "1s sandbox a", "55s unmount /z", "1m15s sandbox late/b")
-		if err := r.Err(); find(r, "stuck").Outcome != report.Survived || !strings.Contains(err.Error(), "/stuck may still be mounted") || time.Since(n.start) > 76*second {
+		// 5 s of grace, 10 s for each of two kills and the sandbox, 20 s for the mount.
+		n.require(t, "1s sandbox a", "35s unmount /z", "55s sandbox late/b")
+		if err := r.Err(); find(r, "stuck").Outcome != report.Survived || !strings.Contains(err.Error(), "/stuck may still be mounted") || time.Since(n.start) > 56*second {
 			t.Errorf("%+v, %v, after %s", find(r, "stuck"), err, time.Since(n.start))
 		}
 	})

@@ -3,9 +3,14 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/cri"
 	"gracebridge/grace"
@@ -25,19 +30,51 @@ func RuntimeEndpoint(c config.Config, paths config.Paths) (cri.Endpoint, error) 
 	return endpoint, nil
 }
 
+// IsProxy reports whether the socket is one that we would listen on.
+func IsProxy(endpoint cri.Endpoint, c config.Config, paths config.Paths) bool {
+	return strings.HasPrefix(string(endpoint), paths.RunDir()+"/") || c.Listen != "" && endpoint.Is(cri.Endpoint(c.Listen))
+}
+
+// Dial is cri.Dial, but fails at once for a user who may not use the socket.
+func Dial(endpoint cri.Endpoint) (*cri.Client, error) {
+	if err := unix.Access(string(endpoint), unix.W_OK); errors.Is(err, fs.ErrPermission) {
+		return nil, fmt.Errorf("%s: %w", endpoint, err)
+	}
+	return cri.Dial(endpoint)
+}
+
+// Ping finds out whether the runtime answers now.
+func Ping(ctx context.Context, client *cri.Client) (*runtimeapi.VersionResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	version, err := client.Version(ctx, &runtimeapi.VersionRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("the runtime does not answer: %w", err)
+	}
+	return version, nil
+}
+
 // UnitAt names the unit whose process listens on the socket.
 func UnitAt(ctx context.Context, manager *systemd.Manager, endpoint cri.Endpoint) (grace.Unit, error) {
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	pid, err := listenerPID(endpoint)
 	if err != nil {
 		return "", err
 	}
+	return manager.UnitOf(ctx, pid)
+}
+
+func listenerPID(endpoint cri.Endpoint) (int, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return 0, err
+	}
 	defer unix.Close(fd)
 	if err := unix.Connect(fd, &unix.SockaddrUnix{Name: string(endpoint)}); err != nil {
-		return "", fmt.Errorf("connect to %s: %w", endpoint, err)
+		return 0, fmt.Errorf("connect to %s: %w", endpoint, err)
 	}
 	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil {
-		return "", fmt.Errorf("ask who listens on %s: %w", endpoint, err)
+		return 0, fmt.Errorf("ask who listens on %s: %w", endpoint, err)
 	}
-	return manager.UnitOf(ctx, int(peer.Pid))
+	return int(peer.Pid), nil
 }

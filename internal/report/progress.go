@@ -29,7 +29,7 @@ func (p *Progress) Next(r *Report) (lines []string) {
 				say(c.ID, "[%s] %s %s: preStop %s after %s: %s", pod.Phase, pod, c.Name, c.Hook.Outcome, c.Hook.Took, c.Hook.Error)
 			}
 			if c.Outcome != Running {
-				say(c.ID, "[%s] %s %s: %s after %s: %s", pod.Phase, pod, c.Name, c.Outcome, c.Took, c.Reason)
+				say(c.ID+string(c.Outcome), "[%s] %s %s: %s after %s: %s", pod.Phase, pod, c.Name, c.Outcome, c.Took, c.Reason)
 			}
 		}
 		if pod.HandedOver {

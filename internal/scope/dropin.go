@@ -114,8 +114,9 @@ func (d DropIns) write(path string, content []byte) error {
 }
 
 // Remove deletes our drop-in, and its directory unless someone else has one there.
-func (d DropIns) Remove(scope grace.Unit) error {
-	path := d.path(scope)
+func (d DropIns) Remove(scope grace.Unit) error { return remove(d.path(scope)) }
+
+func remove(path string) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -132,6 +133,19 @@ func (d DropIns) RemovePod(sandbox grace.Unit) error {
 		if content, _ := os.ReadFile(d.path(scope)); bytes.Contains(content, []byte("\nAfter="+sandbox+"\n")) {
 			errs = append(errs, d.Remove(scope))
 		}
+	}
+	return errors.Join(errs...)
+}
+
+// RemoveAll removes every drop-in of ours.
+func (d DropIns) RemoveAll() error {
+	scopes, err := d.List()
+	errs := []error{err}
+	for scope := range scopes {
+		errs = append(errs, d.Remove(scope))
+	}
+	for path := range PrefixDropIns(grace.Policy{}) {
+		errs = append(errs, remove(filepath.Join(d.Dir, path)))
 	}
 	return errors.Join(errs...)
 }

@@ -13,12 +13,15 @@ import (
 
 // Repair is what came of comparing scopes with the rule.
 type Repair struct {
+	// States has each scope that is running.
+	States map[grace.Unit]State
 	// Right scopes have their settings. Differing ones now have a drop-in.
 	Right, Differing []grace.Unit
+	DrainActive      bool
 	// Written counts the drop-ins that were missing or outdated.
 	Written int
 	// Urgent is when the latest drop-in was written that only a live reload would
-	// apply. It is zero if the drain's reload is in time for all of them.
+	// apply. It is zero if the drain unit's reload is in time for all of them.
 	Urgent time.Time
 }
 
@@ -37,7 +40,7 @@ func (d DropIns) Repair(ctx context.Context, manager Systemd, targets []Target) 
 		return Repair{}, err
 	}
 
-	var repair Repair
+	repair := Repair{States: states, DrainActive: drain.Active()}
 	var firstErr error
 	for _, target := range targets {
 		state, running := states[target.Unit]

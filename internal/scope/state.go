@@ -71,16 +71,15 @@ func (m Manager) States(ctx context.Context, targets []Target) (map[grace.Unit]S
 		if !active[target.Unit] {
 			continue
 		}
-		state, err := m.state(ctx, target.Unit)
-		if err == nil {
-			state.After, err = m.withAliases(ctx, state.After, target.Want.After, ownNames)
-		}
-		if err == nil {
-			state.Before, err = m.withAliases(ctx, state.Before, target.Want.Before, ownNames)
-		}
+		state, err := m.order(ctx, target.Unit, target.Want, ownNames)
 		if err != nil {
 			return nil, err
 		}
+		microseconds, err := systemd.Property[uint64](ctx, m.Manager, target.Unit, "Scope", "TimeoutStopUSec")
+		if err != nil {
+			return nil, err
+		}
+		state.Timeout = time.Duration(min(microseconds, math.MaxInt64/1000)) * time.Microsecond
 		// A scope that ended while we read it reports defaults, which differ.
 		if len(state.Differences(target.Want)) > 0 {
 			if status, err := m.Status(ctx, target.Unit); err == nil && !status.Active() {
@@ -92,15 +91,29 @@ func (m Manager) States(ctx context.Context, targets []Target) (map[grace.Unit]S
 	return states, nil
 }
 
-func (m Manager) state(ctx context.Context, unit grace.Unit) (State, error) {
+// OrderLacking is State.Differences for the order of a unit of any kind.
+func (m Manager) OrderLacking(ctx context.Context, unit grace.Unit, want grace.Settings) ([]string, error) {
+	state, err := m.order(ctx, unit, want, map[grace.Unit]grace.Unit{})
+	if err != nil {
+		return nil, err
+	}
+	return state.Differences(want), nil
+}
+
+// order reads all of a State but its timeout.
+func (m Manager) order(ctx context.Context, unit grace.Unit, want grace.Settings, ownNames map[grace.Unit]grace.Unit) (State, error) {
+	read := func(property string, wanted []grace.Unit) ([]grace.Unit, error) {
+		listed, err := systemd.Property[[]grace.Unit](ctx, m.Manager, unit, "Unit", property)
+		if err != nil {
+			return nil, err
+		}
+		return m.withAliases(ctx, listed, wanted, ownNames)
+	}
 	var s State
-	var errs [4]error
-	var microseconds uint64
-	microseconds, errs[0] = systemd.Property[uint64](ctx, m.Manager, unit, "Scope", "TimeoutStopUSec")
-	s.Timeout = time.Duration(min(microseconds, math.MaxInt64/1000)) * time.Microsecond
-	s.DefaultDependencies, errs[1] = systemd.Property[bool](ctx, m.Manager, unit, "Unit", "DefaultDependencies")
-	s.After, errs[2] = systemd.Property[[]grace.Unit](ctx, m.Manager, unit, "Unit", "After")
-	s.Before, errs[3] = systemd.Property[[]grace.Unit](ctx, m.Manager, unit, "Unit", "Before")
+	var errs [3]error
+	s.DefaultDependencies, errs[0] = systemd.Property[bool](ctx, m.Manager, unit, "Unit", "DefaultDependencies")
+	s.After, errs[1] = read("After", want.After)
+	s.Before, errs[2] = read("Before", want.Before)
 	return s, errors.Join(errs[:]...)
 }
 

@@ -51,6 +51,11 @@ func (s Survey) Status(ctx context.Context, manager scope.Systemd, dropIns scope
 	if err != nil {
 		return nil, err
 	}
+	return s.Judge(states, drain.Active(), dropIns, terminating), nil
+}
+
+// Judge is Status for states that have been read already.
+func (s Survey) Judge(states map[grace.Unit]scope.State, drainActive bool, dropIns scope.DropIns, terminating map[string]bool) []Container {
 	rows := []Container{}
 	for _, e := range s.Entries {
 		if e.Container == nil && terminating[e.Pod.GetId()] && len(e.Pod.Running()) == 0 {
@@ -66,15 +71,15 @@ func (s Survey) Status(ctx context.Context, manager scope.Systemd, dropIns scope
 		if found, ok := states[e.Unit]; ok {
 			state = &found
 		}
-		row := judge(e, state, dropIns.Holds(e.Target), drain.Active())
+		row := judge(e, state, dropIns.Holds, drainActive)
 		row.Terminating = terminating[e.Pod.GetId()]
 		rows = append(rows, row)
 	}
-	return rows, nil
+	return rows
 }
 
 // judge takes a nil state for a container without a scope.
-func judge(e Entry, state *scope.State, pending, drainActive bool) Container {
+func judge(e Entry, state *scope.State, pending func(scope.Target) bool, drainActive bool) Container {
 	row := Container{
 		Namespace: e.Pod.GetMetadata().GetNamespace(),
 		Pod:       e.Pod.GetMetadata().GetName(),
@@ -92,13 +97,13 @@ func judge(e Entry, state *scope.State, pending, drainActive bool) Container {
 	} else {
 		row.Scope, row.InForce = e.Unit, seconds.Duration(state.Timeout)
 		differences := state.Differences(e.Want)
-		// The drain repairs and reloads before systemd gets to such a scope.
+		// The drain unit repairs and reloads before systemd gets to such a scope.
 		row.Protected = len(differences) == 0 || drainActive && state.BehindDrain()
 		row.Reason = strings.Join(differences, "; ")
 		switch {
 		case len(differences) == 0:
 			row.State = InForce
-		case pending:
+		case pending(e.Target):
 			row.State = PendingReload
 		default:
 			row.State = Differs

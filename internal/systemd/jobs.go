@@ -90,3 +90,10 @@ func (m *Manager) UnitOf(ctx context.Context, pid int) (grace.Unit, error) {
 	}
 	return grace.Unit(name), nil
 }
+
+// Restart waits until the unit has started again.
+func (m *Manager) Restart(ctx context.Context, unit grace.Unit) error {
+	// A unit that has failed too often refuses to start at all.
+	_ = m.conn.ResetFailedUnitContext(ctx, string(unit))
+	return job(ctx, "restart", unit, m.conn.RestartUnitContext)
+}

@@ -3,6 +3,7 @@ package systemd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -107,6 +108,21 @@ func (m *Manager) ActiveUnits(ctx context.Context, patterns ...string) (map[grac
 		active[grace.Unit(unit.Name)] = true
 	}
 	return active, nil
+}
+
+// Files lists the files that a service was loaded from, and takes variables from.
+func (m *Manager) Files(ctx context.Context, unit grace.Unit) (units, environment []string, err error) {
+	type environmentFile struct {
+		Path     string
+		Optional bool
+	}
+	fragment, fragmentErr := Property[string](ctx, m, unit, "Unit", "FragmentPath")
+	dropIns, dropInsErr := Property[[]string](ctx, m, unit, "Unit", "DropInPaths")
+	files, err := Property[[]environmentFile](ctx, m, unit, "Service", "EnvironmentFiles")
+	for _, file := range files {
+		environment = append(environment, file.Path)
+	}
+	return append(dropIns, fragment), environment, errors.Join(fragmentErr, dropInsErr, err)
 }
 
 // Reload has systemd read all unit files again, and waits until it has.

@@ -7,8 +7,6 @@ import (
 	"os"
 	"time"
 
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
 	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/drain"
@@ -90,10 +88,8 @@ func (n Node) Work(ctx context.Context, request Request) error {
 	}
 	defer client.Close()
 	// A node whose pods cannot be stopped keeps its kubelet.
-	asking, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	if _, err := client.Version(asking, &runtimeapi.VersionRequest{}); err != nil {
-		return fmt.Errorf("the runtime does not answer: %w", err)
+	if _, err := host.Ping(ctx, client); err != nil {
+		return err
 	}
 
 	ledger := n.open(ctx, request)

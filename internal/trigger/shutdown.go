@@ -6,12 +6,9 @@ import (
 	"time"
 
 	"gracebridge/cri"
-	"gracebridge/grace"
 	"gracebridge/internal/drain"
 	"gracebridge/internal/host"
 	"gracebridge/internal/report"
-	"gracebridge/internal/scope"
-	"gracebridge/internal/survey"
 	"gracebridge/internal/systemd"
 )
 
@@ -37,26 +34,11 @@ func (n Node) AtShutdown(ctx context.Context, note error) error {
 	cancelExit := n.exitAfter(request.Budget)
 	request.Budget = n.Config.ShutdownGracePeriod
 
-	endpoint, err := host.RuntimeEndpoint(n.Config, n.Paths)
-	if err != nil {
-		// A runtime that has stopped takes its socket with it. The drain will say so.
-		n.Log.WithError(err).Error("Cannot find the runtime")
-		endpoint = cri.Endpoint(n.Paths.Host("/run/containerd/containerd.sock"))
-	}
-	client, err := cri.Dial(endpoint)
+	client, err := cri.Dial(n.endpoint())
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-
-	// Beside the drain, and not after it: layer 1 is for when this process dies.
-	applied := make(chan struct{})
-	go func() {
-		defer close(applied)
-		if err := n.applyPending(ctx, client); err != nil {
-			n.Log.WithError(err).Warn("Cannot apply the scopes' pending settings")
-		}
-	}()
 
 	if n.State().Draining() {
 		n.Log.Info("Waiting for the drain that is under way")
@@ -75,16 +57,7 @@ func (n Node) AtShutdown(ctx context.Context, note error) error {
 	}
 
 	err = n.run(ctx, client, ledger, request)
-	if ctx.Err() != nil {
-		return err
-	}
-	if final := ledger.Snapshot().Report; len(final.Remaining()) > 0 || err != nil {
-		<-applied
-		if err == nil {
-			err = n.cutSurvivors(ctx, client, final)
-		}
-	}
-	ledger.Edit(func(j *drain.Journal) { j.Closed = true })
+	ledger.Edit(func(j *drain.Journal) { j.Closed = ctx.Err() == nil })
 	return err
 }
 
@@ -103,51 +76,13 @@ func (n Node) shutdown(ctx context.Context) (shutdown systemd.Shutdown, err erro
 	return shutdown, err
 }
 
-// applyPending is the shutdown's one reload, for scopes that lack their settings.
-func (n Node) applyPending(ctx context.Context, client *cri.Client) error {
-	dropIns := scope.DropIns{Dir: n.Paths.RuntimeUnits()}
-	listing, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	node, runtimeErr := survey.Take(listing, client, n.Config.Policy())
-
-	return n.withSystemd(ctx, func(ctx context.Context, manager *systemd.Manager) error {
-		var err error
-		pending := false
-		if runtimeErr == nil {
-			var repair scope.Repair
-			repair, err = dropIns.Repair(ctx, scope.Manager{Manager: manager}, node.Targets())
-			pending = len(repair.Differing) > 0
-		} else {
-			// Without the runtime there is nothing to compare them with.
-			written, _ := dropIns.List()
-			pending = len(written) > 0
-		}
-		if !pending {
-			return err
-		}
-		n.Log.Info("Reloading systemd to apply the scopes' pending settings")
-		return errors.Join(err, manager.Reload(ctx))
-	})
-}
-
-// cutSurvivors keeps systemd from giving a container its time all over again.
-func (n Node) cutSurvivors(ctx context.Context, client *cri.Client, final *report.Report) error {
-	if final.Count(report.Survived) == 0 {
-		return nil
+// endpoint leads nowhere if there is no one socket to find, as once the runtime has
+// stopped. Then the drain finds it down, and reports that.
+func (n Node) endpoint() cri.Endpoint {
+	endpoint, err := host.RuntimeEndpoint(n.Config, n.Paths)
+	if err != nil {
+		n.Log.WithError(err).Error("Cannot find the runtime")
+		return cri.Endpoint(n.Paths.Host("/run/gracebridge/no-runtime-found"))
 	}
-	return n.withSystemd(ctx, func(ctx context.Context, manager *systemd.Manager) error {
-		runtime, err := client.Runtime(ctx)
-		errs := []error{err}
-		for _, pod := range final.Pods {
-			sandbox, _ := grace.ParseID(pod.SandboxID)
-			// A grace period of zero gets the minimum.
-			cut := n.Config.Policy().Settings(runtime, grace.Period{Source: grace.Field}, sandbox)
-			for _, c := range pod.Containers {
-				if id, err := grace.ParseID(c.ID); err == nil && c.Outcome == report.Survived {
-					errs = append(errs, scope.DropIns{Dir: n.Paths.RuntimeUnits()}.Write(runtime.Scope(id), cut))
-				}
-			}
-		}
-		return errors.Join(append(errs, manager.Reload(ctx))...)
-	})
+	return endpoint
 }

@@ -29,6 +29,17 @@ func (h Host) Unused(remaining map[string]bool) ([][]Mount, error) {
 	return Unused(table, resolve(h.KubeletRoot), remaining), err
 }
 
+// Users is the function of that name, of the host's mounts, from any namespace.
+func (h Host) Users() (map[string]bool, error) {
+	file, err := os.Open("/proc/1/mountinfo")
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	table, err := mountinfo.GetMountsFromReader(file, nil)
+	return Users(table, resolve(h.KubeletRoot)), err
+}
+
 // Release flushes and unmounts in another process. A thread that is stuck on a
 // dead server cannot be killed, and would keep this process from ever exiting.
 func (h Host) Release(ctx context.Context, mount Mount) error {

@@ -18,18 +18,42 @@ var networkTypes = []string{"nfs", "nfs4", "cifs", "smb3", "ceph", "glusterfs", 
 
 type device struct{ major, minor int }
 
+// volumes leaves out of a mount table what is neither network nor block storage.
+func volumes(table []*mountinfo.Info, root string) []*mountinfo.Info {
+	// A subPath of an emptyDir or a ConfigMap is on kubelet's own disk.
+	own := &mountinfo.Info{}
+	for _, m := range table {
+		if _, holds := below(m.Mountpoint, filepath.Join(root, "pods", "any")); holds && len(m.Mountpoint) >= len(own.Mountpoint) {
+			own = m
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(table), func(m *mountinfo.Info) bool {
+		kind, _, _ := strings.Cut(m.FSType, ".")
+		return deviceOf(m) == deviceOf(own) || !slices.Contains(networkTypes, kind) && !strings.HasPrefix(m.Source, "/dev/")
+	})
+}
+
+func deviceOf(m *mountinfo.Info) device { return device{m.Major, m.Minor} }
+
+// Users are the UIDs of the pods that have such a volume.
+func Users(table []*mountinfo.Info, root string) map[string]bool {
+	users := map[string]bool{}
+	for _, m := range volumes(table, root) {
+		if uid, _ := classify(root, m.Mountpoint); uid != "" {
+			users[uid] = true
+		}
+	}
+	return users
+}
+
 // Unused picks the mounts below kubelet's root that no remaining pod uses, by
 // pod UID. It groups them by file system, each group in the order to unmount.
 func Unused(table []*mountinfo.Info, root string, remaining map[string]bool) [][]Mount {
-	// A subPath of an emptyDir or a ConfigMap is on kubelet's own disk.
-	var own *mountinfo.Info
+	table = volumes(table, root)
 	inUse := map[device]bool{}
 	for _, m := range table {
-		if _, holds := below(m.Mountpoint, filepath.Join(root, "pods", "any")); holds && (own == nil || len(m.Mountpoint) >= len(own.Mountpoint)) {
-			own = m
-		}
 		if uid, _ := classify(root, m.Mountpoint); remaining[uid] {
-			inUse[device{m.Major, m.Minor}] = true
+			inUse[deviceOf(m)] = true
 		}
 	}
 
@@ -37,11 +61,7 @@ func Unused(table []*mountinfo.Info, root string, remaining map[string]bool) [][
 	pods, staging := map[device][]Mount{}, map[device][]Mount{}
 	// The table has a mount after the one that it is on.
 	for _, m := range slices.Backward(table) {
-		kind, _, _ := strings.Cut(m.FSType, ".")
-		id := device{m.Major, m.Minor}
-		if own != nil && id == (device{own.Major, own.Minor}) || !slices.Contains(networkTypes, kind) && !strings.HasPrefix(m.Source, "/dev/") {
-			continue
-		}
+		id := deviceOf(m)
 		known := len(pods[id])+len(staging[id]) > 0
 		switch uid, staged := classify(root, m.Mountpoint); {
 		case uid != "" && !remaining[uid]:

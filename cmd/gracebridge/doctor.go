@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/doctor"
+	"gracebridge/internal/table"
+)
+
+type diagnosis struct {
+	Protected bool            `json:"protected"`
+	Checks    []doctor.Result `json:"checks"`
+}
+
+var errUnprotected = errors.New("the node is not protected")
+
+func (a *app) doctorCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "doctor",
+		Short: "Show what would go wrong at the next shutdown, and the fix",
+		Long: `Run every check, whether or not gracebridge is installed. The exit status is 1 if
+the node is not protected; warnings alone leave it 0. It changes nothing, and
+needs root.`,
+		Example: "  gracebridge doctor -o json",
+		Args:    cobra.NoArgs,
+	}
+	format, enter := outputFlag(command), hostRootFlag(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		if err := enter(); err != nil {
+			return err
+		}
+		c, err := a.config()
+		if err != nil {
+			return err
+		}
+		d := a.diagnose(command.Context(), c)
+		if err := write(command, format, d, printDiagnosis); err != nil || d.Protected {
+			return err
+		}
+		return errors.Join(errUnprotected, needRoot())
+	}
+	return command
+}
+
+func (a *app) diagnose(ctx context.Context, c config.Config) diagnosis {
+	ctx, cancel := context.WithTimeout(ctx, 2*readTimeout)
+	defer cancel()
+	results := doctor.Judge(doctor.Gather(ctx, c, a.paths))
+	return diagnosis{doctor.Protected(results), results}
+}
+
+func printDiagnosis(out table.Terminal, d diagnosis) error {
+	colours := map[doctor.Verdict]table.Colour{doctor.Fail: table.Red, doctor.Warn: table.Yellow, doctor.Unknown: table.Yellow}
+	passed := 0
+	for _, r := range d.Checks {
+		if r.Verdict == doctor.Pass {
+			passed++
+			continue
+		}
+		fmt.Fprintf(out, "%s %s\n  %s\n", out.Paint(colours[r.Verdict], string(r.Verdict)), r.Code, table.Clean(r.Finding))
+		if r.Fix != "" {
+			fmt.Fprintln(out, "  Fix:", r.Fix)
+		}
+	}
+	summary := fmt.Sprintf("%d of %d checks pass.", passed, len(d.Checks))
+	if d.Protected {
+		summary += out.Paint(table.Green, " The node is protected.")
+	}
+	_, err := fmt.Fprintln(out, summary)
+	return err
+}

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/install"
+	"gracebridge/internal/limit"
+	"gracebridge/internal/systemd"
+	"gracebridge/internal/table"
+)
+
+func (a *app) installCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "install",
+		Short: "Protect this node, without restarting a container",
+		Long: `Detect the node, put the programs and units in place, start them, and check the
+result. Run it again to upgrade, to apply a new configuration or to change the
+mode. Every mode has the drain, repair and, where the runtime has it on, NRI.
+
+  auto   adds nothing, and never touches kubelet
+  proxy  points kubelet at the proxy and restarts it, or rolls back
+  runc   prints the runtime's lines for the wrapper
+  hook   sets up the OCI hook, or prints containerd's lines for it
+
+Needs root.`,
+		Example: "  gracebridge install --dry-run\n  gracebridge install --mode proxy",
+		Args:    cobra.NoArgs,
+	}
+	var options install.Options
+	var binDir config.Path
+	command.Flags().Var(&options.Mode, "mode", "the way in (default: the installed one, or auto)")
+	command.Flags().Var(&binDir, "bin-dir", "put the programs here (default /usr/local/bin, unless they are in such a place)")
+	configFrom := command.Flags().String("config-from", "", "make `FILE` the node's configuration, if it is good")
+	dryRun, enter := dryRunFlag(command), hostRootFlag(command)
+
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		// Both may be in a container that we are about to leave.
+		programs, err := install.ReadPrograms()
+		if err == nil && *configFrom != "" {
+			options.NewConfig, err = limit.ReadFile(*configFrom, config.MaxFileSize)
+		}
+		if err = cmp.Or(err, needRoot()); err == nil {
+			err = enter()
+		}
+		if err != nil {
+			return err
+		}
+		if command.Flags().Changed("host-root") {
+			programs.Dir = ""
+		}
+		c, err := a.configFile().LoadOrFallBack()
+		if err != nil && options.NewConfig == nil {
+			_, err = a.config()
+			return err
+		}
+
+		options.BinDir = string(binDir)
+		err = a.withInstaller(command, a.withFlags(c), *dryRun, func(ctx context.Context, in *install.Installer) error {
+			in.Programs = programs
+			return in.Install(ctx, options)
+		})
+		if err != nil || *dryRun {
+			return err
+		}
+		return a.checkInstalled(command)
+	}
+	return command
+}
+
+func dryRunFlag(command *cobra.Command) *bool {
+	return command.Flags().Bool("dry-run", false, "show the changes as a diff, and make none")
+}
+
+func (a *app) withInstaller(command *cobra.Command, c config.Config, dryRun bool, task func(context.Context, *install.Installer) error) error {
+	// The connection must outlive an interrupt, for the rollback.
+	return systemd.With(context.WithoutCancel(command.Context()), a.paths.Root, 15*time.Minute, func(_ context.Context, manager *systemd.Manager) error {
+		return task(command.Context(), &install.Installer{Config: c, Paths: a.paths, Systemd: manager, DryRun: dryRun, Out: command.OutOrStdout()})
+	})
+}
+
+func (a *app) checkInstalled(command *cobra.Command) error {
+	c, err := a.config()
+	if err != nil {
+		return err
+	}
+	d := a.diagnose(command.Context(), c)
+	command.Println()
+	if err := printDiagnosis(table.Detect(command.OutOrStdout()), d); err != nil || d.Protected {
+		return err
+	}
+	return fmt.Errorf("installed, but %w yet", errUnprotected)
+}

@@ -1,0 +1,26 @@
+# Required: where you pushed what "make image" built.
+image: ""
+imagePullSecrets: []
+
+# auto never touches kubelet. proxy repoints and restarts it on every node.
+mode: auto
+
+# If set, this replaces /etc/gracebridge/config.yaml on every node. If it is
+# null, each node's file is left alone.
+config: null
+
+# Deleting the release leaves the nodes as they are. To take gracebridge off
+# them, first upgrade with this set, and wait for the rollout.
+uninstall: false
+
+# For nodes whose /usr/local is read-only, such as /opt/bin.
+binDir: ""
+
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+resources:
+  requests: {cpu: 5m, memory: 32Mi}
+readinessPeriodSeconds: 60

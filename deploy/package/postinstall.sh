@@ -1,0 +1,10 @@
+#!/bin/sh
+# dpkg also calls this to undo a removal that was refused.
+case "$1" in abort-*) exit 0 ;; esac
+
+if [ ! -e /var/lib/gracebridge/install.json ]; then
+	echo "Run 'gracebridge install' to protect this node."
+elif [ -d /run/systemd/system ]; then
+	# The old daemon keeps running if this fails, so the upgrade need not.
+	/usr/bin/gracebridge install || echo "gracebridge: see above, then run 'gracebridge install' again." >&2
+fi

@@ -1,0 +1,8 @@
+#!/bin/sh
+case "$1" in remove | 0) ;; *) exit 0 ;; esac
+
+# uninstall leaves this when containers may still call the wrapper or the hook.
+if [ -e /run/gracebridge/stand-in ]; then
+	mv /run/gracebridge/stand-in /usr/bin/gracebridge-runc
+	ln -sf gracebridge-runc /usr/bin/gracebridge-crun
+fi

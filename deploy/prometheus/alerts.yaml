@@ -1,0 +1,34 @@
+groups:
+  - name: gracebridge
+    rules:
+      - alert: GracebridgeContainersUnprotected
+        expr: gracebridge_containers{protected="false"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Containers would not get their grace period at a shutdown. Run gracebridge status.
+      - alert: GracebridgeDrainUnitInactive
+        expr: gracebridge_drain_unit_active == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A shutdown would not drain the node. Run gracebridge doctor.
+      - alert: GracebridgeConfigInvalid
+        expr: gracebridge_config_valid == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The configuration file is bad, and a fallback is in use. Run gracebridge doctor.
+      - alert: GracebridgeRuntimeUnavailable
+        expr: sum without (method) (rate(gracebridge_proxy_calls_total{code="Unavailable"}[2m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Kubelet's calls do not reach the container runtime.
+      - alert: GracebridgeKilledAtShutdown
+        expr: >-
+          sum without (outcome) (gracebridge_last_drain_containers{outcome!="Finished"}) > 0
+          and time() - gracebridge_last_drain_start_time_seconds < 86400
+        labels: {severity: info}
+        annotations:
+          summary: Containers did not finish at a shutdown in the last day. Run gracebridge report.

@@ -1,0 +1,187 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"gracebridge/grace"
+	"gracebridge/internal/drain"
+	"gracebridge/internal/report"
+)
+
+var checks = []check{
+	{"runtime-unreachable", Fail, "Start the runtime, or set containerRuntimeEndpoint.", runtimeUnreachable},
+	{"no-way-in", Fail, "Run 'gracebridge install'; if you have, see 'journalctl -u gracebridge'.", noWayIn},
+	{"scopes-differ", Fail, "Run 'gracebridge install'. With liveReload off, reload systemd when that is safe, or restart these pods.", scopesDiffer},
+	{"drain-inactive", Fail, "Run 'gracebridge install'.", drainInactive},
+	{"drain-misordered", Fail, "Run 'gracebridge install', which writes the order from the configuration.", drainMisordered},
+	{"ordering-cycle", Fail, "Take the second unit out of keepRunning, or order it earlier; then run 'gracebridge install'.", orderingCycle},
+	{"cgroupfs-driver", Warn, "Use the systemd cgroup driver in both kubelet and the runtime.", cgroupfsDriver},
+	{"cgroup-v1", Warn, "Boot with systemd.unified_cgroup_hierarchy=1.", cgroupV1},
+	{"budget-too-long", Warn, "Lower shutdownGracePeriod, or raise JobTimeoutSec of poweroff.target and reboot.target.", budgetTooLong},
+	{"pods-cut-short", Warn, "Raise shutdownGracePeriod or the phase's reserve; see 'gracebridge plan'.", podsCutShort},
+	{"kubelet-no-inhibitor", Warn, "Take shutdownGracePeriod out of kubelet's configuration; the drain does that work.", kubeletNoInhibitor},
+	{"kubelet-cuts-short", Warn, "Take shutdownGracePeriod out of kubelet's configuration, or raise it.", kubeletCutsShort},
+	{"wildcard-annotations", Warn, "List exact keys, and only in container_annotations.", wildcardAnnotations},
+	{"crio-socket-name", Warn, "Use a socket whose path ends in run/crio/crio.sock, as 'gracebridge install --mode proxy' does.", crioSocketName},
+	{"storage-phase", Warn, "Give the storage pods a later phase in the configuration.", storagePhase},
+	{"killed-last-time", Warn, "See 'gracebridge report' for why.", killedLastTime},
+}
+
+func findingIf(condition bool, format string, args ...any) string {
+	if condition {
+		return fmt.Sprintf(format, args...)
+	}
+	return ""
+}
+
+// some is "" for no names, and otherwise the text and the first few.
+func some(text string, names []string) string {
+	const most = 5
+	list := strings.Join(names[:min(len(names), most)], "; ")
+	return findingIf(len(names) > 0, "%s: %s%s", text, list, findingIf(len(names) > most, "; and %d more", len(names)-most))
+}
+
+func runtimeUnreachable(f Facts) (string, error) {
+	return findingIf(f.Node.Err != nil, "%v", f.Node.Err), nil
+}
+
+func noWayIn(f Facts) (string, error) {
+	none := f.Units.Err == nil && !f.Units.Value.DaemonActive && len(f.RuntimeConfig.Value.NamesUs) == 0
+	return findingIf(none, "the daemon is not running, and the runtime uses neither our wrapper nor our hook"), f.Units.Err
+}
+
+func scopesDiffer(f Facts) (string, error) {
+	var names []string
+	for _, c := range f.Containers.Value {
+		// One without a scope or a grace period has no settings to be wrong.
+		if !c.Protected && c.Scope != "" && c.Asked != nil {
+			names = append(names, fmt.Sprintf("%s/%s %s (%s)", c.Namespace, c.Pod, c.Container, c.Reason))
+		}
+	}
+	return some("systemd would not stop these as it should", names), f.Containers.Err
+}
+
+func drainInactive(f Facts) (string, error) {
+	return findingIf(f.Units.Err == nil && !f.Units.Value.DrainActive, "%s is not active, so a shutdown would not drain the node", grace.DrainUnit), f.Units.Err
+}
+
+func drainMisordered(f Facts) (string, error) {
+	return some(string(grace.DrainUnit)+" is", f.Units.Value.DrainLacks), f.Units.Err
+}
+
+func orderingCycle(f Facts) (string, error) {
+	return findingIf(f.Cycle.Value != nil, "each of these starts after the next, so systemd drops one: %v", f.Cycle.Value), f.Cycle.Err
+}
+
+func cgroupfsDriver(f Facts) (string, error) {
+	return findingIf(f.Node.Value.CgroupDriver == "cgroupfs", "containers have no scopes, so nothing protects them if the drain fails"), f.Node.Err
+}
+
+func cgroupV1(f Facts) (string, error) {
+	return findingIf(f.Node.Value.CgroupV1, "the node uses cgroup v1, which gracebridge is not tested on"), nil
+}
+
+func budgetTooLong(f Facts) (string, error) {
+	forced := cmp.Or(f.Units.Value.ForcedAfter, drain.ForcedPowerOff)
+	return findingIf(f.Config.ShutdownGracePeriod >= forced, "shutdownGracePeriod is %s, and systemd forces the power off after %s", f.Config.ShutdownGracePeriod, forced), nil
+}
+
+// eachPod calls visit with each pod's phase, by its index, and its place in the plan.
+func (p Pods) eachPod(visit func(pod drain.Pod, phase int, planned drain.PlannedPod)) {
+	byUID := map[string]drain.Pod{}
+	for _, pod := range p.Live {
+		byUID[pod.GetMetadata().GetUid()] = pod
+	}
+	for i, phase := range p.Plan.Phases {
+		for _, planned := range phase.Pods {
+			visit(byUID[planned.UID], i, planned)
+		}
+	}
+}
+
+func podsCutShort(f Facts) (string, error) {
+	var names []string
+	f.Pods.Value.eachPod(func(_ drain.Pod, _ int, p drain.PlannedPod) {
+		if p.CutShort {
+			names = append(names, fmt.Sprintf("%s/%s (%s of %s)", p.Namespace, p.Name, p.Allowance, p.Asked))
+		}
+	})
+	return some("these may get less than they ask for", names), f.Pods.Err
+}
+
+func kubeletNoInhibitor(f Facts) (string, error) {
+	missing := shutsDownGracefully(f.Node.Value) && !f.KubeletInhibits.Value && f.KubeletInhibits.Err == nil
+	return findingIf(missing, "kubelet's graceful shutdown is configured, but does nothing: kubelet holds no inhibitor"), f.KubeletInhibits.Err
+}
+
+func kubeletCutsShort(f Facts) (string, error) {
+	if !f.KubeletInhibits.Value {
+		return "", f.KubeletInhibits.Err
+	}
+	var names []string
+	f.Pods.Value.eachPod(func(pod drain.Pod, _ int, p drain.PlannedPod) {
+		if theirs, _ := f.Node.Value.Kubelet.ShutdownAllowance(pod.Priority); theirs < time.Duration(min(p.Allowance, p.Asked)) {
+			names = append(names, fmt.Sprintf("%s/%s (%s, not %s)", p.Namespace, p.Name, theirs, p.Allowance))
+		}
+	})
+	return some("kubelet's graceful shutdown goes first, and gives these less than the drain would", names), f.Pods.Err
+}
+
+func wildcardAnnotations(f Facts) (string, error) {
+	return some("a pod could set properties of a systemd unit", f.RuntimeConfig.Value.Wildcards), f.RuntimeConfig.Err
+}
+
+func crioSocketName(f Facts) (string, error) {
+	node := f.Node.Value
+	if node.Runtime != grace.CRIO || node.Kubelet == nil {
+		return "", f.Node.Err
+	}
+	endpoint := node.Kubelet.Endpoint()
+	return findingIf(!strings.HasSuffix(string(endpoint), "run/crio/crio.sock"), "kubelet does not take %s for CRI-O, and gets its stats another way", endpoint), nil
+}
+
+// servesStorage goes by the names that CSI drivers, Longhorn and Rook use.
+func servesStorage(pod drain.Pod) bool {
+	_, longhorn := pod.Facts.Labels["longhorn.io/component"]
+	_, rook := pod.Facts.Labels["rook_cluster"]
+	for _, c := range pod.Running() {
+		if name := c.GetMetadata().GetName(); strings.HasSuffix(name, "registrar") || slices.Contains([]string{"nfs-server", "nfs-provisioner"}, name) {
+			return true
+		}
+	}
+	return longhorn || rook
+}
+
+func storagePhase(f Facts) (string, error) {
+	lastUser, userPhase := "", -1
+	f.Pods.Value.eachPod(func(pod drain.Pod, phase int, p drain.PlannedPod) {
+		if f.VolumeUsers.Value[p.UID] && !servesStorage(pod) {
+			lastUser, userPhase = p.Namespace+"/"+p.Name, phase
+		}
+	})
+	var names []string
+	f.Pods.Value.eachPod(func(pod drain.Pod, phase int, p drain.PlannedPod) {
+		if phase <= userPhase && servesStorage(pod) {
+			names = append(names, p.Namespace+"/"+p.Name)
+		}
+	})
+	return some("these serve storage, and stop no later than "+lastUser+", which has a volume", names), cmp.Or(f.Pods.Err, f.VolumeUsers.Err)
+}
+
+func killedLastTime(f Facts) (string, error) {
+	var names []string
+	if last := f.LastReport.Value; last != nil && last.Outcome != report.Running {
+		for _, pod := range last.Pods {
+			for _, c := range pod.Containers {
+				if c.Outcome != report.Finished {
+					names = append(names, fmt.Sprintf("%s %s", pod, c.Name))
+				}
+			}
+		}
+	}
+	return some("these did not finish at the last drain", names), f.LastReport.Err
+}

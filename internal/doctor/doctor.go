@@ -1,0 +1,56 @@
+// Package doctor says what would go wrong at a node's next shutdown.
+package doctor
+
+import "slices"
+
+// Verdict is what a check found.
+type Verdict string
+
+// The verdicts. Only Fail means that the node is not protected.
+const (
+	Pass Verdict = "Pass"
+	Warn Verdict = "Warn"
+	Fail Verdict = "Fail"
+	// Unknown is a check whose facts could not be had.
+	Unknown Verdict = "Unknown"
+)
+
+// Result is one check's.
+type Result struct {
+	// Code never changes, and heads a section of docs/troubleshooting.md.
+	Code    string  `json:"code"`
+	Verdict Verdict `json:"verdict"`
+	Finding string  `json:"finding,omitempty"`
+	Fix     string  `json:"fix,omitempty"`
+}
+
+// check's run returns "" if all is well, and an error if it cannot tell.
+type check struct {
+	code    string
+	verdict Verdict
+	fix     string
+	run     func(Facts) (string, error)
+}
+
+// Judge runs every check, whatever the others find.
+func Judge(facts Facts) []Result {
+	results := make([]Result, len(checks))
+	for i, c := range checks {
+		switch finding, err := c.run(facts); {
+		case finding != "":
+			results[i] = Result{c.code, c.verdict, finding, c.fix}
+		case err != nil:
+			results[i] = Result{Code: c.code, Verdict: Unknown, Finding: err.Error()}
+		default:
+			results[i] = Result{Code: c.code, Verdict: Pass}
+		}
+	}
+	return results
+}
+
+// Protected reports whether every check that could fail has passed.
+func Protected(results []Result) bool {
+	return !slices.ContainsFunc(checks, func(c check) bool {
+		return c.verdict == Fail && !slices.Contains(results, Result{Code: c.code, Verdict: Pass})
+	})
+}

@@ -1,0 +1,156 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"gracebridge/cri"
+	"gracebridge/grace"
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain"
+	"gracebridge/internal/host"
+	"gracebridge/internal/kube"
+	"gracebridge/internal/report"
+	"gracebridge/internal/scope"
+	"gracebridge/internal/survey"
+	"gracebridge/internal/systemd"
+	"gracebridge/internal/volume"
+)
+
+// Fact is a value, or why it is not known.
+type Fact[T any] struct {
+	Value T
+	Err   error
+}
+
+func fact[T any](value T, err error) Fact[T] { return Fact[T]{value, err} }
+
+// Facts are all that the checks look at.
+type Facts struct {
+	// Config has the units that were detected.
+	Config config.Config
+	// Node has what could be found even with an error, which is the runtime's.
+	Node          Fact[host.Node]
+	RuntimeConfig Fact[host.RuntimeConfig]
+	Units         Fact[Units]
+	Cycle         Fact[[]grace.Unit]
+	Containers    Fact[[]survey.Container]
+	Pods          Fact[Pods]
+	// VolumeUsers are by pod UID.
+	VolumeUsers     Fact[map[string]bool]
+	KubeletInhibits Fact[bool]
+	// LastReport is nil if there is none.
+	LastReport Fact[*report.Report]
+}
+
+// Units is what systemd says of ours.
+type Units struct {
+	DaemonActive, DrainActive bool
+	// DrainLacks are the orderings that the drain unit should have, and has not.
+	DrainLacks []string
+	// ForcedAfter is how long systemd lets a power-off take.
+	ForcedAfter time.Duration
+}
+
+// Pods are the live ones, and the plan for them.
+type Pods struct {
+	Live []drain.Pod
+	Plan drain.Plan
+}
+
+// Gather changes nothing, and gets as far as it can with each fact.
+func Gather(ctx context.Context, c config.Config, paths config.Paths) Facts {
+	manager, systemdErr := systemd.Connect(ctx, paths.Root)
+	if systemdErr == nil {
+		defer manager.Close()
+	}
+	f := Facts{Config: c, Node: fact(host.Detect(ctx, c, paths, manager))}
+	node := f.Node.Value
+	f.Config.RuntimeUnit, f.Config.KubeletUnit = cmp.Or(node.RuntimeUnit, node.Runtime.Unit()), node.KubeletUnit
+	f.RuntimeConfig = fact(host.ReadRuntimeConfig(paths, node.RuntimeConfigFile))
+	f.VolumeUsers = fact(volume.Host{KubeletRoot: paths.Host(string(c.KubeletRootDir))}.Users())
+	f.KubeletInhibits = fact(kubeletInhibits(ctx, node, paths))
+	if f.LastReport = fact(drain.HistoryAt(paths).Load("")); errors.Is(f.LastReport.Err, report.ErrNone) {
+		f.LastReport.Err = nil
+	}
+
+	f.Units.Err, f.Cycle.Err = systemdErr, systemdErr
+	if systemdErr == nil {
+		f.Units, f.Cycle = fact(readUnits(ctx, manager, f.Config)), fact(host.OrderingCycle(ctx, manager, f.Config))
+	}
+
+	listed, err := []cri.Pod(nil), f.Node.Err
+	if err == nil {
+		listed, err = listPods(ctx, node.Endpoint)
+	}
+	f.Pods.Err, f.Containers.Err = err, cmp.Or(err, systemdErr)
+	if err == nil {
+		f.Pods = fact(plan(listed, c, paths))
+	}
+	if f.Containers.Err == nil {
+		f.Containers = fact(survey.Of(listed, node.Runtime, c.Policy()).Status(ctx, scope.Manager{Manager: manager}, scope.DropIns{Dir: paths.RuntimeUnits()}, nil))
+	}
+	return f
+}
+
+func listPods(ctx context.Context, endpoint cri.Endpoint) ([]cri.Pod, error) {
+	client, err := host.Dial(endpoint)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	return cri.ListPods(ctx, client)
+}
+
+func plan(listed []cri.Pod, c config.Config, paths config.Paths) (Pods, error) {
+	planner, err := drain.NewPlanner(c)
+	if err != nil {
+		return Pods{}, err
+	}
+	// What is not known here would not be known to the drain either.
+	known, _ := kube.LoadFacts(c, paths)
+	live := drain.Live(listed, known)
+	return Pods{live, planner.Plan(live, c.ShutdownGracePeriod)}, nil
+}
+
+// kubeletInhibits does not wake logind on a node where it is not needed.
+func kubeletInhibits(ctx context.Context, node host.Node, paths config.Paths) (bool, error) {
+	if !shutsDownGracefully(node) {
+		return false, nil
+	}
+	// Without a bus or logind, kubelet holds none.
+	logind, err := systemd.ConnectLogind(ctx, paths.Root)
+	if err != nil {
+		return false, ctx.Err()
+	}
+	defer logind.Close()
+	held, _ := logind.Delays(ctx, "kubelet")
+	return held, ctx.Err()
+}
+
+func shutsDownGracefully(node host.Node) bool {
+	if node.Kubelet == nil {
+		return false
+	}
+	_, on := node.Kubelet.ShutdownAllowance(0)
+	return on
+}
+
+func readUnits(ctx context.Context, manager *systemd.Manager, c config.Config) (Units, error) {
+	daemon, daemonErr := manager.Status(ctx, host.DaemonUnit)
+	drainUnit, drainErr := manager.Status(ctx, grace.DrainUnit)
+	microseconds, timeoutErr := systemd.Property[uint64](ctx, manager, "poweroff.target", "Unit", "JobTimeoutUSec")
+	u := Units{DaemonActive: daemon.Active(), DrainActive: drainUnit.Active(), ForcedAfter: grace.Seconds(int64(microseconds / 1e6))}
+
+	want := grace.Settings{After: append([]grace.Unit{c.RuntimeUnit, grace.BusUnit}, c.KeepRunning...)}
+	if c.KubeletUnit != c.RuntimeUnit {
+		want.Before = []grace.Unit{c.KubeletUnit}
+	}
+	var orderErr error
+	if drainUnit.Exists {
+		u.DrainLacks, orderErr = scope.Manager{Manager: manager}.OrderLacking(ctx, grace.DrainUnit, want)
+	}
+	return u, errors.Join(daemonErr, drainErr, timeoutErr, orderErr)
+}

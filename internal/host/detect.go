@@ -1,0 +1,110 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"gracebridge/cri"
+	"gracebridge/grace"
+	"gracebridge/internal/config"
+	"gracebridge/internal/systemd"
+)
+
+// Node is how a node is put together.
+type Node struct {
+	Endpoint                 cri.Endpoint
+	Runtime                  grace.Runtime
+	RuntimeVersion           string
+	RuntimeUnit, KubeletUnit grace.Unit
+	// RuntimeConfigFile is empty unless the runtime was started with one.
+	RuntimeConfigFile string
+	// CgroupDriver is empty if neither the runtime nor kubelet says.
+	CgroupDriver  string
+	CgroupV1, NRI bool
+	// Kubelet is nil if it is not running, or not as a process of its own.
+	Kubelet *Kubelet
+}
+
+// Combined reports whether one unit is both kubelet and the runtime.
+func (n Node) Combined() bool { return n.RuntimeUnit == n.KubeletUnit }
+
+// The distributions whose unit is both, and may have no process named kubelet.
+var combinedUnits = []grace.Unit{
+	"k3s.service", "k3s-agent.service", "rke2-server.service", "rke2-agent.service", "k0scontroller.service", "k0sworker.service",
+}
+
+// Detect needs the runtime to be up. With an error, it returns what it found so far.
+func Detect(ctx context.Context, c config.Config, paths config.Paths, manager *systemd.Manager) (Node, error) {
+	n := Node{RuntimeUnit: c.RuntimeUnit, KubeletUnit: c.KubeletUnit}
+	_, err := os.Stat(paths.Host("/sys/fs/cgroup/cgroup.controllers"))
+	n.CgroupV1 = err != nil
+	_, err = os.Stat(c.NRISocket(paths))
+	n.NRI = err == nil
+	// Without kubelet's settings there is still much to be done.
+	if n.Kubelet, _ = FindKubelet(paths); n.Kubelet != nil {
+		n.CgroupDriver = n.Kubelet.CgroupDriver
+		if theirs := n.Kubelet.Endpoint(); c.ContainerRuntimeEndpoint == "" && !IsProxy(theirs, c, paths) && !theirs.Dead() {
+			if _, err := os.Stat(string(theirs)); err == nil {
+				c.ContainerRuntimeEndpoint = config.Socket(theirs)
+			}
+		}
+	}
+	if n.Endpoint, err = RuntimeEndpoint(c, paths); err != nil {
+		return n, err
+	}
+	if err := n.askRuntime(ctx); err != nil {
+		return n, err
+	}
+	if manager == nil {
+		return n, nil
+	}
+
+	pid, err := listenerPID(n.Endpoint)
+	if err != nil {
+		return n, err
+	}
+	process := processAt(paths.Root, pid)
+	n.RuntimeConfigFile = cmp.Or(process.Flag("--config"), process.Flag("-c"))
+	n.RuntimeUnit = serviceOf(ctx, manager, pid, cmp.Or(c.RuntimeUnit, n.Runtime.Unit()))
+	switch {
+	case n.Kubelet != nil:
+		n.KubeletUnit = serviceOf(ctx, manager, n.Kubelet.PID, n.KubeletUnit)
+	case slices.Contains(combinedUnits, n.RuntimeUnit):
+		n.KubeletUnit = n.RuntimeUnit
+	}
+	return n, nil
+}
+
+// serviceOf falls back for a process in no service: one started by hand, or
+// systemd itself behind an activated socket.
+func serviceOf(ctx context.Context, manager *systemd.Manager, pid int, fallback grace.Unit) grace.Unit {
+	name, _ := manager.UnitOf(ctx, pid)
+	if unit, err := grace.ParseUnit(string(name)); err == nil && strings.HasSuffix(string(unit), ".service") {
+		return unit
+	}
+	return fallback
+}
+
+func (n *Node) askRuntime(ctx context.Context) error {
+	client, err := Dial(n.Endpoint)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	version, err := Ping(ctx, client)
+	if err != nil {
+		return fmt.Errorf("%s: %w", n.Endpoint, err)
+	}
+	n.Runtime, n.RuntimeVersion = grace.RuntimeNamed(version.GetRuntimeName()), version.GetRuntimeName()+" "+version.GetRuntimeVersion()
+	// Kubelet takes the runtime's word for it, where the runtime is new enough to say.
+	if reply, _ := client.RuntimeConfig(ctx, &runtimeapi.RuntimeConfigRequest{}); reply.GetLinux() != nil {
+		n.CgroupDriver = strings.ToLower(reply.GetLinux().GetCgroupDriver().String())
+	}
+	return nil
+}

@@ -1,0 +1,135 @@
+package install
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/aymanbagabas/go-udiff"
+	"github.com/google/renameio/v2"
+
+	"gracebridge/internal/atomicfile"
+)
+
+// file is what is at a path: a link, or content. A nil file is nothing.
+type file struct {
+	content    []byte
+	link       string
+	executable bool
+}
+
+func (f *file) equal(other *file) bool {
+	if f == nil || other == nil {
+		return f == other
+	}
+	return f.link == other.link && bytes.Equal(f.content, other.content)
+}
+
+func (f *file) text() string {
+	switch {
+	case f == nil:
+		return ""
+	case f.link != "":
+		return "link to " + f.link + "\n"
+	case bytes.IndexByte(f.content, 0) >= 0:
+		return fmt.Sprintf("a program of %d bytes, SHA-256 %.12s\n", len(f.content), digest(f.content))
+	}
+	return string(f.content)
+}
+
+func readFile(path string) (*file, error) {
+	info, err := os.Lstat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case info.Mode().Type() == fs.ModeSymlink:
+		target, err := os.Readlink(path)
+		return &file{link: target}, err
+	}
+	content, err := os.ReadFile(path)
+	return &file{content: content, executable: info.Mode()&0o100 != 0}, err
+}
+
+// change is one path's way from what it is to what it should be.
+type change struct {
+	path          string
+	before, after *file
+}
+
+type changes []change
+
+// changesTo leaves out the paths that are right already.
+func changesTo(wanted map[string]*file) (changes, error) {
+	var all changes
+	for _, path := range slices.Sorted(maps.Keys(wanted)) {
+		before, err := readFile(path)
+		if err != nil {
+			return nil, err
+		}
+		if !before.equal(wanted[path]) {
+			all = append(all, change{path, before, wanted[path]})
+		}
+	}
+	return all, nil
+}
+
+func (all changes) inverse() changes {
+	inverse := make(changes, len(all))
+	for i, c := range all {
+		inverse[i] = change{c.path, c.after, c.before}
+	}
+	return inverse
+}
+
+func (all changes) touchUnits() bool {
+	return slices.ContainsFunc(all, func(c change) bool { return strings.Contains(c.path, "/systemd/system/") })
+}
+
+func (all changes) diff() string {
+	var text strings.Builder
+	for _, c := range all {
+		text.WriteString(udiff.Unified(c.path, c.path, c.before.text(), c.after.text()))
+	}
+	return text.String()
+}
+
+func (all changes) apply() error {
+	for _, c := range all {
+		if err := c.apply(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c change) apply() error {
+	dir := filepath.Dir(c.path)
+	if c.after == nil {
+		if err := os.Remove(c.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		// A unit's drop-in directory goes with its last file.
+		if name := filepath.Base(dir); strings.HasSuffix(name, ".d") && strings.Count(name, ".") > 1 {
+			_ = os.Remove(dir)
+		}
+		return nil
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	if c.after.link != "" {
+		return renameio.Symlink(c.after.link, c.path)
+	}
+	if c.after.executable {
+		return errors.Join(atomicfile.Write(c.path, c.after.content, 0o755), os.Chmod(c.path, 0o755))
+	}
+	return atomicfile.Write(c.path, c.after.content, 0o644)
+}

@@ -1,0 +1,122 @@
+package install
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"gracebridge/cri"
+	"gracebridge/deploy"
+	"gracebridge/grace"
+	"gracebridge/internal/config"
+	"gracebridge/internal/host"
+	"gracebridge/internal/scope"
+)
+
+const (
+	unitDir  = "/etc/systemd/system"
+	hookFile = "/usr/share/containers/oci/hooks.d/gracebridge.json"
+
+	mainProgram = "gracebridge"
+	runcWrapper = "gracebridge-runc"
+	crunWrapper = "gracebridge-crun"
+)
+
+// Programs are the binaries to install.
+type Programs struct {
+	// Dir is where they are on the node, if they are on it.
+	Dir           string
+	main, wrapper []byte
+}
+
+// ReadPrograms reads this program, and the wrapper beside it.
+func ReadPrograms() (Programs, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return Programs{}, err
+	}
+	p := Programs{Dir: filepath.Dir(self)}
+	if p.main, err = os.ReadFile(self); err != nil {
+		return p, err
+	}
+	if p.wrapper, err = os.ReadFile(filepath.Join(p.Dir, runcWrapper)); err != nil {
+		return p, fmt.Errorf("%s must be beside %s: %w", runcWrapper, self, err)
+	}
+	return p, nil
+}
+
+// binDir leaves programs where a package, or make install, has put them.
+func (p Programs) binDir(asked, recorded string) string {
+	if asked == "" && slices.Contains([]string{deploy.BinDir, "/usr/local/bin", "/opt/bin"}, p.Dir) {
+		return p.Dir
+	}
+	return cmp.Or(asked, recorded, "/usr/local/bin")
+}
+
+// proxyEndpoint ends, for CRI-O, in the way by which kubelet picks its source of stats.
+func proxyEndpoint(runtime grace.Runtime) cri.Endpoint {
+	if runtime == grace.CRIO {
+		return "/run/gracebridge/run/crio/crio.sock"
+	}
+	return "/run/gracebridge/cri.sock"
+}
+
+// detectedConfig keeps what was found out for the times when it cannot be: at
+// boot before kubelet runs, and at shutdown after it has stopped.
+func detectedConfig(node host.Node, previous config.Config) []byte {
+	text := []byte("# Written by gracebridge install. config.yaml overrides it.\n")
+	kubeconfig, rootDir, manifests := string(previous.Kubeconfig), string(previous.KubeletRootDir), string(previous.StaticPodPath)
+	if k := node.Kubelet; k != nil {
+		kubeconfig, rootDir, manifests = k.Flag("--kubeconfig"), cmp.Or(k.Flag("--root-dir"), string(config.Default().KubeletRootDir)), cmp.Or(k.StaticPodPath, manifests)
+	}
+	text = fmt.Appendf(text, "runtimeUnit: %s\nkubeletUnit: %s\n", node.RuntimeUnit, node.KubeletUnit)
+	for _, setting := range [][2]string{
+		{"containerRuntimeEndpoint", string(node.Endpoint)}, {"kubeconfig", kubeconfig}, {"kubeletRootDir", rootDir}, {"staticPodPath", manifests},
+	} {
+		if filepath.IsAbs(setting[1]) {
+			text = fmt.Appendf(text, "%s: %q\n", setting[0], setting[1])
+		}
+	}
+	return text
+}
+
+func embedded(name, binDir string) []byte {
+	// The names are constants, and a test reads them all.
+	content, _ := deploy.Files.ReadFile(name)
+	return bytes.ReplaceAll(content, []byte(deploy.BinDir+"/gracebridge"), []byte(binDir+"/gracebridge"))
+}
+
+// ownFiles are all that a mode puts on the node, by path.
+func (in *Installer) ownFiles(mode Mode, binDir string, node host.Node, c config.Config, detected []byte) map[string]*file {
+	files := map[string]*file{in.Paths.Detected(): {content: detected}}
+	add := func(path string, f file) { files[in.Paths.Host(path)] = &f }
+	if in.Programs.Dir != binDir {
+		add(filepath.Join(binDir, mainProgram), file{content: in.Programs.main, executable: true})
+		add(filepath.Join(binDir, runcWrapper), file{content: in.Programs.wrapper, executable: true})
+		add(filepath.Join(binDir, crunWrapper), file{link: runcWrapper})
+	}
+
+	addUnit := func(unit, target grace.Unit) {
+		add(filepath.Join(unitDir, string(unit)), file{content: embedded("systemd/"+string(unit), binDir)})
+		add(filepath.Join(unitDir, string(target)+".wants", string(unit)), file{link: "../" + string(unit)})
+	}
+	addUnit(host.DaemonUnit, host.BootTarget)
+	addUnit(grace.DrainUnit, host.BootTarget)
+	add(filepath.Join(unitDir, deploy.DrainOrderDropIn), file{content: deploy.DrainOrder(c)})
+	for path, content := range scope.PrefixDropIns(c.Policy()) {
+		add(filepath.Join(unitDir, path), file{content: content})
+	}
+
+	if mode == Proxy {
+		addUnit(host.SocketUnit, "sockets.target")
+		socket := files[in.Paths.Host(filepath.Join(unitDir, string(host.SocketUnit)))]
+		socket.content = bytes.Replace(socket.content, []byte(proxyEndpoint(grace.Containerd)), []byte(proxyEndpoint(node.Runtime)), 1)
+	}
+	if mode == Hook && node.Runtime == grace.CRIO {
+		add(hookFile, file{content: embedded("hooks.d/gracebridge.json", binDir)})
+	}
+	return files
+}

@@ -1,0 +1,210 @@
+// Package install wires a node up, and undoes that. It never restarts a
+// container, and never edits the runtime's configuration.
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/gofrs/flock"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain"
+	"gracebridge/internal/host"
+	"gracebridge/internal/systemd"
+)
+
+// Mode is the way in that a node gets, besides the drain, repair and NRI.
+type Mode string
+
+// The modes.
+const (
+	notInstalled Mode = ""
+	Auto         Mode = "auto"
+	Proxy        Mode = "proxy"
+	Runc         Mode = "runc"
+	Hook         Mode = "hook"
+)
+
+// Set implements pflag.Value.
+func (m *Mode) Set(text string) error {
+	if !slices.Contains([]Mode{Auto, Proxy, Runc, Hook}, Mode(text)) {
+		return errors.New("expected auto, proxy, runc or hook")
+	}
+	*m = Mode(text)
+	return nil
+}
+
+func (m *Mode) String() string { return string(*m) }
+
+// Type implements pflag.Value.
+func (*Mode) Type() string { return "auto|proxy|runc|hook" }
+
+// Installer changes one node.
+type Installer struct {
+	// Config is the node's as it is now, with the flags.
+	Config   config.Config
+	Paths    config.Paths
+	Programs Programs
+	Systemd  *systemd.Manager
+	DryRun   bool
+	Out      io.Writer
+}
+
+// Options are install's. Those that are unset keep what an earlier run had.
+type Options struct {
+	Mode   Mode
+	BinDir string
+	// NewConfig, if not nil, replaces the configuration file.
+	NewConfig []byte
+}
+
+func (in *Installer) say(format string, args ...any) { fmt.Fprintf(in.Out, format+"\n", args...) }
+
+// begin waits for any other run, and returns the record.
+func (in *Installer) begin(ctx context.Context) (_ record, unlock func(), err error) {
+	lock := flock.New(filepath.Join(in.Paths.RunDir(), "install.lock"))
+	unlock = func() { _ = lock.Close() }
+	if !in.DryRun {
+		if err := errors.Join(os.MkdirAll(in.Paths.RunDir(), 0o755), lock.Lock()); err != nil {
+			return record{}, unlock, err
+		}
+	}
+	// During a shutdown, stopping the drain unit would begin the drain.
+	shutdown, err := in.Systemd.Shutdown(ctx)
+	if err == nil && (shutdown != systemd.NoShutdown || drain.State{Dir: in.Paths.RunDir()}.Draining()) {
+		err = errors.New("the node is being drained or shut down")
+	}
+	if err != nil {
+		return record{}, unlock, err
+	}
+	r, err := in.loadRecord()
+	return r, unlock, err
+}
+
+// Install takes the node to a mode from any other, or from half-way.
+func (in *Installer) Install(ctx context.Context, options Options) error {
+	previous, unlock, err := in.begin(ctx)
+	defer unlock()
+	if err != nil {
+		return err
+	}
+	node, err := host.Detect(ctx, in.Config, in.Paths, in.Systemd)
+	if err != nil {
+		return err
+	}
+	in.say("Found %s at %s in %s, and kubelet in %s.", node.RuntimeVersion, node.Endpoint, node.RuntimeUnit, node.KubeletUnit)
+	in.say("The cgroup driver is %s, and NRI is %s.", cmp.Or(node.CgroupDriver, "not known"), map[bool]string{true: "on", false: "off"}[node.NRI])
+
+	t, err := in.planInstall(ctx, options, node, previous)
+	if err != nil {
+		return err
+	}
+	if err := in.run(ctx, t, previous); err != nil {
+		return err
+	}
+	runtimeConfig, _ := host.ReadRuntimeConfig(in.Paths, node.RuntimeConfigFile)
+	if advice := runtimeAdvice(t.record.Mode, node.Runtime, runtimeConfig.Version, t.record.BinDir); advice != "" && len(runtimeConfig.NamesUs) == 0 {
+		in.say("\n%s", advice)
+	}
+	return nil
+}
+
+func (in *Installer) planInstall(ctx context.Context, options Options, node host.Node, previous record) (transition, error) {
+	r := previous
+	r.Mode, r.BinDir = cmp.Or(options.Mode, previous.Mode, Auto), in.Programs.binDir(options.BinDir, previous.BinDir)
+	r.InRuntimePath = r.InRuntimePath || r.Mode == Runc || r.Mode == Hook
+
+	content, err := config.File{Paths: in.Paths}.Content()
+	if options.NewConfig != nil {
+		content, err = options.NewConfig, nil
+	}
+	if err != nil {
+		return transition{}, err
+	}
+	detected := detectedConfig(node, in.Config)
+	c, err := config.Parse(detected, content)
+	if err == nil {
+		_, err = drain.NewPlanner(c)
+	}
+	if err != nil {
+		return transition{}, fmt.Errorf("the configuration does not fit this node: %w", err)
+	}
+	// With the program, since a package's upgrade replaces that and nothing of ours.
+	r.Running, r.KubeletUnit = digest(slices.Concat(content, in.Programs.main)), c.KubeletUnit
+	if cycle, err := host.OrderingCycle(ctx, in.Systemd, c); err != nil {
+		return transition{}, err
+	} else if cycle != nil {
+		return transition{}, fmt.Errorf("these units would each start after the next, and systemd would drop one: %v; take %s out of keepRunning, or order it earlier", cycle, cycle[1])
+	}
+
+	wanted := in.ownFiles(r.Mode, r.BinDir, node, c, detected)
+	r.Files = slices.Sorted(maps.Keys(wanted))
+	for _, path := range previous.Files {
+		switch {
+		case wanted[path] != nil:
+		case isProgram(path):
+			// This run may be from that very file, and containers may be using it.
+			r.Files = append(r.Files, path)
+		default:
+			wanted[path] = nil
+		}
+	}
+	slices.Sort(r.Files)
+	if options.NewConfig != nil {
+		wanted[in.Paths.Config] = &file{content: content}
+	}
+
+	t := transition{record: r, config: c, proxy: proxyEndpoint(node.Runtime)}
+	if t.own, err = changesTo(wanted); err != nil {
+		return t, err
+	}
+	t.restartDaemon = len(t.own) > 0 || r.Running != previous.Running || previous.Unfinished
+	t.kubelet, err = in.planKubelet(ctx, &t, node)
+	return t, err
+}
+
+func isProgram(path string) bool {
+	return slices.Contains([]string{mainProgram, runcWrapper, crunWrapper}, filepath.Base(path))
+}
+
+func (in *Installer) planKubelet(ctx context.Context, t *transition, node host.Node) (changes, error) {
+	if t.record.Mode != Proxy {
+		wanted, err := in.restore(t.record)
+		if err != nil {
+			return nil, err
+		}
+		return changesTo(wanted)
+	}
+	switch {
+	case node.Combined():
+		return nil, fmt.Errorf("%s is both kubelet and the runtime, so proxy mode would restart the runtime; use --mode auto", node.RuntimeUnit)
+	case node.Kubelet == nil && len(t.record.KubeletFiles) > 0:
+		return nil, nil
+	case node.Kubelet == nil:
+		return nil, errors.New("proxy mode needs kubelet running, to see where its endpoint is set")
+	}
+	units, environment, err := in.Systemd.Files(ctx, t.record.KubeletUnit)
+	if err != nil {
+		return nil, err
+	}
+	wanted, err := in.repoint(node.Kubelet, append(units, environment...), t.proxy)
+	if err != nil {
+		return nil, err
+	}
+	if !host.IsProxy(node.Kubelet.Endpoint(), t.config, in.Paths) {
+		t.record.KubeletEndpoint = node.Kubelet.ContainerRuntimeEndpoint
+	}
+	edits, err := changesTo(wanted)
+	if err == nil && edits.touchUnits() && !t.config.MayReloadLive(in.Paths) {
+		err = errors.New("kubelet's endpoint is in its unit, which needs a reload that liveReload forbids; use --mode auto")
+	}
+	return edits, err
+}

@@ -1,0 +1,112 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	"gracebridge/internal/host"
+	"gracebridge/internal/systemd"
+)
+
+const (
+	kubeletStartTimeout = 90 * time.Second
+	// kubeletSteady is how long it must have stayed up: it serves /healthz for a
+	// moment before some of the checks that make it exit.
+	kubeletSteady = 5 * time.Second
+)
+
+// repointKubelet changes kubelet's files, and restarts it unless it was stopped.
+// Its containers keep running.
+func (in *Installer) repointKubelet(ctx context.Context, t transition) error {
+	unit := t.record.KubeletUnit
+	if err := t.kubelet.apply(); err != nil {
+		return err
+	}
+	for _, c := range t.kubelet {
+		in.say("Changed kubelet's endpoint in %s", c.path)
+	}
+	if stale, _ := systemd.Property[bool](ctx, in.Systemd, unit, "Unit", "NeedDaemonReload"); stale {
+		if t.config.MayReloadLive(in.Paths) {
+			if err := in.Systemd.Reload(ctx); err != nil {
+				return err
+			}
+		} else if t.kubelet.touchUnits() {
+			return errors.New("kubelet's unit has changed, and liveReload forbids a reload: run 'systemctl daemon-reload' when that is safe, then this again")
+		}
+	}
+	// One that has failed may have done so because of us. One that was stopped stays so.
+	if status, err := in.Systemd.Status(ctx, unit); err != nil || status.State == "inactive" {
+		return err
+	}
+	in.say("Restarting %s", unit)
+	if err := in.Systemd.Restart(ctx, unit); err != nil {
+		return err
+	}
+	return in.awaitKubelet(ctx, t)
+}
+
+func (in *Installer) awaitKubelet(ctx context.Context, t transition) error {
+	ctx, cancel := context.WithTimeout(ctx, kubeletStartTimeout)
+	defer cancel()
+	unit := t.record.KubeletUnit
+	var healthySince time.Time
+	var lastRestarts uint32
+	for {
+		restarts, _ := systemd.Property[uint32](ctx, in.Systemd, unit, "Service", "NRestarts")
+		kubelet, _ := host.FindKubelet(in.Paths)
+		problem := healthz(ctx, kubelet)
+		switch {
+		case restarts >= 3:
+			problem = errors.New("it keeps exiting")
+			cancel()
+		case problem != nil || restarts != lastRestarts:
+			healthySince, lastRestarts = time.Time{}, restarts
+		case healthySince.IsZero():
+			healthySince = time.Now()
+		case time.Since(healthySince) < kubeletSteady:
+		case host.IsProxy(kubelet.Endpoint(), t.config, in.Paths) != (t.record.Mode == Proxy):
+			return fmt.Errorf("kubelet came up with the endpoint %s, which something else sets", kubelet.ContainerRuntimeEndpoint)
+		default:
+			return nil
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return fmt.Errorf("kubelet did not come up healthy: %w; see journalctl -u %s", cmp.Or(problem, ctx.Err()), unit)
+		}
+	}
+}
+
+// healthz has nothing to ask of a kubelet whose port is off.
+func healthz(ctx context.Context, kubelet *host.Kubelet) error {
+	if kubelet == nil {
+		return errors.New("it is not running")
+	}
+	if kubelet.HealthzPort == 0 {
+		return nil
+	}
+	address := kubelet.HealthzBindAddress
+	if net.ParseIP(address).IsUnspecified() {
+		address = "localhost"
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+net.JoinHostPort(address, strconv.Itoa(kubelet.HealthzPort))+"/healthz", nil)
+	if err != nil {
+		return err
+	}
+	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return fmt.Errorf("its /healthz says %s", response.Status)
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package install
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+
+	"gracebridge/cri"
+	"gracebridge/internal/host"
+)
+
+// The patterns' one group is what comes before the value. A comment does not match.
+var (
+	endpointFlag = regexp.MustCompile(`(?m)^([^#\n]*` + host.EndpointFlag + `[= ]+["']?)[^\s"'\\]+`)
+	endpointKey  = regexp.MustCompile(`(?m)((?:^|[{,])[ \t]*["']?containerRuntimeEndpoint["']?[ \t]*:[ \t]*["']?)[^\s"',}#]*`)
+)
+
+// withFlag and withKey change a value, and no other byte.
+func withFlag(content []byte, url string) []byte {
+	return endpointFlag.ReplaceAll(content, []byte("${1}"+url))
+}
+
+func withKey(content []byte, url string) []byte {
+	switch trimmed := bytes.TrimSpace(content); {
+	case endpointKey.Match(content):
+		return endpointKey.ReplaceAll(content, []byte("${1}"+url))
+	case bytes.HasPrefix(trimmed, []byte("{")):
+		return bytes.Replace(content, []byte("{"), fmt.Appendf(nil, `{"containerRuntimeEndpoint": %q,`, url), 1)
+	case !bytes.HasSuffix(content, []byte("\n")):
+		content = append(bytes.Clone(content), '\n')
+	}
+	return fmt.Appendf(bytes.Clone(content), "containerRuntimeEndpoint: %s\n", url)
+}
+
+// repoint returns kubelet's files as they would be with that endpoint. The flag,
+// if kubelet has it, comes from one of unitFiles.
+func (in *Installer) repoint(kubelet *host.Kubelet, unitFiles []string, to cri.Endpoint) (map[string]*file, error) {
+	wanted := map[string]*file{}
+	edit := func(path string, change func([]byte, string) []byte, only *regexp.Regexp) {
+		// A link stays a link.
+		path, _ = filepath.EvalSymlinks(in.Paths.Host(path))
+		if content, err := os.ReadFile(path); err == nil && (only == nil || only.Match(content)) {
+			wanted[path] = &file{content: change(content, to.URL())}
+		}
+	}
+	if kubelet.Flag(host.EndpointFlag) != "" {
+		for _, path := range unitFiles {
+			edit(path, withFlag, endpointFlag)
+		}
+	} else if kubelet.EndpointFile != "" {
+		edit(kubelet.EndpointFile, withKey, nil)
+	}
+	if len(wanted) == 0 {
+		return nil, fmt.Errorf("cannot find the file that gives kubelet its endpoint, %s, in its unit or its configuration; use --mode auto", kubelet.ContainerRuntimeEndpoint)
+	}
+	// kubeadm writes this one's value into the main file at each upgrade.
+	if main := kubelet.Flag("--config"); main != "" {
+		edit(filepath.Join(filepath.Dir(main), "instance-config.yaml"), withKey, endpointKey)
+	}
+	return wanted, nil
+}
+
+// backUp keeps the files that are about to change, and notes them in the record.
+func (in *Installer) backUp(edits changes, r *record) error {
+	r.KubeletFiles = maps.Clone(r.KubeletFiles)
+	if r.KubeletFiles == nil {
+		r.KubeletFiles = map[string]string{}
+	}
+	var errs []error
+	for _, edit := range edits {
+		errs = append(errs, os.MkdirAll(in.Paths.StateDir, 0o700), change{path: in.backupFile(edit.path), after: edit.before}.apply())
+		r.KubeletFiles[edit.path] = digest(edit.after.content)
+	}
+	return errors.Join(errs...)
+}
+
+var proxyURL = regexp.MustCompile(`unix:///run/gracebridge/[a-z/.]+`)
+
+// restore returns kubelet's files as they were. A file that someone has changed
+// since keeps those changes, and gets only its endpoint back.
+func (in *Installer) restore(r record) (map[string]*file, error) {
+	wanted := map[string]*file{}
+	for path, written := range r.KubeletFiles {
+		current, err := readFile(path)
+		if err != nil {
+			return nil, err
+		}
+		if current == nil {
+			continue
+		}
+		wanted[path] = &file{content: proxyURL.ReplaceAllLiteral(current.content, []byte(r.KubeletEndpoint))}
+		if backup, _ := readFile(in.backupFile(path)); backup != nil && digest(current.content) == written {
+			wanted[path] = backup
+		}
+	}
+	return wanted, nil
+}

@@ -1,0 +1,194 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"gracebridge/cri"
+	"gracebridge/grace"
+	"gracebridge/internal/config"
+	"gracebridge/internal/host"
+	"gracebridge/internal/scope"
+	"gracebridge/internal/survey"
+)
+
+// transition takes a node from one state to another.
+type transition struct {
+	// record and config are the state that it leads to.
+	record record
+	config config.Config
+	proxy  cri.Endpoint
+
+	own, kubelet  changes
+	restartDaemon bool
+}
+
+// run carries the transition out, and back again if an install fails.
+func (in *Installer) run(ctx context.Context, t transition, previous record) error {
+	if in.DryRun {
+		fmt.Fprint(in.Out, t.own.diff(), t.kubelet.diff())
+		if len(t.kubelet) > 0 {
+			in.say("%s would be restarted.", t.record.KubeletUnit)
+		}
+		in.say("%d files would change.", len(t.own)+len(t.kubelet))
+		return nil
+	}
+
+	if t.record.Mode == Proxy {
+		if err := in.backUp(t.kubelet, &t.record); err != nil {
+			return err
+		}
+	}
+	t.record.KubeletStale = t.record.KubeletStale || len(t.kubelet) > 0
+	changing := t.restartDaemon || len(t.own) > 0 || t.record.KubeletStale
+	if changing {
+		// First, so that a run that is cut off here can be run again, or undone.
+		intent := t.record
+		intent.Unfinished, intent.Files = true, slices.Compact(slices.Sorted(slices.Values(slices.Concat(previous.Files, t.record.Files))))
+		if err := in.saveRecord(intent); err != nil {
+			return err
+		}
+	}
+
+	kubeletTouched, err := in.carryOut(ctx, t)
+	if err != nil {
+		if t.record.Mode == notInstalled || !changing || previous.Unfinished && !kubeletTouched {
+			return err
+		}
+		in.say("Rolling back: %v", err)
+		return errors.Join(err, in.rollBack(ctx, t, previous, kubeletTouched))
+	}
+
+	t.record.Unfinished, t.record.KubeletStale = false, false
+	if t.record.Mode != Proxy {
+		t.record.KubeletFiles, t.record.KubeletEndpoint = nil, ""
+	}
+	if !changing && !previous.Unfinished {
+		in.say("Nothing to change.")
+		return nil
+	}
+	return in.saveRecord(t.record)
+}
+
+func (in *Installer) rollBack(ctx context.Context, t transition, previous record, kubeletTouched bool) error {
+	// Also after an interrupt: half-way is the worst place to stop.
+	ctx = context.WithoutCancel(ctx)
+	back := transition{record: previous, config: in.Config, proxy: t.proxy, own: t.own.inverse(), restartDaemon: true}
+	back.record.KubeletUnit = t.record.KubeletUnit
+	if kubeletTouched {
+		back.kubelet, back.record.KubeletStale = t.kubelet.inverse(), true
+	}
+	if _, err := in.carryOut(ctx, back); err != nil {
+		return fmt.Errorf("rolling back failed too; run install or uninstall again: %w", err)
+	}
+	in.say("The node is as it was.")
+	return in.saveRecord(previous)
+}
+
+// carryOut is in such an order that kubelet never points at a socket without a proxy.
+func (in *Installer) carryOut(ctx context.Context, t transition) (kubeletTouched bool, err error) {
+	mode := t.record.Mode
+	if mode != Proxy {
+		if kubeletTouched = t.record.KubeletStale; kubeletTouched {
+			if err := in.repointKubelet(ctx, t); err != nil {
+				return true, err
+			}
+		}
+		stop := []grace.Unit{host.SocketUnit}
+		if mode == notInstalled {
+			stop = append(stop, host.DaemonUnit, grace.DrainUnit)
+		}
+		if err := in.stop(ctx, stop...); err != nil {
+			return kubeletTouched, err
+		}
+	}
+
+	if err := t.own.apply(); err != nil {
+		return kubeletTouched, err
+	}
+	for _, c := range t.own {
+		in.say("%s %s", map[bool]string{true: "Removed", false: "Wrote"}[c.after == nil], c.path)
+	}
+	if err := in.updateSystemd(ctx, t); err != nil || mode == notInstalled {
+		return kubeletTouched, err
+	}
+	if err := in.start(ctx, t); err != nil || mode != Proxy || !t.record.KubeletStale {
+		return kubeletTouched, err
+	}
+	return true, in.repointKubelet(ctx, t)
+}
+
+// updateSystemd makes one reload serve for our units and the running scopes.
+func (in *Installer) updateSystemd(ctx context.Context, t transition) error {
+	dropIns, manager := scope.DropIns{Dir: in.Paths.RuntimeUnits()}, scope.Manager{Manager: in.Systemd}
+	if t.record.Mode == notInstalled {
+		if err := dropIns.RemoveAll(); err != nil {
+			return err
+		}
+	} else if client, err := cri.Dial(cri.Endpoint(t.config.ContainerRuntimeEndpoint)); err == nil {
+		defer client.Close()
+		// What fails here is left to the daemon, and to the check at the end.
+		if node, err := survey.Take(ctx, client, t.config.Policy()); err == nil {
+			_, _ = dropIns.Repair(ctx, manager, node.Targets())
+		}
+	}
+	if !t.own.touchUnits() && !t.record.Unfinished {
+		return nil
+	}
+	if !t.config.MayReloadLive(in.Paths) {
+		in.say("Not reloading systemd, as liveReload is off: running containers keep their settings until the next reload.")
+		return nil
+	}
+	_, err := scope.Reloader{Dir: in.Paths.RunDir()}.Reload(ctx, manager, time.Now())
+	return err
+}
+
+func (in *Installer) stop(ctx context.Context, units ...grace.Unit) error {
+	for _, unit := range units {
+		status, err := in.Systemd.Status(ctx, unit)
+		if err == nil && status.State != "inactive" && status.State != "failed" {
+			err = in.Systemd.Stop(ctx, unit)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (in *Installer) start(ctx context.Context, t transition) error {
+	// The drain first: while it is not active, the daemon would reload for each scope.
+	if err := in.Systemd.Start(ctx, grace.DrainUnit); err != nil {
+		return err
+	}
+	if t.record.Mode == Proxy {
+		socket, err := in.Systemd.Status(ctx, host.SocketUnit)
+		if err == nil && !socket.Active() {
+			// systemd will not open the socket of a service that is running.
+			err = errors.Join(in.stop(ctx, host.DaemonUnit), in.Systemd.Start(ctx, host.SocketUnit))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	start := in.Systemd.Start
+	if t.restartDaemon {
+		start = in.Systemd.Restart
+	}
+	if err := start(ctx, host.DaemonUnit); err != nil || t.record.Mode != Proxy {
+		return err
+	}
+
+	client, err := cri.Dial(t.proxy)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if _, err := host.Ping(ctx, client); err != nil {
+		return fmt.Errorf("through the proxy: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package install
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"gracebridge/internal/host"
+	"gracebridge/internal/kube"
+)
+
+// Uninstall restores the node. The pods keep running, and the reports and the
+// configuration stay.
+func (in *Installer) Uninstall(ctx context.Context) error {
+	previous, unlock, err := in.begin(ctx)
+	defer unlock()
+	if err != nil {
+		return err
+	}
+	// The runtime may be down, and that is no reason to stay.
+	node, _ := host.Detect(ctx, in.Config, in.Paths, in.Systemd)
+	if err := in.checkUnused(node, previous); err != nil {
+		return err
+	}
+
+	wanted := map[string]*file{}
+	for _, path := range previous.Files {
+		wanted[path] = nil
+	}
+	if previous.InRuntimePath || in.bundlesNameUs() {
+		standIn := &file{content: embedded("stand-in.sh", ""), executable: true}
+		for path := range wanted {
+			if filepath.Base(path) == runcWrapper {
+				wanted[path] = standIn
+			} else if filepath.Base(path) == crunWrapper {
+				delete(wanted, path)
+			}
+		}
+		// For a package's removal script, once the package's own file is gone.
+		wanted[filepath.Join(in.Paths.RunDir(), "stand-in")] = standIn
+	}
+
+	t := transition{record: previous, config: in.Config}
+	t.record.Mode, t.record.Files = notInstalled, nil
+	if t.own, err = changesTo(wanted); err != nil {
+		return err
+	}
+	if t.kubelet, err = in.planKubelet(ctx, &t, node); err != nil {
+		return err
+	}
+	if previous.Mode == notInstalled && !previous.Unfinished {
+		// Units that someone else set up are theirs to stop.
+		in.say("gracebridge is not installed on this node.")
+		if in.DryRun {
+			return nil
+		}
+		return t.own.apply()
+	}
+	if err := in.run(ctx, t, previous); err != nil || in.DryRun {
+		return err
+	}
+
+	if cluster, err := kube.Connect(in.Config, in.Paths); err == nil {
+		ctx, cancel := context.WithTimeout(ctx, max(in.Config.APIServerTimeout, 10*time.Second))
+		defer cancel()
+		if err := cluster.RemoveGraceLabel(ctx); err != nil {
+			in.say("The Node keeps its %s label: %v", kube.GraceLabel, err)
+		}
+	}
+	return nil
+}
+
+// checkUnused refuses to take away what the node would still reach for.
+func (in *Installer) checkUnused(node host.Node, r record) error {
+	runtimeConfig, _ := host.ReadRuntimeConfig(in.Paths, node.RuntimeConfigFile)
+	theirs := slices.DeleteFunc(runtimeConfig.NamesUs, func(path string) bool { return slices.Contains(r.Files, in.Paths.Host(path)) })
+	if len(theirs) > 0 {
+		return fmt.Errorf("%v still names our wrapper or hook: take that out and restart the runtime, then uninstall", theirs)
+	}
+	if k := node.Kubelet; k != nil && len(r.KubeletFiles) == 0 && host.IsProxy(k.Endpoint(), in.Config, in.Paths) {
+		return fmt.Errorf("kubelet uses our proxy, and install did not set that: point it at %s and restart it, then uninstall", cmp.Or(node.Endpoint, "the runtime"))
+	}
+	return nil
+}
+
+// bundlesNameUs reports whether a container was created through our wrapper or hook.
+func (in *Installer) bundlesNameUs() bool {
+	for _, pattern := range []string{
+		"/run/containerd/io.containerd.runtime.v2.task/*/*/*.json",
+		"/run/k3s/containerd/io.containerd.runtime.v2.task/*/*/*.json",
+		"/run/containers/storage/overlay-containers/*/userdata/config.json",
+	} {
+		files, _ := filepath.Glob(in.Paths.Host(pattern))
+		for _, path := range files {
+			if content, _ := os.ReadFile(path); bytes.Contains(content, []byte("/"+runcWrapper)) || bytes.Contains(content, []byte("/"+crunWrapper)) {
+				return true
+			}
+		}
+	}
+	return false
+}
