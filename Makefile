@@ -11,10 +11,10 @@ GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -X main.version=$(VERS
 GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 NFPM := $(CACHE)/nfpm-$(NFPM_VERSION)/nfpm
 PROMTOOL := $(CACHE)/prometheus-$(PROMETHEUS_VERSION)/bin/promtool
-# RUN picks scenarios, as in: make e2e RUN=TestScoreboard
+# RUN picks scenarios, as in: make e2e RUN=TestScoreboard. SHORT=1 leaves out the long ones.
 E2E := go test -tags e2e -count=1 -timeout 90m -parallel 100 -v ./integration
 
-.PHONY: build install dist image test lint alerts demo e2e demo-node node-tools clean help
+.PHONY: build install dist image test lint alerts demo e2e conformance bench demo-node node-tools clean help
 
 build: ## Build the programs into bin/
 	$(GO_BUILD) -o $(BIN)/ ./cmd/...
@@ -48,7 +48,13 @@ demo: build ## Show what the proxy does, in front of a stand-in runtime
 	go run ./integration/demo $(BIN)/gracebridge
 
 e2e: node-tools ## Run the scenarios on a real node in QEMU
-	$(E2E) -run '$(RUN)'
+	$(E2E) -run '$(RUN)' $(if $(SHORT),-short)
+
+conformance: node-tools ## Run critest on the node: directly, through the proxy, and with NRI
+	$(E2E) -run '^TestConformance$$' -conformance
+
+bench: node-tools ## Measure speed and memory beside the peers; BENCH picks some
+	go test -tags e2e -timeout 90m -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./integration ./internal/drain ./internal/scope
 
 demo-node: node-tools ## Power off a stock node and a bridged one, and print the scoreboard
 	$(E2E) -run '^TestScoreboard$$'

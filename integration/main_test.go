@@ -14,6 +14,9 @@ import (
 var artifacts *node.Artifacts
 
 func TestMain(m *testing.M) {
+	if kind := os.Getenv(peerVariable); kind != "" {
+		runPeer(kind, os.Args[1], os.Args[2])
+	}
 	if err := run(m); err != nil {
 		log.Fatal(err)
 	}
@@ -34,4 +37,11 @@ func run(m *testing.M) error {
 	}
 	m.Run()
 	return nil
+}
+
+// long marks a scenario that -short leaves out, to keep CI within its time.
+func long(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a long scenario; make e2e runs it")
+	}
 }

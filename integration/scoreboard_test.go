@@ -41,9 +41,6 @@ func scoreboardPods() []*corev1.Pod {
 	return append(bridgePods(), pod("launcher", 60, "-need=2s", "-launcher"), signal, withHook(pod("hooked", 60), time.Second))
 }
 
-// stockNode runs the scoreboard's pods, with no gracebridge at work.
-var stockNode = &shared{setup: setup{pods: scoreboardPods()}}
-
 // outcomes are judged on the disk of a node that is off.
 var outcomes = []struct {
 	name  string
@@ -111,7 +108,7 @@ func TestScoreboard(t *testing.T) {
 		score int
 		held  []bool
 	}{
-		{name: "stock", boot: stockNode.boot},
+		{name: "stock", boot: bareNode.boot},
 		{name: "bridge", boot: proxyNode.boot, score: bridgeOutcomes},
 		{name: "drain", boot: drainNode.boot, score: len(outcomes)},
 	}

@@ -32,6 +32,8 @@ type setup struct {
 	cgroupfs bool
 	// The ways in. The first two run the daemon.
 	proxy, nri, wrapper, hook bool
+	// bare has the programs in a folder of root's, and no units.
+	bare bool
 	// drain enables the drain unit.
 	drain bool
 	// passAnnotations is the runtime handler's container_annotations, in TOML.
@@ -77,12 +79,15 @@ func (s setup) render(t testing.TB) node.Files {
 		"/usr/bin/gracebridge-runc": node.CopyOf(filepath.Join(artifacts.Bin, "gracebridge-runc")),
 		"/usr/bin/gracebridge-crun": node.Link("gracebridge-runc"),
 	}
+	if s.bare {
+		files = node.Files{unpacked: files["/usr/bin/gracebridge"], unpacked + "-runc": files["/usr/bin/gracebridge-runc"]}
+	}
 	s.addRuntime(t, files)
 	files.Enable("kubelet.service")
 	units := filepath.Join(artifacts.Source, "deploy/systemd")
 	for _, path := range slices.Concat(must(filepath.Glob(units+"/*.s*[et]"))(t), must(filepath.Glob(units+"/*.d/*"))(t)) {
 		// The bridge must do without what ships with the drain.
-		if name := strings.TrimPrefix(path, units); s.drain || strings.HasPrefix(name, "/gracebridge.") {
+		if name := strings.TrimPrefix(path, units); s.drain || !s.bare && strings.HasPrefix(name, "/gracebridge.") {
 			files["/usr/lib/systemd/system"+name] = node.CopyOf(path)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"gracebridge/deploy"
 	"gracebridge/integration/node"
 	"gracebridge/internal/survey"
 )
@@ -95,7 +96,9 @@ func TestWaysIn(t *testing.T) {
 
 func TestRepair(t *testing.T) {
 	t.Parallel()
-	n := stockNode.boot(t)
+	n := bareNode.boot(t)
+	n.WriteFile(unitDir+"/gracebridge.service", string(must(deploy.Files.ReadFile("systemd/gracebridge.service"))(t)))
+	n.Run("ln " + unpacked + " /usr/bin/")
 	count := len(scoreboardPods())
 	waitForScopes(t, n, count, survey.Differs)
 	before := status(t, n)

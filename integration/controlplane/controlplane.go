@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
 
@@ -50,6 +51,9 @@ func Start(t testing.TB, bin string) *ControlPlane {
 	config, err := clientcmd.BuildConfigFromFlags("", c.Kubeconfig)
 	check(t, err)
 	config.QPS = -1
+	// With the files read now, nothing goes on watching them after the test.
+	check(t, rest.LoadTLSFiles(config))
+	config.CertFile, config.KeyFile, config.CAFile = "", "", ""
 	c.Clientset, err = kubernetes.NewForConfig(config)
 	check(t, err)
 	for deadline := time.Now().Add(3 * time.Minute); ; time.Sleep(250 * time.Millisecond) {

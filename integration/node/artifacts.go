@@ -65,6 +65,12 @@ func Build(source, dir string) (*Artifacts, error) {
 // ControlPlane is the directory with etcd, helm and Kubernetes's servers, for the host.
 func (a *Artifacts) ControlPlane() string { return filepath.Join(a.machine, "control-plane") }
 
+// ConformanceTools finds or builds the directory with critest and busybox.
+func (a *Artifacts) ConformanceTools() (string, error) {
+	out, err := a.command(filepath.Join(a.Source, "integration/node/build-image.sh"), "conformance")
+	return strings.TrimSpace(out), err
+}
+
 // Make runs a target of the checkout's Makefile.
 func (a *Artifacts) Make(args ...string) error {
 	_, err := a.command("make", args...)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Builds the test node's kernel, initrd and disk, and prints their directory.
+# With the argument "conformance", it does so for critest and busybox instead.
 # Each part is cached under a key made of its recipe and its pinned versions.
 set -euo pipefail
 
@@ -57,6 +58,15 @@ kubernetes() {
 	rm -rf env
 }
 
+conformance() {
+	tar -xf "$1/root.tar" --wildcards --transform 's,.*/,,' '*bin/busybox'
+	mkdir module
+	cd module
+	go mod init conformance
+	go get -t "sigs.k8s.io/cri-tools/cmd/critest@$2"
+	CGO_ENABLED=0 go test -c -vet=off -ldflags=-s -o ../critest sigs.k8s.io/cri-tools/cmd/critest
+}
+
 disk() {
 	local debian=$1 runtime=$2 crictl=$3 kubernetes=$4
 	mkdir root
@@ -74,6 +84,10 @@ disk() {
 }
 
 debian=$(cached debian "$DEBIAN_SUITE")
+if [ "${1-}" = conformance ]; then
+	cached conformance "$debian" "$CRI_TOOLS_VERSION"
+	exit
+fi
 runtime=$(cached runtime "$CONTAINERD_VERSION" "$RUNC_VERSION")
 crictl=$(cached crictl "$CRI_TOOLS_VERSION")
 kubernetes=$(cached kubernetes "$KUBERNETES_VERSION" "$ETCD_VERSION" "$HELM_VERSION")

@@ -193,6 +193,14 @@ func (n *Node) WriteFile(name, content string) {
 	}
 }
 
+// WriteFiles is WriteFile for files that are Text.
+func (n *Node) WriteFiles(files Files) {
+	n.t.Helper()
+	for name, file := range files {
+		n.WriteFile(name, file.text)
+	}
+}
+
 // Eventually waits until done returns true.
 func (n *Node) Eventually(what string, done func() bool) {
 	n.t.Helper()

@@ -59,7 +59,8 @@ func (n *Node) startVM(memory string) (*vm, error) {
 		"-kernel", filepath.Join(n.artifacts.machine, "kernel"),
 		"-initrd", filepath.Join(n.artifacts.machine, "initrd"),
 		// Without address randomisation, QEMU reuses its translation of a program.
-		"-append", "root=/dev/vda rootfstype=ext4 rw console=ttyS0 quiet panic=-1 mitigations=off norandmaps cryptomgr.notests tsc=reliable no_timer_check init_on_alloc=0 apparmor=0 audit=0 selinux=0 systemd.mask=getty.target",
+		"-append", "root=/dev/vda rootfstype=ext4 rw console=ttyS0 quiet panic=-1 mitigations=off norandmaps cryptomgr.notests tsc=reliable no_timer_check init_on_alloc=0 apparmor=0 audit=0 selinux=0 systemd.mask=getty.target "+
+			fmt.Sprint("tsc_early_khz=", tscKilohertz()),
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+n.disk(),
 		"-device", "virtio-serial-pci", "-device", "virtio-rng-pci",
 		"-chardev", "file,id=console,path="+n.consoleFile(), "-serial", "chardev:console",

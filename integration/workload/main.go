@@ -43,7 +43,12 @@ func main() {
 	flag.StringVar(&w.relay, "relay", "", "relay the NFS port to this address")
 	flag.StringVar(&w.farewell, "farewell", "", "send a line to this address when stopping")
 	flag.StringVar(&w.write, "write", "", "write a checkpoint to this file when stopping")
+	euid := flag.Bool("euid", false, "print the effective user ID, as critest's nonewprivs image does")
 	flag.Parse()
+	if *euid {
+		fmt.Println("Effective uid:", os.Geteuid())
+		return
+	}
 
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGUSR1)

@@ -16,6 +16,8 @@ import (
 	"gracebridge/grace"
 )
 
+const maxListLength = 256
+
 // Parse reads files' contents, each over those before it.
 func Parse(layers ...[]byte) (Config, error) {
 	c := Default()
@@ -72,6 +74,10 @@ func decode(node *yaml.Node, target reflect.Value, key string) error {
 	case reflect.Slice:
 		if node.Kind != yaml.SequenceNode {
 			return errorAt(node, key, errors.New("expected a list"))
+		}
+		// With aliases, a small file could otherwise describe lists of millions.
+		if len(node.Content) > maxListLength {
+			return errorAt(node, key, fmt.Errorf("expected at most %d entries", maxListLength))
 		}
 		target.Set(reflect.MakeSlice(target.Type(), len(node.Content), len(node.Content)))
 		for i, item := range node.Content {

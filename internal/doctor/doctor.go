@@ -17,7 +17,7 @@ const (
 
 // Result is one check's.
 type Result struct {
-	// Code never changes, and heads a section of docs/troubleshooting.md.
+	// Code never changes, and has an entry in docs/troubleshooting.md.
 	Code    string  `json:"code"`
 	Verdict Verdict `json:"verdict"`
 	Finding string  `json:"finding,omitempty"`

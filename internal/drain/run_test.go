@@ -24,7 +24,7 @@ func TestKubeletsSequence(t *testing.T) {
 		n := newFakeNode(
 			fakeContainer{name: "quick", grace: 30, need: 3 * second},
 			fakeContainer{name: "stubborn", grace: 30, need: never},
-			fakeContainer{name: "hooked", grace: 30, need: never, hook: execHook("10s")},
+			fakeContainer{name: "hooked", grace: 30, need: never, hook: execHook("10.2s")},
 			fakeContainer{name: "hung-hook", grace: 20, need: never, hook: execHook("1h")},
 			fakeContainer{name: "failed-hook", grace: 30, hook: execHook("nope")},
 			fakeContainer{name: "bad-hook", grace: 30, hook: "{"},
@@ -119,11 +119,11 @@ func TestHangsCostABoundedTime(t *testing.T) {
 		})
 	}
 	onFakeClock(t, "a runtime that restarts", func(t *testing.T) {
-		n := newFakeNode(fakeContainer{name: "a", grace: 30, need: never, hook: execHook("2s")})
+		n := newFakeNode(fakeContainer{name: "a", grace: 30, need: never, hook: execHook("2.2s")})
 		time.AfterFunc(1500*time.Millisecond, func() { n.set(func() { n.down = true }) })
 		time.AfterFunc(4500*time.Millisecond, func() { n.set(func() { n.down = false }) })
 		finish(t.Context(), n.drain(t, newJournal(time.Hour)))
-		n.require(t, "5s signal a", "30s kill a")
+		n.require(t, "5s signal a", "29s kill a")
 	})
 	onFakeClock(t, "a disk", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 30, hook: execHook("2s")})

@@ -50,7 +50,8 @@ func ConnectLogind(ctx context.Context, root string) (*Logind, error) {
 func (l *Logind) Close() { _ = l.conn.Close() }
 
 func (l *Logind) call(ctx context.Context, method string, result any, args ...any) error {
-	if err := l.conn.Object(logindName, "/org/freedesktop/login1").CallWithContext(ctx, method, 0, args...).Store(result); err != nil {
+	// Asking must not start a logind that someone has stopped.
+	if err := l.conn.Object(logindName, "/org/freedesktop/login1").CallWithContext(ctx, method, dbus.FlagNoAutoStart, args...).Store(result); err != nil {
 		return fmt.Errorf("logind: %s: %w", method[strings.LastIndexByte(method, '.')+1:], err)
 	}
 	return nil

@@ -1,0 +1,212 @@
+//go:build e2e
+
+package integration
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"gracebridge/integration/node"
+	"gracebridge/internal/doctor"
+)
+
+// bareNode has only an unpacked archive of gracebridge.
+var bareNode = &shared{setup: setup{bare: true, pods: scoreboardPods()}}
+
+const unpacked = "/root/unpacked/gracebridge"
+
+// findings are the codes of the checks that did not pass.
+func findings(t testing.TB, n *node.Node, program string) (codes []string) {
+	t.Helper()
+	for _, r := range decode[struct{ Checks []doctor.Result }](t, n.Try(program+" doctor -o json").Stdout).Checks {
+		if r.Verdict != doctor.Pass {
+			codes = append(codes, r.Code)
+			t.Log(r)
+		}
+	}
+	return codes
+}
+
+// nodeFiles is a digest of all that install could have left behind.
+func nodeFiles(n *node.Node) string {
+	return n.Run(`find /etc/systemd/system /etc/containerd /etc/kubernetes /usr/local/bin /var/lib/kubelet/*.* /usr/bin/grace* \( -type l -o -name '*.d' \) -print \
+		-o -type f \( -size +100k -print -o -exec md5sum {} + \) 2>/dev/null | sort`)
+}
+
+func containerIDs(n *node.Node) string {
+	return n.Run("ls /run/containerd/io.containerd.runtime.v2.task/k8s.io")
+}
+
+func requireSame(t testing.TB, what, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s changed:\n%s\nwas:\n%s", what, got, want)
+	}
+}
+
+func requireContains(t testing.TB, text string, want ...string) {
+	t.Helper()
+	for _, w := range want {
+		if !strings.Contains(text, w) {
+			t.Errorf("no %q in:\n%s", w, text)
+		}
+	}
+}
+
+func requireRefusal(t testing.TB, n *node.Node, script string, want ...string) {
+	t.Helper()
+	result := n.Try(script)
+	if result.Status != 1 {
+		t.Errorf("%s: exit status %d", script, result.Status)
+	}
+	requireContains(t, result.Stdout+result.Stderr, want...)
+}
+
+func waitForRestart(n *node.Node, pods ...*corev1.Pod) {
+	for _, p := range pods {
+		n.Eventually(p.Name+" runs again", func() bool { return !n.Record(p.Name).Has("signal") })
+		if slices.Contains(p.Spec.Containers[0].Args, "-launcher") {
+			n.Eventually("its worker runs again", func() bool { return !n.Record(p.Name + "-worker").Has("signal") })
+		}
+	}
+}
+
+func TestInstallAloneProtects(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"auto", "proxy"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			n := bareNode.boot(t)
+			ids, kubelet := containerIDs(n), property(n, "kubelet", "MainPID")
+			t.Log(n.Run(unpacked + " install --mode " + mode + "; rm -r /root/unpacked"))
+			requireSame(t, "the containers", containerIDs(n), ids)
+			if restarted := property(n, "kubelet", "MainPID") != kubelet; restarted != (mode == "proxy") || reloads(n) != 1 {
+				t.Errorf("kubelet restarted: %t; %d reloads", restarted, reloads(n))
+			}
+			if codes := findings(t, n, "gracebridge"); codes != nil {
+				t.Error("a healthy node has findings:", codes)
+			}
+			n.Shutdown(powerOff)
+			requireScore(t, n, len(outcomes))
+
+			n.PowerOn()
+			waitForRestart(n, bareNode.pods...)
+			if codes := findings(t, n, "gracebridge"); !slices.Equal(codes, []string{"killed-last-time"}) {
+				t.Error("after a boot:", codes)
+			}
+			n.Shutdown(powerOff)
+			requireScore(t, n, len(outcomes))
+		})
+	}
+}
+
+func TestInstallAndUndo(t *testing.T) {
+	t.Parallel()
+	n := bareNode.boot(t)
+	ids, files := containerIDs(n), nodeFiles(n)
+	step := func(name string, test func(*testing.T, *node.Node)) {
+		if !t.Run(name, func(t *testing.T) { test(t, n.For(t)) }) {
+			t.FailNow()
+		}
+	}
+
+	step("doctor works before install", func(t *testing.T, n *node.Node) {
+		if codes := findings(t, n, unpacked); !slices.Equal(codes, []string{"no-way-in", "scopes-differ", "drain-inactive"}) {
+			t.Error(codes)
+		}
+		requireRefusal(t, n, "cp "+unpacked+" /tmp/; setpriv --reuid=65534 /tmp/gracebridge status", "needs root")
+	})
+	step("a dry run and a refusal change nothing", func(t *testing.T, n *node.Node) {
+		requireContains(t, n.Run(unpacked+" install --mode proxy --dry-run"), "-containerRuntimeEndpoint: unix://"+containerdSocket, "+ExecStop=-/usr/local/bin/gracebridge")
+		n.WriteFile(unitDir+"/late.service", "[Unit]\nAfter=kubelet.service\n[Service]\nExecStart=true\n")
+		n.WriteFile(configFile, "keepRunning: [late.service]")
+		requireRefusal(t, n, unpacked+" install", "[gracebridge-drain.service late.service kubelet.service gracebridge-drain.service]")
+		n.Run("rm " + configFile + " " + unitDir + "/late.service")
+		requireSame(t, "the files", nodeFiles(n), files)
+	})
+	step("a kubelet that does not come up is rolled back", func(t *testing.T, n *node.Node) {
+		n.WriteFile("/run/systemd/system/kubelet.service.d/picky.conf", "[Service]\nType=exec\nExecStart=\nExecStart=sh -c '! grep -q gracebridge "+kubeletConfig+
+			" && exec kubelet --config="+kubeletConfig+" --node-ip=10.99.0.1 $KUBELET_KUBEADM_ARGS'\n")
+		requireRefusal(t, n, unpacked+" install --mode proxy", "it keeps exiting", "The node is as it was")
+		requireSame(t, "the files", nodeFiles(n), files)
+	})
+	step("kubeadm's flag is found, and an interrupted run is finished", func(t *testing.T, n *node.Node) {
+		const flags = "/var/lib/kubelet/kubeadm-flags.env"
+		n.WriteFile(flags, `KUBELET_KUBEADM_ARGS="--container-runtime-endpoint=unix://`+containerdSocket+` --v=0"`)
+		n.Run("systemctl restart kubelet")
+		files = nodeFiles(n)
+		n.Run(unpacked + " install --mode proxy >/dev/null & until grep -q gracebridge " + flags + "; do sleep 0.1; done; kill -KILL $!")
+		requireContains(t, n.Run(unpacked+" install"), "Restarting kubelet", "The node is protected")
+		requireContains(t, n.Run("cat /proc/"+property(n, "kubelet", "MainPID")+"/cmdline"), proxySocket)
+	})
+	step("a second run changes nothing", func(t *testing.T, n *node.Node) {
+		state := func() string { return nodeFiles(n) + n.Run("systemctl show -p MainPID kubelet gracebridge") }
+		before, count := state(), reloads(n)
+		requireContains(t, n.Run(unpacked+" install --mode proxy"), "Nothing to change")
+		if requireSame(t, "the node", state(), before); reloads(n) != count {
+			t.Error("systemd reloaded")
+		}
+	})
+	step("the wrapper's lines are printed, and keep it installed", func(t *testing.T, n *node.Node) {
+		requireContains(t, n.Run("gracebridge install --mode runc"), `[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc.options]`, `BinaryName = "/usr/local/bin/gracebridge-runc"`)
+		n.WriteFile("/etc/containerd/conf.d/wrapper.toml", `BinaryName = "/usr/local/bin/gracebridge-runc"`)
+		requireRefusal(t, n, "gracebridge uninstall", "conf.d/wrapper.toml")
+		n.Run("rm -r /etc/containerd/conf.d")
+	})
+	step("uninstall", func(t *testing.T, n *node.Node) {
+		n.WriteFile(configFile, "minGracePeriod: 3s")
+		n.Run("gracebridge uninstall; gracebridge-runc hook </dev/null; test -e " + configFile + "; ! ls /run/systemd/system/*.scope.d")
+		requireContains(t, n.Run("gracebridge-runc --version; gracebridge-crun --version; rm /usr/local/bin/gracebridge-*"), "runc version", "crun version")
+		requireSame(t, "the files", nodeFiles(n), files)
+		requireSame(t, "the containers", containerIDs(n), ids)
+		requireProperties(t, n, "kubelet", "ActiveState=active")
+		requireProperties(t, n, "gracebridge-drain", "LoadState=not-found")
+	})
+}
+
+func TestOneUnitForKubeletAndRuntime(t *testing.T) {
+	t.Parallel()
+	files := setup{bare: true, pods: scoreboardPods()}.render(t)
+	files.Disable("containerd.service")
+	files.Disable("kubelet.service")
+	files.Enable("distribution.service")
+	maps.Copy(files, node.Files{
+		unitDir + "/distribution.service": node.Text(`[Unit]
+After=network.target
+[Service]
+Type=notify
+NotifyAccess=all
+TimeoutStartSec=0
+Delegate=yes
+KillMode=process
+ExecStart=/usr/local/bin/distribution
+`),
+		"/usr/local/bin/distribution": node.Text(`#!/bin/sh
+containerd & runtime=$!
+until [ -S ` + containerdSocket + ` ]; do sleep 1; done
+kubelet --config=` + kubeletConfig + ` --node-ip=10.99.0.1 & kubelet=$!
+trap 'kill $kubelet $runtime; wait; exit' TERM
+until [ -n "$(pidof workload)" ]; do sleep 1; done
+systemd-notify --ready
+wait
+`),
+	})
+	n, pods := artifacts.Boot(t, files), scoreboardPods()
+	waitForPods(n, pods...)
+	requireRefusal(t, n, unpacked+" install --mode proxy", "is both kubelet and the runtime")
+	requireContains(t, n.Run(unpacked+" install"), "in distribution.service, and kubelet in distribution.service", "The node is protected")
+	requireRefusal(t, n, "gracebridge drain --yes", "is both kubelet and the runtime")
+	n.Shutdown("systemctl reboot")
+	requireScore(t, n, len(outcomes))
+
+	n.PowerOn()
+	waitForRestart(n, pods...)
+	n.Run("systemctl is-system-running --wait; gracebridge doctor")
+	if strings.Contains(n.Journal(), "ordering cycle") {
+		t.Error("systemd found an ordering cycle")
+	}
+}

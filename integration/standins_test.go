@@ -1,0 +1,83 @@
+//go:build e2e
+
+package integration
+
+import (
+	"archive/tar"
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"gracebridge/integration/node"
+	"gracebridge/internal/scratchimage"
+)
+
+// addStandIns serves, under the names that critest pulls, images that do what it
+// asks of the real ones. They are Debian's busybox and a few scripts.
+func addStandIns(t *testing.T, files node.Files, busybox string) {
+	files["/etc/containerd/certs.d/_default/hosts.toml"] = node.Text(`server = "http://` + node.Registry + `"`)
+
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	put := func(header tar.Header, content []byte) {
+		header.Size = int64(len(content))
+		must(0, w.WriteHeader(&header))(t)
+		must(w.Write(content))(t)
+	}
+	for _, dir := range []string{"bin", "etc", "home", "root", "tmp", "usr", "usr/sbin", "var", "var/run", "www"} {
+		put(tar.Header{Name: dir + "/", Typeflag: tar.TypeDir, Mode: map[bool]int64{true: 0o1777, false: 0o755}[dir == "tmp"]}, nil)
+	}
+	put(tar.Header{Name: "bin/busybox", Mode: 0o755}, must(os.ReadFile(busybox))(t))
+	for applet := range strings.FieldsSeq(string(must(exec.Command(busybox, "--list").Output())(t))) {
+		if applet != "busybox" {
+			put(tar.Header{Name: "bin/" + applet, Typeflag: tar.TypeLink, Linkname: "bin/busybox", Mode: 0o755}, nil)
+		}
+	}
+	for name, content := range map[string]string{
+		"etc/passwd":     "root:x:0:0::/root:/bin/sh\nwww-data:x:33:33::/www:/bin/false\ndefault-user:x:1000:1000::/home:/bin/sh\nnobody:x:65534:65534::/home:/bin/false\n",
+		"etc/group":      "root:x:0:\nwww-data:x:33:\ndefault-user:x:1000:\ngroup-defined-in-image:x:50000:default-user\nnogroup:x:65534:\n",
+		"www/index.html": "hello\n",
+		"usr/sbin/nginx": "#!/bin/sh\necho $$ >/var/run/nginx.pid\necho httpd\ntrap exit TERM\nhttpd -f -p $2 -h /www &\nwait\n",
+		"bin/pgrep":      "#!/bin/sh\nexec pidof \"$@\"\n",
+	} {
+		put(tar.Header{Name: name, Mode: 0o755}, []byte(content))
+	}
+	must(0, w.Flush())(t)
+	base := bytes.Clone(archive.Bytes())
+	put(tar.Header{Name: "setuid", Mode: 0o4755}, must(os.ReadFile(filepath.Join(artifacts.Bin, "workload")))(t))
+	must(0, w.Close())(t)
+
+	add := func(layer []byte, config v1.Config, names ...string) {
+		// The label makes it an image of its own.
+		config.Env, config.Labels = []string{"PATH=/bin:/usr/sbin"}, map[string]string{"name": names[0]}
+		if config.Cmd == nil {
+			config.Cmd = []string{"sh"}
+		}
+		image := must(scratchimage.New(layer, "amd64", config))(t)
+		for _, name := range names {
+			must(0, files.AddImage(name, image))(t)
+		}
+	}
+	base = append(base, make([]byte, 1024)...)
+	const e2e, tools = "e2e-test-images/", "k8s-staging-cri-tools/"
+	add(base, v1.Config{}, e2e+"busybox:1.29-2")
+	add(base, v1.Config{Cmd: []string{"nginx", "master process", "80"}}, e2e+"nginx:1.14-2")
+	add(base, v1.Config{Cmd: []string{"nginx", "master process", "80"}}, e2e+"httpd:2.4.39-4")
+	add(base, v1.Config{Cmd: []string{"nginx", "master process", "12003"}}, tools+"hostnet-nginx-amd64:latest")
+	add(archive.Bytes(), v1.Config{Cmd: []string{"/setuid", "-euid"}}, e2e+"nonewprivs:1.3")
+	add(base, v1.Config{}, "pause:3.9")
+	add(base, v1.Config{}, tools+"test-image-tags:1", tools+"test-image-tags:2", tools+"test-image-tags:3")
+	for _, name := range []string{"latest:latest", "tag:test", "tag:all", "1:latest", "2:latest", "3:latest"} {
+		add(base, v1.Config{}, tools+"test-image-"+name)
+	}
+	for name, user := range map[string]string{
+		"user-uid": "1002", "user-username": "www-data", "user-uid-group": "1003:1003", "user-username-group": "www-data:www-data", "predefined-group": "1000",
+	} {
+		add(base, v1.Config{User: user}, tools+"test-image-"+name+":latest")
+	}
+}

@@ -1,0 +1,106 @@
+package doctor
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"gracebridge/cri"
+	"gracebridge/grace"
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain"
+	"gracebridge/internal/host"
+	"gracebridge/internal/report"
+	"gracebridge/internal/seconds"
+	"gracebridge/internal/survey"
+)
+
+func pod(name, container string) drain.Pod {
+	return drain.Pod{Pod: cri.Pod{
+		PodSandbox: &runtimeapi.PodSandbox{Metadata: &runtimeapi.PodSandboxMetadata{Name: name, Uid: name}},
+		Containers: []*runtimeapi.Container{{Metadata: &runtimeapi.ContainerMetadata{Name: container}, State: runtimeapi.ContainerState_CONTAINER_RUNNING}},
+	}}
+}
+
+func (f *Facts) replan() {
+	planner, _ := drain.NewPlanner(f.Config)
+	f.Pods.Value.Plan = planner.Plan(f.Pods.Value.Live, f.Config.ShutdownGracePeriod)
+}
+
+// healthy has a database whose volume a CSI driver serves.
+func healthy() Facts {
+	f := Facts{Config: config.Default()}
+	f.Node.Value = host.Node{Runtime: grace.CRIO, CgroupDriver: "systemd", Kubelet: &host.Kubelet{}}
+	f.Node.Value.Kubelet.ContainerRuntimeEndpoint = "unix:///run/gracebridge/run/crio/crio.sock"
+	f.Units.Value = Units{DaemonActive: true, DrainActive: true, ForcedAfter: 30 * time.Minute}
+	f.Containers.Value = []survey.Container{{Scope: "crio-ab.scope", Asked: new(seconds.Duration(0)), Protected: true}}
+	f.Pods.Value.Live = []drain.Pod{pod("database", "main"), pod("csi", "node-driver-registrar")}
+	f.Pods.Value.Live[1].DaemonSet = true
+	f.VolumeUsers.Value = map[string]bool{"database": true}
+	f.LastReport.Value = &report.Report{Outcome: report.Completed, Pods: []*report.Pod{{Containers: []*report.Container{{Outcome: report.Finished}}}}}
+	f.replan()
+	return f
+}
+
+func found(f Facts) (codes []string) {
+	for _, r := range Judge(f) {
+		if r.Verdict == Warn || r.Verdict == Fail {
+			codes = append(codes, r.Code)
+		}
+	}
+	return codes
+}
+
+func TestEachCheckFiresAlone(t *testing.T) {
+	if results := Judge(healthy()); slices.ContainsFunc(results, func(r Result) bool { return r.Verdict != Pass }) || !Protected(results) {
+		t.Errorf("a healthy node: %v", results)
+	}
+	faults := map[string]func(*Facts){
+		"runtime-unreachable":  func(f *Facts) { f.Node.Err = errors.New("down") },
+		"no-way-in":            func(f *Facts) { f.Units.Value.DaemonActive = false },
+		"scopes-differ":        func(f *Facts) { f.Containers.Value[0].Protected = false },
+		"drain-inactive":       func(f *Facts) { f.Units.Value.DrainActive = false },
+		"drain-misordered":     func(f *Facts) { f.Units.Value.DrainLacks = []string{"not before kubelet.service"} },
+		"ordering-cycle":       func(f *Facts) { f.Cycle.Value = []grace.Unit{"a.service"} },
+		"cgroupfs-driver":      func(f *Facts) { f.Node.Value.CgroupDriver = "cgroupfs" },
+		"cgroup-v1":            func(f *Facts) { f.Node.Value.CgroupV1 = true },
+		"budget-too-long":      func(f *Facts) { f.Config.ShutdownGracePeriod = time.Hour },
+		"pods-cut-short":       func(f *Facts) { f.Config.ShutdownGracePeriod = 20 * time.Second },
+		"kubelet-no-inhibitor": func(f *Facts) { f.Node.Value.Kubelet.ShutdownGracePeriod.Duration = time.Hour },
+		"kubelet-cuts-short": func(f *Facts) {
+			f.Node.Value.Kubelet.ShutdownGracePeriod.Duration, f.KubeletInhibits.Value = 10*time.Second, true
+		},
+		"wildcard-annotations": func(f *Facts) { f.RuntimeConfig.Value.Wildcards = []string{"*"} },
+		"crio-socket-name":     func(f *Facts) { f.Node.Value.Kubelet.ContainerRuntimeEndpoint = "/run/gracebridge/cri.sock" },
+		"storage-phase":        func(f *Facts) { f.Pods.Value.Live[1].DaemonSet = false },
+		"killed-last-time":     func(f *Facts) { f.LastReport.Value.Pods[0].Containers[0].Outcome = report.Killed },
+	}
+	manual, err := os.ReadFile("../../docs/troubleshooting.md")
+	if err != nil {
+		t.Error(err)
+	}
+	for _, c := range checks {
+		f := healthy()
+		faults[c.code](&f)
+		f.replan()
+		if got := found(f); !slices.Equal(got, []string{c.code}) || Protected(Judge(f)) != (c.verdict == Warn) {
+			t.Errorf("%s: found %v", c.code, got)
+		}
+		if !strings.Contains(string(manual), "`"+c.code+"` | "+string(c.verdict)) {
+			t.Errorf("%s is not in the manual", c.code)
+		}
+	}
+}
+
+func TestWhatIsNotKnownIsNotProtected(t *testing.T) {
+	f := healthy()
+	f.Units = Fact[Units]{Err: errors.New("no systemd")}
+	if codes := found(f); codes != nil || Protected(Judge(f)) {
+		t.Errorf("found %v, or took the node for protected", codes)
+	}
+}

@@ -1,0 +1,117 @@
+package install
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"gracebridge/grace"
+	"gracebridge/internal/config"
+	"gracebridge/internal/host"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestOnlyTheEndpointChanges(t *testing.T) {
+	for before, want := range map[string]string{
+		"a: 1\r\ncontainerRuntimeEndpoint: \"unix:///old\" # why\r\n": "a: 1\r\ncontainerRuntimeEndpoint: \"NEW\" # why\r\n",
+		"containerRuntimeEndpoint: \"\"\nb: 2\n":                      "containerRuntimeEndpoint: \"NEW\"\nb: 2\n",
+		"# containerRuntimeEndpoint: /old\na: 1":                      "# containerRuntimeEndpoint: /old\na: 1\ncontainerRuntimeEndpoint: NEW\n",
+		`{"a":1,"containerRuntimeEndpoint":"/old"}`:                   `{"a":1,"containerRuntimeEndpoint":"NEW"}`,
+		"{\n  \"a\": {}\n}":                                           "{\"containerRuntimeEndpoint\": \"NEW\",\n  \"a\": {}\n}",
+	} {
+		if got := string(withKey([]byte(before), "NEW")); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+	for before, want := range map[string]string{
+		`ARGS="--a --container-runtime-endpoint=unix:///old"`:            `ARGS="--a --container-runtime-endpoint=NEW"`,
+		"ExecStart=kubelet \\\n  --container-runtime-endpoint /old \\\n": "ExecStart=kubelet \\\n  --container-runtime-endpoint NEW \\\n",
+		"# --container-runtime-endpoint=/old":                            "# --container-runtime-endpoint=/old",
+	} {
+		if got := string(withFlag([]byte(before), "NEW")); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestRestoreKeepsWhatChangedSince(t *testing.T) {
+	in := &Installer{Paths: config.PathsUnder(t.TempDir())}
+	const original = "kind: KubeletConfiguration"
+	path := in.Paths.Host("/config.yaml")
+	check(t, os.WriteFile(path, []byte(original), 0o600))
+	apply := func(wanted map[string]*file, err error) changes {
+		t.Helper()
+		check(t, err)
+		all, err := changesTo(wanted)
+		check(t, err)
+		check(t, all.apply())
+		return all
+	}
+	requireFile := func(want string) {
+		t.Helper()
+		got, _ := os.ReadFile(path)
+		if info, _ := os.Stat(path); string(got) != want || info.Mode() != 0o600 {
+			t.Errorf("got %q, %v; want %q", got, info.Mode(), want)
+		}
+	}
+
+	r := record{KubeletEndpoint: "unix:///run/crio/crio.sock"}
+	kubelet := &host.Kubelet{EndpointFile: "/config.yaml"}
+	check(t, in.backUp(apply(in.repoint(kubelet, nil, proxyEndpoint(grace.CRIO))), &r))
+	apply(in.restore(r))
+	requireFile(original)
+
+	edits := apply(in.repoint(kubelet, nil, proxyEndpoint(grace.CRIO)))
+	check(t, os.WriteFile(path, append(edits[0].after.content, "maxPods: 9\n"...), 0o600))
+	apply(in.restore(r))
+	requireFile(original + "\ncontainerRuntimeEndpoint: unix:///run/crio/crio.sock\nmaxPods: 9\n")
+
+	kubelet.Args = []string{"--container-runtime-endpoint=/from/a/script"}
+	if _, err := in.repoint(kubelet, []string{"/config.yaml"}, "/new"); err == nil {
+		t.Error("claimed to have found the flag")
+	}
+}
+
+func TestFilesOfEachMode(t *testing.T) {
+	in := &Installer{Paths: config.PathsUnder("/"), Programs: Programs{Dir: "/tmp", main: []byte{0}, wrapper: []byte{0}}}
+	for mode, want := range map[Mode]string{
+		Proxy: "ListenStream=/run/gracebridge/run/crio/crio.sock\n",
+		Hook:  `"path": "/opt/bin/gracebridge-runc"`,
+	} {
+		var all string
+		for path, f := range in.ownFiles(mode, "/opt/bin", host.Node{Runtime: grace.CRIO}, config.Default(), []byte("#")) {
+			if all += f.text(); f.text() == "" {
+				t.Errorf("%s is empty", path)
+			}
+		}
+		if !strings.Contains(all, want) || strings.Contains(all, "/usr/bin/gracebridge") {
+			t.Errorf("%s:\n%s", mode, all)
+		}
+	}
+}
+
+// This is what nodes have on disk. It may be added to, and never changed.
+const recordVersion1 = `{"formatVersion":1,"mode":"proxy","binDir":"/usr/local/bin","files":["/etc/systemd/system/gracebridge.service"],"running":"ab",` +
+	`"kubeletUnit":"kubelet.service","kubeletEndpoint":"unix:///run/containerd/containerd.sock","kubeletFiles":{"/var/lib/kubelet/config.yaml":"cd"},` +
+	`"inRuntimePath":true,"unfinished":true,"kubeletStale":true}`
+
+func TestRecordOpensWhole(t *testing.T) {
+	in := &Installer{Paths: config.PathsUnder(t.TempDir())}
+	check(t, os.MkdirAll(filepath.Dir(in.recordFile()), 0o755))
+	for content, wantErr := range map[string]string{recordVersion1: "", recordVersion1[:40]: "is damaged", `{"formatVersion":2}`: "needs a newer"} {
+		check(t, os.WriteFile(in.recordFile(), []byte(content), 0o600))
+		r, err := in.loadRecord()
+		again, _ := json.Marshal(r)
+		if wantErr == "" && (err != nil || string(again) != content) || wantErr != "" && (err == nil || !strings.Contains(err.Error(), wantErr)) {
+			t.Errorf("%s: got %s, %v", content, again, err)
+		}
+	}
+}

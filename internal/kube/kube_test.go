@@ -1,0 +1,93 @@
+package kube
+
+import (
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"gracebridge/cri"
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain"
+	"gracebridge/internal/report"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func listed(name, source string) cri.Pod {
+	return cri.Pod{PodSandbox: &runtimeapi.PodSandbox{
+		Metadata:    &runtimeapi.PodSandboxMetadata{Namespace: "default", Name: name, Uid: name},
+		Annotations: map[string]string{"kubernetes.io/config.source": source},
+	}}
+}
+
+func TestFactsNeedNoAPIServer(t *testing.T) {
+	paths, c := config.PathsUnder(t.TempDir()), config.Default()
+	dir := paths.Host(string(c.StaticPodPath))
+	check(t, os.MkdirAll(dir, 0o755))
+	for name, content := range map[string]string{
+		"a.yaml":  "metadata: {name: etcd}\nspec: {priorityClassName: system-node-critical}",
+		"b.yaml":  "metadata: {name: etcd-events}\nspec: {priorityClassName: custom, initContainers: [{name: once}, {name: side, restartPolicy: Always}]}",
+		".a.yaml": "metadata: {name: etcd}\nspec: {priority: 1}",
+		"bad":     "spec: {containers: hunter2}",
+	} {
+		check(t, os.WriteFile(dir+"/"+name, []byte(content), 0o644))
+	}
+	check(t, cache{Pods: map[string]cachedPod{"etcd-events-node": {Facts: drain.Facts{Priority: 7}}, "etcd-0": {Facts: drain.Facts{Priority: 5}}}}.save(paths))
+
+	facts, err := LoadFacts(c, paths)
+	if err == nil || !strings.Contains(err.Error(), "bad is not a pod's manifest") || strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("got %v", err)
+	}
+	for _, c := range []struct {
+		pod  cri.Pod
+		want drain.Facts
+	}{
+		{listed("etcd-node", "file"), drain.Facts{Priority: config.SystemCritical + 1000}},
+		{listed("etcd-events-node", "file"), drain.Facts{Priority: 7, Sidecars: []string{"side"}}},
+		{listed("etcd-0", "api"), drain.Facts{Priority: 5}},
+	} {
+		if got, known := facts(c.pod); !known || !reflect.DeepEqual(got, c.want) {
+			t.Errorf("%s: got %+v", c.pod.GetMetadata().GetName(), got)
+		}
+	}
+
+	check(t, os.Truncate(cacheFile(paths), 20))
+	facts, err = LoadFacts(c, paths)
+	_, cached := facts(listed("etcd-0", "api"))
+	if _, static := facts(listed("etcd-node", "file")); cached || !static || err == nil || !strings.Contains(err.Error(), "is damaged") {
+		t.Errorf("with a truncated cache: %t, %t, %v", cached, static, err)
+	}
+}
+
+func TestTerminalPhase(t *testing.T) {
+	for name, c := range map[string]struct {
+		codes map[string]int32
+		want  corev1.PodPhase
+	}{
+		"all exited 0":             {map[string]int32{"a": 0, "b": 0}, corev1.PodSucceeded},
+		"a sidecar does not count": {map[string]int32{"a": 0, "b": 0, "side": 137}, corev1.PodSucceeded},
+		"one did not":              {map[string]int32{"a": 0, "b": 1}, corev1.PodFailed},
+		"one never ran":            {map[string]int32{"a": 0}, corev1.PodFailed},
+	} {
+		pod := &corev1.Pod{Status: corev1.PodStatus{
+			ContainerStatuses:     []corev1.ContainerStatus{{Name: "a"}, {Name: "b"}},
+			InitContainerStatuses: []corev1.ContainerStatus{{Name: "side"}},
+		}}
+		stopped := new(report.Pod)
+		for container, code := range c.codes {
+			stopped.Containers = append(stopped.Containers, &report.Container{Name: container, ExitCode: &code})
+		}
+		if got := terminalStatus(pod, stopped)["phase"]; got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
