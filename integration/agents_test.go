@@ -52,6 +52,7 @@ func nfsWriter(graceSeconds int64) *corev1.Pod {
 
 func TestAgentsOutliveThePodsThatNeedThem(t *testing.T) {
 	t.Parallel()
+	long(t)
 	n := storageNode.boot(t)
 	sender := withPreStop(pod("sender", 60, "-need=5s", "-farewell=10.99.0.1:7000", "-listen=:8080"), corev1.LifecycleHandler{
 		HTTPGet: &corev1.HTTPGetAction{Path: "/quit?now=1", Port: intstr.FromString("admin")},
@@ -108,6 +109,7 @@ func TestResumeRefusesAfterUnmounting(t *testing.T) {
 
 func TestDeadNFSServer(t *testing.T) {
 	t.Parallel()
+	long(t)
 	n := storageNode.boot(t)
 	addPods(t, n, nfsWriter(5))
 	n.Run("rm " + manifestDir + "/storage.json")

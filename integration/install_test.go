@@ -93,6 +93,9 @@ func TestInstallAloneProtects(t *testing.T) {
 			n.Shutdown(powerOff)
 			requireScore(t, n, len(outcomes))
 
+			if testing.Short() {
+				return
+			}
 			n.PowerOn()
 			waitForRestart(n, bareNode.pods...)
 			if codes := findings(t, n, "gracebridge"); !slices.Equal(codes, []string{"killed-last-time"}) {
@@ -170,6 +173,7 @@ func TestInstallAndUndo(t *testing.T) {
 
 func TestOneUnitForKubeletAndRuntime(t *testing.T) {
 	t.Parallel()
+	long(t)
 	files := setup{bare: true, pods: scoreboardPods()}.render(t)
 	files.Disable("containerd.service")
 	files.Disable("kubelet.service")

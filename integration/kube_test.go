@@ -19,6 +19,7 @@ import (
 
 func TestPodsStopInThePlannedOrder(t *testing.T) {
 	t.Parallel()
+	long(t)
 	c := joinCluster(t, idleNode.boot(t))
 	for name, value := range map[string]int32{"batch": -10, "web": 1000, "database": 100_000} {
 		must(c.api.SchedulingV1().PriorityClasses().Create(t.Context(), &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Value: value}, create))(t)
@@ -159,6 +160,7 @@ func TestTrafficAndHandOverAtPowerOff(t *testing.T) {
 
 func TestThreeReboots(t *testing.T) {
 	t.Parallel()
+	long(t)
 	c := joinCluster(t, idleNode.boot(t))
 	c.configure(patientConfig)
 	c.createDeployment(pod("web", 2, "-stubborn"))

@@ -25,6 +25,7 @@ func makeTarget(t *testing.T, args ...string) {
 
 func TestDebianPackage(t *testing.T) {
 	t.Parallel()
+	long(t)
 	dist := t.TempDir()
 	makeTarget(t, "dist", "DIST="+dist, "VERSION=v1.0.0")
 	makeTarget(t, "dist", "DIST="+dist, "VERSION=v1.1.0")
@@ -49,6 +50,7 @@ func TestDebianPackage(t *testing.T) {
 
 func TestHelmChart(t *testing.T) {
 	t.Parallel()
+	long(t)
 	const image = node.Registry + "/gracebridge:1"
 	dist, files := t.TempDir(), node.Files{}
 	makeTarget(t, "image", "DIST="+dist)

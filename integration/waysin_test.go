@@ -176,6 +176,7 @@ func TestNRINeverHoldsUpTheRuntime(t *testing.T) {
 
 func TestKubeletStatsAreTheSameThroughTheProxy(t *testing.T) {
 	t.Parallel()
+	long(t)
 	for name, base := range map[string]*shared{"containerd": proxyNode, "CRI-O": crioProxyNode} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
