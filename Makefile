@@ -56,7 +56,7 @@ conformance: node-tools ## Run critest on the node: directly, through the proxy,
 bench: node-tools ## Measure speed and memory beside the peers; BENCH picks some
 	go test -tags e2e -timeout 90m -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./integration ./internal/drain ./internal/scope
 
-demo-node: node-tools ## Power off a stock node and a bridged one, and print the scoreboard
+demo-node: node-tools ## Power off a stock node and bridged ones, and print the scoreboard
 	$(E2E) -run '^TestScoreboard$$'
 
 node-tools:

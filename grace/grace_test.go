@@ -44,12 +44,12 @@ func TestTimeout(t *testing.T) {
 		warning bool
 	}{
 		"88":                     {88 * time.Second, false},
-		"0":                      {DefaultMin, false},
-		"-5":                     {DefaultMin, true},
-		"-999999999999999999999": {DefaultMin, true},
-		"86400":                  {DefaultMax, false},
-		"9223372036854775807":    {DefaultMax, false},
-		"999999999999999999999":  {DefaultMax, false},
+		"0":                      {DefaultMinimum, false},
+		"-5":                     {DefaultMinimum, true},
+		"-999999999999999999999": {DefaultMinimum, true},
+		"86400":                  {DefaultMaximum, false},
+		"9223372036854775807":    {DefaultMaximum, false},
+		"999999999999999999999":  {DefaultMaximum, false},
 		"":                       {0, true},
 		"30s":                    {0, true},
 		"1.5":                    {0, true},

@@ -7,10 +7,10 @@ import (
 
 // The limits of a zero Policy.
 const (
-	// DefaultMin is what kubelet gives even a pod that asks for nothing.
-	DefaultMin = 2 * time.Second
-	// DefaultMax stays clear of systemd's forced power-off at 30 minutes.
-	DefaultMax = 25 * time.Minute
+	// DefaultMinimum is what kubelet gives even a pod that asks for nothing.
+	DefaultMinimum = 2 * time.Second
+	// DefaultMaximum stays clear of systemd's forced power-off at 30 minutes.
+	DefaultMaximum = 25 * time.Minute
 )
 
 // Policy is the administrator's part of the rule. Zero fields take defaults.
@@ -32,7 +32,7 @@ type Settings struct {
 
 // Clamp brings a grace period within the policy's limits.
 func (p Policy) Clamp(d time.Duration) time.Duration {
-	return min(max(d, cmp.Or(p.Min, DefaultMin)), cmp.Or(p.Max, DefaultMax))
+	return min(max(d, cmp.Or(p.Min, DefaultMinimum)), cmp.Or(p.Max, DefaultMaximum))
 }
 
 // Settings applies the rule. The sandbox is the zero ID for a sandbox's own

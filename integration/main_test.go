@@ -40,7 +40,7 @@ func run(m *testing.M) error {
 }
 
 // long marks a scenario that -short leaves out, to keep CI within its time.
-func long(t *testing.T) {
+func long(t testing.TB) {
 	if testing.Short() {
 		t.Skip("a long scenario; make e2e runs it")
 	}

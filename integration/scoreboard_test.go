@@ -102,22 +102,31 @@ func requireScore(t testing.TB, n *node.Node, count int) {
 // TestScoreboard prints the table that make demo-node shows.
 func TestScoreboard(t *testing.T) {
 	t.Parallel()
+	graceful := func(t testing.TB) *node.Node {
+		long(t)
+		n := bareNode.boot(t)
+		kubeletShutsDownGracefully(n)
+		return n
+	}
 	columns := []struct {
 		name  string
 		boot  func(testing.TB) *node.Node
+		end   string
 		score int
 		held  []bool
 	}{
-		{name: "stock", boot: bareNode.boot},
-		{name: "bridge", boot: proxyNode.boot, score: bridgeOutcomes},
-		{name: "drain", boot: drainNode.boot, score: len(outcomes)},
+		{name: "stock", boot: bareNode.boot, end: powerOff},
+		{name: "kubelet", boot: graceful, end: powerOff, score: len(outcomes)},
+		{name: "bypassed", boot: graceful, end: bypassLogind},
+		{name: "bridge", boot: proxyNode.boot, end: powerOff, score: bridgeOutcomes},
+		{name: "drain", boot: drainNode.boot, end: powerOff, score: len(outcomes)},
 	}
 	for i := range columns {
 		column := &columns[i]
 		t.Run(column.name, func(t *testing.T) {
 			t.Parallel()
 			n := column.boot(t)
-			n.Shutdown(powerOff)
+			n.Shutdown(column.end)
 			for row, outcome := range outcomes {
 				held := outcome.holds(n)
 				column.held = append(column.held, held)
@@ -131,10 +140,10 @@ func TestScoreboard(t *testing.T) {
 		table := make([]string, len(outcomes)+1)
 		for _, column := range columns {
 			for row, held := range column.held {
-				table[row+1] += fmt.Sprintf("%-9s", map[bool]string{true: "yes", false: "no"}[held])
+				table[row+1] += fmt.Sprintf("%-10s", map[bool]string{true: "yes", false: "no"}[held])
 			}
 			if column.held != nil {
-				table[0] += fmt.Sprintf("%-9s", column.name)
+				table[0] += fmt.Sprintf("%-10s", column.name)
 			}
 		}
 		for row, outcome := range outcomes {

@@ -57,11 +57,10 @@ func (f fixture) write(name, content string) {
 	check(f.t, os.WriteFile(f.path(name), []byte(content), 0o644))
 }
 
-func (f fixture) runtime(socket string) *cri.Client {
+func (f fixture) runtime(socket string) {
 	stop, err := fakeruntime.Serve(cri.Endpoint(f.path(socket)), &fakeruntime.Runtime{Name: "containerd"})
 	check(f.t, err)
 	f.t.Cleanup(stop)
-	return f.dial(socket)
 }
 
 func (f fixture) dial(socket string) *cri.Client {

@@ -58,8 +58,8 @@ type Config struct {
 // Default is the configuration of a node without a file.
 func Default() Config {
 	c := Config{
-		MinGracePeriod:      grace.DefaultMin,
-		ShutdownGracePeriod: grace.DefaultMax,
+		MinGracePeriod:      grace.DefaultMinimum,
+		ShutdownGracePeriod: grace.DefaultMaximum,
 		GracePeriodField:    9,
 		KubeletUnit:         grace.KubeletUnit,
 		Phases:              defaultPhases(),

@@ -34,7 +34,8 @@ func (r *repairer) watchScopes(ctx context.Context, changed chan<- struct{}) {
 			if _, _, ours := grace.ParseScope(filepath.Base(event.Name)); ours && event.Has(fsnotify.Create|fsnotify.Remove) {
 				wake(changed)
 			}
-		case <-watcher.Errors:
+		case err := <-watcher.Errors:
+			r.Log.WithError(err).Debug("May have missed a scope")
 			wake(changed)
 		case <-ctx.Done():
 			return

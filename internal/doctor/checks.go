@@ -146,8 +146,8 @@ func crioSocketName(f Facts) (string, error) {
 
 // servesStorage goes by the names that CSI drivers, Longhorn and Rook use.
 func servesStorage(pod drain.Pod) bool {
-	_, longhorn := pod.Facts.Labels["longhorn.io/component"]
-	_, rook := pod.Facts.Labels["rook_cluster"]
+	_, longhorn := pod.Labels["longhorn.io/component"]
+	_, rook := pod.Labels["rook_cluster"]
 	for _, c := range pod.Running() {
 		if name := c.GetMetadata().GetName(); strings.HasSuffix(name, "registrar") || slices.Contains([]string{"nfs-server", "nfs-provisioner"}, name) {
 			return true

@@ -77,7 +77,7 @@ func Unused(table []*mountinfo.Info, root string, remaining map[string]bool) [][
 	}
 	groups := make([][]Mount, len(order))
 	for i, id := range order {
-		groups[i] = append(pods[id], staging[id]...)
+		groups[i] = slices.Concat(pods[id], staging[id])
 	}
 	return groups
 }
