@@ -154,6 +154,15 @@ func TestInstallAndUndo(t *testing.T) {
 			t.Error("systemd reloaded")
 		}
 	})
+	step("a daemon that cannot start is not left in kubelet's path", func(t *testing.T, n *node.Node) {
+		const broken = unitDir + "/gracebridge.service.d"
+		n.WriteFile(broken+"/broken.conf", "[Service]\nExecStart=\nExecStart=false\nRestart=no\n")
+		n.WriteFile(configFile, "minGracePeriod: 4s")
+		n.Run("systemctl daemon-reload")
+		requireRefusal(t, n, "gracebridge install", "Pointing kubelet back at the runtime")
+		requireContains(t, n.Run("cat /proc/"+property(n, "kubelet", "MainPID")+"/cmdline"), containerdSocket)
+		n.Run("rm -r " + broken + " " + configFile)
+	})
 	step("the wrapper's lines are printed, and keep it installed", func(t *testing.T, n *node.Node) {
 		requireContains(t, n.Run("gracebridge install --mode runc"), `[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc.options]`, `BinaryName = "/usr/local/bin/gracebridge-runc"`)
 		n.WriteFile("/etc/containerd/conf.d/wrapper.toml", `BinaryName = "/usr/local/bin/gracebridge-runc"`)

@@ -60,7 +60,7 @@ func (s setup) addRuntime(t testing.TB, files node.Files) {
 		files[unitDir+"/containerd.service.d/base-spec.conf"] = node.Text("[Service]\nExecStartPre=/usr/local/bin/make-base-spec\n")
 		files["/usr/local/bin/make-base-spec"] = node.Text(`#!/bin/sh
 hook='[{"path": "/usr/bin/gracebridge-runc", "args": ["gracebridge-runc", "hook"]}]'
-ctr oci spec | sed "1a \"hooks\": {\"createRuntime\": $hook, \"poststop\": $hook}," >` + baseSpec + "\n")
+ctr oci spec | sed '/"rlimits"/,/]/d' | sed "1a \"hooks\": {\"createRuntime\": $hook, \"poststop\": $hook}," >` + baseSpec + "\n")
 	}
 	handler := fmt.Sprintf(`runtime_type = "io.containerd.runc.v2"
 container_annotations = %s

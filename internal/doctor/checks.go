@@ -14,6 +14,7 @@ import (
 
 var checks = []check{
 	{"runtime-unreachable", Fail, "Start the runtime, or set containerRuntimeEndpoint.", runtimeUnreachable},
+	{"proxy-unreachable", Fail, "Run 'gracebridge install --mode proxy', or point kubelet back at the runtime.", proxyUnreachable},
 	{"no-way-in", Fail, "Run 'gracebridge install'; if you have, see 'journalctl -u gracebridge'.", noWayIn},
 	{"scopes-differ", Fail, "Run 'gracebridge install'. With liveReload off, reload systemd when that is safe, or restart these pods.", scopesDiffer},
 	{"drain-inactive", Fail, "Run 'gracebridge install'.", drainInactive},
@@ -47,6 +48,10 @@ func some(text string, names []string) string {
 
 func runtimeUnreachable(f Facts) (string, error) {
 	return findingIf(f.Node.Err != nil, "%v", f.Node.Err), nil
+}
+
+func proxyUnreachable(f Facts) (string, error) {
+	return findingIf(f.Node.Err == nil && f.ProxyErr != nil, "kubelet's endpoint is our proxy, at %v", f.ProxyErr), f.Node.Err
 }
 
 func noWayIn(f Facts) (string, error) {

@@ -62,6 +62,7 @@ func TestEachCheckFiresAlone(t *testing.T) {
 	}
 	faults := map[string]func(*Facts){
 		"runtime-unreachable":  func(f *Facts) { f.Node.Err = errors.New("down") },
+		"proxy-unreachable":    func(f *Facts) { f.ProxyErr = errors.New("down") },
 		"no-way-in":            func(f *Facts) { f.Units.Value.DaemonActive = false },
 		"scopes-differ":        func(f *Facts) { f.Containers.Value[0].Protected = false },
 		"drain-inactive":       func(f *Facts) { f.Units.Value.DrainActive = false },

@@ -32,7 +32,9 @@ type Facts struct {
 	// Config has the units that were detected.
 	Config config.Config
 	// Node has what could be found even with an error, which is the runtime's.
-	Node          Fact[host.Node]
+	Node Fact[host.Node]
+	// ProxyErr is set if kubelet uses our proxy, and cannot reach the runtime through it.
+	ProxyErr      error
 	RuntimeConfig Fact[host.RuntimeConfig]
 	Units         Fact[Units]
 	Cycle         Fact[[]grace.Unit]
@@ -69,6 +71,9 @@ func Gather(ctx context.Context, c config.Config, paths config.Paths) Facts {
 	f := Facts{Config: c, Node: fact(host.Detect(ctx, c, paths, manager))}
 	node := f.Node.Value
 	f.Config.RuntimeUnit, f.Config.KubeletUnit = cmp.Or(node.RuntimeUnit, node.Runtime.Unit()), node.KubeletUnit
+	if k := node.Kubelet; k != nil && host.IsProxy(k.Endpoint(), c, paths) {
+		f.ProxyErr = host.PingAt(ctx, k.Endpoint())
+	}
 	f.RuntimeConfig = fact(host.ReadRuntimeConfig(paths, node.RuntimeConfigFile))
 	f.VolumeUsers = fact(volume.Host{KubeletRoot: paths.Host(string(c.KubeletRootDir))}.Users())
 	f.KubeletInhibits = fact(kubeletInhibits(ctx, node, paths))

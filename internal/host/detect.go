@@ -49,7 +49,11 @@ func Detect(ctx context.Context, c config.Config, paths config.Paths, manager *s
 	// Without kubelet's settings there is still much to be done.
 	if n.Kubelet, _ = FindKubelet(paths); n.Kubelet != nil {
 		n.CgroupDriver = n.Kubelet.CgroupDriver
-		if theirs := n.Kubelet.Endpoint(); c.ContainerRuntimeEndpoint == "" && !IsProxy(theirs, c, paths) && !theirs.Dead() {
+		// What an earlier run found out may no longer hold.
+		earlier, _ := os.ReadFile(paths.Detected())
+		detected, _ := config.Parse(earlier)
+		chosen := c.ContainerRuntimeEndpoint != "" && c.ContainerRuntimeEndpoint != detected.ContainerRuntimeEndpoint
+		if theirs := n.Kubelet.Endpoint(); !chosen && !IsProxy(theirs, c, paths) && !theirs.Dead() {
 			if _, err := os.Stat(string(theirs)); err == nil {
 				c.ContainerRuntimeEndpoint = config.Socket(theirs)
 			}

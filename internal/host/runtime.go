@@ -54,6 +54,19 @@ func Ping(ctx context.Context, client *cri.Client) (*runtimeapi.VersionResponse,
 	return version, nil
 }
 
+// PingAt is Ping on a connection of its own.
+func PingAt(ctx context.Context, endpoint cri.Endpoint) error {
+	client, err := Dial(endpoint)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if _, err := Ping(ctx, client); err != nil {
+		return fmt.Errorf("%s: %w", endpoint, err)
+	}
+	return nil
+}
+
 // UnitAt names the unit whose process listens on the socket.
 func UnitAt(ctx context.Context, manager *systemd.Manager, endpoint cri.Endpoint) (grace.Unit, error) {
 	pid, err := listenerPID(endpoint)

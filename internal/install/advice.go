@@ -27,12 +27,13 @@ func runtimeAdvice(mode Mode, runtime grace.Runtime, version int64, binDir strin
 		plugin = `"io.containerd.grpc.v1.cri"`
 	}
 	table := "plugins." + plugin + ".containerd.runtimes.runc"
-	text := fmt.Sprintf("Add these to containerd's configuration (version %d), then restart containerd:\n\n[%s]\ncontainer_annotations = [%q, %q]\n",
+	text := fmt.Sprintf("Set these keys in containerd's configuration (version %d), in the tables that it has\n"+
+		"and beside their other keys, then restart containerd:\n\n[%s]\ncontainer_annotations = [%q, %q]\n",
 		max(version, 1), table, grace.TerminationKey, grace.DeletionKey)
 	if mode == Runc {
 		return text + fmt.Sprintf("[%s.options]\nBinaryName = %q\n\nFor crun, name %s.\n", table, wrapper, crunWrapper)
 	}
 	hook := fmt.Sprintf(`[{"path": %q, "args": [%q, "hook"]}]`, wrapper, runcWrapper)
 	return text + fmt.Sprintf("base_runtime_spec = \"/etc/containerd/base-spec.json\"\n\n"+
-		"That file is the output of 'ctr oci spec', with this added:\n\n\"hooks\": {\n  \"createRuntime\": %[1]s,\n  \"poststop\": %[1]s\n}\n", hook)
+		"That file is the output of 'ctr oci spec', without process.rlimits, which would limit\nevery container to 1024 open files, and with this added:\n\n\"hooks\": {\n  \"createRuntime\": %[1]s,\n  \"poststop\": %[1]s\n}\n", hook)
 }

@@ -111,6 +111,10 @@ func (all changes) apply() error {
 }
 
 func (c change) apply() error {
+	// A rollback also undoes what was never done, perhaps for want of a writable disk.
+	if current, err := readFile(c.path); err == nil && current.equal(c.after) {
+		return nil
+	}
 	dir := filepath.Dir(c.path)
 	if c.after == nil {
 		if err := os.Remove(c.path); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -49,11 +49,17 @@ func ReadPrograms() (Programs, error) {
 }
 
 // binDir leaves programs where a package, or make install, has put them.
-func (p Programs) binDir(asked, recorded string) string {
-	if asked == "" && slices.Contains([]string{deploy.BinDir, "/usr/local/bin", "/opt/bin"}, p.Dir) {
-		return p.Dir
+func (in *Installer) binDir(asked string, previous record) string {
+	switch {
+	case asked != "":
+		return asked
+	case slices.Contains([]string{deploy.BinDir, "/usr/local/bin", "/opt/bin"}, in.Programs.Dir):
+		return in.Programs.Dir
+	// Where the programs are a package's, they are not ours to replace.
+	case slices.Contains(previous.Files, in.Paths.Host(filepath.Join(previous.BinDir, mainProgram))):
+		return previous.BinDir
 	}
-	return cmp.Or(asked, recorded, "/usr/local/bin")
+	return "/usr/local/bin"
 }
 
 // proxyEndpoint ends, for CRI-O, in the way by which kubelet picks its source of stats.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
 	"gracebridge/internal/host"
@@ -119,7 +120,7 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 
 func (in *Installer) planInstall(ctx context.Context, options Options, node host.Node, previous record) (transition, error) {
 	r := previous
-	r.Mode, r.BinDir = cmp.Or(options.Mode, previous.Mode, Auto), in.Programs.binDir(options.BinDir, previous.BinDir)
+	r.Mode, r.BinDir = cmp.Or(options.Mode, previous.Mode, Auto), in.binDir(options.BinDir, previous)
 	r.InRuntimePath = r.InRuntimePath || r.Mode == Runc || r.Mode == Hook
 
 	content, err := config.File{Paths: in.Paths}.Content()
@@ -176,7 +177,16 @@ func isProgram(path string) bool {
 }
 
 func (in *Installer) planKubelet(ctx context.Context, t *transition, node host.Node) (changes, error) {
+	onProxy := node.Kubelet != nil && host.IsProxy(node.Kubelet.Endpoint(), t.config, in.Paths)
 	if t.record.Mode != Proxy {
+		// A socket that the configuration names stays for as long as the daemon does.
+		stays := t.record.Mode != notInstalled && t.config.Listen != "" && onProxy && node.Kubelet.Endpoint().Is(cri.Endpoint(t.config.Listen))
+		if onProxy && !stays && len(t.record.KubeletFiles) == 0 {
+			return nil, fmt.Errorf("kubelet uses our proxy, and install did not set that: keep it with 'install --mode proxy', or first point kubelet at %s and restart it",
+				cmp.Or(node.Endpoint, "the runtime"))
+		}
+		// Even if no file needs changing, kubelet may still be running from an older one.
+		t.record.KubeletStale = t.record.KubeletStale || len(t.record.KubeletFiles) > 0
 		wanted, err := in.restore(t.record)
 		if err != nil {
 			return nil, err
@@ -190,6 +200,8 @@ func (in *Installer) planKubelet(ctx context.Context, t *transition, node host.N
 		return nil, nil
 	case node.Kubelet == nil:
 		return nil, errors.New("proxy mode needs kubelet running, to see where its endpoint is set")
+	case !onProxy && !node.Kubelet.Endpoint().Is(cri.Endpoint(t.config.ContainerRuntimeEndpoint)):
+		return nil, fmt.Errorf("kubelet uses %s, and the proxy would lead it to %s, where it would start every pod again", node.Kubelet.Endpoint(), t.config.ContainerRuntimeEndpoint)
 	}
 	units, environment, err := in.Systemd.Files(ctx, t.record.KubeletUnit)
 	if err != nil {
@@ -199,7 +211,7 @@ func (in *Installer) planKubelet(ctx context.Context, t *transition, node host.N
 	if err != nil {
 		return nil, err
 	}
-	if !host.IsProxy(node.Kubelet.Endpoint(), t.config, in.Paths) {
+	if !onProxy {
 		t.record.KubeletEndpoint = node.Kubelet.ContainerRuntimeEndpoint
 	}
 	edits, err := changesTo(wanted)

@@ -115,3 +115,22 @@ func TestRecordOpensWhole(t *testing.T) {
 		}
 	}
 }
+
+func TestKubeletIsNeverLeftWithoutItsRuntime(t *testing.T) {
+	in := &Installer{Paths: config.PathsUnder("/")}
+	for _, c := range []struct {
+		mode           Mode
+		endpoint, want string
+	}{
+		{Auto, "/run/gracebridge/cri.sock", "install did not set that"},
+		{notInstalled, "/run/gracebridge/cri.sock", "install did not set that"},
+		{Proxy, "/other.sock", "would start every pod again"},
+	} {
+		node := host.Node{RuntimeUnit: "a.service", Kubelet: &host.Kubelet{}}
+		node.Kubelet.ContainerRuntimeEndpoint = c.endpoint
+		plan := transition{record: record{Mode: c.mode}, config: config.Config{ContainerRuntimeEndpoint: "/runtime.sock"}}
+		if _, err := in.planKubelet(t.Context(), &plan, node); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%+v: got %v", c, err)
+		}
+	}
+}

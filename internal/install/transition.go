@@ -30,7 +30,7 @@ type transition struct {
 func (in *Installer) run(ctx context.Context, t transition, previous record) error {
 	if in.DryRun {
 		fmt.Fprint(in.Out, t.own.diff(), t.kubelet.diff())
-		if len(t.kubelet) > 0 {
+		if len(t.kubelet) > 0 || t.record.KubeletStale {
 			in.say("%s would be restarted.", t.record.KubeletUnit)
 		}
 		in.say("%d files would change.", len(t.own)+len(t.kubelet))
@@ -55,11 +55,11 @@ func (in *Installer) run(ctx context.Context, t transition, previous record) err
 
 	kubeletTouched, err := in.carryOut(ctx, t)
 	if err != nil {
-		if t.record.Mode == notInstalled || !changing || previous.Unfinished && !kubeletTouched {
+		if t.record.Mode == notInstalled || !changing {
 			return err
 		}
-		in.say("Rolling back: %v", err)
-		return errors.Join(err, in.rollBack(ctx, t, previous, kubeletTouched))
+		// Also after an interrupt: half-way is the worst place to stop.
+		return errors.Join(err, in.retreat(context.WithoutCancel(ctx), t, previous, kubeletTouched))
 	}
 
 	t.record.Unfinished, t.record.KubeletStale = false, false
@@ -73,19 +73,35 @@ func (in *Installer) run(ctx context.Context, t transition, previous record) err
 	return in.saveRecord(t.record)
 }
 
-func (in *Installer) rollBack(ctx context.Context, t transition, previous record, kubeletTouched bool) error {
-	// Also after an interrupt: half-way is the worst place to stop.
-	ctx = context.WithoutCancel(ctx)
-	back := transition{record: previous, config: in.Config, proxy: t.proxy, own: t.own.inverse(), restartDaemon: true}
-	back.record.KubeletUnit = t.record.KubeletUnit
-	if kubeletTouched {
-		back.kubelet, back.record.KubeletStale = t.kubelet.inverse(), true
+// retreat takes the node back to where it was. Where that is no good place, or
+// cannot be reached, it at least lets kubelet do without the proxy.
+func (in *Installer) retreat(ctx context.Context, t transition, previous record, kubeletTouched bool) error {
+	var rollBackErr error
+	if !previous.Unfinished {
+		in.say("That failed; rolling back.")
+		back := transition{record: previous, config: in.Config, proxy: t.proxy, own: t.own.inverse(), restartDaemon: true}
+		back.record.KubeletUnit = t.record.KubeletUnit
+		back.config.LiveReload = new(in.Config.MayReloadLive(in.Paths) && t.config.MayReloadLive(in.Paths))
+		if kubeletTouched {
+			back.kubelet, back.record.KubeletStale = t.kubelet.inverse(), true
+		}
+		if _, rollBackErr = in.carryOut(ctx, back); rollBackErr == nil {
+			in.say("The node is as it was.")
+			return in.saveRecord(previous)
+		}
+		rollBackErr = fmt.Errorf("rolling back failed too; run install or uninstall again: %w", rollBackErr)
 	}
-	if _, err := in.carryOut(ctx, back); err != nil {
-		return fmt.Errorf("rolling back failed too; run install or uninstall again: %w", err)
+
+	wanted, err := in.restore(t.record)
+	if err == nil {
+		t.kubelet, err = changesTo(wanted)
 	}
-	in.say("The node is as it was.")
-	return in.saveRecord(previous)
+	if err == nil && len(t.kubelet) > 0 {
+		in.say("Pointing kubelet back at the runtime.")
+		t.record.Mode = Auto
+		err = in.repointKubelet(ctx, t)
+	}
+	return errors.Join(rollBackErr, err)
 }
 
 // carryOut is in such an order that kubelet never points at a socket without a proxy.
@@ -181,14 +197,5 @@ func (in *Installer) start(ctx context.Context, t transition) error {
 	if err := start(ctx, host.DaemonUnit); err != nil || t.record.Mode != Proxy {
 		return err
 	}
-
-	client, err := cri.Dial(t.proxy)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	if _, err := host.Ping(ctx, client); err != nil {
-		return fmt.Errorf("through the proxy: %w", err)
-	}
-	return nil
+	return host.PingAt(ctx, t.proxy)
 }

@@ -2,7 +2,6 @@ package install
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -75,15 +74,12 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 	return nil
 }
 
-// checkUnused refuses to take away what the node would still reach for.
+// checkUnused refuses to take away what the runtime would still reach for.
 func (in *Installer) checkUnused(node host.Node, r record) error {
 	runtimeConfig, _ := host.ReadRuntimeConfig(in.Paths, node.RuntimeConfigFile)
 	theirs := slices.DeleteFunc(runtimeConfig.NamesUs, func(path string) bool { return slices.Contains(r.Files, in.Paths.Host(path)) })
 	if len(theirs) > 0 {
 		return fmt.Errorf("%v still names our wrapper or hook: take that out and restart the runtime, then uninstall", theirs)
-	}
-	if k := node.Kubelet; k != nil && len(r.KubeletFiles) == 0 && host.IsProxy(k.Endpoint(), in.Config, in.Paths) {
-		return fmt.Errorf("kubelet uses our proxy, and install did not set that: point it at %s and restart it, then uninstall", cmp.Or(node.Endpoint, "the runtime"))
 	}
 	return nil
 }
