@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"errors"
+	"os"
+	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -26,6 +28,12 @@ kubelet can use as its runtime and image endpoint.`,
 			c.MetricsAddress = cmp.Or(flags.MetricsAddress, c.MetricsAddress)
 			c.Logging.Format = cmp.Or(flags.Logging.Format, c.Logging.Format)
 			c.Logging.Level = cmp.Or(flags.Logging.Level, c.Logging.Level)
+
+			// The daemon mostly waits. With one thread, a proxied call is not handed from
+			// one core to another on its way through.
+			if os.Getenv("GOMAXPROCS") == "" {
+				runtime.GOMAXPROCS(1)
+			}
 
 			log := newLogger(c)
 			if bad != nil {

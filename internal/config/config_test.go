@@ -55,6 +55,7 @@ func TestErrorsNameTheKeyAndWhatWasExpected(t *testing.T) {
 		"keepRunning: [kubelet.service]":                           "keepRunning[0]: expected a unit that can outlive",
 		"retention: {reports: {afterFinished: 30d}}":               "retention.reports.afterFinished: expected a duration such as",
 		"retention: {reports: {maxCount: 0}}":                      "retention.reports.maxCount: expected at least 1",
+		"logging:\n\tlevel: debug":                                 "the file has a tab",
 		"minGracePeriod=5s":                                        `line 1: expected "key: value" lines`,
 	} {
 		if _, err := Parse([]byte(content)); err == nil || !strings.Contains(err.Error(), want) {

@@ -37,6 +37,9 @@ func (c *Config) overlay(content []byte) error {
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
+		if err != nil && bytes.ContainsAny(content, "\t\u00a0") {
+			return fmt.Errorf("%w; expected plain spaces, and the file has a tab or a no-break space", err)
+		}
 		if err != nil {
 			return err
 		}
