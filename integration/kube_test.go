@@ -191,7 +191,7 @@ func TestThreeReboots(t *testing.T) {
 func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 	t.Parallel()
 	c := joinCluster(t, idleNode.boot(t))
-	c.configure(patientConfig + "shutdownGracePeriod: 30s")
+	c.configure(patientConfig + "shutdownGracePeriod: 60s")
 	c.Eventually("the node is labelled", func() bool { return c.node().Labels[kube.GraceLabel] == "21" })
 
 	picky := pod("picky", 300)
@@ -218,7 +218,7 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 
 	c.configure(patientConfig + "shutdownGracePeriod: 10m")
 	c.waitUntilReady("picky", "greedy")
-	if label := c.node().Labels[kube.GraceLabel]; label != "420" || warnings() != 1 {
+	if label := c.node().Labels[kube.GraceLabel]; label != "399" || warnings() != 1 {
 		t.Errorf("the label is %q, with %d warnings", label, warnings())
 	}
 

@@ -1,9 +1,13 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/internal/report"
 	"gracebridge/internal/seconds"
@@ -13,8 +17,8 @@ import (
 type Cluster interface {
 	MarkNotReady(ctx context.Context, cause string) error
 	Withdraw(ctx context.Context, pod Pod) error
-	// HandOver reports whether it marked the pod as terminal.
-	HandOver(ctx context.Context, stopped *report.Pod) (bool, error)
+	// HandOver reports whether it marked the pod as terminal. The codes are by container name.
+	HandOver(ctx context.Context, stopped *report.Pod, exitCodes map[string]int32) (bool, error)
 }
 
 // Notices are a drain's writes to its Cluster. They are best effort: all of
@@ -88,24 +92,53 @@ func (p *phaseRun) withdraw(ctx context.Context, pods []Pod) {
 	}
 }
 
-// handOver lets controllers replace the pods that have stopped.
-func (d *Drain) handOver(ctx context.Context, live []Pod) {
-	if !d.Notices.HandOver {
+// handOver lets controllers replace the pods that have stopped, and whose
+// volumes another node may now mount.
+func (d *Drain) handOver(ctx context.Context) {
+	if !d.Notices.HandOver || d.Notices.Cluster == nil {
 		return
 	}
-	// A pod may have had more than one sandbox.
-	running := map[string]bool{}
-	for _, pod := range live {
-		running[pod.GetMetadata().GetUid()] = true
+	stopped := slices.DeleteFunc(d.Ledger.stopped(), func(pod *report.Pod) bool { return d.Notices.sent["hand over "+pod.SandboxID] })
+	if len(stopped) == 0 {
+		return
 	}
-	for _, pod := range d.Ledger.stopped() {
-		if running[pod.UID] {
+	held, err := d.Volumes.Users()
+	if err != nil {
+		d.Ledger.Note("Cannot look for volumes: " + err.Error())
+		return
+	}
+	containers := map[string][]*runtimeapi.Container{}
+	for _, pod := range d.listed {
+		containers[pod.GetId()] = pod.Containers
+		// A pod may have had more than one sandbox.
+		if len(pod.Running()) > 0 {
+			held[pod.GetMetadata().GetUid()] = true
+		}
+	}
+	for _, pod := range stopped {
+		if held[pod.UID] {
 			continue
 		}
 		d.notify(ctx, "hand over "+pod.SandboxID, func() error {
-			marked, err := d.Notices.Cluster.HandOver(ctx, pod)
+			marked, err := d.Notices.Cluster.HandOver(ctx, pod, d.exitCodes(ctx, containers[pod.SandboxID]))
 			d.Ledger.Edit(func(*Journal) { pod.HandedOver = marked })
 			return err
 		})
 	}
+}
+
+// exitCodes asks the runtime, and not the report: a container may have ended by
+// itself after kubelet stopped, and before its turn.
+func (d *Drain) exitCodes(ctx context.Context, containers []*runtimeapi.Container) map[string]int32 {
+	codes := map[string]int32{}
+	byAttempt := func(a, b *runtimeapi.Container) int {
+		return cmp.Compare(a.GetMetadata().GetAttempt(), b.GetMetadata().GetAttempt())
+	}
+	for _, c := range slices.SortedFunc(slices.Values(containers), byAttempt) {
+		reply, _ := d.Runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: c.GetId()})
+		if delete(codes, c.GetMetadata().GetName()); reply.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_EXITED {
+			codes[c.GetMetadata().GetName()] = reply.GetStatus().GetExitCode()
+		}
+	}
+	return codes
 }

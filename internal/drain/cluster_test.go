@@ -29,7 +29,7 @@ func (c slowCluster) Withdraw(ctx context.Context, pod Pod) error {
 	return c.write(ctx, "withdraw", pod.GetMetadata().GetName())
 }
 
-func (c slowCluster) HandOver(ctx context.Context, pod *report.Pod) (bool, error) {
+func (c slowCluster) HandOver(ctx context.Context, pod *report.Pod, _ map[string]int32) (bool, error) {
 	return true, c.write(ctx, "hand-over", pod.Name)
 }
 
@@ -48,6 +48,14 @@ func TestNotices(t *testing.T) {
 	onFakeClock(t, "traffic goes first, and each pod is handed over as it stops", func(t *testing.T) {
 		run(t, second, time.Minute, true).require(t, "1s not-ready node", "1s withdraw a", "1s withdraw b", "1s hook a", "1s signal b", "6s signal a",
 			"7s hand-over a", "12s hand-over b", "13s withdraw late/c", "13s signal late/c", "14s hand-over late/c")
+	})
+	onFakeClock(t, "a pod with a volume is handed over only once that is unmounted", func(t *testing.T) {
+		n := newFakeNode(fakeContainer{name: "a", grace: 30}, fakeContainer{name: "b", grace: 30, need: 10 * second}, fakeContainer{name: "c", grace: 30})
+		n.mounts = map[string]string{"/a": "a", "/stuck": "c"}
+		d := n.drain(t, newJournal(time.Hour))
+		d.Notices = Notices{Cluster: slowCluster{n, 0}, Limit: second, HandOver: true}
+		finish(t.Context(), d)
+		n.require(t, "10s hand-over b", "10s unmount /a", "30s hand-over a")
 	})
 	onFakeClock(t, "a reboot hands nothing over", func(t *testing.T) {
 		if n := run(t, 0, time.Minute, false); len(n.events) != 11 {

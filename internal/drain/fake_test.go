@@ -43,7 +43,8 @@ type fakeContainer struct {
 func (c *fakeContainer) exited() bool { return !c.exitAt.IsZero() && !time.Now().Before(c.exitAt) }
 
 // fakeNode is a runtime and a mount table on synctest's clock. A pod's name
-// and UID are the same, and its namespace is what comes before a slash.
+// and UID are the same, and its namespace is what comes before a slash. Each new
+// sandbox of a pod has one more + after its name.
 type fakeNode struct {
 	mu         sync.Mutex
 	start      time.Time
@@ -52,6 +53,8 @@ type fakeNode struct {
 	mounts     map[string]string
 	events     []string
 	down, hung bool
+	// afterSandbox, if set, plays a kubelet that is still running.
+	afterSandbox func(pod string)
 }
 
 func newFakeNode(containers ...fakeContainer) *fakeNode {
@@ -111,7 +114,7 @@ func (n *fakeNode) ListPodSandbox(ctx context.Context, _ *runtimeapi.ListPodSand
 	n.set(func() {
 		for name, ready := range n.ready {
 			namespace, _, _ := strings.Cut(name, "/")
-			sandbox := &runtimeapi.PodSandbox{Id: "pod:" + name, Metadata: &runtimeapi.PodSandboxMetadata{Name: name, Uid: name, Namespace: namespace}}
+			sandbox := &runtimeapi.PodSandbox{Id: "pod:" + name, Metadata: &runtimeapi.PodSandboxMetadata{Name: name, Uid: strings.TrimRight(name, "+"), Namespace: namespace}}
 			if !ready {
 				sandbox.State = runtimeapi.PodSandboxState_SANDBOX_NOTREADY
 			}
@@ -205,6 +208,9 @@ func (n *fakeNode) StopPodSandbox(ctx context.Context, r *runtimeapi.StopPodSand
 		n.log("sandbox", id)
 		n.ready[id] = false
 	})
+	if n.afterSandbox != nil {
+		n.afterSandbox(id)
+	}
 	return &runtimeapi.StopPodSandboxResponse{}, nil
 }
 
@@ -221,6 +227,16 @@ func (n *fakeNode) Unused(remaining map[string]bool) (groups [][]volume.Mount, _
 		}
 	}
 	return groups, nil
+}
+
+func (n *fakeNode) Users() (map[string]bool, error) {
+	users := map[string]bool{}
+	n.set(func() {
+		for _, uid := range n.mounts {
+			users[uid] = true
+		}
+	})
+	return users, nil
 }
 
 func (n *fakeNode) Release(ctx context.Context, mount volume.Mount) error {

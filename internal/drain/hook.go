@@ -63,7 +63,12 @@ func (s containerStop) runHook(ctx context.Context, hook *corev1.LifecycleHandle
 		return httpGet(ctx, hook.HTTPGet)
 	case hook.Sleep != nil:
 		// From when it first began, which may have been in another process.
-		sleep(ctx, grace.Seconds(hook.Sleep.Seconds)-time.Since(s.began()))
+		left := func() time.Duration { return grace.Seconds(hook.Sleep.Seconds) - time.Since(s.began()) }
+		for sleep(ctx, min(left(), pollInterval)) && left() > 0 {
+			if s.exited(ctx) {
+				return errors.New("the container exited first")
+			}
+		}
 		return ctx.Err()
 	default:
 		return errors.New("only exec, httpGet and sleep hooks can be run")

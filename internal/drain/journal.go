@@ -42,6 +42,17 @@ func Uptime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
+// Left is what remains of the budget.
+func (j *Journal) Left(now time.Duration) time.Duration {
+	return max(time.Duration(j.Report.Budget)-(now-j.Origin), 0)
+}
+
+// Renew gives a drain that stepped aside a new budget from now, for the pods
+// that it never reached. The containers that it began on keep their deadlines.
+func (j *Journal) Renew(now, budget time.Duration) {
+	j.Deadlines, j.Report.Budget = nil, seconds.Duration(max(budget, now-j.Origin+budget))
+}
+
 // Binds reports whether a new request must keep to this journal's deadlines. If
 // the node has lived on since, they would kill its pods with no grace at all.
 func (j *Journal) Binds(now, kubeletStarted time.Duration) bool {

@@ -118,10 +118,21 @@ func (l *Ledger) deadlines(planner Planner, pods []Pod) (deadlines []time.Time) 
 	return deadlines
 }
 
-// enter adds the pods that are new to the report.
-func (l *Ledger) enter(planner Planner, pods []Pod) {
+// enter adds the pods that are new to the report, and returns those that are in it.
+func (l *Ledger) enter(planner Planner, pods []Pod) []Pod {
+	// A kubelet that shares the runtime's unit is still up, and answers each stopped
+	// sandbox with a new one. Chasing those would never end.
+	const maxSandboxes = 2
+	sandboxes := map[string]int{}
+	for _, record := range l.pods {
+		sandboxes[record.UID]++
+	}
 	for _, pod := range pods {
 		if l.pods[pod.GetId()] != nil {
+			continue
+		}
+		if sandboxes[pod.GetMetadata().GetUid()] >= maxSandboxes {
+			l.Note("Some pods keep being started again, and are left to systemd")
 			continue
 		}
 		record := &report.Pod{
@@ -135,6 +146,7 @@ func (l *Ledger) enter(planner Planner, pods []Pod) {
 		l.pods[pod.GetId()] = record
 		l.update(func(r *report.Report) { r.Pods = append(r.Pods, record) })
 	}
+	return slices.DeleteFunc(pods, func(pod Pod) bool { return l.pods[pod.GetId()] == nil })
 }
 
 // begin returns the container's record: the one given, unless it has one already.
@@ -161,6 +173,13 @@ func (l *Ledger) beginVolume(mount volume.Mount) *report.Volume {
 		}
 	})
 	return record
+}
+
+// budgetEnd is when the last phase must end.
+func (l *Ledger) budgetEnd() time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.origin.Add(time.Duration(l.journal.Report.Budget))
 }
 
 func (l *Ledger) remaining() []*report.Pod {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/internal/report"
@@ -33,8 +35,12 @@ func (p *phaseRun) stopPods(ctx context.Context, pods []Pod) ([]Pod, error) {
 			}
 		}
 		p.withdraw(ctx, pods)
-		p.handOver(ctx, pods)
-		if p.dispatch(ctx, pods); idle && len(p.tasks) == begun {
+		p.handOver(ctx)
+		// Past its deadline a phase only finishes what it has begun.
+		if begun == 0 || time.Now().Before(p.deadline) {
+			p.stopContainers(ctx, pods)
+		}
+		if p.stopSandboxes(ctx, pods); idle && len(p.tasks) == begun {
 			return pods, nil
 		}
 
@@ -48,8 +54,8 @@ func (p *phaseRun) stopPods(ctx context.Context, pods []Pod) ([]Pod, error) {
 	}
 }
 
-// dispatch begins whatever is due and has not been begun.
-func (p *phaseRun) dispatch(ctx context.Context, pods []Pod) {
+// stopContainers begins on those that are due.
+func (p *phaseRun) stopContainers(ctx context.Context, pods []Pod) {
 	for _, pod := range pods {
 		if !p.due(pod) {
 			continue
@@ -61,11 +67,19 @@ func (p *phaseRun) dispatch(ctx context.Context, pods []Pod) {
 			}
 		}
 	}
+}
 
+// stopSandboxes begins on those that are due, and whose containers are done with.
+func (p *phaseRun) stopSandboxes(ctx context.Context, pods []Pod) {
+	// Stopping a sandbox would kill a container that has had no signal yet.
+	unsignalled := map[string]bool{}
+	for _, pod := range pods {
+		unsignalled[pod.GetId()] = slices.ContainsFunc(pod.Running(), func(c *runtimeapi.Container) bool { return p.claimed[c.GetId()] == nil })
+	}
 	// By the ledger, since a sandbox whose pause process has died is no longer
 	// live, and yet has its network to give back.
 	for _, pod := range p.Ledger.remaining() {
-		if p.claimed[pod.SandboxID] != nil || !p.reached(pod.Phase) {
+		if p.claimed[pod.SandboxID] != nil || !p.reached(pod.Phase) || unsignalled[pod.SandboxID] {
 			continue
 		}
 		var containers []chan struct{}
@@ -121,7 +135,11 @@ func (p *phaseRun) stopSandbox(ctx context.Context, pod *report.Pod, unsettled [
 	}
 	call, cancel := p.cleanUp(ctx, limit)
 	defer cancel()
-	_, err := p.Runtime.StopPodSandbox(call, &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.SandboxID})
+	request := &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.SandboxID}
+	_, err := p.Runtime.StopPodSandbox(call, request)
+	for status.Code(err) == codes.Unavailable && sleep(call, pollInterval) {
+		_, err = p.Runtime.StopPodSandbox(call, request)
+	}
 	if err == nil {
 		// So the runtime was only slow, and can now say how they ended.
 		for _, c := range unsettled {

@@ -48,6 +48,8 @@ type Drain struct {
 	Patience      time.Duration
 	VolumeTimeout time.Duration
 
+	// listed is the runtime's latest list.
+	listed []cri.Pod
 	// claimed has the containers and sandboxes that this process has dealt with.
 	claimed       map[string]chan struct{}
 	work          sync.WaitGroup
@@ -85,6 +87,7 @@ func (d *Drain) runPhases(ctx context.Context) error {
 			return err
 		}
 		phase.releaseVolumes(ctx, pods)
+		d.handOver(ctx)
 		// The API server may be a pod of the next phase.
 		if len(phase.tasks) > 0 || i == len(d.Planner.phases)-1 {
 			d.awaitNotices(ctx)
@@ -100,9 +103,8 @@ func (d *Drain) look(ctx context.Context) ([]Pod, error) {
 		listed, err := cri.ListPods(attempt, d.Runtime)
 		cancel()
 		if err == nil {
-			pods := Live(listed, d.Facts)
-			d.Ledger.enter(d.Planner, pods)
-			return pods, nil
+			d.listed = listed
+			return d.Ledger.enter(d.Planner, Live(listed, d.Facts)), nil
 		}
 		if !time.Now().Before(giveUp) || !sleep(ctx, pollInterval/4) {
 			return nil, fmt.Errorf("the runtime does not answer: %w", err)

@@ -74,6 +74,22 @@ func TestPhases(t *testing.T) {
 		finish(t.Context(), n.drain(t, newJournal(60*second)))
 		n.require(t, "0s signal a", "4s signal restarted", "10s signal late/b", "15s signal new")
 	})
+	onFakeClock(t, "a pod that keeps coming back is left alone, with its volume", func(t *testing.T) {
+		n := newFakeNode(fakeContainer{name: "a", grace: 30, need: 5 * second}, fakeContainer{name: "late/b", grace: 30})
+		n.mounts = map[string]string{"/a": "a", "/b": "late/b"}
+		n.afterSandbox = func(pod string) {
+			if pod != "late/b" {
+				n.add(fakeContainer{name: pod + "+", grace: 30, need: 5 * second})
+			}
+		}
+		finish(t.Context(), n.drain(t, newJournal(time.Hour)))
+		n.require(t, "0s signal a", "5s signal a+", "10s signal late/b", "10s unmount /b")
+	})
+	onFakeClock(t, "a sleep ends with its container", func(t *testing.T) {
+		n := newFakeNode(fakeContainer{name: "a", grace: 600, hook: `{"sleep": {"seconds": 300}}`, exitAt: time.Now().Add(4500 * time.Millisecond)})
+		finish(t.Context(), n.drain(t, newJournal(time.Hour)))
+		n.require(t, "5s sandbox a")
+	})
 	onFakeClock(t, "sidecars wait, but their hooks do not", func(t *testing.T) {
 		n := newFakeNode(
 			fakeContainer{name: "main", pod: "p", grace: 30, need: 5 * second},
@@ -160,6 +176,22 @@ func TestTakeover(t *testing.T) {
 		if r.Err() != nil || find(r, "unseen").Outcome != report.Finished || find(r, "mid-hook").Hook.Outcome != report.Interrupted {
 			t.Errorf("%v; %+v", r.Err(), find(r, "unseen"))
 		}
+	})
+}
+
+func TestDrainThatSteppedAsideIsRenewed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newFakeNode(fakeContainer{name: "a", grace: 600, need: never}, fakeContainer{name: "late/b", grace: 30, need: 20 * second})
+		time.AfterFunc(1500*time.Millisecond, func() { n.set(func() { n.down = true }) })
+		journal := newJournal(20 * second)
+		finish(t.Context(), n.drain(t, journal))
+		time.Sleep(time.Until(n.start.Add(2 * time.Minute)))
+		n.down = false
+		journal.Renew(2*time.Minute, time.Hour)
+		if r := finish(t.Context(), n.drain(t, journal)); find(r, "late/b").Outcome != report.Finished {
+			t.Error(n.events)
+		}
+		n.require(t, "2m2s kill a")
 	})
 }
 

@@ -2,7 +2,11 @@ package drain
 
 import (
 	"context"
+	"slices"
 	"sync"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/internal/report"
 	"gracebridge/internal/volume"
@@ -12,6 +16,8 @@ import (
 type Volumes interface {
 	// Unused is volume.Unused, of the mounts as they are now.
 	Unused(remaining map[string]bool) ([][]volume.Mount, error)
+	// Users are the UIDs of the pods that have such a mount.
+	Users() (map[string]bool, error)
 	// Release flushes and unmounts. It returns when ctx is done, even if that hangs.
 	Release(ctx context.Context, mount volume.Mount) error
 }
@@ -27,11 +33,19 @@ func (p *phaseRun) releaseVolumes(ctx context.Context, pods []Pod) {
 			remaining[pod.GetMetadata().GetUid()] = true
 		}
 	}
+	// A pod that was started again, and that we have left alone, needs its volumes too.
+	for _, pod := range p.listed {
+		if slices.ContainsFunc(pod.Running(), func(c *runtimeapi.Container) bool { return p.claimed[c.GetId()] == nil }) {
+			remaining[pod.GetMetadata().GetUid()] = true
+		}
+	}
 	filesystems, err := p.Volumes.Unused(remaining)
 	if err != nil {
 		p.Ledger.Note("Cannot look for volumes: " + err.Error())
 	}
-	ctx, cancel := p.cleanUp(ctx, p.VolumeTimeout)
+	// Unflushed data is lost when its server stops, so this may borrow from later phases.
+	available := max(time.Until(p.deadline), time.Until(p.Ledger.budgetEnd())/2, overtime)
+	ctx, cancel := context.WithTimeout(ctx, min(p.VolumeTimeout, available))
 	defer cancel()
 
 	var work sync.WaitGroup

@@ -18,11 +18,16 @@ import (
 // GraceLabel is on the Node: the seconds that an ordinary workload is sure of.
 const GraceLabel = "gracebridge.io/grace-period-seconds"
 
+// sure allows for a slow API server, and for a timeout's rounding down.
+func (w *Watcher) sure(pod drain.Profile) time.Duration {
+	return max(w.planner.Guarantee(pod, w.Config.ShutdownGracePeriod)-w.Config.APIServerTimeout-time.Second, 0)
+}
+
 func (w *Watcher) label(ctx context.Context, client *Client) error {
 	if time.Since(w.labelled) < labelInterval {
 		return nil
 	}
-	sure := w.planner.Guarantee(drain.Profile{}, w.Config.ShutdownGracePeriod)
+	sure := w.sure(drain.Profile{})
 	err := client.setGraceLabel(ctx, new(strconv.FormatInt(int64(sure/time.Second), 10)))
 	if err == nil {
 		w.labelled = time.Now()
@@ -45,7 +50,7 @@ func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*cor
 		}
 		asked := grace.Seconds(*pod.Spec.TerminationGracePeriodSeconds)
 		profile := drain.Profile{Facts: known.Facts, Namespace: pod.Namespace, Static: runtimeUID(pod) != string(pod.UID)}
-		sure := w.planner.Guarantee(profile, w.Config.ShutdownGracePeriod)
+		sure := w.sure(profile)
 		if asked <= sure {
 			continue
 		}

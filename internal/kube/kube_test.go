@@ -12,7 +12,6 @@ import (
 	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
-	"gracebridge/internal/report"
 )
 
 func check(t *testing.T, err error) {
@@ -82,11 +81,7 @@ func TestTerminalPhase(t *testing.T) {
 			ContainerStatuses:     []corev1.ContainerStatus{{Name: "a"}, {Name: "b"}},
 			InitContainerStatuses: []corev1.ContainerStatus{{Name: "side"}},
 		}}
-		stopped := new(report.Pod)
-		for container, code := range c.codes {
-			stopped.Containers = append(stopped.Containers, &report.Container{Name: container, ExitCode: &code})
-		}
-		if got := terminalStatus(pod, stopped)["phase"]; got != c.want {
+		if got := terminalStatus(pod, c.codes)["phase"]; got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

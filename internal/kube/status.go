@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -49,14 +48,14 @@ func (c *Client) Withdraw(ctx context.Context, pod drain.Pod) error {
 }
 
 // HandOver marks a stopped pod as terminal if a controller will then replace it.
-func (c *Client) HandOver(ctx context.Context, stopped *report.Pod) (bool, error) {
+func (c *Client) HandOver(ctx context.Context, stopped *report.Pod, exitCodes map[string]int32) (bool, error) {
 	// An empty patch, for the pod in its reply: its containers' statuses can only be
 	// written whole.
 	pod, err := c.patchPod(ctx, stopped.Namespace, stopped.Name, "", object{})
 	if err != nil || string(pod.UID) != stopped.UID || !replaceable(pod) {
 		return false, ignoreGone(err)
 	}
-	_, err = c.patchPod(ctx, stopped.Namespace, stopped.Name, stopped.UID, terminalStatus(pod, stopped))
+	_, err = c.patchPod(ctx, stopped.Namespace, stopped.Name, stopped.UID, terminalStatus(pod, exitCodes))
 	return err == nil, ignoreGone(err)
 }
 
@@ -67,23 +66,20 @@ func replaceable(pod *corev1.Pod) bool {
 }
 
 // terminalStatus is kubelet's: Succeeded only if every regular container exited 0.
-func terminalStatus(pod *corev1.Pod, stopped *report.Pod) object {
+func terminalStatus(pod *corev1.Pod, exitCodes map[string]int32) object {
 	end := func(statuses []corev1.ContainerStatus) (succeeded bool) {
 		succeeded = len(statuses) > 0
 		for i := range statuses {
 			s := &statuses[i]
-			for _, c := range slices.Backward(stopped.Containers) {
-				if c.Name == s.Name && c.ExitCode != nil {
-					terminated := &corev1.ContainerStateTerminated{ExitCode: *c.ExitCode, Reason: "Error", FinishedAt: metav1.Now(), ContainerID: s.ContainerID}
-					if *c.ExitCode == 0 {
-						terminated.Reason = "Completed"
-					}
-					if s.State.Running != nil {
-						terminated.StartedAt = s.State.Running.StartedAt
-					}
-					s.State, s.Ready, s.Started = corev1.ContainerState{Terminated: terminated}, false, new(false)
-					break
+			if code, exited := exitCodes[s.Name]; exited && s.State.Terminated == nil {
+				terminated := &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error", FinishedAt: metav1.Now(), ContainerID: s.ContainerID}
+				if code == 0 {
+					terminated.Reason = "Completed"
 				}
+				if s.State.Running != nil {
+					terminated.StartedAt = s.State.Running.StartedAt
+				}
+				s.State, s.Ready, s.Started = corev1.ContainerState{Terminated: terminated}, false, new(false)
 			}
 			succeeded = succeeded && s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
 		}

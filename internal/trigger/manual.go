@@ -94,7 +94,7 @@ func (n Node) Work(ctx context.Context, request Request) error {
 
 	ledger := n.open(ctx, request)
 	defer ledger.Close()
-	defer n.exitAfter(time.Duration(ledger.Snapshot().Report.Budget))()
+	defer n.exitAfter(ledger.Snapshot().Left(drain.Uptime()))()
 	err = n.withSystemd(ctx, func(ctx context.Context, manager *systemd.Manager) error {
 		return manager.Stop(ctx, n.Config.KubeletUnit)
 	})

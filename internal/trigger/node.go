@@ -72,9 +72,12 @@ func (n Node) open(ctx context.Context, request Request) *drain.Ledger {
 	var progress report.Progress
 	if journal == earlier {
 		progress.Next(journal.Report)
-		if journal.Report.Outcome == report.Running {
+		switch journal.Report.Outcome {
+		case report.Running:
 			journal.Report.Takeovers++
 			n.Log.Warn("Taking over from a drain that died")
+		case report.SteppedAside:
+			journal.Renew(now, request.Budget)
 		}
 	}
 	journal.Touched = now
@@ -155,7 +158,8 @@ func (n Node) run(ctx context.Context, client *cri.Client, ledger *drain.Ledger,
 // exitAfter ends the process if something that has no bound of its own, such as
 // a log or a disk, holds it long past its budget.
 func (n Node) exitAfter(budget time.Duration) (cancel func() bool) {
-	overrun := 2*systemdTimeout + time.Duration(len(n.Config.Phases))*30*time.Second
+	// Short enough that the next process still finds the journal binding.
+	const overrun = 3 * time.Minute
 	return time.AfterFunc(max(budget, budget+overrun), func() {
 		go fmt.Fprintln(os.Stderr, "gracebridge: the drain is stuck past its budget; giving up")
 		time.Sleep(time.Second)

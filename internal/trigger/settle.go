@@ -3,10 +3,12 @@ package trigger
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"gracebridge/cri"
-	"gracebridge/internal/report"
+	"gracebridge/grace"
+	"gracebridge/internal/drain"
 	"gracebridge/internal/scope"
 	"gracebridge/internal/survey"
 	"gracebridge/internal/systemd"
@@ -25,23 +27,13 @@ func (n Node) SettleScopes(ctx context.Context) error {
 	dropIns := scope.DropIns{Dir: n.Paths.RuntimeUnits()}
 	node, runtimeErr := n.survey(ctx)
 
-	// A container that outlived its kill must not be given its time all over again.
-	survived := map[string]bool{}
-	if journal, _ := n.State().Journal(); journal != nil {
-		for _, pod := range journal.Report.Pods {
-			for _, c := range pod.Containers {
-				survived[c.ID] = c.Outcome == report.Survived
-			}
-		}
-	}
-	for i, e := range node.Entries {
-		if survived[e.Container.GetId()] {
-			node.Entries[i].Want.Timeout = n.Config.MinGracePeriod
-		}
+	targets := node.Targets()
+	if journal, _ := n.State().Journal(); journal != nil && journal.Binds(drain.Uptime(), n.kubeletStarted(ctx)) {
+		targets = cutToWhatIsLeft(targets, journal, drain.Uptime(), n.Config.Policy())
 	}
 
 	return systemd.With(ctx, n.Paths.Root, 2*systemdTimeout, func(ctx context.Context, manager *systemd.Manager) error {
-		repair, err := dropIns.Repair(ctx, scope.Manager{Manager: manager}, node.Targets())
+		repair, err := dropIns.Repair(ctx, scope.Manager{Manager: manager}, targets)
 		pending := len(repair.Differing) > 0
 		if runtimeErr != nil {
 			// Without the runtime there is nothing to compare the drop-ins with.
@@ -54,6 +46,29 @@ func (n Node) SettleScopes(ctx context.Context) error {
 		n.Log.Info("Reloading systemd for the scopes that are left")
 		return errors.Join(err, manager.Reload(ctx))
 	})
+}
+
+// cutToWhatIsLeft keeps systemd from giving a container that the drain began on
+// its time all over again. It needs nothing of the runtime, not even its kind:
+// a target whose scope is not running is passed over.
+func cutToWhatIsLeft(targets []scope.Target, journal *drain.Journal, now time.Duration, policy grace.Policy) []scope.Target {
+	var cut []scope.Target
+	replaced := map[grace.Unit]bool{}
+	for _, pod := range journal.Report.Pods {
+		sandbox, _ := grace.ParseID(pod.SandboxID)
+		for _, c := range pod.Containers {
+			id, err := grace.ParseID(c.ID)
+			if err != nil || c.ExitCode != nil {
+				continue
+			}
+			left := grace.Period{Duration: time.Duration(c.Began+c.Allowance) - (now - journal.Origin), Source: grace.Field}
+			for _, runtime := range []grace.Runtime{grace.Containerd, grace.CRIO} {
+				cut = append(cut, scope.Target{Unit: runtime.Scope(id), Want: policy.Settings(runtime, left, sandbox)})
+				replaced[runtime.Scope(id)] = true
+			}
+		}
+	}
+	return append(slices.DeleteFunc(targets, func(t scope.Target) bool { return replaced[t.Unit] }), cut...)
 }
 
 func (n Node) survey(ctx context.Context) (survey.Survey, error) {

@@ -24,15 +24,17 @@ func (n Node) AtShutdown(ctx context.Context, note error) error {
 		return nil
 	}
 	request := Request{Trigger: report.AtShutdown, Shutdown: shutdown, Budget: n.Config.ShutdownGracePeriod, HandOver: shutdown != systemd.Reboot}
+	wait := request.Budget
 	if journal, _ := n.State().Journal(); journal != nil {
 		if journal.Closed && journal.Origin > n.kubeletStarted(ctx) {
 			return nil
 		}
-		request.Budget = max(request.Budget, time.Duration(journal.Report.Budget))
+		if journal.Report.Outcome == report.Running {
+			wait = journal.Left(drain.Uptime())
+		}
 	}
-	// First for a drain that we wait for, and then again for our own.
-	cancelExit := n.exitAfter(request.Budget)
-	request.Budget = n.Config.ShutdownGracePeriod
+	// First for a drain that we may wait for, and then again for our own.
+	cancelExit := n.exitAfter(wait)
 
 	client, err := cri.Dial(n.endpoint())
 	if err != nil {
@@ -51,7 +53,7 @@ func (n Node) AtShutdown(ctx context.Context, note error) error {
 	ledger := n.open(ctx, request)
 	defer ledger.Close()
 	cancelExit()
-	defer n.exitAfter(time.Duration(ledger.Snapshot().Report.Budget))()
+	defer n.exitAfter(ledger.Snapshot().Left(drain.Uptime()))()
 	if note != nil {
 		ledger.Note("Bad configuration: " + note.Error())
 	}
