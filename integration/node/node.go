@@ -21,7 +21,7 @@ import (
 )
 
 // patience is how long anything may take on a node that is emulated on a busy host.
-const patience = 4 * time.Minute
+const patience = 6 * time.Minute
 
 // busy limits how many nodes run at once.
 var busy = make(chan struct{}, runtime.NumCPU())

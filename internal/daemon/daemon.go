@@ -53,7 +53,7 @@ func (d Daemon) Run(ctx context.Context) error {
 	if err := dropIns.Check(); err != nil {
 		d.Log.WithError(err).Warn("Cannot write drop-ins: scopes get their settings only if the runtime passes annotations on")
 	} else {
-		bridge.DropIns = dropIns
+		bridge.DropIns = earlyDropIns{dropIns, d.Paths.Root}
 		if err := dropIns.WritePrefix(bridge.Policy); err != nil {
 			d.Log.WithError(err).Warn("Cannot write the drop-in that orders sandboxes")
 		}

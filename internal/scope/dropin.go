@@ -75,7 +75,8 @@ func (d DropIns) path(scope grace.Unit) string {
 	return filepath.Join(d.Dir, string(scope)+".d", dropInName)
 }
 
-// Write takes effect when the scope is created or, if it exists, at the next reload.
+// Write takes effect at the next reload or, once systemd has noticed it, when the
+// scope is created.
 func (d DropIns) Write(scope grace.Unit, settings grace.Settings) error {
 	return d.write(d.path(scope), Render(settings))
 }
