@@ -91,6 +91,7 @@ func TestAgentsOutliveThePodsThatNeedThem(t *testing.T) {
 
 func TestResumeRefusesAfterUnmounting(t *testing.T) {
 	t.Parallel()
+	long(t)
 	n := storageNode.boot(t)
 	addPods(t, n, nfsWriter(60))
 	// A block volume as a CSI driver would stage and publish it.

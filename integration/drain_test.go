@@ -135,6 +135,9 @@ func TestDrainScores(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			if strings.HasPrefix(name, "kubelet") {
+				long(t)
+			}
 			n := drainNode.boot(t)
 			end(t, n)
 			requireScore(t, n, len(outcomes))
@@ -142,6 +145,7 @@ func TestDrainScores(t *testing.T) {
 	}
 	t.Run("cgroupfs", func(t *testing.T) {
 		t.Parallel()
+		long(t)
 		n := cgroupfsNode.boot(t)
 		addPods(t, n, scoreboardPods()...)
 		saidNoScope := func() int {
@@ -164,6 +168,7 @@ func TestDrainScores(t *testing.T) {
 
 func TestIdlePodsHoldNothingUp(t *testing.T) {
 	t.Parallel()
+	long(t)
 	for name, base := range map[string]*shared{"systemd": idleNode, "cgroupfs": cgroupfsNode} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -180,6 +185,7 @@ func TestIdlePodsHoldNothingUp(t *testing.T) {
 
 func TestReportAfterAReboot(t *testing.T) {
 	t.Parallel()
+	long(t)
 	n := idleNode.boot(t)
 	pods := []*corev1.Pod{pod("finisher", 60, "-need=2s", "-status=3"), pod("stubborn", 3, "-stubborn"), pod("last", 600, "-stubborn")}
 	addPods(t, n, pods[:2]...)
@@ -212,6 +218,7 @@ func TestReportAfterAReboot(t *testing.T) {
 
 func TestRuntimeGoneAtShutdown(t *testing.T) {
 	t.Parallel()
+	long(t)
 	for name, script := range map[string]string{
 		"killed": "systemctl kill --kill-who=main -s KILL containerd; systemctl stop containerd",
 		"hung":   "systemctl kill --kill-who=main -s STOP containerd",
@@ -301,6 +308,7 @@ func TestLiveNode(t *testing.T) {
 
 func TestInhibitor(t *testing.T) {
 	t.Parallel()
+	long(t)
 	n := idleNode.boot(t)
 	n.WriteFile("/etc/systemd/logind.conf.d/patient.conf", "[Login]\nInhibitDelayMaxSec=600\n")
 	inhibit(n)

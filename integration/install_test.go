@@ -109,6 +109,7 @@ func TestInstallAloneProtects(t *testing.T) {
 
 func TestInstallAndUndo(t *testing.T) {
 	t.Parallel()
+	long(t)
 	n := bareNode.boot(t)
 	ids, files := containerIDs(n), nodeFiles(n)
 	step := func(name string, test func(*testing.T, *node.Node)) {

@@ -82,6 +82,9 @@ func TestWaysIn(t *testing.T) {
 	} {
 		t.Run(way.name, func(t *testing.T) {
 			t.Parallel()
+			if !strings.HasPrefix(way.name, "containerd 2/") || strings.HasSuffix(way.name, "at once") {
+				long(t)
+			}
 			n := way.boot(t)
 			waitForScopes(t, n, len(pods), survey.InForce)
 			// With no reload it was the way in, and not repair, that did it.
@@ -145,6 +148,7 @@ func TestRepair(t *testing.T) {
 
 func TestNRINeverHoldsUpTheRuntime(t *testing.T) {
 	t.Parallel()
+	long(t)
 	n := nriNode.boot(t)
 	registrations := func() int { return strings.Count(n.Journal(), "Registered with NRI") }
 
