@@ -10,7 +10,7 @@ CACHE := $(or $(GRACEBRIDGE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/graceb
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -X main.version=$(VERSION)'
 GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 NFPM := $(CACHE)/nfpm-$(NFPM_VERSION)/nfpm
-PROMTOOL := $(CACHE)/prometheus-$(PROMETHEUS_VERSION)/bin/promtool
+PROMTOOL := $(or $(shell command -v promtool),$(CACHE)/prometheus/usr/bin/promtool)
 # RUN picks scenarios, as in: make e2e RUN=TestScoreboard. SHORT=1 leaves out the long ones.
 E2E := go test -tags e2e -count=1 -timeout 90m -parallel 100 -v ./integration
 
@@ -68,8 +68,10 @@ $(GOLANGCI_LINT):
 $(NFPM):
 	GOBIN=$(@D) CGO_ENABLED=0 go install -trimpath github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
-$(PROMTOOL):
-	micromamba create --yes --quiet --prefix $(@D:/bin=) --channel conda-forge prometheus=$(PROMETHEUS_VERSION)
+# Unpacked and not installed, since the package would start a server.
+$(CACHE)/prometheus/usr/bin/promtool:
+	mkdir -p $(CACHE)/prometheus
+	cd $(CACHE)/prometheus && (apt-get update -q || true) && apt-get download prometheus && dpkg -x prometheus_*.deb . && rm prometheus_*.deb
 
 clean: ## Remove what was built in the checkout
 	rm -rf bin dist

@@ -1,7 +1,6 @@
-# Every tool that the build and the tests fetch. Both make and sh read this file.
+# The tools that the build and the tests fetch, but for Debian's packages. Both make and sh read this file.
 GOLANGCI_LINT_VERSION=v2.15.0
 NFPM_VERSION=v2.48.0
-PROMETHEUS_VERSION=2.34.0
 CONTAINERD_VERSION=v2.4.2
 RUNC_VERSION=v1.5.3
 CRI_TOOLS_VERSION=v1.37.0
