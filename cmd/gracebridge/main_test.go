@@ -63,8 +63,8 @@ func (f fixture) runtime(socket string) {
 	f.t.Cleanup(stop)
 }
 
-func (f fixture) dial(socket string) *cri.Client {
-	client, err := cri.Dial(cri.Endpoint(f.path(socket)))
+func (f fixture) dialProxy() *cri.Client {
+	client, err := cri.Dial(cri.Endpoint(f.path("proxy.sock")))
 	check(f.t, err)
 	f.t.Cleanup(func() { _ = client.Close() })
 	return client

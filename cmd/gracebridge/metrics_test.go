@@ -40,7 +40,7 @@ func TestMetricsAndHealth(t *testing.T) {
 	get("/readyz", http.StatusServiceUnavailable)
 
 	f.runtime(containerdSocket)
-	client := f.dial("proxy.sock")
+	client := f.dialProxy()
 	for {
 		if _, err := client.Version(t.Context(), &runtimeapi.VersionRequest{}); err == nil {
 			break

@@ -37,7 +37,7 @@ func TestServe(t *testing.T) {
 	daemon := f.serve("--listen", "unix://"+f.path("proxy.sock"), "--log-format", "json", "--log-level", "debug")
 	daemon.await("WATCHDOG=1")
 
-	client := f.dial("proxy.sock")
+	client := f.dialProxy()
 	if got := timeoutFor(t, client, "88"); got != "uint64 88000000" {
 		t.Errorf("got timeout %q", got)
 	}
@@ -69,7 +69,7 @@ func TestServeOutlivesABadConfiguration(t *testing.T) {
 
 	f.write(configPath, "shutdownGracePeriod: -1m")
 	daemon := f.serve()
-	if got := timeoutFor(t, f.dial("proxy.sock"), "88"); got != "uint64 60000000" {
+	if got := timeoutFor(t, f.dialProxy(), "88"); got != "uint64 60000000" {
 		t.Errorf("got timeout %q, want the last good cap", got)
 	}
 	if log := daemon.stop(); !strings.Contains(log, f.path(configPath)+": line 1: shutdownGracePeriod: expected") {
@@ -102,10 +102,10 @@ func TestServeRemovesOnlyADeadSocket(t *testing.T) {
 
 	first := f.serve("--listen", f.path("proxy.sock"))
 	f.expect(1, "in use", "serve", "--listen", f.path("proxy.sock"))
-	timeoutFor(t, f.dial("proxy.sock"), "1")
+	timeoutFor(t, f.dialProxy(), "1")
 
 	check(t, first.command.Process.Kill())
 	_ = first.command.Wait()
 	f.serve("--listen", f.path("proxy.sock"))
-	timeoutFor(t, f.dial("proxy.sock"), "1")
+	timeoutFor(t, f.dialProxy(), "1")
 }

@@ -104,7 +104,7 @@ func (s containerStop) run(ctx context.Context) {
 // fails only once that time is up. Asking again does not signal again.
 func (s containerStop) stop(ctx context.Context, timeout time.Duration) error {
 	kill := time.Now().Add(timeout)
-	ctx, cancel := context.WithDeadline(ctx, kill.Add(min(killTimeout, max(s.deadline.Sub(kill), overtime))))
+	ctx, cancel := context.WithDeadline(ctx, kill.Add(min(killTimeout, max(s.deadline.Sub(kill), s.overtime()))))
 	defer cancel()
 	for {
 		_, err := s.Runtime.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: s.record.ID, Timeout: int64(timeout / time.Second)})

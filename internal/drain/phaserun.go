@@ -155,7 +155,17 @@ func (p *phaseRun) stopSandbox(ctx context.Context, pod *report.Pod, unsettled [
 
 // cleanUp bounds a step by its own limit, and by what is left of the phase.
 func (p *phaseRun) cleanUp(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, min(limit, max(time.Until(p.deadline), overtime)))
+	return context.WithTimeout(ctx, min(limit, max(time.Until(p.deadline), p.overtime())))
+}
+
+// overtime is what each step of cleaning up gets once its phase is out of time.
+// A runtime that has just killed many containers is slow to say so, and the last
+// phase keeps nobody from a reserve by waiting for it.
+func (p *phaseRun) overtime() time.Duration {
+	if p.deadline.Before(p.Ledger.budgetEnd()) {
+		return 3 * time.Second
+	}
+	return killTimeout
 }
 
 func allClosed(channels []chan struct{}) bool {

@@ -20,9 +20,7 @@ const (
 	// pollInterval is how soon a container that appears mid-drain is noticed.
 	pollInterval = time.Second
 	// settle lets containers that exit together share one look at the runtime.
-	settle = 20 * time.Millisecond
-	// overtime is what each step of cleaning up gets once its phase is out of time.
-	overtime       = 3 * time.Second
+	settle         = 20 * time.Millisecond
 	sandboxTimeout = 30 * time.Second
 )
 

@@ -134,6 +134,11 @@ func TestHangsCostABoundedTime(t *testing.T) {
 			}
 		})
 	}
+	onFakeClock(t, "a kill at the deadline, for longer only in the last phase", func(t *testing.T) {
+		n := newFakeNode(fakeContainer{name: "a", grace: 600, need: never, unkillable: true}, fakeContainer{name: "late/b", grace: 600, need: never, unkillable: true})
+		finish(t.Context(), n.drain(t, newJournal(60*second)))
+		n.require(t, "56s sandbox a", "1m19s sandbox late/b")
+	})
 	onFakeClock(t, "a runtime that restarts", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 30, need: never, hook: execHook("2.2s")})
 		time.AfterFunc(1500*time.Millisecond, func() { n.set(func() { n.down = true }) })

@@ -44,7 +44,7 @@ func (p *phaseRun) releaseVolumes(ctx context.Context, pods []Pod) {
 		p.Ledger.Note("Cannot look for volumes: " + err.Error())
 	}
 	// Unflushed data is lost when its server stops, so this may borrow from later phases.
-	available := max(time.Until(p.deadline), time.Until(p.Ledger.budgetEnd())/2, overtime)
+	available := max(time.Until(p.deadline), time.Until(p.Ledger.budgetEnd())/2, p.overtime())
 	ctx, cancel := context.WithTimeout(ctx, min(p.VolumeTimeout, available))
 	defer cancel()
 
