@@ -73,8 +73,8 @@ func TestCrictlThroughTheProxy(t *testing.T) {
 	n.Run(crictl + "port-forward " + c.GetPodSandboxId() + " 9090:8080 >/dev/null 2>&1 &")
 	n.Eventually("port-forward carries a request", func() bool { return n.Try("busybox wget -qO- http://127.0.0.1:9090/").Stdout == "hello\n" })
 
-	n.Run("systemctl stop kubelet; " + crictl + "attach " + c.GetId() + " >/tmp/attached 2>&1 &")
-	n.WaitForJournal("Attach for")
+	attach := n.Run("systemctl stop kubelet; " + crictl + "attach " + c.GetId() + " >/tmp/attached 2>&1 & echo $!")
+	n.Eventually("attach has reached the streaming server", func() bool { return strings.Contains(n.Run("ss -tp"), "pid="+attach+",") })
 	time.Sleep(5 * time.Second)
 	n.Run(crictl + "stop --timeout 30 " + c.GetId())
 	n.Eventually("attach has the output", func() bool { return strings.Contains(n.Run("tail -n1 /tmp/attached"), "last words") })
