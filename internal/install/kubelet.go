@@ -44,6 +44,13 @@ func (in *Installer) repointKubelet(ctx context.Context, t transition) error {
 	if status, err := in.Systemd.Status(ctx, unit); err != nil || status.State == "inactive" {
 		return err
 	}
+	// Kubelet starts after the daemon. Calls left waiting on the socket would start a
+	// failing one again and again, and kubelet's turn would never come.
+	if daemon, _ := in.Systemd.Status(ctx, host.DaemonUnit); t.record.Mode != Proxy && !daemon.Active() {
+		if err := in.stop(ctx, host.SocketUnit); err != nil {
+			return err
+		}
+	}
 	in.say("Restarting %s", unit)
 	if err := in.Systemd.Restart(ctx, unit); err != nil {
 		return err
