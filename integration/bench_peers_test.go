@@ -137,7 +137,7 @@ type bench struct {
 func newBench(b *testing.B) *bench {
 	root := must(os.MkdirTemp("/dev/shm", "bench"))(b)
 	b.Cleanup(func() { _ = os.RemoveAll(root) })
-	must(0, os.MkdirAll(filepath.Join(root, "run/systemd/system"), 0o755))(b)
+	check(b, os.MkdirAll(filepath.Join(root, "run/systemd/system"), 0o755))
 	bench := &bench{B: b, root: root}
 	bench.runtime = bench.peer("runtime")
 	return bench
@@ -160,7 +160,7 @@ func (b *bench) gracebridge(flags ...string) server {
 
 func (b *bench) start(name string, command *exec.Cmd) server {
 	command.Stderr, command.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(0, command.Start())(b)
+	check(b, command.Start())
 	s := server{must(cri.Dial(cri.Endpoint(b.socket(name))))(b), name, command.Process.Pid}
 	b.Cleanup(func() {
 		_ = s.Close()

@@ -79,12 +79,12 @@ func BenchmarkDaemon(testingB *testing.B) {
 		must(api.CoreV1().Pods("default").Create(b.Context(), p, create))(b)
 	}
 	ca, client := filepath.Join(b.root, "ca"), filepath.Join(b.root, "client")
-	must(0, os.MkdirAll(filepath.Join(b.root, "etc/kubernetes"), 0o755))(b)
+	check(b, os.MkdirAll(filepath.Join(b.root, "etc/kubernetes"), 0o755))
 	for path, content := range map[string]string{
 		ca: api.CertificatePEM, client: api.Issue("system:node:node", "system:nodes"),
 		filepath.Join(b.root, "etc/kubernetes/kubelet.conf"): controlplane.Kubeconfig(api.Address, ca, client),
 	} {
-		must(0, os.WriteFile(path, []byte(content), 0o600))(b)
+		check(b, os.WriteFile(path, []byte(content), 0o600))
 	}
 	daemon := b.gracebridge("--metrics-address", "127.0.0.1:0")
 	time.Sleep(5 * time.Second)
@@ -122,11 +122,11 @@ func BenchmarkDaemon(testingB *testing.B) {
 func BenchmarkWrapper(b *testing.B) {
 	root := must(os.MkdirTemp("/dev/shm", "bench"))(b)
 	defer os.RemoveAll(root)
-	must(0, os.Symlink(must(exec.LookPath("true"))(b), filepath.Join(root, "runc")))(b)
+	check(b, os.Symlink(must(exec.LookPath("true"))(b), filepath.Join(root, "runc")))
 	empty := filepath.Join(artifacts.Bin, "empty")
-	must(0, os.WriteFile(filepath.Join(root, "empty.go"), fmt.Appendf(nil, `package main
+	check(b, os.WriteFile(filepath.Join(root, "empty.go"), fmt.Appendf(nil, `package main
 import ("os"; "syscall")
-func main() { syscall.Exec(%q, os.Args, os.Environ()) }`, filepath.Join(root, "runc")), 0o644))(b)
+func main() { syscall.Exec(%q, os.Args, os.Environ()) }`, filepath.Join(root, "runc")), 0o644))
 	build := exec.Command("go", "build", "-trimpath", "-ldflags=-s", "-o", empty, filepath.Join(root, "empty.go"))
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	must(build.Output())(b)
@@ -136,12 +136,12 @@ func main() { syscall.Exec(%q, os.Args, os.Environ()) }`, filepath.Join(root, "r
 	legs := [][]string{{empty, "state"}, {wrapper, "state", "id"}, {wrapper, "create", "-b", root, "id"}}
 	samples := make([][]time.Duration, len(legs))
 	for range 1000 {
-		must(0, os.WriteFile(filepath.Join(root, "config.json"), spec, 0o644))(b)
+		check(b, os.WriteFile(filepath.Join(root, "config.json"), spec, 0o644))
 		for i, leg := range legs {
 			command := exec.Command(leg[0], leg[1:]...)
 			command.Env = []string{"PATH=" + root, config.RootVariable + "=" + root}
 			start := time.Now()
-			must(0, command.Run())(b)
+			check(b, command.Run())
 			samples[i] = append(samples[i], time.Since(start))
 		}
 	}

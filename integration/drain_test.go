@@ -105,14 +105,6 @@ func TestDrainScores(t *testing.T) {
 				t.Error(r)
 			}
 		},
-		"kubelet's own graceful shutdown": func(t *testing.T, n *node.Node) {
-			inhibit(n)
-			kubeletShutsDownGracefully(n)
-			n.Shutdown(powerOff)
-			if r := n.Record("slow"); !r.InOrder("signal", "done") || lastReport(t, n).Count(report.Finished) > 0 {
-				t.Errorf("kubelet did not go first: %v", r)
-			}
-		},
 		"the drain killed half-way, and the clock stepped": func(t *testing.T, n *node.Node) {
 			addPods(t, n, withHook(pod("cut-off", 60), 50*time.Second), pod("deadline", 25, "-stubborn"))
 			n.Begin(powerOff)
@@ -135,14 +127,23 @@ func TestDrainScores(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if strings.HasPrefix(name, "kubelet") {
-				long(t)
-			}
 			n := drainNode.boot(t)
 			end(t, n)
 			requireScore(t, n, len(outcomes))
 		})
 	}
+	t.Run("kubelet's own graceful shutdown", func(t *testing.T) {
+		t.Parallel()
+		long(t)
+		n := drainNode.boot(t)
+		inhibit(n)
+		kubeletShutsDownGracefully(n)
+		n.Shutdown(powerOff)
+		if r := n.Record("slow"); !r.InOrder("signal", "done") || lastReport(t, n).Count(report.Finished) > 0 {
+			t.Errorf("kubelet did not go first: %v", r)
+		}
+		requireScore(t, n, len(outcomes))
+	})
 	t.Run("cgroupfs", func(t *testing.T) {
 		t.Parallel()
 		long(t)

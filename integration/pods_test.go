@@ -89,14 +89,3 @@ func waitForPods(n *node.Node, pods ...*corev1.Pod) {
 		return len(missing) == 0
 	})
 }
-
-// must ends the test on an error: must(f())(t).
-func must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}

@@ -26,7 +26,7 @@ func addStandIns(t *testing.T, files node.Files, busybox string) {
 	w := tar.NewWriter(&archive)
 	put := func(header tar.Header, content []byte) {
 		header.Size = int64(len(content))
-		must(0, w.WriteHeader(&header))(t)
+		check(t, w.WriteHeader(&header))
 		must(w.Write(content))(t)
 	}
 	for _, dir := range []string{"bin", "etc", "home", "root", "tmp", "usr", "usr/sbin", "var", "var/run", "www"} {
@@ -47,10 +47,10 @@ func addStandIns(t *testing.T, files node.Files, busybox string) {
 	} {
 		put(tar.Header{Name: name, Mode: 0o755}, []byte(content))
 	}
-	must(0, w.Flush())(t)
+	check(t, w.Flush())
 	base := bytes.Clone(archive.Bytes())
 	put(tar.Header{Name: "setuid", Mode: 0o4755}, must(os.ReadFile(filepath.Join(artifacts.Bin, "workload")))(t))
-	must(0, w.Close())(t)
+	check(t, w.Close())
 
 	add := func(layer []byte, config v1.Config, names ...string) {
 		// The label makes it an image of its own.
@@ -60,7 +60,7 @@ func addStandIns(t *testing.T, files node.Files, busybox string) {
 		}
 		image := must(scratchimage.New(layer, "amd64", config))(t)
 		for _, name := range names {
-			must(0, files.AddImage(name, image))(t)
+			check(t, files.AddImage(name, image))
 		}
 	}
 	base = append(base, make([]byte, 1024)...)

@@ -68,21 +68,22 @@ func TestWaysIn(t *testing.T) {
 		boot func(testing.TB) *node.Node
 		// late is a way that learns of a scope only once it exists, and so reloads.
 		late bool
+		long bool
 	}{
-		{"containerd 2/proxy", proxyNode.boot, false},
-		{"containerd 2/NRI", nriNode.boot, false},
-		{"containerd 2/wrapper", setup{wrapper: true, pods: pods}.boot, false},
-		{"containerd 2/hook", setup{hook: true, pods: pods}.boot, true},
-		{"containerd 2/all at once", setup{proxy: true, nri: true, wrapper: true, hook: true, pods: pods}.boot, false},
-		{"containerd 1.6 and crun/proxy", setup{runtime: containerd1Crun, proxy: true, pods: pods}.boot, false},
-		{"containerd 1.6 and crun/wrapper", setup{runtime: containerd1Crun, wrapper: true, pods: pods}.boot, false},
-		{"CRI-O/proxy", crioProxyNode.boot, true},
-		{"CRI-O/NRI", setup{runtime: crio, nri: true, pods: pods}.boot, false},
-		{"CRI-O/hook", setup{runtime: crio, hook: true, pods: pods}.boot, true},
+		{name: "containerd 2/proxy", boot: proxyNode.boot},
+		{name: "containerd 2/NRI", boot: nriNode.boot},
+		{name: "containerd 2/wrapper", boot: setup{wrapper: true, pods: pods}.boot},
+		{name: "containerd 2/hook", boot: setup{hook: true, pods: pods}.boot, late: true},
+		{name: "containerd 2/all at once", boot: setup{proxy: true, nri: true, wrapper: true, hook: true, pods: pods}.boot, long: true},
+		{name: "containerd 1.6 and crun/proxy", boot: setup{runtime: containerd1Crun, proxy: true, pods: pods}.boot, long: true},
+		{name: "containerd 1.6 and crun/wrapper", boot: setup{runtime: containerd1Crun, wrapper: true, pods: pods}.boot, long: true},
+		{name: "CRI-O/proxy", boot: crioProxyNode.boot, late: true, long: true},
+		{name: "CRI-O/NRI", boot: setup{runtime: crio, nri: true, pods: pods}.boot, long: true},
+		{name: "CRI-O/hook", boot: setup{runtime: crio, hook: true, pods: pods}.boot, late: true, long: true},
 	} {
 		t.Run(way.name, func(t *testing.T) {
 			t.Parallel()
-			if !strings.HasPrefix(way.name, "containerd 2/") || strings.HasSuffix(way.name, "at once") {
+			if way.long {
 				long(t)
 			}
 			n := way.boot(t)

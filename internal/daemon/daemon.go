@@ -17,6 +17,7 @@ import (
 	"gracebridge/internal/metrics"
 	"gracebridge/internal/scope"
 	"gracebridge/internal/trigger"
+	"gracebridge/internal/wait"
 	"gracebridge/shim"
 )
 
@@ -93,7 +94,7 @@ func (d Daemon) Run(ctx context.Context) error {
 	defer stop()
 	if bridge.DropIns != nil {
 		parts.Go(func() {
-			(&repairer{Daemon: d, runtime: runtime, dropIns: dropIns, metrics: measured, changed: make(chan struct{}, 1)}).run(ctx)
+			(&repairer{Daemon: d, runtime: runtime, dropIns: dropIns, metrics: measured, changed: wait.NewBell()}).run(ctx)
 		})
 	}
 	parts.Go(func() { d.pruneReports(ctx) })

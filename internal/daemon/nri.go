@@ -10,6 +10,7 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/metrics"
 	"gracebridge/internal/systemd"
+	"gracebridge/internal/wait"
 	"gracebridge/shim"
 )
 
@@ -43,7 +44,7 @@ func (m nriMoment) safe() bool {
 func (d Daemon) runNRI(ctx context.Context, bridge shim.Bridge, runtime *cri.Client, measured *metrics.Metrics, tried func()) {
 	socket := d.Config.NRISocket(d.Paths)
 	var lastSocket, lastTry time.Time
-	for waiting := false; ctx.Err() == nil; sleep(ctx, nriSocketPoll) {
+	for waiting := false; ctx.Err() == nil; wait.For(ctx, nriSocketPoll) {
 		info, err := os.Stat(socket)
 		if err != nil || info.ModTime().Equal(lastSocket) && time.Since(lastTry) < nriRetry {
 			tried()

@@ -13,6 +13,7 @@ import (
 	"gracebridge/internal/scope"
 	"gracebridge/internal/survey"
 	"gracebridge/internal/systemd"
+	"gracebridge/internal/wait"
 )
 
 const (
@@ -31,8 +32,8 @@ type repairer struct {
 	dropIns scope.DropIns
 	metrics *metrics.Metrics
 
-	// changed is signalled when a container may have come or gone.
-	changed chan struct{}
+	// changed rings when a container may have come or gone.
+	changed wait.Bell
 
 	// right has the scopes that a quick pass need not read again.
 	right map[grace.Unit]scope.State
@@ -43,7 +44,7 @@ type repairer struct {
 }
 
 func (r *repairer) run(ctx context.Context) {
-	reconnected := make(chan struct{}, 1)
+	reconnected := wait.NewBell()
 	go r.watchScopes(ctx, r.changed)
 	go r.watchRuntime(ctx, reconnected)
 
@@ -58,7 +59,7 @@ func (r *repairer) run(ctx context.Context) {
 		select {
 		case <-r.changed:
 			again = true
-			sleep(ctx, repairSettle)
+			wait.For(ctx, repairSettle)
 		case <-followUp:
 		case <-reconnected:
 			r.right = nil
@@ -136,7 +137,7 @@ func (r *repairer) pass(ctx context.Context) error {
 		if reloaded {
 			r.metrics.Reloads.Inc()
 			// To read what the reload did.
-			wake(r.changed)
+			r.changed.Ring()
 			r.Log.WithField("scopes", len(repair.Differing)).Info("Reloaded systemd to apply drop-ins")
 		}
 	}

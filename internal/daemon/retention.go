@@ -5,11 +5,12 @@ import (
 	"time"
 
 	"gracebridge/internal/report"
+	"gracebridge/internal/wait"
 )
 
 func (d Daemon) pruneReports(ctx context.Context) {
 	retention := d.Config.Retention.Reports
-	for ; ctx.Err() == nil; sleep(ctx, time.Hour) {
+	for ; ctx.Err() == nil; wait.For(ctx, time.Hour) {
 		if d.node().State().Draining() {
 			continue
 		}

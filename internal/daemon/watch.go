@@ -5,18 +5,18 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/fsnotify/fsnotify"
 	"google.golang.org/grpc/connectivity"
 
 	"gracebridge/grace"
+	"gracebridge/internal/wait"
 )
 
-// watchScopes signals when systemd makes or drops a transient unit, as it does for each
+// watchScopes rings when systemd makes or drops a transient unit, as it does for each
 // scope. The runtime's event stream would do, but containerd 1.7 gives each event
 // to only one reader, and an open stream can keep CRI-O from stopping.
-func (r *repairer) watchScopes(ctx context.Context, changed chan<- struct{}) {
+func (r *repairer) watchScopes(ctx context.Context, changed wait.Bell) {
 	watcher, err := fsnotify.NewWatcher()
 	if err == nil {
 		defer watcher.Close()
@@ -32,39 +32,25 @@ func (r *repairer) watchScopes(ctx context.Context, changed chan<- struct{}) {
 		select {
 		case event := <-watcher.Events:
 			if _, _, ours := grace.ParseScope(filepath.Base(event.Name)); ours && event.Has(fsnotify.Create|fsnotify.Remove) {
-				wake(changed)
+				changed.Ring()
 			}
 		case err := <-watcher.Errors:
 			r.Log.WithError(err).Debug("May have missed a scope")
-			wake(changed)
+			changed.Ring()
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-func (r *repairer) watchRuntime(ctx context.Context, reconnected chan<- struct{}) {
+func (r *repairer) watchRuntime(ctx context.Context, reconnected wait.Bell) {
 	conn := r.runtime.Conn
 	for state := conn.GetState(); conn.WaitForStateChange(ctx, state); {
 		switch state = conn.GetState(); state {
 		case connectivity.Ready:
-			wake(reconnected)
+			reconnected.Ring()
 		case connectivity.Idle:
 			conn.Connect()
 		}
-	}
-}
-
-func wake(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
 	}
 }

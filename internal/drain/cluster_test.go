@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"gracebridge/internal/report"
+	"gracebridge/internal/wait"
 )
 
 // slowCluster logs each write when it lands.
@@ -15,7 +16,7 @@ type slowCluster struct {
 }
 
 func (c slowCluster) write(ctx context.Context, verb, object string) error {
-	if sleep(ctx, c.latency) {
+	if wait.For(ctx, c.latency) {
 		c.set(func() { c.log(verb, object) })
 	}
 	return ctx.Err()

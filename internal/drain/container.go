@@ -15,6 +15,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/internal/report"
 	"gracebridge/internal/seconds"
+	"gracebridge/internal/wait"
 )
 
 const (
@@ -114,7 +115,7 @@ func (s containerStop) stop(ctx context.Context, timeout time.Duration) error {
 		if s.exited(ctx) {
 			return nil
 		}
-		if !sleep(ctx, pollInterval) {
+		if !wait.For(ctx, pollInterval) {
 			return err
 		}
 		timeout = max(time.Until(kill).Round(time.Second), 0)

@@ -22,6 +22,7 @@ import (
 	"gracebridge/internal/report"
 	"gracebridge/internal/seconds"
 	"gracebridge/internal/volume"
+	"gracebridge/internal/wait"
 )
 
 const never = 1000 * time.Hour
@@ -160,7 +161,7 @@ func (n *fakeNode) ContainerStatus(ctx context.Context, r *runtimeapi.ContainerS
 func (n *fakeNode) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest, _ ...grpc.CallOption) (*runtimeapi.ExecSyncResponse, error) {
 	n.set(func() { n.log("hook", r.GetContainerId()) })
 	need, err := time.ParseDuration(r.GetCmd()[0])
-	if sleep(ctx, need); err != nil {
+	if wait.For(ctx, need); err != nil {
 		return &runtimeapi.ExecSyncResponse{ExitCode: 127, Stderr: []byte("not found\n")}, ctx.Err()
 	}
 	return &runtimeapi.ExecSyncResponse{}, ctx.Err()
@@ -185,7 +186,7 @@ func (n *fakeNode) StopContainer(ctx context.Context, r *runtimeapi.StopContaine
 	if c.unkillable {
 		timeout = never
 	}
-	if sleep(ctx, min(left, timeout)) {
+	if wait.For(ctx, min(left, timeout)) {
 		n.set(func() {
 			if !c.exited() {
 				n.log("kill", c.name)

@@ -12,6 +12,7 @@ import (
 
 	"gracebridge/grace"
 	"gracebridge/internal/report"
+	"gracebridge/internal/wait"
 )
 
 // preStop runs the hook within its time, unless an earlier process began it.
@@ -64,7 +65,7 @@ func (s containerStop) runHook(ctx context.Context, hook *corev1.LifecycleHandle
 	case hook.Sleep != nil:
 		// From when it first began, which may have been in another process.
 		left := func() time.Duration { return grace.Seconds(hook.Sleep.Seconds) - time.Since(s.began()) }
-		for sleep(ctx, min(left(), pollInterval)) && left() > 0 {
+		for wait.For(ctx, min(left(), pollInterval)) && left() > 0 {
 			if s.exited(ctx) {
 				return errors.New("the container exited first")
 			}

@@ -10,6 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/internal/report"
+	"gracebridge/internal/wait"
 )
 
 // phaseRun is one phase under way.
@@ -17,9 +18,9 @@ type phaseRun struct {
 	*Drain
 	index    int
 	deadline time.Time
-	// tasks are each closed when done, and then changed is signalled.
+	// tasks are each closed when done, and then changed rings.
 	tasks   []chan struct{}
-	changed chan struct{}
+	changed wait.Bell
 }
 
 // stopPods returns once nothing of this phase, or of an earlier one, is left to
@@ -46,7 +47,7 @@ func (p *phaseRun) stopPods(ctx context.Context, pods []Pod) ([]Pod, error) {
 
 		select {
 		case <-p.changed:
-			sleep(ctx, settle)
+			wait.For(ctx, settle)
 		case <-time.After(pollInterval):
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -107,10 +108,7 @@ func (p *phaseRun) start(id string, task func()) {
 	p.work.Go(func() {
 		task()
 		close(done)
-		select {
-		case p.changed <- struct{}{}:
-		default:
-		}
+		p.changed.Ring()
 	})
 }
 
@@ -137,7 +135,7 @@ func (p *phaseRun) stopSandbox(ctx context.Context, pod *report.Pod, unsettled [
 	defer cancel()
 	request := &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.SandboxID}
 	_, err := p.Runtime.StopPodSandbox(call, request)
-	for status.Code(err) == codes.Unavailable && sleep(call, pollInterval) {
+	for status.Code(err) == codes.Unavailable && wait.For(call, pollInterval) {
 		_, err = p.Runtime.StopPodSandbox(call, request)
 	}
 	if err == nil {

@@ -12,6 +12,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/seconds"
+	"gracebridge/internal/wait"
 )
 
 const (
@@ -80,7 +81,7 @@ func (d *Drain) runPhases(ctx context.Context) error {
 	d.notify(ctx, "node", func() error { return d.Notices.Cluster.MarkNotReady(ctx, cause) })
 
 	for i, deadline := range d.Ledger.deadlines(d.Planner, pods) {
-		phase := phaseRun{Drain: d, index: i, deadline: deadline, changed: make(chan struct{}, 1)}
+		phase := phaseRun{Drain: d, index: i, deadline: deadline, changed: wait.NewBell()}
 		if pods, err = phase.stopPods(ctx, pods); err != nil {
 			return err
 		}
@@ -104,19 +105,9 @@ func (d *Drain) look(ctx context.Context) ([]Pod, error) {
 			d.listed = listed
 			return d.Ledger.enter(d.Planner, Live(listed, d.Facts)), nil
 		}
-		if !time.Now().Before(giveUp) || !sleep(ctx, pollInterval/4) {
+		if !time.Now().Before(giveUp) || !wait.For(ctx, pollInterval/4) {
 			return nil, fmt.Errorf("the runtime does not answer: %w", err)
 		}
-	}
-}
-
-// sleep reports whether it slept to the end.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

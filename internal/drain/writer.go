@@ -3,6 +3,8 @@ package drain
 import (
 	"sync"
 	"time"
+
+	"gracebridge/internal/wait"
 )
 
 // writeRest lets the changes of a busy moment share a write.
@@ -10,7 +12,8 @@ const writeRest = 100 * time.Millisecond
 
 // writer calls a function in the background, as often as it can keep up with.
 type writer struct {
-	wake, closing, stopped chan struct{}
+	wake             wait.Bell
+	closing, stopped chan struct{}
 
 	mu sync.Mutex
 	// next is closed when a call that has not yet begun has returned.
@@ -18,7 +21,7 @@ type writer struct {
 }
 
 func newWriter(write func()) *writer {
-	w := &writer{wake: make(chan struct{}, 1), closing: make(chan struct{}), stopped: make(chan struct{}), next: make(chan struct{})}
+	w := &writer{wake: wait.NewBell(), closing: make(chan struct{}), stopped: make(chan struct{}), next: make(chan struct{})}
 	go func() {
 		defer close(w.stopped)
 		for last := false; !last; {
@@ -47,10 +50,7 @@ func newWriter(write func()) *writer {
 func (w *writer) request() <-chan struct{} {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
+	w.wake.Ring()
 	return w.next
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"gracebridge/internal/host"
 	"gracebridge/internal/systemd"
+	"gracebridge/internal/wait"
 )
 
 const (
@@ -82,9 +83,7 @@ func (in *Installer) awaitKubelet(ctx context.Context, t transition) error {
 		default:
 			return nil
 		}
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
+		if !wait.For(ctx, time.Second) {
 			return fmt.Errorf("kubelet did not come up healthy: %w; see journalctl -u %s", cmp.Or(problem, ctx.Err()), unit)
 		}
 	}

@@ -9,20 +9,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	informer "k8s.io/client-go/tools/cache"
+
+	"gracebridge/internal/wait"
 )
 
 // watchPods returns, once it has them all, a function that lists the node's pods.
-func (c *Client) watchPods(ctx context.Context, changed chan<- struct{}, fail context.CancelCauseFunc) (func() []*corev1.Pod, error) {
+func (c *Client) watchPods(ctx context.Context, changed wait.Bell, fail context.CancelCauseFunc) (func() []*corev1.Pod, error) {
 	source := informer.NewListWatchFromClient(c.rest, "pods", metav1.NamespaceAll, fields.OneTermEqualSelector("spec.nodeName", c.node))
 	pods := informer.NewSharedInformer(source, &corev1.Pod{}, 0)
-	wake := func() {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}
 	_, err := pods.AddEventHandler(informer.ResourceEventHandlerFuncs{
-		AddFunc: func(any) { wake() }, UpdateFunc: func(_, _ any) { wake() }, DeleteFunc: func(any) { wake() },
+		AddFunc: func(any) { changed.Ring() }, UpdateFunc: func(_, _ any) { changed.Ring() }, DeleteFunc: func(any) { changed.Ring() },
 	})
 	err = errors.Join(err, pods.SetTransform(slim), pods.SetWatchErrorHandler(func(_ *informer.Reflector, err error) {
 		if !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {

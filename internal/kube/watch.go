@@ -13,6 +13,7 @@ import (
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
+	"gracebridge/internal/wait"
 )
 
 const (
@@ -46,10 +47,7 @@ func (w *Watcher) Run(ctx context.Context) {
 	}
 	for ctx.Err() == nil {
 		w.complain(ctx, w.watch(ctx))
-		select {
-		case <-time.After(retryInterval):
-		case <-ctx.Done():
-		}
+		wait.For(ctx, retryInterval)
 	}
 }
 
@@ -82,7 +80,7 @@ func (w *Watcher) watch(ctx context.Context) error {
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	changed := make(chan struct{}, 1)
+	changed := wait.NewBell()
 	pods, err := client.watchPods(ctx, changed, cancel)
 	if err != nil {
 		return err

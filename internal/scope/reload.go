@@ -9,6 +9,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"gracebridge/internal/systemd"
+	"gracebridge/internal/wait"
 )
 
 const (
@@ -48,9 +49,7 @@ func (r Reloader) Reload(ctx context.Context, manager Systemd, written time.Time
 	if r.stamp("succeeded").After(written) {
 		return false, nil
 	}
-	select {
-	case <-time.After(max(reloadBatch, time.Until(r.stamp("tried").Add(reloadInterval)))):
-	case <-ctx.Done():
+	if !wait.For(ctx, max(reloadBatch, time.Until(r.stamp("tried").Add(reloadInterval)))) {
 		return false, ctx.Err()
 	}
 	// A shutdown's one reload is the drain's to make.

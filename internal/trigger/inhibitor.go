@@ -8,6 +8,7 @@ import (
 
 	"gracebridge/internal/report"
 	"gracebridge/internal/systemd"
+	"gracebridge/internal/wait"
 )
 
 const inhibitorRetry = 2 * time.Second
@@ -34,10 +35,7 @@ func (n Node) Inhibit(ctx context.Context) {
 			n.Log.WithError(err).Warn("Cannot hold the shutdown inhibitor; will try again. The drain unit still drains the node")
 		}
 		said = err.Error()
-		select {
-		case <-time.After(inhibitorRetry):
-		case <-ctx.Done():
-		}
+		wait.For(ctx, inhibitorRetry)
 	}
 }
 

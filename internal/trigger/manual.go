@@ -13,6 +13,7 @@ import (
 	"gracebridge/internal/host"
 	"gracebridge/internal/report"
 	"gracebridge/internal/systemd"
+	"gracebridge/internal/wait"
 )
 
 const (
@@ -121,9 +122,7 @@ func (n Node) Follow(ctx context.Context, show func(*report.Report)) (*drain.Jou
 		if !running {
 			return journal, err
 		}
-		select {
-		case <-time.After(250 * time.Millisecond):
-		case <-ctx.Done():
+		if !wait.For(ctx, 250*time.Millisecond) {
 			return nil, ctx.Err()
 		}
 	}

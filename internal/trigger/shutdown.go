@@ -10,6 +10,7 @@ import (
 	"gracebridge/internal/host"
 	"gracebridge/internal/report"
 	"gracebridge/internal/systemd"
+	"gracebridge/internal/wait"
 )
 
 // AtShutdown drains the node if, and only if, systemd says that it is going
@@ -24,17 +25,17 @@ func (n Node) AtShutdown(ctx context.Context, note error) error {
 		return nil
 	}
 	request := Request{Trigger: report.AtShutdown, Shutdown: shutdown, Budget: n.Config.ShutdownGracePeriod, HandOver: shutdown != systemd.Reboot}
-	wait := request.Budget
+	left := request.Budget
 	if journal, _ := n.State().Journal(); journal != nil {
 		if journal.Closed && journal.Origin > n.kubeletStarted(ctx) {
 			return nil
 		}
 		if journal.Report.Outcome == report.Running {
-			wait = journal.Left(drain.Uptime())
+			left = journal.Left(drain.Uptime())
 		}
 	}
 	// First for a drain that we may wait for, and then again for our own.
-	cancelExit := n.exitAfter(wait)
+	cancelExit := n.exitAfter(left)
 
 	client, err := cri.Dial(n.endpoint())
 	if err != nil {
@@ -70,10 +71,9 @@ func (n Node) shutdown(ctx context.Context) (shutdown systemd.Shutdown, err erro
 			shutdown, err = manager.Shutdown(ctx)
 			return err
 		})
-		if err == nil || ctx.Err() != nil {
+		if err == nil || !wait.For(ctx, time.Second) {
 			break
 		}
-		time.Sleep(time.Second)
 	}
 	return shutdown, err
 }
