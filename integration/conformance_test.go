@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -25,15 +24,16 @@ func TestConformance(t *testing.T) {
 	if !*conformance {
 		t.Skip("make conformance runs this")
 	}
-	tools := must(artifacts.ConformanceTools())(t)
+	critest, busybox, err := artifacts.ConformanceTools()
+	check(t, err)
 	files := node.Files{
-		"/usr/local/bin/critest": node.CopyOf(filepath.Join(tools, "critest")),
+		"/usr/local/bin/critest": node.CopyOf(critest),
 		"/etc/cni/net.d/05-ports.conflist": node.Text(`{"cniVersion": "1.0.0", "name": "ports", "plugins": [
 			{"type": "bridge", "bridge": "cni0", "isGateway": true,
 			 "ipam": {"type": "host-local", "subnet": "10.88.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}},
 			{"type": "portmap", "capabilities": {"portMappings": true}}]}`),
 	}
-	addStandIns(t, files, filepath.Join(tools, "busybox"))
+	addStandIns(t, files, busybox)
 
 	var mu sync.Mutex
 	results := map[string]map[string]string{}

@@ -5,10 +5,10 @@ package integration
 import (
 	"archive/tar"
 	"bytes"
+	"errors"
+	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -29,26 +29,31 @@ func addStandIns(t *testing.T, files node.Files, busybox string) {
 		check(t, w.WriteHeader(&header))
 		must(w.Write(content))(t)
 	}
-	for _, dir := range []string{"bin", "etc", "home", "root", "tmp", "usr", "usr/sbin", "var", "var/run", "www"} {
-		put(tar.Header{Name: dir + "/", Typeflag: tar.TypeDir, Mode: map[bool]int64{true: 0o1777, false: 0o755}[dir == "tmp"]}, nil)
-	}
-	put(tar.Header{Name: "bin/busybox", Mode: 0o755}, must(os.ReadFile(busybox))(t))
-	for applet := range strings.FieldsSeq(string(must(exec.Command(busybox, "--list").Output())(t))) {
-		if applet != "busybox" {
-			put(tar.Header{Name: "bin/" + applet, Typeflag: tar.TypeLink, Linkname: "bin/busybox", Mode: 0o755}, nil)
+	for r := tar.NewReader(bytes.NewReader(must(os.ReadFile(busybox))(t))); ; {
+		header, err := r.Next()
+		if errors.Is(err, io.EOF) {
+			break
 		}
+		check(t, err)
+		put(*header, must(io.ReadAll(r))(t))
 	}
+	for _, dir := range []string{"etc", "home", "root", "usr", "usr/sbin", "var", "var/run", "www"} {
+		put(tar.Header{Name: dir + "/", Typeflag: tar.TypeDir, Mode: 0o755}, nil)
+	}
+	put(tar.Header{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777}, nil)
 	for name, content := range map[string]string{
 		"etc/passwd":     "root:x:0:0::/root:/bin/sh\nwww-data:x:33:33::/www:/bin/false\ndefault-user:x:1000:1000::/home:/bin/sh\nnobody:x:65534:65534::/home:/bin/false\n",
 		"etc/group":      "root:x:0:\nwww-data:x:33:\ndefault-user:x:1000:\ngroup-defined-in-image:x:50000:default-user\nnogroup:x:65534:\n",
 		"www/index.html": "hello\n",
 		"usr/sbin/nginx": "#!/bin/sh\necho $$ >/var/run/nginx.pid\necho httpd\ntrap exit TERM\nhttpd -f -p $2 -h /www &\nwait\n",
+		"bin/ipcs":       "#!/bin/sh\nexec cat /proc/sysvipc/shm\n",
 		"bin/pgrep":      "#!/bin/sh\nexec pidof \"$@\"\n",
 	} {
 		put(tar.Header{Name: name, Mode: 0o755}, []byte(content))
 	}
 	check(t, w.Flush())
-	base := bytes.Clone(archive.Bytes())
+	// Two empty blocks end an archive.
+	base := append(bytes.Clone(archive.Bytes()), make([]byte, 1024)...)
 	put(tar.Header{Name: "setuid", Mode: 0o4755}, must(os.ReadFile(filepath.Join(artifacts.Bin, "workload")))(t))
 	check(t, w.Close())
 
@@ -63,7 +68,6 @@ func addStandIns(t *testing.T, files node.Files, busybox string) {
 			check(t, files.AddImage(name, image))
 		}
 	}
-	base = append(base, make([]byte, 1024)...)
 	const e2e, tools = "e2e-test-images/", "k8s-staging-cri-tools/"
 	add(base, v1.Config{}, e2e+"busybox:1.29-2")
 	add(base, v1.Config{Cmd: []string{"nginx", "master process", "80"}}, e2e+"nginx:1.14-2")

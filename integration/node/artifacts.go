@@ -1,9 +1,7 @@
 package node
 
 import (
-	"bytes"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -65,10 +63,11 @@ func Build(source, dir string) (*Artifacts, error) {
 // ControlPlane is the directory with etcd, helm and Kubernetes's servers, for the host.
 func (a *Artifacts) ControlPlane() string { return filepath.Join(a.machine, "control-plane") }
 
-// ConformanceTools finds or builds the directory with critest and busybox.
-func (a *Artifacts) ConformanceTools() (string, error) {
+// ConformanceTools finds or builds critest, and an archive of busybox and its libraries.
+func (a *Artifacts) ConformanceTools() (critest, busybox string, err error) {
 	out, err := a.command(filepath.Join(a.Source, "integration/node/build-image.sh"), "conformance")
-	return strings.TrimSpace(out), err
+	critest, busybox, _ = strings.Cut(strings.TrimSpace(out), "\n")
+	return filepath.Join(critest, "critest"), filepath.Join(busybox, "busybox.tar"), err
 }
 
 // Make runs a target of the checkout's Makefile.
@@ -86,42 +85,4 @@ func (a *Artifacts) command(name string, args ...string) (string, error) {
 		return "", fmt.Errorf("%s: %w", command, err)
 	}
 	return string(out), nil
-}
-
-// AddImage puts an image in the node's registry.
-func (f Files) AddImage(reference string, image v1.Image) error {
-	const root = "/srv/registry/"
-	addBlob := func(content []byte) error {
-		digest, _, err := v1.SHA256(bytes.NewReader(content))
-		f[root+"blobs/"+digest.String()] = Text(string(content))
-		return err
-	}
-	layers, err := image.Layers()
-	if err != nil {
-		return err
-	}
-	readers := []func() ([]byte, error){image.RawConfigFile, image.RawManifest}
-	for _, layer := range layers {
-		readers = append(readers, func() ([]byte, error) {
-			blob, err := layer.Compressed()
-			if err != nil {
-				return nil, err
-			}
-			defer blob.Close()
-			return io.ReadAll(blob)
-		})
-	}
-	for _, read := range readers {
-		content, err := read()
-		if err == nil {
-			err = addBlob(content)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	manifest, err := image.RawManifest()
-	repository, tag, _ := strings.Cut(strings.TrimPrefix(reference, Registry+"/"), ":")
-	f[root+"v2/"+repository+"/manifests/"+tag] = Text(string(manifest))
-	return err
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the test node's kernel, initrd and disk, and prints their directory.
-# With the argument "conformance", it does so for critest and busybox instead.
+# With the argument "conformance", it does so for critest and for busybox instead.
 # Each part is cached under a key made of its recipe and its pinned versions.
 set -euo pipefail
 
@@ -58,13 +58,22 @@ kubernetes() {
 	rm -rf env
 }
 
-conformance() {
-	tar -xf "$1/root.tar" --wildcards --transform 's,.*/,,' '*bin/busybox'
-	mkdir module
-	cd module
+critest() {
 	go mod init conformance
-	go get -t "sigs.k8s.io/cri-tools/cmd/critest@$2"
-	CGO_ENABLED=0 go test -c -vet=off -ldflags=-s -o ../critest sigs.k8s.io/cri-tools/cmd/critest
+	go get -t "sigs.k8s.io/cri-tools/cmd/critest@$1"
+	CGO_ENABLED=0 go test -c -vet=off -ldflags=-s -o critest sigs.k8s.io/cri-tools/cmd/critest
+}
+
+# Not busybox-static, whose shell runs a command even if its file is masked.
+busybox() {
+	mmdebstrap --quiet --variant=extract --include=busybox "$1" debian
+	mkdir -p root/{bin,lib,lib64}
+	cp debian/bin/busybox root/bin/
+	cp -L debian/lib/x86_64-linux-gnu/{libc.so.6,libresolv.so.2} root/lib/
+	cp -L debian/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2 root/lib64/
+	chroot root /bin/busybox --list | grep -vx busybox | xargs -I{} ln root/bin/busybox root/bin/{}
+	tar -C root -cf busybox.tar bin lib lib64
+	rm -rf debian root
 }
 
 disk() {
@@ -83,11 +92,12 @@ disk() {
 	rm -rf root
 }
 
-debian=$(cached debian "$DEBIAN_SUITE")
 if [ "${1-}" = conformance ]; then
-	cached conformance "$debian" "$CRI_TOOLS_VERSION"
+	cached critest "$CRI_TOOLS_VERSION"
+	cached busybox "$DEBIAN_SUITE"
 	exit
 fi
+debian=$(cached debian "$DEBIAN_SUITE")
 runtime=$(cached runtime "$CONTAINERD_VERSION" "$RUNC_VERSION")
 crictl=$(cached crictl "$CRI_TOOLS_VERSION")
 kubernetes=$(cached kubernetes "$KUBERNETES_VERSION" "$ETCD_VERSION" "$HELM_VERSION")
