@@ -5,7 +5,6 @@ import (
 	"io"
 	"os"
 	"strings"
-	"syscall"
 
 	"github.com/sirupsen/logrus"
 
@@ -51,15 +50,7 @@ func patchFile(path string, policy grace.Policy, warn func(error)) error {
 	if patched == nil {
 		return nil
 	}
-	var before syscall.Stat_t
-	if err := syscall.Stat(path, &before); err != nil {
-		return fmt.Errorf("stat %s: %w", path, err)
-	}
-	if err := atomicfile.Write(path, patched, 0o600); err != nil {
-		return err
-	}
-	// In a user namespace, the bundle belongs to the container's root.
-	return os.Chown(path, int(before.Uid), int(before.Gid))
+	return atomicfile.Write(path, patched, 0o600)
 }
 
 // runtimeLog writes where the real runtime is about to.

@@ -53,10 +53,7 @@ func (f File) Remember() error {
 		return err
 	}
 	if len(content) == 0 {
-		if err := os.Remove(f.lastGood()); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return nil
+		return atomicfile.Remove(f.lastGood())
 	}
 	if err := os.MkdirAll(f.Paths.StateDir, 0o700); err != nil {
 		return err

@@ -121,12 +121,7 @@ func (s State) Save(j *Journal) error {
 }
 
 // Forget removes the journal.
-func (s State) Forget() error {
-	if err := os.Remove(s.journalFile()); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
+func (s State) Forget() error { return atomicfile.Remove(s.journalFile()) }
 
 // MarkUnmounted records, until the next boot, that a volume may be gone.
 func (s State) MarkUnmounted() error { return os.WriteFile(s.unmountedFile(), nil, 0o600) }

@@ -117,7 +117,7 @@ func (c change) apply() error {
 	}
 	dir := filepath.Dir(c.path)
 	if c.after == nil {
-		if err := os.Remove(c.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := atomicfile.Remove(c.path); err != nil {
 			return err
 		}
 		// A unit's drop-in directory goes with its last file.
@@ -133,7 +133,7 @@ func (c change) apply() error {
 		return renameio.Symlink(c.after.link, c.path)
 	}
 	if c.after.executable {
-		return errors.Join(atomicfile.Write(c.path, c.after.content, 0o755), os.Chmod(c.path, 0o755))
+		return errors.Join(atomicfile.WriteDurably(c.path, c.after.content, 0o755), os.Chmod(c.path, 0o755))
 	}
-	return atomicfile.Write(c.path, c.after.content, 0o644)
+	return atomicfile.WriteDurably(c.path, c.after.content, 0o644)
 }

@@ -86,5 +86,5 @@ func (in *Installer) saveRecord(r record) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(in.recordFile(), append(content, '\n'), 0o600)
+	return atomicfile.WriteDurably(in.recordFile(), append(content, '\n'), 0o600)
 }

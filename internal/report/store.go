@@ -58,16 +58,7 @@ func (s Store) Save(id string, encoded []byte) error {
 		}
 		serial++
 	}
-	if err := atomicfile.Write(filepath.Join(s.Dir, fmt.Sprintf("%08d-%s.json", serial, id)), encoded, 0o600); err != nil {
-		return err
-	}
-	// The power may go at any moment, and the rename is not on disk until this.
-	dir, err := os.Open(s.Dir)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return atomicfile.WriteDurably(filepath.Join(s.Dir, fmt.Sprintf("%08d-%s.json", serial, id)), encoded, 0o600)
 }
 
 // IDs are newest first.

@@ -118,7 +118,7 @@ func (d DropIns) write(path string, content []byte) error {
 func (d DropIns) Remove(scope grace.Unit) error { return remove(d.path(scope)) }
 
 func remove(path string) error {
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := atomicfile.Remove(path); err != nil {
 		return err
 	}
 	_ = os.Remove(filepath.Dir(path))
