@@ -5,14 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
 	"time"
 
-	"github.com/coreos/go-systemd/v22/journal"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"gracebridge/grace"
@@ -37,11 +35,7 @@ func hook(paths config.Paths, args []string) {
 	}
 	// Nothing else may block this exit, not even a log.
 	time.AfterFunc(timeout, func() { os.Exit(0) })
-	defer func() {
-		if problem := recover(); problem != nil {
-			hookWarn(fmt.Errorf("panic: %v", problem))
-		}
-	}()
+	defer survivePanic(hookWarn)
 	if err := step(paths); err != nil {
 		hookWarn(err)
 	}
@@ -116,16 +110,4 @@ func repair(ctx context.Context, paths config.Paths, argument string) error {
 		_, err = scope.Reloader{Dir: paths.RunDir()}.Reload(ctx, manager, result.Urgent)
 	}
 	return err
-}
-
-// hookWarn also logs to the journal, as runc shows only a failed hook's output.
-func hookWarn(err error) {
-	fmt.Fprintln(io.MultiWriter(journalWriter{}, os.Stderr), "gracebridge-runc hook:", err)
-}
-
-type journalWriter struct{}
-
-func (journalWriter) Write(message []byte) (int, error) {
-	_ = journal.Send(string(message), journal.PriWarning, map[string]string{"SYSLOG_IDENTIFIER": "gracebridge-runc"})
-	return len(message), nil
 }

@@ -2,11 +2,6 @@ package main
 
 import (
 	"fmt"
-	"io"
-	"os"
-	"strings"
-
-	"github.com/sirupsen/logrus"
 
 	"gracebridge/grace"
 	"gracebridge/internal/atomicfile"
@@ -23,6 +18,7 @@ const maxSpecSize = 16 << 20
 // that runc failed, and the container must start regardless.
 func patch(paths config.Paths, line oci.CommandLine) {
 	warn := func(err error) { runtimeLog(line).Warn("gracebridge-runc: ", err) }
+	defer survivePanic(warn)
 	c, err := config.File{Paths: paths}.LoadOrFallBack()
 	if err != nil {
 		warn(err)
@@ -51,24 +47,4 @@ func patchFile(path string, policy grace.Policy, warn func(error)) error {
 		return nil
 	}
 	return atomicfile.Write(path, patched, 0o600)
-}
-
-// runtimeLog writes where the real runtime is about to.
-func runtimeLog(line oci.CommandLine) *logrus.Logger {
-	log := logrus.New()
-	if line.LogFormat == "json" {
-		log.SetFormatter(&logrus.JSONFormatter{})
-	}
-	switch {
-	case line.Log == "":
-	case strings.HasPrefix(line.Log, "journald:"), strings.HasPrefix(line.Log, "syslog:"):
-		log.SetOutput(journalWriter{})
-	default:
-		// Standard error is the container's, so it is no place to fall back to.
-		log.SetOutput(io.Discard)
-		if file, err := os.OpenFile(strings.TrimPrefix(line.Log, "file:"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644); err == nil {
-			log.SetOutput(file)
-		}
-	}
-	return log
 }
