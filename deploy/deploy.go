@@ -20,17 +20,15 @@ const BinDir = "/usr/bin"
 // DrainOrderDropIn is where DrainOrder goes, below a unit directory.
 const DrainOrderDropIn = string(grace.DrainUnit) + ".d/10-order.conf"
 
-// DrainOrder is the part of the drain unit's order that the configuration decides.
+// DrainOrder renders the configuration's.
 func DrainOrder(c config.Config) []byte {
 	text := []byte("# Written by gracebridge, from keepRunning, runtimeUnit and kubeletUnit.\n[Unit]\n")
-	for _, unit := range c.KeepRunning {
+	order := c.DrainOrder()
+	for _, unit := range order.After {
 		text = fmt.Appendf(text, "After=%s\n", unit)
 	}
-	if c.RuntimeUnit != "" {
-		text = fmt.Appendf(text, "After=%s\n", c.RuntimeUnit)
-	}
-	if c.KubeletUnit != c.RuntimeUnit {
-		text = fmt.Appendf(text, "Before=%s\n", c.KubeletUnit)
+	for _, unit := range order.Before {
+		text = fmt.Appendf(text, "Before=%s\n", unit)
 	}
 	return text
 }

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"testing"
 
+	"gracebridge/grace"
 	"gracebridge/internal/config"
 	"gracebridge/internal/scope"
 )
@@ -39,6 +40,19 @@ func TestUnitsAreTiedByOrderingAlone(t *testing.T) {
 		text, _ := os.ReadFile(unit)
 		if tie := regexp.MustCompile(`(?m)^(Requires|Requisite|RequiredBy|BindsTo|PartOf|Conflicts)=.*`).Find(text); tie != nil {
 			t.Errorf("%s has %s", unit, tie)
+		}
+	}
+}
+
+func TestDrainIsNeverBothAfterAndBeforeKubelet(t *testing.T) {
+	unit, _ := Files.ReadFile("systemd/gracebridge-drain.service")
+	for _, kubelet := range config.DistributionUnits {
+		for _, runtime := range []grace.Unit{"", "containerd.service", kubelet} {
+			text := append(DrainOrder(config.Config{KubeletUnit: kubelet, RuntimeUnit: runtime}), unit...)
+			has := func(key string) bool { return regexp.MustCompile(`(?m)^` + key + `=.*` + string(kubelet)).Match(text) }
+			if both := runtime == kubelet; has("After") != both || has("Before") == both {
+				t.Errorf("kubelet in %s, the runtime in %q:\n%s", kubelet, runtime, text)
+			}
 		}
 	}
 }

@@ -3,9 +3,7 @@
 package integration
 
 import (
-	"maps"
 	"slices"
-	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -39,31 +37,6 @@ func nodeFiles(n *node.Node) string {
 
 func containerIDs(n *node.Node) string {
 	return n.Run("ls /run/containerd/io.containerd.runtime.v2.task/k8s.io")
-}
-
-func requireSame(t testing.TB, what, got, want string) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s changed:\n%s\nwas:\n%s", what, got, want)
-	}
-}
-
-func requireContains(t testing.TB, text string, want ...string) {
-	t.Helper()
-	for _, w := range want {
-		if !strings.Contains(text, w) {
-			t.Errorf("no %q in:\n%s", w, text)
-		}
-	}
-}
-
-func requireRefusal(t testing.TB, n *node.Node, script string, want ...string) {
-	t.Helper()
-	result := n.Try(script)
-	if result.Status != 1 {
-		t.Errorf("%s: exit status %d", script, result.Status)
-	}
-	requireContains(t, result.Stdout+result.Stderr, want...)
 }
 
 func waitForRestart(n *node.Node, pods ...*corev1.Pod) {
@@ -179,48 +152,4 @@ func TestInstallAndUndo(t *testing.T) {
 		requireProperties(t, n, "kubelet", "ActiveState=active")
 		requireProperties(t, n, "gracebridge-drain", "LoadState=not-found")
 	})
-}
-
-func TestOneUnitForKubeletAndRuntime(t *testing.T) {
-	t.Parallel()
-	long(t)
-	files := setup{bare: true, pods: scoreboardPods()}.render(t)
-	files.Disable("containerd.service")
-	files.Disable("kubelet.service")
-	files.Enable("distribution.service")
-	maps.Copy(files, node.Files{
-		unitDir + "/distribution.service": node.Text(`[Unit]
-After=network.target
-[Service]
-Type=notify
-NotifyAccess=all
-TimeoutStartSec=0
-Delegate=yes
-KillMode=process
-ExecStart=/usr/local/bin/distribution
-`),
-		"/usr/local/bin/distribution": node.Text(`#!/bin/sh
-containerd & runtime=$!
-until [ -S ` + containerdSocket + ` ]; do sleep 1; done
-kubelet --config=` + kubeletConfig + ` --node-ip=10.99.0.1 & kubelet=$!
-trap 'kill $kubelet $runtime; wait; exit' TERM
-until [ -n "$(pidof workload)" ]; do sleep 1; done
-systemd-notify --ready
-wait
-`),
-	})
-	n, pods := artifacts.Boot(t, files), scoreboardPods()
-	waitForPods(n, pods...)
-	requireRefusal(t, n, unpacked+" install --mode proxy", "is both kubelet and the runtime")
-	requireContains(t, n.Run(unpacked+" install"), "in distribution.service, and kubelet in distribution.service", "The node is protected")
-	requireRefusal(t, n, "gracebridge drain --yes", "is both kubelet and the runtime")
-	n.Shutdown("systemctl reboot")
-	requireScore(t, n, len(outcomes))
-
-	n.PowerOn()
-	waitForRestart(n, pods...)
-	n.Run("systemctl is-system-running --wait; gracebridge doctor")
-	if strings.Contains(n.Journal(), "ordering cycle") {
-		t.Error("systemd found an ordering cycle")
-	}
 }

@@ -37,14 +37,6 @@ func byContainer(rows []survey.Container) map[string]survey.Container {
 	return named
 }
 
-func decode[T any](t testing.TB, text string) (value T) {
-	t.Helper()
-	if err := json.Unmarshal([]byte(text), &value); err != nil {
-		t.Fatalf("%v in:\n%s", err, text)
-	}
-	return value
-}
-
 // waitForScopes waits until that many containers run, and all are in that state.
 func waitForScopes(t testing.TB, n *node.Node, count int, state survey.ScopeState) {
 	t.Helper()

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"gracebridge/grace"
@@ -84,6 +85,29 @@ func Default() Config {
 // Policy is the part that the rule needs.
 func (c Config) Policy() grace.Policy {
 	return grace.Policy{Min: c.MinGracePeriod, Max: c.ShutdownGracePeriod, RuntimeUnit: c.RuntimeUnit, KubeletUnit: c.KubeletUnit}
+}
+
+// DistributionUnits run kubelet, perhaps under another name, and mostly the runtime too.
+var DistributionUnits = []grace.Unit{
+	"k3s.service", "k3s-agent.service", "rke2-server.service", "rke2-agent.service", "k0scontroller.service", "k0sworker.service",
+}
+
+// DrainOrder is the part of the drain unit's order that the configuration decides.
+func (c Config) DrainOrder() grace.Settings {
+	order := grace.Settings{After: slices.Clone(c.KeepRunning)}
+	runtimes := DistributionUnits
+	if c.RuntimeUnit != "" {
+		runtimes = []grace.Unit{c.RuntimeUnit}
+	}
+	if c.KubeletUnit != c.RuntimeUnit {
+		order.Before = []grace.Unit{c.KubeletUnit}
+	}
+	for _, unit := range runtimes {
+		if !slices.Contains(order.Before, unit) {
+			order.After = append(order.After, unit)
+		}
+	}
+	return order
 }
 
 // MayReloadLive reports whether systemd may be reloaded other than at shutdown.

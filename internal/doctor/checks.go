@@ -20,6 +20,7 @@ var checks = []check{
 	{"drain-inactive", Fail, "Run 'gracebridge install'.", drainInactive},
 	{"drain-misordered", Fail, "Run 'gracebridge install', which writes the order from the configuration.", drainMisordered},
 	{"ordering-cycle", Fail, "Take the second unit out of keepRunning, or order it earlier; then run 'gracebridge install'.", orderingCycle},
+	{"kubelet-unit-missing", Warn, "Set kubeletUnit to the unit that runs kubelet; then run 'gracebridge install'.", kubeletUnitMissing},
 	{"cgroupfs-driver", Warn, "Use the systemd cgroup driver in both kubelet and the runtime.", cgroupfsDriver},
 	{"cgroup-v1", Warn, "Boot with systemd.unified_cgroup_hierarchy=1.", cgroupV1},
 	{"budget-too-long", Warn, "Lower shutdownGracePeriod, or raise JobTimeoutSec of poweroff.target and reboot.target.", budgetTooLong},
@@ -80,6 +81,10 @@ func drainMisordered(f Facts) (string, error) {
 
 func orderingCycle(f Facts) (string, error) {
 	return findingIf(f.Cycle.Value != nil, "each of these starts after the next, so systemd drops one: %v", f.Cycle.Value), f.Cycle.Err
+}
+
+func kubeletUnitMissing(f Facts) (string, error) {
+	return findingIf(f.Units.Err == nil && f.Units.Value.KubeletMissing, "there is no %s, so kubelet may start pods again while they are drained", f.Config.KubeletUnit), f.Units.Err
 }
 
 func cgroupfsDriver(f Facts) (string, error) {

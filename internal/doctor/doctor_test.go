@@ -68,6 +68,7 @@ func TestEachCheckFiresAlone(t *testing.T) {
 		"drain-inactive":       func(f *Facts) { f.Units.Value.DrainActive = false },
 		"drain-misordered":     func(f *Facts) { f.Units.Value.DrainLacks = []string{"not before kubelet.service"} },
 		"ordering-cycle":       func(f *Facts) { f.Cycle.Value = []grace.Unit{"a.service"} },
+		"kubelet-unit-missing": func(f *Facts) { f.Units.Value.KubeletMissing = true },
 		"cgroupfs-driver":      func(f *Facts) { f.Node.Value.CgroupDriver = "cgroupfs" },
 		"cgroup-v1":            func(f *Facts) { f.Node.Value.CgroupV1 = true },
 		"budget-too-long":      func(f *Facts) { f.Config.ShutdownGracePeriod = time.Hour },

@@ -49,7 +49,7 @@ type Facts struct {
 
 // Units is what systemd says of ours.
 type Units struct {
-	DaemonActive, DrainActive bool
+	DaemonActive, DrainActive, KubeletMissing bool
 	// DrainLacks are the orderings that the drain unit should have, and has not.
 	DrainLacks []string
 	// ForcedAfter is how long systemd lets a power-off take.
@@ -120,7 +120,6 @@ func plan(listed []cri.Pod, c config.Config, paths config.Paths) (Pods, error) {
 	return Pods{live, planner.Plan(live, c.ShutdownGracePeriod)}, nil
 }
 
-// kubeletInhibits does not wake logind on a node where it is not needed.
 func kubeletInhibits(ctx context.Context, node host.Node, paths config.Paths) (bool, error) {
 	if !shutsDownGracefully(node) {
 		return false, nil
@@ -146,16 +145,15 @@ func shutsDownGracefully(node host.Node) bool {
 func readUnits(ctx context.Context, manager *systemd.Manager, c config.Config) (Units, error) {
 	daemon, daemonErr := manager.Status(ctx, host.DaemonUnit)
 	drainUnit, drainErr := manager.Status(ctx, grace.DrainUnit)
+	kubelet, kubeletErr := manager.Status(ctx, c.KubeletUnit)
 	microseconds, timeoutErr := systemd.Property[uint64](ctx, manager, "poweroff.target", "Unit", "JobTimeoutUSec")
-	u := Units{DaemonActive: daemon.Active(), DrainActive: drainUnit.Active(), ForcedAfter: grace.Seconds(int64(microseconds / 1e6))}
+	u := Units{DaemonActive: daemon.Active(), DrainActive: drainUnit.Active(), KubeletMissing: !kubelet.Exists, ForcedAfter: grace.Seconds(int64(microseconds / 1e6))}
 
-	want := grace.Settings{After: append([]grace.Unit{c.RuntimeUnit, grace.BusUnit}, c.KeepRunning...)}
-	if c.KubeletUnit != c.RuntimeUnit {
-		want.Before = []grace.Unit{c.KubeletUnit}
-	}
+	want := c.DrainOrder()
+	want.After = append(want.After, grace.BusUnit)
 	var orderErr error
 	if drainUnit.Exists {
 		u.DrainLacks, orderErr = scope.Manager{Manager: manager}.OrderLacking(ctx, grace.DrainUnit, want)
 	}
-	return u, errors.Join(daemonErr, drainErr, timeoutErr, orderErr)
+	return u, errors.Join(daemonErr, drainErr, kubeletErr, timeoutErr, orderErr)
 }

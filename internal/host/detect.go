@@ -34,11 +34,6 @@ type Node struct {
 // Combined reports whether one unit is both kubelet and the runtime.
 func (n Node) Combined() bool { return n.RuntimeUnit == n.KubeletUnit }
 
-// The distributions whose unit is both, and may have no process named kubelet.
-var combinedUnits = []grace.Unit{
-	"k3s.service", "k3s-agent.service", "rke2-server.service", "rke2-agent.service", "k0scontroller.service", "k0sworker.service",
-}
-
 // Detect needs the runtime to be up. With an error, it returns what it found so far.
 func Detect(ctx context.Context, c config.Config, paths config.Paths, manager *systemd.Manager) (Node, error) {
 	n := Node{RuntimeUnit: c.RuntimeUnit, KubeletUnit: c.KubeletUnit}
@@ -79,10 +74,26 @@ func Detect(ctx context.Context, c config.Config, paths config.Paths, manager *s
 	switch {
 	case n.Kubelet != nil:
 		n.KubeletUnit = serviceOf(ctx, manager, n.Kubelet.PID, n.KubeletUnit)
-	case slices.Contains(combinedUnits, n.RuntimeUnit):
+	case slices.Contains(config.DistributionUnits, n.RuntimeUnit):
 		n.KubeletUnit = n.RuntimeUnit
+	default:
+		n.KubeletUnit = distributionUnless(ctx, manager, n.KubeletUnit)
 	}
 	return n, nil
+}
+
+// distributionUnless finds the distribution that runs kubelet beside a runtime
+// of the node's own, unless kubelet's unit exists.
+func distributionUnless(ctx context.Context, manager *systemd.Manager, kubelet grace.Unit) grace.Unit {
+	if status, err := manager.Status(ctx, kubelet); err != nil || status.Exists {
+		return kubelet
+	}
+	for _, unit := range config.DistributionUnits {
+		if status, _ := manager.Status(ctx, unit); status.Exists && !status.Stopped() {
+			return unit
+		}
+	}
+	return kubelet
 }
 
 // serviceOf falls back for a process in no service: one started by hand, or
