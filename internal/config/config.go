@@ -5,6 +5,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -117,7 +118,9 @@ func (c Config) MayReloadLive(paths Paths) bool {
 		return *c.LiveReload
 	}
 	devices, _ := filepath.Glob(paths.Host("/dev/nvidia*"))
-	return len(devices) == 0
+	// A driver that runs in a container may make its devices only there.
+	_, err := os.Stat(paths.Host("/proc/driver/nvidia"))
+	return len(devices) == 0 && err != nil
 }
 
 // NRISocket is where the runtime takes plugins, if it does.

@@ -105,3 +105,15 @@ func TestOnlyTheDefaultFileIsOptional(t *testing.T) {
 		t.Error("a named file that is missing was accepted")
 	}
 }
+
+func TestNoLiveReloadBesideAnNVIDIADriver(t *testing.T) {
+	for path, want := range map[string]bool{"/dev/null": true, "/dev/nvidia0": false, "/proc/driver/nvidia": false} {
+		paths := PathsUnder(t.TempDir())
+		if err := os.MkdirAll(paths.Host(path), 0o755); err != nil {
+			t.Fatal(err)
+		}
+		if got := Default().MayReloadLive(paths); got != want || !(Config{LiveReload: new(true)}).MayReloadLive(paths) {
+			t.Errorf("with %s: got %t, or the key did not override it", path, got)
+		}
+	}
+}
