@@ -64,6 +64,13 @@ func (f File) Remember() error {
 // Content is the file's text, which is nil if it is optional and missing.
 func (f File) Content() ([]byte, error) { return f.content(f.Paths.Config) }
 
+// NamesEndpoint reports whether the file itself has a containerRuntimeEndpoint.
+func (f File) NamesEndpoint() bool {
+	var own Config
+	content, _ := f.Content()
+	return own.overlay(content) == nil && own.ContainerRuntimeEndpoint != ""
+}
+
 func (f File) content(path string) ([]byte, error) {
 	content, err := limit.ReadFile(path, MaxFileSize)
 	if optional := path == PathsUnder(f.Paths.Root).Config || path == f.Paths.Detected(); optional && errors.Is(err, fs.ErrNotExist) {

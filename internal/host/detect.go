@@ -29,6 +29,10 @@ type Node struct {
 	CgroupV1, NRI bool
 	// Kubelet is nil if it is not running, or not as a process of its own.
 	Kubelet *Kubelet
+	// KubeletErr says which of its settings could not be read.
+	KubeletErr error
+	// ProxySocket is set if systemd holds the proxy's socket.
+	ProxySocket bool
 }
 
 // Combined reports whether one unit is both kubelet and the runtime.
@@ -41,13 +45,17 @@ func Detect(ctx context.Context, c config.Config, paths config.Paths, manager *s
 	n.CgroupV1 = err != nil
 	_, err = os.Stat(c.NRISocket(paths))
 	n.NRI = err == nil
+	if manager != nil {
+		socket, _ := manager.Status(ctx, SocketUnit)
+		n.ProxySocket = socket.Active()
+	}
 	// Without kubelet's settings there is still much to be done.
-	if n.Kubelet, _ = FindKubelet(paths); n.Kubelet != nil {
+	if n.Kubelet, n.KubeletErr = FindKubelet(paths); n.Kubelet != nil {
 		n.CgroupDriver = n.Kubelet.CgroupDriver
 		// What an earlier run found out may no longer hold.
 		earlier, _ := os.ReadFile(paths.Detected())
 		detected, _ := config.Parse(earlier)
-		chosen := c.ContainerRuntimeEndpoint != "" && c.ContainerRuntimeEndpoint != detected.ContainerRuntimeEndpoint
+		chosen := c.ContainerRuntimeEndpoint != "" && c.ContainerRuntimeEndpoint != detected.ContainerRuntimeEndpoint || config.File{Paths: paths}.NamesEndpoint()
 		if theirs := n.Kubelet.Endpoint(); !chosen && !IsProxy(theirs, c, paths) && !theirs.Dead() {
 			if _, err := os.Stat(string(theirs)); err == nil {
 				c.ContainerRuntimeEndpoint = config.Socket(theirs)

@@ -1,7 +1,10 @@
 package host
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +14,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/config"
 )
@@ -107,6 +111,45 @@ func TestOrderingCycle(t *testing.T) {
 		}
 		if got, _ := findCycle(c, func(unit grace.Unit) ([]grace.Unit, error) { return after[unit], nil }); fmt.Sprint(got) != want {
 			t.Errorf("%s: got %v", text, got)
+		}
+	}
+}
+
+func TestTheProxyIsKnownByAnyName(t *testing.T) {
+	paths := tree(t, map[string]string{"/run/gracebridge/cri.sock": ""})
+	if err := os.Symlink("run/gracebridge/cri.sock", paths.Host("/link.sock")); err != nil {
+		t.Fatal(err)
+	}
+	for path, want := range map[string]bool{
+		"/run/gracebridge/gone.sock": true, "/var/run/gracebridge/gone.sock": true, "/link.sock": true, "/var/run/crio/crio.sock": false,
+	} {
+		if got := IsProxy(cri.Endpoint(paths.Host(path)), config.Config{}, paths); got != want {
+			t.Errorf("%s: got %t", path, got)
+		}
+	}
+}
+
+func TestWhoseEndpointWins(t *testing.T) {
+	paths := tree(t, map[string]string{"/proc/7/comm": "kubelet\n", "/etc/gracebridge/config.yaml": ""})
+	ours := paths.Host("/ours")
+	listener, err := net.Listen("unix", paths.Host("/k"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	// So that nothing waits for the listener to answer.
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	setting := "containerRuntimeEndpoint: " + ours
+	for own, want := range map[string]string{setting: ours, "": paths.Host("/k")} {
+		err := errors.Join(os.WriteFile(paths.Detected(), []byte(setting), 0o644), os.WriteFile(paths.Config, []byte(own), 0o644),
+			os.WriteFile(paths.Host("/proc/7/cmdline"), []byte(EndpointFlag+"="+paths.Host("/k")), 0o644))
+		c, loadErr := config.File{Paths: paths}.Load()
+		if err := errors.Join(err, loadErr); err != nil {
+			t.Fatal(err)
+		}
+		if node, _ := Detect(ctx, c, paths, nil); string(node.Endpoint) != want {
+			t.Errorf("with %q: got %s", own, node.Endpoint)
 		}
 	}
 }

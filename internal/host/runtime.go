@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -32,7 +33,12 @@ func RuntimeEndpoint(c config.Config, paths config.Paths) (cri.Endpoint, error) 
 
 // IsProxy reports whether the socket is one that we would listen on.
 func IsProxy(endpoint cri.Endpoint, c config.Config, paths config.Paths) bool {
-	return strings.HasPrefix(string(endpoint), paths.RunDir()+"/") || c.Listen != "" && endpoint.Is(cri.Endpoint(c.Listen))
+	// /var/run is a link to /run, whether or not the socket is there now.
+	path := strings.Replace(string(endpoint), "/var/run/", "/run/", 1)
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
+	}
+	return strings.HasPrefix(path, paths.RunDir()+"/") || c.Listen != "" && endpoint.Is(cri.Endpoint(c.Listen))
 }
 
 // Dial is cri.Dial, but fails at once for a user who may not use the socket.

@@ -12,10 +12,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/gofrs/flock"
 
-	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
 	"gracebridge/internal/host"
@@ -74,8 +74,11 @@ func (in *Installer) begin(ctx context.Context) (_ record, unlock func(), err er
 	lock := flock.New(filepath.Join(in.Paths.RunDir(), "install.lock"))
 	unlock = func() { _ = lock.Close() }
 	if !in.DryRun {
-		if err := errors.Join(os.MkdirAll(in.Paths.RunDir(), 0o755), lock.Lock()); err != nil {
+		if err := os.MkdirAll(in.Paths.RunDir(), 0o755); err != nil {
 			return record{}, unlock, err
+		}
+		if _, err := lock.TryLockContext(ctx, 200*time.Millisecond); err != nil {
+			return record{}, unlock, fmt.Errorf("wait for another install: %w", err)
 		}
 	}
 	// During a shutdown, stopping the drain unit would begin the drain.
@@ -174,49 +177,4 @@ func (in *Installer) planInstall(ctx context.Context, options Options, node host
 
 func isProgram(path string) bool {
 	return slices.Contains([]string{mainProgram, runcWrapper, crunWrapper}, filepath.Base(path))
-}
-
-func (in *Installer) planKubelet(ctx context.Context, t *transition, node host.Node) (changes, error) {
-	onProxy := node.Kubelet != nil && host.IsProxy(node.Kubelet.Endpoint(), t.config, in.Paths)
-	if t.record.Mode != Proxy {
-		// A socket that the configuration names stays for as long as the daemon does.
-		stays := t.record.Mode != notInstalled && t.config.Listen != "" && onProxy && node.Kubelet.Endpoint().Is(cri.Endpoint(t.config.Listen))
-		if onProxy && !stays && len(t.record.KubeletFiles) == 0 {
-			return nil, fmt.Errorf("kubelet uses our proxy, and install did not set that: keep it with 'install --mode proxy', or first point kubelet at %s and restart it",
-				cmp.Or(node.Endpoint, "the runtime"))
-		}
-		// Even if no file needs changing, kubelet may still be running from an older one.
-		t.record.KubeletStale = t.record.KubeletStale || len(t.record.KubeletFiles) > 0
-		wanted, err := in.restore(t.record)
-		if err != nil {
-			return nil, err
-		}
-		return changesTo(wanted)
-	}
-	switch {
-	case node.Combined():
-		return nil, fmt.Errorf("%s is both kubelet and the runtime, so proxy mode would restart the runtime; use --mode auto", node.RuntimeUnit)
-	case node.Kubelet == nil && len(t.record.KubeletFiles) > 0:
-		return nil, nil
-	case node.Kubelet == nil:
-		return nil, errors.New("proxy mode needs kubelet running, to see where its endpoint is set")
-	case !onProxy && !node.Kubelet.Endpoint().Is(cri.Endpoint(t.config.ContainerRuntimeEndpoint)):
-		return nil, fmt.Errorf("kubelet uses %s, and the proxy would lead it to %s, where it would start every pod again", node.Kubelet.Endpoint(), t.config.ContainerRuntimeEndpoint)
-	}
-	units, environment, err := in.Systemd.Files(ctx, t.record.KubeletUnit)
-	if err != nil {
-		return nil, err
-	}
-	wanted, err := in.repoint(node.Kubelet, append(units, environment...), t.proxy)
-	if err != nil {
-		return nil, err
-	}
-	if !onProxy {
-		t.record.KubeletEndpoint = node.Kubelet.ContainerRuntimeEndpoint
-	}
-	edits, err := changesTo(wanted)
-	if err == nil && edits.touchUnits() && !t.config.MayReloadLive(in.Paths) {
-		err = errors.New("kubelet's endpoint is in its unit, which needs a reload that liveReload forbids; use --mode auto")
-	}
-	return edits, err
 }

@@ -2,6 +2,7 @@ package install
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -132,5 +133,42 @@ func TestKubeletIsNeverLeftWithoutItsRuntime(t *testing.T) {
 		if _, err := in.planKubelet(t.Context(), &plan, node); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: got %v", c, err)
 		}
+	}
+}
+
+func TestTheProxyStaysWhileKubeletMayUseIt(t *testing.T) {
+	in := &Installer{Paths: config.PathsUnder("/")}
+	for want, node := range map[string]host.Node{
+		"it is not running": {ProxySocket: true},
+		"unreadable":        {ProxySocket: true, Kubelet: &host.Kubelet{}, KubeletErr: errors.New("unreadable")},
+	} {
+		if _, err := in.planKubelet(t.Context(), &transition{}, node); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestAnEditThatKubeletWouldMisreadIsRefused(t *testing.T) {
+	in := &Installer{Paths: config.PathsUnder(t.TempDir())}
+	for _, content := range []string{
+		"a: 1\ncontainerRuntimeEndpoint:\n",
+		"containerRuntimeEndpoint:\n  unix:///old\n",
+		"containerRuntimeEndpoint: >-\n  unix:///old\n",
+		"# {a: 1, containerRuntimeEndpoint: /old}\na: 1\n",
+	} {
+		check(t, os.WriteFile(in.Paths.Host("/config.yaml"), []byte(content), 0o600))
+		if _, err := in.repoint(&host.Kubelet{EndpointFile: "/config.yaml"}, nil, "/new"); err == nil || !strings.Contains(err.Error(), "on one line") {
+			t.Errorf("%q: got %v", content, err)
+		}
+	}
+}
+
+func TestRestoreNeverWritesAnEmptyEndpoint(t *testing.T) {
+	in := &Installer{Paths: config.PathsUnder(t.TempDir()), Config: config.Config{ContainerRuntimeEndpoint: "/runtime.sock"}}
+	path := in.Paths.Host("/instance-config.yaml")
+	check(t, os.WriteFile(path, []byte("a: unix:///run/gracebridge/cri.sock"), 0o600))
+	wanted, err := in.restore(record{KubeletFiles: map[string]string{path: "changed since"}})
+	if check(t, err); wanted[path].text() != "a: unix:///runtime.sock" {
+		t.Errorf("got %q", wanted[path].text())
 	}
 }

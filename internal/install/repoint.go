@@ -2,6 +2,7 @@ package install
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,11 +10,13 @@ import (
 	"path/filepath"
 	"regexp"
 
+	"sigs.k8s.io/yaml"
+
 	"gracebridge/cri"
 	"gracebridge/internal/host"
 )
 
-// The patterns' one group is what comes before the value. A comment does not match.
+// The patterns' one group is what comes before the value.
 var (
 	endpointFlag = regexp.MustCompile(`(?m)^([^#\n]*` + host.EndpointFlag + `[= ]+["']?)[^\s"'\\]+`)
 	endpointKey  = regexp.MustCompile(`(?m)((?:^|[{,])[ \t]*["']?containerRuntimeEndpoint["']?[ \t]*:[ \t]*["']?)[^\s"',}#]*`)
@@ -47,21 +50,31 @@ func (in *Installer) repoint(kubelet *host.Kubelet, unitFiles []string, to cri.E
 			wanted[path] = &file{content: change(content, to.URL())}
 		}
 	}
+	var misread error
+	// The pattern does not know all of YAML, so a parser has the last word.
+	checkedKey := func(content []byte, url string) []byte {
+		content = withKey(content, url)
+		var settings host.KubeletSettings
+		if yaml.Unmarshal(content, &settings) != nil || settings.ContainerRuntimeEndpoint != url {
+			misread = errors.New("cannot change containerRuntimeEndpoint in kubelet's configuration: write it and its value on one line")
+		}
+		return content
+	}
 	if kubelet.Flag(host.EndpointFlag) != "" {
 		for _, path := range unitFiles {
 			edit(path, withFlag, endpointFlag)
 		}
 	} else if kubelet.EndpointFile != "" {
-		edit(kubelet.EndpointFile, withKey, nil)
+		edit(kubelet.EndpointFile, checkedKey, nil)
 	}
 	if len(wanted) == 0 {
 		return nil, fmt.Errorf("cannot find the file that gives kubelet its endpoint, %s, in its unit or its configuration; use --mode auto", kubelet.ContainerRuntimeEndpoint)
 	}
 	// kubeadm writes this one's value into the main file at each upgrade.
 	if main := kubelet.Flag("--config"); main != "" {
-		edit(filepath.Join(filepath.Dir(main), "instance-config.yaml"), withKey, endpointKey)
+		edit(filepath.Join(filepath.Dir(main), "instance-config.yaml"), checkedKey, endpointKey)
 	}
-	return wanted, nil
+	return wanted, misread
 }
 
 // backUp keeps the files that are about to change, and notes them in the record.
@@ -83,6 +96,8 @@ var proxyURL = regexp.MustCompile(`unix:///run/gracebridge/[a-z/.]+`)
 // restore returns kubelet's files as they were. A file that someone has changed
 // since keeps those changes, and gets only its endpoint back.
 func (in *Installer) restore(r record) (map[string]*file, error) {
+	// The record has none if kubelet was on the proxy before install.
+	endpoint := cmp.Or(r.KubeletEndpoint, cri.Endpoint(in.Config.ContainerRuntimeEndpoint).URL())
 	wanted := map[string]*file{}
 	for path, written := range r.KubeletFiles {
 		current, err := readFile(path)
@@ -92,7 +107,7 @@ func (in *Installer) restore(r record) (map[string]*file, error) {
 		if current == nil {
 			continue
 		}
-		wanted[path] = &file{content: proxyURL.ReplaceAllLiteral(current.content, []byte(r.KubeletEndpoint))}
+		wanted[path] = &file{content: proxyURL.ReplaceAllLiteral(current.content, []byte(endpoint))}
 		if backup, _ := readFile(in.backupFile(path)); backup != nil && digest(current.content) == written {
 			wanted[path] = backup
 		}

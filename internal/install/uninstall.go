@@ -88,7 +88,7 @@ func (in *Installer) checkUnused(node host.Node, r record) error {
 func (in *Installer) bundlesNameUs() bool {
 	for _, pattern := range []string{
 		"/run/containerd/io.containerd.runtime.v2.task/*/*/*.json",
-		"/run/k3s/containerd/io.containerd.runtime.v2.task/*/*/*.json",
+		"/run/*/containerd/io.containerd.runtime.v2.task/*/*/*.json",
 		"/run/containers/storage/overlay-containers/*/userdata/config.json",
 	} {
 		files, _ := filepath.Glob(in.Paths.Host(pattern))

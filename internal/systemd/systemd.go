@@ -111,18 +111,19 @@ func (m *Manager) ActiveUnits(ctx context.Context, patterns ...string) (map[grac
 }
 
 // Files lists the files that a service was loaded from, and takes variables from.
-func (m *Manager) Files(ctx context.Context, unit grace.Unit) (units, environment []string, err error) {
+func (m *Manager) Files(ctx context.Context, unit grace.Unit) ([]string, error) {
 	type environmentFile struct {
 		Path     string
 		Optional bool
 	}
 	fragment, fragmentErr := Property[string](ctx, m, unit, "Unit", "FragmentPath")
-	dropIns, dropInsErr := Property[[]string](ctx, m, unit, "Unit", "DropInPaths")
+	paths, dropInsErr := Property[[]string](ctx, m, unit, "Unit", "DropInPaths")
 	files, err := Property[[]environmentFile](ctx, m, unit, "Service", "EnvironmentFiles")
+	paths = append(paths, fragment)
 	for _, file := range files {
-		environment = append(environment, file.Path)
+		paths = append(paths, file.Path)
 	}
-	return append(dropIns, fragment), environment, errors.Join(fragmentErr, dropInsErr, err)
+	return paths, errors.Join(fragmentErr, dropInsErr, err)
 }
 
 // Reload has systemd read all unit files again, and waits until it has.

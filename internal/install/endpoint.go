@@ -1,0 +1,64 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"gracebridge/cri"
+	"gracebridge/internal/host"
+)
+
+// planKubelet returns the changes that lead kubelet to the proxy, or away from it.
+// It refuses any that could leave kubelet without its runtime.
+func (in *Installer) planKubelet(ctx context.Context, t *transition, node host.Node) (changes, error) {
+	onProxy := node.Kubelet != nil && host.IsProxy(node.Kubelet.Endpoint(), t.config, in.Paths)
+	if t.record.Mode != Proxy {
+		// A socket that the configuration names stays for as long as the daemon does.
+		stays := t.record.Mode != notInstalled && t.config.Listen != "" && onProxy && node.Kubelet.Endpoint().Is(cri.Endpoint(t.config.Listen))
+		if onProxy && !stays && len(t.record.KubeletFiles) == 0 {
+			return nil, fmt.Errorf("kubelet uses our proxy, and install did not set that: keep it with 'install --mode proxy', or first point kubelet at %s and restart it",
+				cmp.Or(node.Endpoint, "the runtime"))
+		}
+		if node.ProxySocket && (node.Kubelet == nil || node.KubeletErr != nil) && len(t.record.KubeletFiles) == 0 {
+			return nil, fmt.Errorf("cannot tell whether kubelet uses our proxy: %w; if it does not, stop %s first",
+				cmp.Or(node.KubeletErr, errors.New("it is not running")), host.SocketUnit)
+		}
+		// Even if no file needs changing, kubelet may still be running from an older one.
+		t.record.KubeletStale = t.record.KubeletStale || len(t.record.KubeletFiles) > 0
+		wanted, err := in.restore(t.record)
+		if err != nil {
+			return nil, err
+		}
+		return changesTo(wanted)
+	}
+	switch {
+	case node.Combined():
+		return nil, fmt.Errorf("%s is both kubelet and the runtime, so proxy mode would restart the runtime; use --mode auto", node.RuntimeUnit)
+	case node.Kubelet == nil && len(t.record.KubeletFiles) > 0:
+		return nil, nil
+	case node.Kubelet == nil:
+		return nil, errors.New("proxy mode needs kubelet running, to see where its endpoint is set")
+	case node.KubeletErr != nil:
+		return nil, fmt.Errorf("proxy mode needs kubelet's settings: %w", node.KubeletErr)
+	case !onProxy && !node.Kubelet.Endpoint().Is(cri.Endpoint(t.config.ContainerRuntimeEndpoint)):
+		return nil, fmt.Errorf("kubelet uses %s, and the proxy would lead it to %s, where it would start every pod again", node.Kubelet.Endpoint(), t.config.ContainerRuntimeEndpoint)
+	}
+	unitFiles, err := in.Systemd.Files(ctx, t.record.KubeletUnit)
+	if err != nil {
+		return nil, err
+	}
+	wanted, err := in.repoint(node.Kubelet, unitFiles, t.proxy)
+	if err != nil {
+		return nil, err
+	}
+	if !onProxy {
+		t.record.KubeletEndpoint = node.Kubelet.ContainerRuntimeEndpoint
+	}
+	edits, err := changesTo(wanted)
+	if err == nil && edits.touchUnits() && !t.config.MayReloadLive(in.Paths) {
+		err = errors.New("kubelet's endpoint is in its unit, which needs a reload that liveReload forbids; use --mode auto")
+	}
+	return edits, err
+}
