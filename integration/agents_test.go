@@ -80,19 +80,20 @@ func TestAgentsOutliveThePodsThatNeedThem(t *testing.T) {
 	if hook := reported(t, r, "long").Hook; !n.Record("long").InOrder("signal", "done") || hook.Outcome != report.Succeeded || time.Duration(hook.Took) < 3*time.Second {
 		t.Error("the long stop:", hook, n.Record("long"))
 	}
-	journal := n.Journal()
-	if len(r.Volumes) != 2 || strings.LastIndex(journal, "unmount /var/lib/kubelet/pods") > strings.Index(journal, "storage-node storage: Finished") {
-		t.Errorf("the volume and its subPath were not unmounted before their server stopped: %v", r.Volumes)
+	requireInOrder(t, n.Journal(), "unmount /var/lib/kubelet/pods", "storage-node storage: Finished")
+	if len(r.Volumes) != 2 {
+		t.Errorf("want the volume and its subPath, got %v", r.Volumes)
 	}
 	if n.ReadFile("/srv/export/checkpoint") != strings.Repeat("c", 1<<20) || n.ReadFile("/srv/export/kept") != "old data" {
 		t.Error("data was lost")
 	}
 }
 
-func TestResumeRefusesAfterUnmounting(t *testing.T) {
+func TestKubeletStaysDownAfterUnmounting(t *testing.T) {
 	t.Parallel()
 	long(t)
 	n := storageNode.boot(t)
+	n.Run("gracebridge install --mode proxy")
 	addPods(t, n, nfsWriter(60))
 	// A block volume as a CSI driver would stage and publish it.
 	const staging = "/var/lib/kubelet/plugins/kubernetes.io/csi/disk.example/0123/globalmount"
@@ -103,9 +104,16 @@ func TestResumeRefusesAfterUnmounting(t *testing.T) {
 	if mounts := n.Run("cat /proc/1/mounts"); strings.Contains(mounts, "/var/lib/kubelet/") {
 		t.Errorf("still mounted:\n%s", mounts)
 	}
-	if result := n.Try("gracebridge resume"); result.Status != 1 || !strings.Contains(result.Stderr, "reboot") || property(n, "kubelet", "ActiveState") != "inactive" {
-		t.Errorf("%+v", result)
-	}
+	// A CSI driver may get to a mount first.
+	n.Run("gracebridge unmount-volume " + staging + "; gracebridge unmount-volume " + staging + "/gone")
+	requireRefusal(t, n, "gracebridge resume", "reboot")
+	requireProperties(t, n, "kubelet", "ActiveState=inactive")
+
+	// Uninstall would start a kubelet that has failed.
+	n.WriteFile("/run/systemd/system/kubelet.service.d/fail.conf", "[Service]\nRestart=no\nExecStartPre=false\n")
+	n.Run("systemctl daemon-reload; ! systemctl start kubelet; rm -r /run/systemd/system/kubelet.service.d")
+	requireContains(t, n.Run("gracebridge uninstall"), "Not starting kubelet.service")
+	requireProperties(t, n, "kubelet", "ActiveState=failed")
 }
 
 func TestDeadNFSServer(t *testing.T) {

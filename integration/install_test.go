@@ -31,7 +31,8 @@ func findings(t testing.TB, n *node.Node, program string) (codes []string) {
 
 // nodeFiles is a digest of all that install could have left behind.
 func nodeFiles(n *node.Node) string {
-	return n.Run(`find /etc/systemd/system /etc/containerd /etc/kubernetes /usr/local/bin /var/lib/kubelet/*.* /usr/bin/grace* \( -type l -o -name '*.d' \) -print \
+	return n.Run(`find /etc/systemd/system /etc/containerd /etc/kubernetes /usr/local/bin /var/lib/kubelet/*.* /usr/bin/grace* \
+		/etc/gracebridge/detected.yaml /var/lib/gracebridge/install.json /var/lib/gracebridge/backup \( -type l -o -name '*.d' \) -print \
 		-o -type f \( -size +100k -print -o -exec md5sum {} + \) 2>/dev/null | sort`)
 }
 
@@ -99,6 +100,7 @@ func TestInstallAndUndo(t *testing.T) {
 	})
 	step("a dry run and a refusal change nothing", func(t *testing.T, n *node.Node) {
 		requireContains(t, n.Run(unpacked+" install --mode proxy --dry-run"), "-containerRuntimeEndpoint: unix://"+containerdSocket, "+ExecStop=-/usr/local/bin/gracebridge")
+		requireContains(t, n.Run(unpacked+" install --dry-run --state-dir /srv/state 2>&1"), "files would change", "Warning: the units use")
 		n.WriteFile(unitDir+"/late.service", "[Unit]\nAfter=kubelet.service\n[Service]\nExecStart=true\n")
 		n.WriteFile(configFile, "keepRunning: [late.service]")
 		requireRefusal(t, n, unpacked+" install", "[gracebridge-drain.service late.service kubelet.service gracebridge-drain.service]")
@@ -109,6 +111,11 @@ func TestInstallAndUndo(t *testing.T) {
 		n.WriteFile("/run/systemd/system/kubelet.service.d/picky.conf", "[Service]\nType=exec\nExecStart=\nExecStart=sh -c '! grep -q gracebridge "+kubeletConfig+
 			" && exec kubelet --config="+kubeletConfig+" --node-ip=10.99.0.1 $KUBELET_KUBEADM_ARGS'\n")
 		requireRefusal(t, n, unpacked+" install --mode proxy", "it keeps exiting", "The node is as it was")
+		requireSame(t, "the files", nodeFiles(n), files)
+	})
+	step("a run whose session ends is rolled back", func(t *testing.T, n *node.Node) {
+		n.Run(unpacked + " install --mode proxy >/tmp/out & until grep -q gracebridge " + kubeletConfig + "; do sleep 0.1; done; kill -HUP $!; ! wait $!")
+		requireContains(t, n.ReadFile("/tmp/out"), "The node is as it was")
 		requireSame(t, "the files", nodeFiles(n), files)
 	})
 	step("kubeadm's flag is found, and an interrupted run is finished", func(t *testing.T, n *node.Node) {
@@ -138,6 +145,7 @@ func TestInstallAndUndo(t *testing.T) {
 		n.Run("rm -r " + broken + " " + configFile)
 	})
 	step("the wrapper's lines are printed, and keep it installed", func(t *testing.T, n *node.Node) {
+		requireContains(t, n.Run("gracebridge install --mode hook"), "base_runtime_spec", `"path": "/usr/local/bin/gracebridge-runc"`)
 		requireContains(t, n.Run("gracebridge install --mode runc"), `[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc.options]`, `BinaryName = "/usr/local/bin/gracebridge-runc"`)
 		n.WriteFile("/etc/containerd/conf.d/wrapper.toml", `BinaryName = "/usr/local/bin/gracebridge-runc"`)
 		requireRefusal(t, n, "gracebridge uninstall", "conf.d/wrapper.toml")
@@ -145,6 +153,7 @@ func TestInstallAndUndo(t *testing.T) {
 	})
 	step("uninstall", func(t *testing.T, n *node.Node) {
 		n.WriteFile(configFile, "minGracePeriod: 3s")
+		requireContains(t, n.Run("gracebridge uninstall --dry-run; systemctl is-active gracebridge"), "-ExecStart=/usr/local/bin/gracebridge serve")
 		n.Run("gracebridge uninstall; gracebridge-runc hook </dev/null; test -e " + configFile + "; ! ls /run/systemd/system/*.scope.d")
 		requireContains(t, n.Run("gracebridge-runc --version; gracebridge-crun --version; rm /usr/local/bin/gracebridge-*"), "runc version", "crun version")
 		requireSame(t, "the files", nodeFiles(n), files)
@@ -152,4 +161,23 @@ func TestInstallAndUndo(t *testing.T) {
 		requireProperties(t, n, "kubelet", "ActiveState=active")
 		requireProperties(t, n, "gracebridge-drain", "LoadState=not-found")
 	})
+}
+
+func TestInstallOverUnitsSetUpByHand(t *testing.T) {
+	t.Parallel()
+	long(t)
+	n := proxyNode.boot(t)
+	requireRefusal(t, n, "gracebridge install --mode proxy --bin-dir /proc/nowhere", "The node is as it was")
+	requireProperties(t, n, "gracebridge.socket", "ActiveState=active")
+	running(t, n, proxySocket, "slow")
+
+	n.Run("gracebridge install --mode proxy; systemctl stop kubelet")
+	requireRefusal(t, n, "gracebridge uninstall", "cannot tell whether kubelet uses our proxy")
+
+	// The daemon's start hangs, and systemd drops the connection that waits for it.
+	n.WriteFile(unitDir+"/gracebridge.service.d/slow.conf", "[Service]\nExecStartPre=sh -c 'if mkdir /run/once; then sleep 15; fi'\n")
+	n.WriteFile(configFile, "minGracePeriod: 4s")
+	n.Run("systemctl start kubelet; systemctl daemon-reload")
+	requireRefusal(t, n, "gracebridge install & until [ -d /run/once ]; do sleep 0.2; done; systemctl daemon-reexec; wait $!", "the connection to systemd ended")
+	requireContains(t, n.Run("gracebridge install"), "The node is protected")
 }

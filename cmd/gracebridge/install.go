@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,7 +25,7 @@ func (a *app) installCommand() *cobra.Command {
 result. Run it again to upgrade, to apply a new configuration or to change the
 mode. Every mode has the drain, repair and, where the runtime has it on, NRI.
 
-  auto   adds nothing, and never touches kubelet
+  auto   adds nothing, and touches kubelet only to leave proxy mode
   proxy  points kubelet at the proxy and restarts it, or rolls back
   runc   prints the runtime's lines for the wrapper
   hook   sets up the OCI hook, or prints containerd's lines for it
@@ -60,6 +62,9 @@ Needs root.`,
 			return err
 		}
 
+		if usual := config.PathsUnder(a.paths.Root); a.paths != usual {
+			command.PrintErrf("Warning: the units use %s and %s, whatever --config and --state-dir say; see --config-from.\n", usual.Config, usual.StateDir)
+		}
 		options.BinDir = string(binDir)
 		err = a.withInstaller(command, a.withFlags(c), *dryRun, func(ctx context.Context, in *install.Installer) error {
 			in.Programs = programs
@@ -78,9 +83,18 @@ func dryRunFlag(command *cobra.Command) *bool {
 }
 
 func (a *app) withInstaller(command *cobra.Command, c config.Config, dryRun bool, task func(context.Context, *install.Installer) error) error {
-	// The connection must outlive an interrupt, for the rollback.
-	return systemd.With(context.WithoutCancel(command.Context()), a.paths.Root, 15*time.Minute, func(_ context.Context, manager *systemd.Manager) error {
-		return task(command.Context(), &install.Installer{Config: c, Paths: a.paths, Systemd: manager, DryRun: dryRun, Out: command.OutOrStdout()})
+	// When an SSH session ends, the run must live to roll back, with nowhere to print.
+	ctx := command.Context()
+	if !signal.Ignored(syscall.SIGHUP) {
+		var stop func()
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
+	signal.Ignore(syscall.SIGPIPE)
+
+	// The connection must outlive an interrupt too.
+	return systemd.With(context.WithoutCancel(ctx), a.paths.Root, 15*time.Minute, func(_ context.Context, manager *systemd.Manager) error {
+		return task(ctx, &install.Installer{Config: c, Paths: a.paths, Systemd: manager, DryRun: dryRun, Out: command.OutOrStdout()})
 	})
 }
 

@@ -16,7 +16,7 @@ import (
 // readTimeout bounds a command that only looks at the node.
 const readTimeout = 30 * time.Second
 
-// config refuses a bad file, as every command does but the two that must go on.
+// config refuses a bad file, as every command does but those that must go on.
 func (a *app) config() (config.Config, error) {
 	c, err := a.configFile().Load()
 	return a.withFlags(c), err

@@ -12,9 +12,9 @@ func (a *app) uninstallCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Undo install, with the pods still running",
-		Long: `Give kubelet its own files back, and remove the units and programs. Reports and
-the configuration stay. It refuses while the runtime's configuration names our
-wrapper or hook. Needs root.`,
+		Long: `Give kubelet its own files back, and remove the units, and the programs that
+install copied. Reports and the configuration stay. It refuses while the
+runtime's configuration names our wrapper or hook. Needs root.`,
 		Example: "  gracebridge uninstall --dry-run",
 		Args:    cobra.NoArgs,
 	}

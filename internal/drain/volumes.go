@@ -14,7 +14,7 @@ import (
 
 // Volumes are the node's mounts.
 type Volumes interface {
-	// Unused is volume.Unused, of the mounts as they are now.
+	// Unused are the mounts that no remaining pod uses, by file system, in the order to unmount.
 	Unused(remaining map[string]bool) ([][]volume.Mount, error)
 	// Users are the UIDs of the pods that have such a mount.
 	Users() (map[string]bool, error)

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"gracebridge/internal/drain"
 	"gracebridge/internal/host"
 	"gracebridge/internal/systemd"
 	"gracebridge/internal/wait"
@@ -44,6 +45,10 @@ func (in *Installer) repointKubelet(ctx context.Context, t transition) error {
 	// One that has failed may have done so because of us. One that was stopped stays so.
 	if status, err := in.Systemd.Status(ctx, unit); err != nil || status.State == "inactive" {
 		return err
+	}
+	if (drain.State{Dir: in.Paths.RunDir()}).Unmounted() {
+		in.say("Not starting %s, as a drain has unmounted volumes: reboot the node.", unit)
+		return nil
 	}
 	// Kubelet starts after the daemon. Calls left waiting on the socket would start a
 	// failing one again and again, and kubelet's turn would never come.

@@ -24,6 +24,8 @@ type transition struct {
 
 	own, kubelet  changes
 	restartDaemon bool
+	// byHand are our units that ran before anything was installed.
+	byHand []grace.Unit
 }
 
 // run carries the transition out, and back again if an install fails.
@@ -53,6 +55,13 @@ func (in *Installer) run(ctx context.Context, t transition, previous record) err
 		}
 	}
 
+	if previous.Mode == notInstalled {
+		// The socket before the daemon: systemd will not open that of a running service.
+		t.byHand = slices.DeleteFunc([]grace.Unit{grace.DrainUnit, host.SocketUnit, host.DaemonUnit}, func(unit grace.Unit) bool {
+			status, _ := in.Systemd.Status(ctx, unit)
+			return !status.Active()
+		})
+	}
 	kubeletTouched, err := in.carryOut(ctx, t)
 	if err != nil {
 		if t.record.Mode == notInstalled || !changing {
@@ -85,7 +94,11 @@ func (in *Installer) retreat(ctx context.Context, t transition, previous record,
 		if kubeletTouched {
 			back.kubelet, back.record.KubeletStale = t.kubelet.inverse(), true
 		}
-		if _, rollBackErr = in.carryOut(ctx, back); rollBackErr == nil {
+		_, rollBackErr = in.carryOut(ctx, back)
+		for _, unit := range t.byHand {
+			rollBackErr = errors.Join(rollBackErr, in.Systemd.Start(ctx, unit))
+		}
+		if rollBackErr == nil {
 			in.say("The node is as it was.")
 			return in.saveRecord(previous)
 		}

@@ -26,8 +26,7 @@ const (
 	prefixDropInName = "10-gracebridge.conf"
 )
 
-// Render writes settings as a drop-in.
-func Render(s grace.Settings) []byte {
+func render(s grace.Settings) []byte {
 	var b bytes.Buffer
 	b.WriteString("# Written by gracebridge.\n[Unit]\nDefaultDependencies=yes\n")
 	for _, unit := range s.After {
@@ -51,7 +50,7 @@ func PrefixDropIns(policy grace.Policy) map[string][]byte {
 		path("crio-conmon-"): []byte("# Written by gracebridge. Hides crio-.scope.d from conmon's scopes.\n"),
 	}
 	for _, runtime := range []grace.Runtime{grace.Containerd, grace.CRIO} {
-		files[path(runtime.ScopePrefix())] = Render(policy.Settings(runtime, grace.Period{}, grace.ID{}))
+		files[path(runtime.ScopePrefix())] = render(policy.Settings(runtime, grace.Period{}, grace.ID{}))
 	}
 	return files
 }
@@ -78,12 +77,12 @@ func (d DropIns) path(scope grace.Unit) string {
 // Write takes effect at the next reload or, once systemd has noticed it, when the
 // scope is created.
 func (d DropIns) Write(scope grace.Unit, settings grace.Settings) error {
-	return d.write(d.path(scope), Render(settings))
+	return d.write(d.path(scope), render(settings))
 }
 
 // Holds reports whether the scope's drop-in says what the rule does.
 func (d DropIns) Holds(target Target) bool {
-	return atomicfile.Holds(d.path(target.Unit), Render(target.Want))
+	return atomicfile.Holds(d.path(target.Unit), render(target.Want))
 }
 
 // WritePrefix writes the PrefixDropIns.

@@ -17,30 +17,35 @@ type jobCall func(ctx context.Context, unit, mode string, result chan<- string) 
 
 // job waits for a job's end. Its mode fails rather than cancel another's job,
 // which could be part of a shutdown.
-func job(ctx context.Context, verb string, unit grace.Unit, call jobCall) error {
+func (m *Manager) job(ctx context.Context, verb string, unit grace.Unit, call jobCall) error {
 	result := make(chan string, 1)
 	if _, err := call(ctx, string(unit), "fail", result); err != nil {
 		return fmt.Errorf("%s %s: %w", verb, unit, err)
 	}
-	select {
-	case outcome := <-result:
-		if outcome != "done" {
-			return fmt.Errorf("%s %s: %s; see journalctl -u %[2]s", verb, unit, outcome)
+	// No result comes once the connection has ended, as it does at daemon-reexec.
+	for poll := time.Tick(time.Second); m.conn.Connected() || len(result) > 0; {
+		select {
+		case outcome := <-result:
+			if outcome != "done" {
+				return fmt.Errorf("%s %s: %s; see journalctl -u %[2]s", verb, unit, outcome)
+			}
+			return nil
+		case <-ctx.Done():
+			return fmt.Errorf("%s %s: %w", verb, unit, ctx.Err())
+		case <-poll:
 		}
-		return nil
-	case <-ctx.Done():
-		return fmt.Errorf("%s %s: %w", verb, unit, ctx.Err())
 	}
+	return fmt.Errorf("%s %s: the connection to systemd ended", verb, unit)
 }
 
 // Start waits until the unit has started.
 func (m *Manager) Start(ctx context.Context, unit grace.Unit) error {
-	return job(ctx, "start", unit, m.conn.StartUnitContext)
+	return m.job(ctx, "start", unit, m.conn.StartUnitContext)
 }
 
 // Stop waits until the unit has stopped.
 func (m *Manager) Stop(ctx context.Context, unit grace.Unit) error {
-	return job(ctx, "stop", unit, m.conn.StopUnitContext)
+	return m.job(ctx, "stop", unit, m.conn.StopUnitContext)
 }
 
 // ErrUnitExists means that a unit of that name is there already.
@@ -56,7 +61,7 @@ func (m *Manager) Spawn(ctx context.Context, unit grace.Unit, description string
 	for i, word := range command {
 		escaped[i] = strings.ReplaceAll(word, "$", "$$")
 	}
-	err := job(ctx, "start", unit, func(ctx context.Context, name, mode string, result chan<- string) (int, error) {
+	err := m.job(ctx, "start", unit, func(ctx context.Context, name, mode string, result chan<- string) (int, error) {
 		return m.conn.StartTransientUnitContext(ctx, name, mode, []sd.Property{
 			sd.PropDescription(description),
 			sd.PropExecStart(escaped, false),
@@ -95,5 +100,5 @@ func (m *Manager) UnitOf(ctx context.Context, pid int) (grace.Unit, error) {
 func (m *Manager) Restart(ctx context.Context, unit grace.Unit) error {
 	// A unit that has failed too often refuses to start at all.
 	_ = m.conn.ResetFailedUnitContext(ctx, string(unit))
-	return job(ctx, "restart", unit, m.conn.RestartUnitContext)
+	return m.job(ctx, "restart", unit, m.conn.RestartUnitContext)
 }

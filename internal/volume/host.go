@@ -22,14 +22,15 @@ type Host struct {
 	BeforeUnmount func() error
 }
 
-// Unused is the function of that name, of the mounts as they are now.
+// Unused picks the mounts below kubelet's root that no remaining pod uses, by
+// pod UID. It groups them by file system, each group in the order to unmount.
 func (h Host) Unused(remaining map[string]bool) ([][]Mount, error) {
 	// Reading the table touches no mount, so a hung one cannot hold it up.
 	table, err := mountinfo.GetMounts(nil)
-	return Unused(table, resolve(h.KubeletRoot), remaining), err
+	return unused(table, resolve(h.KubeletRoot), remaining), err
 }
 
-// Users is the function of that name, of the host's mounts, from any namespace.
+// Users are the UIDs of the pods that have such a mount. It works from any mount namespace.
 func (h Host) Users() (map[string]bool, error) {
 	file, err := os.Open("/proc/1/mountinfo")
 	if err != nil {
@@ -37,7 +38,7 @@ func (h Host) Users() (map[string]bool, error) {
 	}
 	defer file.Close()
 	table, err := mountinfo.GetMountsFromReader(file, nil)
-	return Users(table, resolve(h.KubeletRoot)), err
+	return users(table, resolve(h.KubeletRoot)), err
 }
 
 // Release flushes and unmounts in another process. A thread that is stuck on a
@@ -73,14 +74,21 @@ func Unmount(path string) error {
 		err = errors.Join(unix.Syncfs(fd), unix.Close(fd))
 	}
 	// A server that squashes root may refuse the open, and still take the unmount.
-	if errors.Is(err, os.ErrPermission) {
+	// A subPath may be a socket, which cannot be opened.
+	if errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENXIO) {
 		err = nil
 	}
 	if err != nil {
 		err = fmt.Errorf("flush: %w", err)
 	}
-	if unmountErr := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); unmountErr != nil {
-		err = errors.Join(err, fmt.Errorf("unmount: %w", unmountErr))
+	unmountErr := unix.Unmount(path, unix.UMOUNT_NOFOLLOW)
+	if unmountErr == nil {
+		return err
 	}
-	return err
+	// Its driver may have got there first. The error cannot say so: a server's
+	// fault can give the same.
+	if left, tableErr := mountinfo.GetMounts(mountinfo.SingleEntryFilter(path)); tableErr == nil && len(left) == 0 {
+		return nil
+	}
+	return errors.Join(err, fmt.Errorf("unmount: %w", unmountErr))
 }

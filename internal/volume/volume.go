@@ -35,20 +35,17 @@ func volumes(table []*mountinfo.Info, root string) []*mountinfo.Info {
 
 func deviceOf(m *mountinfo.Info) device { return device{m.Major, m.Minor} }
 
-// Users are the UIDs of the pods that have such a volume.
-func Users(table []*mountinfo.Info, root string) map[string]bool {
-	users := map[string]bool{}
+func users(table []*mountinfo.Info, root string) map[string]bool {
+	uids := map[string]bool{}
 	for _, m := range volumes(table, root) {
 		if uid, _ := classify(root, m.Mountpoint); uid != "" {
-			users[uid] = true
+			uids[uid] = true
 		}
 	}
-	return users
+	return uids
 }
 
-// Unused picks the mounts below kubelet's root that no remaining pod uses, by
-// pod UID. It groups them by file system, each group in the order to unmount.
-func Unused(table []*mountinfo.Info, root string, remaining map[string]bool) [][]Mount {
+func unused(table []*mountinfo.Info, root string, remaining map[string]bool) [][]Mount {
 	table = volumes(table, root)
 	inUse := map[device]bool{}
 	for _, m := range table {

@@ -39,7 +39,7 @@ func TestUnused(t *testing.T) {
 		"[{/k/pods/done/volumes/csi/own/mount xfs} {" + csi + "disk/own/globalmount xfs}] " +
 		"[{/k/pods/done/volumes/csi/bucket/mount fuse.s3fs}] " +
 		"[{/k/pods/done/volume-subpaths/data/c/0 nfs4} {/k/pods/done/volumes/nfs/data nfs4}]]"
-	if got := fmt.Sprint(Unused(table, "/k", map[string]bool{"live": true})); got != want {
+	if got := fmt.Sprint(unused(table, "/k", map[string]bool{"live": true})); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }

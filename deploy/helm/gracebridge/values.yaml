@@ -2,7 +2,7 @@
 image: ""
 imagePullSecrets: []
 
-# auto never touches kubelet. proxy repoints and restarts it on every node.
+# Going to proxy, or from it, repoints and restarts kubelet on every node.
 mode: auto
 
 # If set, this replaces /etc/gracebridge/config.yaml on every node. If it is
