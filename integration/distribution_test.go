@@ -47,7 +47,7 @@ wait
 	requireScore(t, n, len(outcomes))
 
 	n.PowerOn()
-	waitForRestart(n, pods...)
+	waitForRestart(n, recordNames(pods)...)
 	n.Run("systemctl is-system-running --wait; gracebridge doctor")
 	if strings.Contains(n.Journal(), "ordering cycle") {
 		t.Error("systemd found an ordering cycle")

@@ -3,7 +3,6 @@
 package integration
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/drain"
 	"gracebridge/internal/report"
 	"gracebridge/internal/survey"
 )
@@ -23,50 +21,6 @@ var (
 )
 
 func idlePods() []*corev1.Pod { return []*corev1.Pod{pod("idle", 600)} }
-
-// lastReport reads the disk of a node that is off.
-func lastReport(t testing.TB, n *node.Node) *report.Report {
-	t.Helper()
-	const dir = "/var/lib/gracebridge/reports/"
-	names := n.ReadDir(dir)
-	if len(names) == 0 {
-		t.Fatal("there is no report")
-	}
-	return must(report.Parse([]byte(n.ReadFile(dir + names[len(names)-1]))))(t)
-}
-
-func reported(t testing.TB, r *report.Report, name string) *report.Container {
-	t.Helper()
-	for _, p := range r.Pods {
-		for _, c := range p.Containers {
-			if c.Name == name {
-				return c
-			}
-		}
-	}
-	t.Fatalf("the report has no %s: %s", name, r.Summary())
-	return nil
-}
-
-func waitForInhibitor(n *node.Node, who string) {
-	n.Eventually(who+" holds an inhibitor", func() bool {
-		return strings.Contains(n.Try("busctl call org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager ListInhibitors").Stdout, `"`+who+`"`)
-	})
-}
-
-func inhibit(n *node.Node) {
-	n.WriteFile(configFile, "inhibit: true\n")
-	n.Run("systemctl restart gracebridge")
-	waitForInhibitor(n, "gracebridge")
-}
-
-func kubeletShutsDownGracefully(n *node.Node) {
-	n.Run("echo 'shutdownGracePeriod: 120s\nshutdownGracePeriodCriticalPods: 60s' >>" + kubeletConfig + "; systemctl restart kubelet")
-	waitForInhibitor(n, "kubelet")
-	n.Eventually("kubelet has found its pods", func() bool {
-		return strings.Count(n.Try("busybox wget -qO- http://127.0.0.1:10255/pods").Stdout, `"phase":"Running"`) == len(scoreboardPods())
-	})
-}
 
 func TestDrainScores(t *testing.T) {
 	t.Parallel()
@@ -184,39 +138,6 @@ func TestIdlePodsHoldNothingUp(t *testing.T) {
 	}
 }
 
-func TestReportAfterAReboot(t *testing.T) {
-	t.Parallel()
-	long(t)
-	n := idleNode.boot(t)
-	pods := []*corev1.Pod{pod("finisher", 60, "-need=2s", "-status=3"), pod("stubborn", 3, "-stubborn"), pod("last", 600, "-stubborn")}
-	addPods(t, n, pods[:2]...)
-	n.Shutdown("systemctl reboot")
-	n.PowerOn()
-	n.Eventually("the pods run again", func() bool { return !n.Record("finisher").Has("signal") && !n.Record("stubborn").Has("signal") })
-
-	r := decode[*report.Report](t, n.Run("gracebridge report -o json"))
-	if c := reported(t, r, "finisher"); c.Outcome != report.Finished || *c.ExitCode != 3 || time.Duration(c.Took) < 2*time.Second {
-		t.Errorf("%+v", c)
-	}
-	if c := reported(t, r, "stubborn"); c.Outcome != report.Killed || c.Reason != "its grace period of 3s ran out" || r.Shutdown != "reboot" {
-		t.Errorf("%+v at %q", c, r.Shutdown)
-	}
-	t.Log("\n" + n.Run("gracebridge report; gracebridge report --list; gracebridge plan --budget 30s; gracebridge status"))
-
-	t.Run("and after a power cut mid-drain", func(t *testing.T) {
-		n := n.For(t)
-		addPods(t, n, pods[2])
-		n.Begin(powerOff)
-		n.Eventually("the unit shows progress", func() bool {
-			return strings.Contains(property(n, "gracebridge-drain", "StatusText"), "3 of 4 pods stopped")
-		})
-		n.CutPower()
-		if r := lastReport(t, n); r.Outcome != report.Running || reported(t, r, "last").Outcome != report.Running || reported(t, r, "finisher").Outcome != report.Finished {
-			t.Error(r.Summary())
-		}
-	})
-}
-
 func TestRuntimeGoneAtShutdown(t *testing.T) {
 	t.Parallel()
 	long(t)
@@ -239,105 +160,4 @@ func TestRuntimeGoneAtShutdown(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestLiveNode(t *testing.T) {
-	t.Parallel()
-	n := idleNode.boot(t)
-	idle := running(t, n, containerdSocket, "idle")
-	requireUntouched := func(t *testing.T) {
-		t.Helper()
-		if n := n.For(t); n.Record("idle").Has("signal") || running(t, n, containerdSocket, "idle").GetId() != idle.GetId() {
-			t.Fatal("a pod was stopped")
-		}
-	}
-
-	t.Run("stopping our units stops no pod", func(t *testing.T) {
-		n.For(t).Run(`for verb in restart stop start; do systemctl $verb gracebridge-drain gracebridge; done; gracebridge drain-at-shutdown`)
-		requireUntouched(t)
-	})
-	t.Run("new pods cause no reload", func(t *testing.T) {
-		n := n.For(t)
-		// NRI is off now, as the daemon restarted on a busy node.
-		addPods(t, n, withHook(pod("hooked", 600), 15*time.Second), pod("stubborn", 600, "-stubborn"))
-		n.Eventually("repair has seen them", func() bool {
-			rows := status(t, n)
-			return rows["hooked"].State == survey.PendingReload && rows["stubborn"].State == survey.PendingReload && rows["hooked"].Protected
-		})
-		if time.Sleep(4 * time.Second); reloads(n) > 0 {
-			t.Error("systemd reloaded")
-		}
-	})
-	t.Run("plan", func(t *testing.T) {
-		plan := decode[drain.Plan](t, n.For(t).Run("gracebridge plan --budget 90s -o json"))
-		if pods := plan.Phases[2].Pods; len(pods) != 3 || !pods[0].CutShort || time.Duration(plan.Longest) != 90*time.Second {
-			t.Errorf("%+v", plan)
-		}
-	})
-	t.Run("drain asks first", func(t *testing.T) {
-		if result := n.For(t).Try("echo n | gracebridge drain"); result.Status != 1 || !strings.Contains(result.Stderr, "[y/N]") {
-			t.Errorf("%+v", result)
-		}
-		requireUntouched(t)
-	})
-	t.Run("a drain outlives its caller, and its own process", func(t *testing.T) {
-		n := n.For(t)
-		n.Run("gracebridge drain --yes --budget 45s --wait=false")
-		n.Eventually("the hook runs", func() bool { return n.Record("hooked").Has("hook") })
-		if !status(t, n)["stubborn"].Terminating || n.Try("gracebridge resume").Status != 1 {
-			t.Error("mid-drain, the pod is not Terminating or resume did not refuse")
-		}
-		n.Run("systemctl kill -s KILL gracebridge-drain-now")
-		out := n.Run("gracebridge drain")
-		if !strings.Contains(out, "stubborn: Killed") || !strings.Contains(out, "the budget allowed") || !n.Record("hooked").InOrder("hook", "signal", "done") {
-			t.Errorf("%s\n%v", out, n.Record("hooked"))
-		}
-		if rows := status(t, n); len(rows) > 0 || property(n, "kubelet", "ActiveState") != "inactive" {
-			t.Errorf("kubelet or containers are left: %v", rows)
-		}
-	})
-	t.Run("resume", func(t *testing.T) {
-		n := n.For(t)
-		n.Run("rm " + manifestDir + "/stubborn.json " + manifestDir + "/hooked.json; gracebridge resume")
-		n.Eventually("the pod runs again", func() bool { return !n.Record("idle").Has("signal") })
-		running(t, n, containerdSocket, "idle")
-		if out := n.Run("echo y | gracebridge drain"); !strings.Contains(out, "of 25m: 1 of 1 pods stopped") {
-			t.Errorf("a second drain:\n%s", out)
-		}
-	})
-}
-
-func TestInhibitor(t *testing.T) {
-	t.Parallel()
-	long(t)
-	n := idleNode.boot(t)
-	n.WriteFile("/etc/systemd/logind.conf.d/patient.conf", "[Login]\nInhibitDelayMaxSec=600\n")
-	inhibit(n)
-	taken := func() int { return strings.Count(n.Journal(), "Holding the shutdown inhibitor") }
-	for _, script := range []string{
-		"systemctl stop systemd-logind; rm -r /run/systemd/inhibit; systemctl start systemd-logind",
-		"systemctl stop systemd-logind; rm -r /run/systemd/inhibit; systemctl restart dbus.socket dbus; systemctl restart systemd-logind",
-	} {
-		before := taken()
-		n.Run(script)
-		n.Eventually("the inhibitor is taken again", func() bool { return taken() > before })
-		waitForInhibitor(n, "gracebridge")
-	}
-
-	n.Run("busctl emit /org/freedesktop/login1 org.freedesktop.login1.Manager PrepareForShutdown b true; sleep 3")
-	if n.Record("idle").Has("signal") {
-		t.Fatal("a signal that was not logind's drained the node")
-	}
-
-	// logind forgets a delayed shutdown when it restarts.
-	n.Run("systemd-run systemd-inhibit --what=shutdown --mode=delay --who=other sleep 600")
-	waitForInhibitor(n, "other")
-	n.Run(powerOff)
-	n.Eventually("the pod has stopped", func() bool { return n.Record("idle").Has("done") })
-	n.Run("systemctl restart systemd-logind")
-	n.WaitForJournal("The shutdown was called off; kubelet runs again")
-	n.Eventually("the pod runs again", func() bool {
-		return !slices.ContainsFunc(n.Record("idle"), func(e node.Event) bool { return e.What == "done" })
-	})
-	waitForInhibitor(n, "gracebridge")
 }

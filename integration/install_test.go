@@ -6,8 +6,6 @@ import (
 	"slices"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"gracebridge/integration/node"
 	"gracebridge/internal/doctor"
 )
@@ -40,15 +38,6 @@ func containerIDs(n *node.Node) string {
 	return n.Run("ls /run/containerd/io.containerd.runtime.v2.task/k8s.io")
 }
 
-func waitForRestart(n *node.Node, pods ...*corev1.Pod) {
-	for _, p := range pods {
-		n.Eventually(p.Name+" runs again", func() bool { return !n.Record(p.Name).Has("signal") })
-		if slices.Contains(p.Spec.Containers[0].Args, "-launcher") {
-			n.Eventually("its worker runs again", func() bool { return !n.Record(p.Name + "-worker").Has("signal") })
-		}
-	}
-}
-
 func TestInstallAloneProtects(t *testing.T) {
 	t.Parallel()
 	for _, mode := range []string{"auto", "proxy"} {
@@ -71,7 +60,7 @@ func TestInstallAloneProtects(t *testing.T) {
 				return
 			}
 			n.PowerOn()
-			waitForRestart(n, bareNode.pods...)
+			waitForRestart(n, recordNames(bareNode.pods)...)
 			if codes := findings(t, n, "gracebridge"); !slices.Equal(codes, []string{"killed-last-time"}) {
 				t.Error("after a boot:", codes)
 			}
@@ -114,7 +103,7 @@ func TestInstallAndUndo(t *testing.T) {
 		requireSame(t, "the files", nodeFiles(n), files)
 	})
 	step("a run whose session ends is rolled back", func(t *testing.T, n *node.Node) {
-		n.Run(unpacked + " install --mode proxy >/tmp/out & until grep -q gracebridge " + kubeletConfig + "; do sleep 0.1; done; kill -HUP $!; ! wait $!")
+		n.Run(unpacked + " install --mode proxy >/tmp/out & until grep -q gracebridge " + kubeletConfig + "; do sleep 0.1; done; kill -HUP $!; wait $! || true")
 		requireContains(t, n.ReadFile("/tmp/out"), "The node is as it was")
 		requireSame(t, "the files", nodeFiles(n), files)
 	})

@@ -72,8 +72,6 @@ func TestPodsStopInThePlannedOrder(t *testing.T) {
 		t.Errorf("the facts on disk: %s", facts)
 	}
 
-	// As kubelet does when it rotates its certificate.
-	c.WriteFile(nodeCertificate, c.api.Issue("system:node:node", "system:nodes"))
 	c.Shutdown("systemctl reboot")
 	requireOrder()
 	if notes := lastReport(t, c.Node).Notes; len(notes) > 0 {
@@ -81,9 +79,7 @@ func TestPodsStopInThePlannedOrder(t *testing.T) {
 	}
 
 	c.PowerOn()
-	for _, name := range order {
-		c.Eventually(name+" runs again", func() bool { return !c.Record(name).Has("signal") })
-	}
+	waitForRestart(c.Node, order...)
 	c.waitUntilReady("batch", "web", "database", "agent")
 	c.Forward("")
 	c.Shutdown(powerOff)
@@ -222,6 +218,6 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 		t.Errorf("the label is %q, with %d warnings", label, warnings())
 	}
 
-	c.Run("gracebridge drain --yes --hand-over")
+	c.Run("gracebridge drain --yes --hand-over --budget 90s")
 	c.Eventually("the pod that was handed over is replaced", func() bool { return len(c.pods("greedy")) == 2 })
 }

@@ -72,17 +72,31 @@ func addPods(t testing.TB, n *node.Node, pods ...*corev1.Pod) {
 	waitForPods(n, pods...)
 }
 
-// waitForPods waits until every workload has a record.
-func waitForPods(n *node.Node, pods ...*corev1.Pod) {
-	var missing []string
+func recordNames(pods []*corev1.Pod) (names []string) {
 	for _, p := range pods {
 		for _, c := range slices.Concat(p.Spec.InitContainers, p.Spec.Containers) {
-			missing = append(missing, c.Name)
+			names = append(names, c.Name)
 			if slices.Contains(c.Args, "-launcher") {
-				missing = append(missing, c.Name+"-worker")
+				names = append(names, c.Name+"-worker")
 			}
 		}
 	}
+	return names
+}
+
+// waitForRestart waits until workloads that were stopped have each started again.
+func waitForRestart(n *node.Node, names ...string) {
+	for _, name := range names {
+		n.Eventually(name+" runs again", func() bool {
+			r := n.Record(name)
+			return r.Has("start") && !r.Has("signal")
+		})
+	}
+}
+
+// waitForPods waits until every workload has a record.
+func waitForPods(n *node.Node, pods ...*corev1.Pod) {
+	missing := recordNames(pods)
 	n.Eventually("these run: "+strings.Join(missing, " "), func() bool {
 		present := strings.Fields(n.Try("cd " + node.RecordDir + "; for f in *; do [ ! -s $f ] || echo $f; done").Stdout)
 		missing = slices.DeleteFunc(missing, func(name string) bool { return slices.Contains(present, name) })

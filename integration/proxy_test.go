@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	corev1 "k8s.io/api/core/v1"
@@ -114,4 +115,31 @@ func TestProxyWithAnnotationsAlone(t *testing.T) {
 	if count := strings.Count(n.Journal(), "Cannot write drop-ins"); count != 1 {
 		t.Errorf("warned %d times that drop-ins cannot be written, want once", count)
 	}
+}
+
+func TestCrictlThroughTheProxy(t *testing.T) {
+	t.Parallel()
+	long(t)
+	n := proxyNode.boot(t)
+	const crictl = "crictl --timeout 60s -r unix://" + proxySocket + " "
+	n.Run(crictl + "events >/tmp/events 2>&1 &")
+	server := pod("server", 30, "-listen=:8080", "-chatty")
+	server.Spec.HostNetwork = false
+	addPods(t, n, server)
+	c := running(t, n, proxySocket, "server")
+
+	n.Run(crictl + "exec " + c.GetId() + " /workload -hook -name server")
+	if !n.Record("server").Has("hook-done") {
+		t.Error("exec ran nothing")
+	}
+	n.Run(crictl + "port-forward " + c.GetPodSandboxId() + " 9090:8080 >/dev/null 2>&1 &")
+	n.Eventually("port-forward carries a request", func() bool { return n.Try("busybox wget -qO- http://127.0.0.1:9090/").Stdout == "hello\n" })
+
+	attach := n.Run("systemctl stop kubelet; " + crictl + "attach " + c.GetId() + " >/tmp/attached 2>&1 & echo $!")
+	n.Eventually("attach has reached the streaming server", func() bool { return strings.Contains(n.Run("ss -tp"), "pid="+attach+",") })
+	time.Sleep(5 * time.Second)
+	n.Run(crictl + "stop --timeout 30 " + c.GetId())
+	n.Eventually("attach has the output", func() bool { return strings.Contains(n.Run("tail -n1 /tmp/attached"), "last words") })
+	requireContains(t, n.Run(crictl+"logs --tail 1 "+c.GetId()), "last words")
+	n.Eventually("events tells of the stop", func() bool { return strings.Contains(n.ReadFile("/tmp/events"), "CONTAINER_STOPPED_EVENT") })
 }

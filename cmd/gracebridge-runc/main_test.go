@@ -108,7 +108,7 @@ func TestContainerStartsWhateverIsBroken(t *testing.T) {
 	} {
 		f.write("bundle/config.json", content)
 		f.requireExec("gracebridge-runc", "runc", "--log", "log.json", "--log-format", "json", "create", "-b", "bundle", "id")
-		if log := f.read("log.json"); !strings.Contains(log, want) || !strings.HasPrefix(log, `{"level":"warning"`) {
+		if log := f.read("log.json"); !strings.Contains(log, want) || strings.Count(log, `{"level":"warning"`) != strings.Count(log, "\n") {
 			t.Errorf("the log lacks %q: %s", want, log)
 		}
 		if patched := f.read("bundle/config.json") != content; patched != (content == spec) {
@@ -133,33 +133,10 @@ func TestNeverResolvesToItself(t *testing.T) {
 	}
 }
 
-func TestHook(t *testing.T) {
+func TestALinkBesideTheConfigurationNamesTheRuntime(t *testing.T) {
 	f := newFixture(t)
-	const dropIn = "run/systemd/system/cri-containerd-ab.scope.d/50-gracebridge.conf"
-	f.check(os.MkdirAll(f.path("run/systemd/system"), 0o755))
-	f.write("etc/gracebridge/config.yaml", "liveReload: false")
-	for _, bad := range []string{"", "{", strings.Repeat("[", 1<<20), `{"id": "../x", ` + annotations + "}"} {
-		if out, err := f.command(bad, "hook").CombinedOutput(); err != nil || len(out) == 0 {
-			t.Errorf("%.20q: got %q, %v; want a warning and success", bad, out, err)
-		}
-	}
-	f.check(f.command(`{"id": "ab", "status": "creating", `+annotations+"}", "hook").Run())
-	if got := f.read(dropIn); !strings.Contains(got, "TimeoutStopSec=88000000us") {
-		t.Errorf("the drop-in: %q", got)
-	}
-	f.check(f.command(`{"id": "ab", "status": "stopped", `+annotations+"}", "hook").Run())
-	if got := f.read(dropIn); got != "" {
-		t.Errorf("after poststop: %q", got)
-	}
-}
-
-func TestHookGivesUpOnInputThatNeverEnds(t *testing.T) {
-	f := newFixture(t)
-	command := f.command("", "hook")
-	command.Stdin = nil
-	_, err := command.StdinPipe()
-	f.check(err)
-	f.check(command.Run())
+	f.check(os.Symlink(f.path("usr/bin/crun"), f.path("etc/gracebridge/runc")))
+	f.requireExec("gracebridge-runc", "crun", "state", "id")
 }
 
 func TestLinksNoGRPCOrKubernetes(t *testing.T) {

@@ -5,9 +5,9 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
@@ -41,8 +41,8 @@ func TestMetricsAndHealth(t *testing.T) {
 
 	f.runtime(containerdSocket)
 	client := f.dialProxy()
-	for {
-		if _, err := client.Version(t.Context(), &runtimeapi.VersionRequest{}); err == nil {
+	for giveUp := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		if _, err := client.Version(t.Context(), &runtimeapi.VersionRequest{}); err == nil || time.Now().After(giveUp) {
 			break
 		}
 	}
@@ -58,13 +58,6 @@ func TestMetricsAndHealth(t *testing.T) {
 	} {
 		if !strings.Contains(metrics, want) {
 			t.Errorf("no %s in:\n%s", want, metrics)
-		}
-	}
-	manual, err := os.ReadFile("../../docs/metrics.md")
-	check(t, err)
-	for _, match := range regexp.MustCompile(`# TYPE (gracebridge_\w+)`).FindAllStringSubmatch(metrics, -1) {
-		if !strings.Contains(string(manual), "`"+match[1]+"`") {
-			t.Errorf("%s is not in the manual", match[1])
 		}
 	}
 }

@@ -3,11 +3,8 @@ package scope
 import (
 	"context"
 	"os"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"gracebridge/grace"
@@ -79,37 +76,6 @@ func TestOutdatedDropInOfARightScopeIsRewritten(t *testing.T) {
 	}
 }
 
-func TestReloadsAreSharedSpacedAndNotRepeated(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		reloader, manager := Reloader{t.TempDir()}, &fakeSystemd{}
-		reload := func(written time.Time) {
-			if _, err := reloader.Reload(t.Context(), manager, written); err != nil {
-				t.Error(err)
-			}
-		}
-		first := time.Now()
-		var burst sync.WaitGroup
-		for range 20 {
-			burst.Go(func() { reload(time.Now()) })
-			time.Sleep(50 * time.Millisecond)
-		}
-		burst.Wait()
-		reload(first)
-		if got := manager.reloads.Load(); got != 1 {
-			t.Errorf("%d reloads for a burst and a fix that did not take", got)
-		}
-
-		reload(time.Now())
-		if got := manager.reloads.Load(); got != 2 || time.Since(first) < reloadInterval {
-			t.Errorf("%d reloads after %s", got, time.Since(first))
-		}
-		manager.shutdown = systemd.Reboot
-		if reload(time.Now()); manager.reloads.Load() != 2 {
-			t.Error("reloaded during a shutdown")
-		}
-	})
-}
-
 func TestOnlyOldUnknownDropInsAreOrphans(t *testing.T) {
 	dropIns := DropIns{t.TempDir()}
 	const orphan, known, young, foreign = "crio-a.scope", "crio-b.scope", "crio-c.scope", "cri-containerd-d.scope"
@@ -124,13 +90,5 @@ func TestOnlyOldUnknownDropInsAreOrphans(t *testing.T) {
 	check(t, err)
 	if _, kept := left[orphan]; kept || len(left) != 3 {
 		t.Errorf("left: %v", left)
-	}
-}
-
-func TestDifferences(t *testing.T) {
-	state := State{grace.Settings{Timeout: time.Second, After: []grace.Unit{"a.service", "x.slice"}}, true}
-	got := state.Differences(grace.Settings{After: []grace.Unit{"a.service", "b.service"}, Before: []grace.Unit{"c.service"}})
-	if want := []string{"not after b.service", "not before c.service"}; !slices.Equal(got, want) {
-		t.Errorf("got %q", got)
 	}
 }

@@ -1,0 +1,80 @@
+//go:build e2e
+
+package integration
+
+import (
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"gracebridge/integration/node"
+	"gracebridge/internal/kube"
+)
+
+func TestHelmChart(t *testing.T) {
+	t.Parallel()
+	long(t)
+	const image = node.Registry + "/gracebridge:1"
+	dist, files := t.TempDir(), node.Files{}
+	makeTarget(t, "image", "DIST="+dist)
+	check(t, files.AddImage(image, must(tarball.ImageFromPath(filepath.Join(dist, "gracebridge-image-amd64.tar"), nil))(t)))
+	c := joinCluster(t, bareNode.boot(t))
+	c.WriteFiles(files)
+
+	helm := func(args ...string) {
+		t.Helper()
+		command := exec.Command(filepath.Join(artifacts.ControlPlane(), "helm"), append(args, "--kubeconfig", c.api.Kubeconfig, "-n", "kube-system")...)
+		command.Env = []string{"HOME=" + dist}
+		if out, err := command.CombinedOutput(); err != nil {
+			t.Fatalf("%s: %v\n%s", command, err, out)
+		}
+	}
+	upgrade := func(values ...string) {
+		t.Helper()
+		helm("upgrade", "--install", "gracebridge", filepath.Join(artifacts.Source, "deploy/helm/gracebridge"),
+			"--set", strings.Join(append(values, "image="+image, "readinessPeriodSeconds=10"), ","))
+	}
+	rolledOut := func() bool {
+		d := must(c.api.AppsV1().DaemonSets("kube-system").Get(t.Context(), "gracebridge", get))(t)
+		return d.Status.ObservedGeneration == d.Generation && d.Status.UpdatedNumberScheduled == 1 && d.Status.NumberReady == 1
+	}
+	kubelet := property(c.Node, "kubelet", "MainPID")
+
+	upgrade("config.shutdownGracePeriod=10m", "config.apiServerTimeout=20s")
+	c.Eventually("the chart has rolled out", rolledOut)
+	requireContains(t, c.Run("gracebridge doctor; gracebridge plan"), "The node is protected", "of the 10m budget")
+	requireSame(t, "kubelet's process", property(c.Node, "kubelet", "MainPID"), kubelet)
+	daemon := property(c.Node, "gracebridge", "MainPID")
+
+	upgrade("config.shutdownGracePeriod=soon")
+	c.Eventually("the bad upgrade has failed", func() bool {
+		return slices.ContainsFunc(c.pods("readiness"), func(p corev1.Pod) bool {
+			statuses := p.Status.InitContainerStatuses
+			return len(statuses) > 0 && statuses[0].LastTerminationState.Terminated != nil && !holds(p, corev1.PodReady) &&
+				strings.Contains(statuses[0].LastTerminationState.Terminated.Message, "expected a duration")
+		})
+	})
+	helm("uninstall", "gracebridge")
+	c.Eventually("the chart's pod is gone", func() bool {
+		return len(must(c.api.CoreV1().Pods("kube-system").List(t.Context(), metav1.ListOptions{}))(t).Items) == 0
+	})
+	requireSame(t, "the daemon's process", property(c.Node, "gracebridge", "MainPID"), daemon)
+
+	upgrade("uninstall=true")
+	c.Eventually("the removal has rolled out", rolledOut)
+	requireProperties(t, c.Node, "gracebridge-drain", "LoadState=not-found")
+	if label, found := c.node().Labels[kube.GraceLabel]; found {
+		t.Error("the Node keeps its label:", label)
+	}
+
+	upgrade("config.apiServerTimeout=20s")
+	c.Eventually("the chart has rolled out again", rolledOut)
+	c.Shutdown(powerOff)
+	requireScore(t, c.Node, len(outcomes))
+}
