@@ -1,6 +1,7 @@
 package cri
 
 import (
+	"runtime"
 	"strings"
 	"testing"
 
@@ -14,8 +15,6 @@ func TestPreStop(t *testing.T) {
 		`{"httpGet": {"port": "admin"}}`: "port 83",
 		`{"httpGet": {"port": "other"}}`: `no port named "other"`,
 		`{"exec": 1}`:                    "cannot unmarshal",
-		strings.Repeat("[", 100_000):     "exceeded max depth",
-		strings.Repeat(" ", 2<<20):       "larger than the limit of 1024 KiB",
 	} {
 		handler, err := PreStop(&runtimeapi.Container{Annotations: map[string]string{
 			preStopKey: hook, portsKey: `[{"name": "admin", "containerPort": 83}]`,
@@ -28,6 +27,22 @@ func TestPreStop(t *testing.T) {
 		}
 		if !strings.Contains(got, want) {
 			t.Errorf("%.40s: got %s, want %s", hook, got, want)
+		}
+	}
+}
+
+// The runtime's message is in memory already, so the cap is on what reading it adds.
+func TestHostilePreStopIsRefusedInLittleMemory(t *testing.T) {
+	for want, hook := range map[string]string{
+		"exceeded max depth":                strings.Repeat("[", maxAnnotationSize),
+		"larger than the limit of 1024 KiB": `{"exec": {"command": [""` + strings.Repeat(`,""`, 4<<20) + "]}}",
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := PreStop(&runtimeapi.Container{Annotations: map[string]string{preStopKey: hook}})
+		runtime.ReadMemStats(&after)
+		if allocated := after.TotalAlloc - before.TotalAlloc; err == nil || !strings.Contains(err.Error(), want) || allocated > 4<<20 {
+			t.Errorf("got %v after allocating %d bytes, want %s", err, allocated, want)
 		}
 	}
 }
