@@ -41,7 +41,7 @@ func TestConformance(t *testing.T) {
 		for name, s := range map[string]setup{"direct": {}, "proxy": {proxy: true}, "NRI": {nri: true}} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				s.files = files
+				s.files, s.containerd = files, useStandIns
 				states := runCritest(t, s)
 				mu.Lock()
 				defer mu.Unlock()

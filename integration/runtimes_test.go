@@ -89,7 +89,7 @@ cni.bin_dir = "/usr/lib/cni"
 		// An emulated CPU that is starting many pods can miss the usual 2 s.
 		handler += "[plugins.\"io.containerd.nri.v1.nri\"]\nplugin_request_timeout = \"10s\"\n"
 	}
-	files["/etc/containerd/config.toml"] = node.Text(fmt.Sprintf(config, node.PauseImage, handler))
+	files["/etc/containerd/config.toml"] = node.Text(fmt.Sprintf(config, node.PauseImage, handler) + s.containerd)
 	files.Enable("containerd.service")
 }
 

@@ -38,10 +38,10 @@ type setup struct {
 	drain bool
 	// passAnnotations is the runtime handler's container_annotations, in TOML.
 	passAnnotations string
-	// kubelet is added to kubelet's configuration, and config is gracebridge's.
-	kubelet, config string
-	pods            []*corev1.Pod
-	files           node.Files
+	// kubelet and containerd are added to their configurations, and config is gracebridge's.
+	kubelet, containerd, config string
+	pods                        []*corev1.Pod
+	files                       node.Files
 }
 
 // boot returns once every pod's workloads are running.

@@ -17,6 +17,12 @@ import (
 	"gracebridge/internal/scratchimage"
 )
 
+// useStandIns names one folder: containerd's transfer service takes the default,
+// which is a list, for a single path.
+const useStandIns = `[plugins."io.containerd.cri.v1.images".registry]
+config_path = "/etc/containerd/certs.d"
+`
+
 // addStandIns serves, under the names that critest pulls, images that do what it
 // asks of the real ones. They are Debian's busybox and a few scripts.
 func addStandIns(t *testing.T, files node.Files, busybox string) {
