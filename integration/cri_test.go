@@ -18,7 +18,7 @@ func dialCRI(t testing.TB, n *node.Node, socket string) runtimeapi.RuntimeServic
 	conn := must(grpc.NewClient("passthrough:///localhost",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(16<<20)),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return n.Dial(ctx, "unix", socket) })))(t)
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return n.Dial(socket) })))(t)
 	t.Cleanup(func() { _ = conn.Close() })
 	return runtimeapi.NewRuntimeServiceClient(conn)
 }

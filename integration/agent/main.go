@@ -76,11 +76,11 @@ func handle(stream net.Conn) error {
 	if err := json.Unmarshal(line, &request); err != nil {
 		return err
 	}
-	if request.Address == "" {
+	if request.Socket == "" {
 		return json.NewEncoder(stream).Encode(run(request))
 	}
 
-	conn, err := net.Dial(request.Network, request.Address)
+	conn, err := net.Dial("unix", request.Socket)
 	if err != nil {
 		// Scenarios poll addresses that are not up yet; the closed stream tells them.
 		return nil //nolint:nilerr

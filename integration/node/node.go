@@ -3,7 +3,6 @@
 package node
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -150,9 +149,9 @@ func (n *Node) open(request wire.Request) (net.Conn, error) {
 	return stream, json.NewEncoder(stream).Encode(request)
 }
 
-// Dial connects to an address as a process on the node would.
-func (n *Node) Dial(_ context.Context, network, address string) (net.Conn, error) {
-	return n.open(wire.Request{Network: network, Address: address})
+// Dial connects to a Unix socket as a process on the node would.
+func (n *Node) Dial(socket string) (net.Conn, error) {
+	return n.open(wire.Request{Socket: socket})
 }
 
 // Try runs a script with sh -e.

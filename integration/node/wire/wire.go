@@ -7,12 +7,12 @@ import "io"
 // Ready is the byte that the agent sends before it takes streams.
 const Ready = '!'
 
-// Request asks for a script to be run, or for the stream to be connected to an address.
+// Request asks for a script to be run, or for the stream to be connected to a Unix socket.
 type Request struct {
 	Script string
 	Stdin  []byte
 
-	Network, Address string
+	Socket string
 }
 
 // Result answers a Request with a Script.
