@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"testing"
 )
 
@@ -39,5 +40,22 @@ func TestCommandReferenceIsCurrent(t *testing.T) {
 	}
 	if current, _ := os.ReadFile(path); string(current) != text {
 		t.Errorf("%s is out of date; run this test with -update", path)
+	}
+}
+
+func TestTheManualsPhasesAreValid(t *testing.T) {
+	f := newFixture(t)
+	f.runtime(containerdSocket)
+	for _, page := range []string{"configuration", "recipes"} {
+		text, err := os.ReadFile("../../docs/" + page + ".md")
+		check(t, err)
+		examples := regexp.MustCompile("```yaml\n([^`]*phases:[^`]*)```").FindAllSubmatch(text, -1)
+		if len(examples) == 0 {
+			t.Error("found no example in", page)
+		}
+		for _, example := range examples {
+			f.write(configPath, string(example[1]))
+			f.expect(0, "No pods are running", "plan")
+		}
 	}
 }
