@@ -19,6 +19,7 @@ func BenchmarkWrapper(b *testing.B) {
 	root := must(os.MkdirTemp("/dev/shm", "bench"))(b)
 	defer os.RemoveAll(root)
 	check(b, os.Symlink(must(exec.LookPath("true"))(b), filepath.Join(root, "runc")))
+	check(b, os.MkdirAll(filepath.Join(root, "run/systemd/system"), 0o755))
 	empty := filepath.Join(artifacts.Bin, "empty")
 	check(b, os.WriteFile(filepath.Join(root, "empty.go"), fmt.Appendf(nil, `package main
 import ("os"; "syscall")
