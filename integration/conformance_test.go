@@ -4,8 +4,9 @@ package integration
 
 import (
 	"flag"
-	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +20,14 @@ var conformance = flag.Bool("conformance", false, "run critest")
 
 // leastPassing keeps a broken node, on which everything fails alike, from passing.
 const leastPassing = 110
+
+// specState is Ginkgo's.
+type specState string
+
+const (
+	passed  specState = "passed"
+	skipped specState = "skipped"
+)
 
 func TestConformance(t *testing.T) {
 	if !*conformance {
@@ -36,7 +45,7 @@ func TestConformance(t *testing.T) {
 	addStandIns(t, files, busybox)
 
 	var mu sync.Mutex
-	results := map[string]map[string]string{}
+	results := map[string]map[string]specState{}
 	t.Run("critest", func(t *testing.T) {
 		for name, s := range map[string]setup{"direct": {}, "proxy": {proxy: true}, "NRI": {nri: true}} {
 			t.Run(name, func(t *testing.T) {
@@ -50,26 +59,28 @@ func TestConformance(t *testing.T) {
 		}
 	})
 
-	counts := map[string]int{}
-	for _, spec := range slices.Sorted(maps.Keys(results["direct"])) {
-		direct := results["direct"][spec]
-		if counts[direct]++; direct != "passed" && direct != "skipped" {
-			fmt.Println(direct, "directly:", spec)
-		}
-		for name, states := range results {
-			if states[spec] != direct {
-				t.Errorf("%s: %s directly, and %s with %s", spec, direct, states[spec], name)
+	manual := string(must(os.ReadFile(filepath.Join(artifacts.Source, "docs/compatibility.md")))(t))
+	direct := results["direct"]
+	for name, states := range results {
+		counts := map[specState]int{}
+		for _, spec := range slices.Sorted(maps.Keys(direct)) {
+			if counts[states[spec]]++; states[spec] != direct[spec] {
+				t.Errorf("%s: %s directly, and %s with %s", spec, direct[spec], states[spec], name)
 			}
 		}
+		if t.Log(name, counts); counts[passed] < leastPassing {
+			t.Errorf("%s: want at least %d to pass", name, leastPassing)
+		}
 	}
-	fmt.Println("critest, directly:", counts)
-	if counts["passed"] < leastPassing {
-		t.Errorf("want at least %d to pass", leastPassing)
+	for spec, state := range direct {
+		if title := spec[strings.LastIndex(spec, " / ")+3:]; state != passed && state != skipped && !strings.Contains(manual, title) {
+			t.Errorf("%s: %s, and the manual does not say why", spec, state)
+		}
 	}
 }
 
 // runCritest returns each spec's state, by its text.
-func runCritest(t *testing.T, s setup) map[string]string {
+func runCritest(t *testing.T, s setup) map[string]specState {
 	files := s.render(t)
 	// Kubelet would remove critest's pods.
 	files.Disable("kubelet.service")
@@ -79,8 +90,6 @@ func runCritest(t *testing.T, s setup) map[string]string {
 		socket = proxySocket
 	}
 	n.Run("systemctl is-system-running --wait")
-	// It spends much of its time polling.
-	n.Idle()
 	n.Begin("critest --runtime-endpoint unix://" + socket + " --ginkgo.seed 1 --ginkgo.timeout 2h --ginkgo.json-report /tmp/report.json >/tmp/critest.log 2>&1 || true; touch /tmp/ended")
 	for n.Try("test -e /tmp/ended").Status != 0 {
 		time.Sleep(5 * time.Second)
@@ -89,12 +98,13 @@ func runCritest(t *testing.T, s setup) map[string]string {
 		t.Error("the plugin was not on throughout")
 	}
 
-	states := map[string]string{}
+	states := map[string]specState{}
 	for _, spec := range decode[[]struct {
 		SpecReports []struct {
-			ContainerHierarchyTexts           []string
-			LeafNodeType, LeafNodeText, State string
-			Failure                           struct{ Message string }
+			ContainerHierarchyTexts    []string
+			LeafNodeType, LeafNodeText string
+			State                      specState
+			Failure                    struct{ Message string }
 		}
 	}](t, n.ReadFile("/tmp/report.json"))[0].SpecReports {
 		if spec.LeafNodeType != "It" {
@@ -104,8 +114,8 @@ func runCritest(t *testing.T, s setup) map[string]string {
 		for states[text] != "" {
 			text += " (again)"
 		}
-		if states[text] = spec.State; spec.State != "passed" && spec.State != "skipped" {
-			t.Logf("%s: %.400s", text, spec.Failure.Message)
+		if states[text] = spec.State; spec.State != passed {
+			t.Logf("%s: %s: %.400s", spec.State, text, spec.Failure.Message)
 		}
 	}
 	return states

@@ -52,8 +52,10 @@ func addStandIns(t *testing.T, files node.Files, busybox string) {
 		"etc/group":      "root:x:0:\nwww-data:x:33:\ndefault-user:x:1000:\ngroup-defined-in-image:x:50000:default-user\nnogroup:x:65534:\n",
 		"www/index.html": "hello\n",
 		"usr/sbin/nginx": "#!/bin/sh\necho $$ >/var/run/nginx.pid\necho httpd\ntrap exit TERM\nhttpd -f -p $2 -h /www &\nwait\n",
-		"bin/ipcs":       "#!/bin/sh\nexec cat /proc/sysvipc/shm\n",
-		"bin/pgrep":      "#!/bin/sh\nexec pidof \"$@\"\n",
+		// systemd removes an emptied cgroup, at times before containerd has read of the OOM kill there.
+		"usr/sbin/dd": "#!/bin/sh\n/bin/dd \"$@\"\nstatus=$?\nsleep 3\nexit $status\n",
+		"bin/ipcs":    "#!/bin/sh\nexec cat /proc/sysvipc/shm\n",
+		"bin/pgrep":   "#!/bin/sh\nexec pidof \"$@\"\n",
 	} {
 		put(tar.Header{Name: name, Mode: 0o755}, []byte(content))
 	}
@@ -65,7 +67,7 @@ func addStandIns(t *testing.T, files node.Files, busybox string) {
 
 	add := func(layer []byte, config v1.Config, names ...string) {
 		// The label makes it an image of its own.
-		config.Env, config.Labels = []string{"PATH=/bin:/usr/sbin"}, map[string]string{"name": names[0]}
+		config.Env, config.Labels = []string{"PATH=/usr/sbin:/bin"}, map[string]string{"name": names[0]}
 		if config.Cmd == nil {
 			config.Cmd = []string{"sh"}
 		}
