@@ -66,7 +66,6 @@ func TestDistributionWithTheNodesOwnRuntime(t *testing.T) {
 	files[unitDir+"/k3s.service"] = node.Text("[Unit]\nAfter=containerd.service\n[Service]\nExecStart=/usr/local/bin/k3s --config=" + kubeletConfig + " --node-ip=10.99.0.1\n")
 	n := artifacts.Boot(t, files)
 	waitForPods(n, pods...)
-	n.Run("rm " + unitDir + "/kubelet.service; systemctl daemon-reload")
 	requireContains(t, n.Run(unpacked+" install"), "in containerd.service, and kubelet in k3s.service", "The node is protected")
 
 	n.Shutdown(powerOff)

@@ -133,6 +133,11 @@ func TestInstallAndUndo(t *testing.T) {
 		requireContains(t, n.Run("cat /proc/"+property(n, "kubelet", "MainPID")+"/cmdline"), containerdSocket)
 		n.Run("rm -r " + broken + " " + configFile)
 	})
+	step("a new file corrects a dead endpoint", func(t *testing.T, n *node.Node) {
+		n.WriteFile(configFile, "containerRuntimeEndpoint: /run/gone.sock")
+		n.WriteFile("/tmp/new.yaml", "minGracePeriod: 2s")
+		requireContains(t, n.Run("gracebridge install --config-from /tmp/new.yaml; cat "+configFile), "The node is protected", "minGracePeriod")
+	})
 	step("the wrapper's lines are printed, and keep it installed", func(t *testing.T, n *node.Node) {
 		requireContains(t, n.Run("gracebridge install --mode hook"), "base_runtime_spec", `"path": "/usr/local/bin/gracebridge-runc"`)
 		requireContains(t, n.Run("gracebridge install --mode runc"), `[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc.options]`, `BinaryName = "/usr/local/bin/gracebridge-runc"`)
@@ -167,6 +172,6 @@ func TestInstallOverUnitsSetUpByHand(t *testing.T) {
 	n.WriteFile(unitDir+"/gracebridge.service.d/slow.conf", "[Service]\nExecStartPre=sh -c 'if mkdir /run/once; then sleep 15; fi'\n")
 	n.WriteFile(configFile, "minGracePeriod: 4s")
 	n.Run("systemctl start kubelet; systemctl daemon-reload")
-	requireRefusal(t, n, "gracebridge install & until [ -d /run/once ]; do sleep 0.2; done; systemctl daemon-reexec; wait $!", "the connection to systemd ended")
+	requireRefusal(t, n, "gracebridge install & until [ -d /run/once ]; do sleep 0.2; done; systemctl daemon-reexec; wait $!", "the connection to systemd ended", "The node is as it was")
 	requireContains(t, n.Run("gracebridge install"), "The node is protected")
 }

@@ -92,8 +92,7 @@ func (a *app) withInstaller(command *cobra.Command, c config.Config, dryRun bool
 	}
 	signal.Ignore(syscall.SIGPIPE)
 
-	// The connection must outlive an interrupt too.
-	return systemd.With(context.WithoutCancel(ctx), a.paths.Root, 15*time.Minute, func(_ context.Context, manager *systemd.Manager) error {
+	return systemd.With(ctx, a.paths.Root, 15*time.Minute, func(ctx context.Context, manager *systemd.Manager) error {
 		return task(ctx, &install.Installer{Config: c, Paths: a.paths, Systemd: manager, DryRun: dryRun, Out: command.OutOrStdout()})
 	})
 }

@@ -64,11 +64,17 @@ func (f File) Remember() error {
 // Content is the file's text, which is nil if it is optional and missing.
 func (f File) Content() ([]byte, error) { return f.content(f.Paths.Config) }
 
-// NamesEndpoint reports whether the file itself has a containerRuntimeEndpoint.
-func (f File) NamesEndpoint() bool {
-	var own Config
+// Endpoint is the containerRuntimeEndpoint of the file itself, and not a detected one.
+func (f File) Endpoint() Socket {
 	content, _ := f.Content()
-	return own.overlay(content) == nil && own.ContainerRuntimeEndpoint != ""
+	return EndpointIn(content)
+}
+
+// EndpointIn is Endpoint for a file's content.
+func EndpointIn(content []byte) Socket {
+	var own Config
+	_ = own.overlay(content)
+	return own.ContainerRuntimeEndpoint
 }
 
 func (f File) content(path string) ([]byte, error) {

@@ -29,7 +29,7 @@ type Node struct {
 	CgroupV1, NRI bool
 	// Kubelet is nil if it is not running, or not as a process of its own.
 	Kubelet *Kubelet
-	// KubeletErr says which of its settings could not be read.
+	// KubeletErr says why its endpoint is not known for sure.
 	KubeletErr error
 	// ProxySocket is set if systemd holds the proxy's socket.
 	ProxySocket bool
@@ -52,10 +52,14 @@ func Detect(ctx context.Context, c config.Config, paths config.Paths, manager *s
 	// Without kubelet's settings there is still much to be done.
 	if n.Kubelet, n.KubeletErr = FindKubelet(paths); n.Kubelet != nil {
 		n.CgroupDriver = n.Kubelet.CgroupDriver
+		if n.Kubelet.Flag(EndpointFlag) != "" {
+			n.KubeletErr = nil
+		}
 		// What an earlier run found out may no longer hold.
 		earlier, _ := os.ReadFile(paths.Detected())
 		detected, _ := config.Parse(earlier)
-		chosen := c.ContainerRuntimeEndpoint != "" && c.ContainerRuntimeEndpoint != detected.ContainerRuntimeEndpoint || config.File{Paths: paths}.NamesEndpoint()
+		endpoint := c.ContainerRuntimeEndpoint
+		chosen := endpoint != "" && (endpoint != detected.ContainerRuntimeEndpoint || endpoint == config.File{Paths: paths}.Endpoint())
 		if theirs := n.Kubelet.Endpoint(); !chosen && !IsProxy(theirs, c, paths) && !theirs.Dead() {
 			if _, err := os.Stat(string(theirs)); err == nil {
 				c.ContainerRuntimeEndpoint = config.Socket(theirs)
@@ -91,9 +95,9 @@ func Detect(ctx context.Context, c config.Config, paths config.Paths, manager *s
 }
 
 // distributionUnless finds the distribution that runs kubelet beside a runtime
-// of the node's own, unless kubelet's unit exists.
+// of the node's own, unless kubelet's own unit is running.
 func distributionUnless(ctx context.Context, manager *systemd.Manager, kubelet grace.Unit) grace.Unit {
-	if status, err := manager.Status(ctx, kubelet); err != nil || status.Exists {
+	if status, err := manager.Status(ctx, kubelet); err != nil || status.Exists && !status.Stopped() {
 		return kubelet
 	}
 	for _, unit := range config.DistributionUnits {

@@ -17,17 +17,14 @@ func (in *Installer) planKubelet(ctx context.Context, t *transition, node host.N
 	if t.record.Mode != Proxy {
 		// A socket that the configuration names stays for as long as the daemon does.
 		stays := t.record.Mode != notInstalled && t.config.Listen != "" && onProxy && node.Kubelet.Endpoint().Is(cri.Endpoint(t.config.Listen))
-		if onProxy && !stays && len(t.record.KubeletFiles) == 0 {
-			return nil, fmt.Errorf("kubelet uses our proxy, and install did not set that: keep it with 'install --mode proxy', or first point kubelet at %s and restart it",
-				cmp.Or(node.Endpoint, "the runtime"))
-		}
-		if node.ProxySocket && (node.Kubelet == nil || node.KubeletErr != nil) && len(t.record.KubeletFiles) == 0 {
-			return nil, fmt.Errorf("cannot tell whether kubelet uses our proxy: %w; if it does not, stop %s first",
-				cmp.Or(node.KubeletErr, errors.New("it is not running")), host.SocketUnit)
+		if !t.record.ledKubeletToProxy() && !stays {
+			if err := checkProxyUnused(t, node, onProxy); err != nil {
+				return nil, err
+			}
 		}
 		// Even if no file needs changing, kubelet may still be running from an older one.
 		t.record.KubeletStale = t.record.KubeletStale || len(t.record.KubeletFiles) > 0
-		wanted, err := in.restore(t.record)
+		wanted, err := in.restore(*t)
 		if err != nil {
 			return nil, err
 		}
@@ -61,4 +58,22 @@ func (in *Installer) planKubelet(ctx context.Context, t *transition, node host.N
 		err = errors.New("kubelet's endpoint is in its unit, which needs a reload that liveReload forbids; use --mode auto")
 	}
 	return edits, err
+}
+
+// checkProxyUnused is for a kubelet whose endpoint is not ours to change.
+func checkProxyUnused(t *transition, node host.Node, onProxy bool) error {
+	unknown := node.KubeletErr
+	if node.Kubelet == nil {
+		unknown = errors.New("it is not running")
+	}
+	switch {
+	case onProxy:
+		return fmt.Errorf("kubelet uses our proxy, and install did not set that: keep it with 'install --mode proxy', or first point kubelet at %s and restart it",
+			cmp.Or(node.Endpoint, "the runtime"))
+	case unknown != nil && node.ProxySocket:
+		return fmt.Errorf("cannot tell whether kubelet uses our proxy: %w; if it does not, stop %s first", unknown, host.SocketUnit)
+	case unknown != nil && t.config.Listen != "" && t.record.Mode == notInstalled:
+		return fmt.Errorf("cannot tell whether kubelet uses our proxy: %w; if it does not, take listen out of the configuration first", unknown)
+	}
+	return nil
 }

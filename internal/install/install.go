@@ -100,7 +100,12 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	node, err := host.Detect(ctx, in.Config, in.Paths, in.Systemd)
+	c := in.Config
+	// The old file's endpoint may be the very thing that the new one corrects.
+	if old := (config.File{Paths: in.Paths}).Endpoint(); options.NewConfig != nil && old != "" && old == c.ContainerRuntimeEndpoint {
+		c.ContainerRuntimeEndpoint = config.EndpointIn(options.NewConfig)
+	}
+	node, err := host.Detect(ctx, c, in.Paths, in.Systemd)
 	if err != nil {
 		return err
 	}

@@ -67,12 +67,12 @@ func TestRestoreKeepsWhatChangedSince(t *testing.T) {
 	r := record{KubeletEndpoint: "unix:///run/crio/crio.sock"}
 	kubelet := &host.Kubelet{EndpointFile: "/config.yaml"}
 	check(t, in.backUp(apply(in.repoint(kubelet, nil, proxyEndpoint(grace.CRIO))), &r))
-	apply(in.restore(r))
+	apply(in.restore(transition{record: r}))
 	requireFile(original)
 
 	edits := apply(in.repoint(kubelet, nil, proxyEndpoint(grace.CRIO)))
 	check(t, os.WriteFile(path, append(edits[0].after.content, "maxPods: 9\n"...), 0o600))
-	apply(in.restore(r))
+	apply(in.restore(transition{record: r}))
 	requireFile(original + "\ncontainerRuntimeEndpoint: unix:///run/crio/crio.sock\nmaxPods: 9\n")
 
 	kubelet.Args = []string{"--container-runtime-endpoint=/from/a/script"}
@@ -146,6 +146,9 @@ func TestTheProxyStaysWhileKubeletMayUseIt(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
+	if _, err := in.planKubelet(t.Context(), &transition{config: config.Config{Listen: "/own.sock"}}, host.Node{}); err == nil {
+		t.Error("took away the socket that the configuration names")
+	}
 }
 
 func TestAnEditThatKubeletWouldMisreadIsRefused(t *testing.T) {
@@ -163,11 +166,21 @@ func TestAnEditThatKubeletWouldMisreadIsRefused(t *testing.T) {
 	}
 }
 
-func TestRestoreNeverWritesAnEmptyEndpoint(t *testing.T) {
-	in := &Installer{Paths: config.PathsUnder(t.TempDir()), Config: config.Config{ContainerRuntimeEndpoint: "/runtime.sock"}}
+func TestAKubeletThatWasOnTheProxyBeforeInstall(t *testing.T) {
+	in := &Installer{Paths: config.PathsUnder(t.TempDir())}
 	path := in.Paths.Host("/instance-config.yaml")
-	check(t, os.WriteFile(path, []byte("a: unix:///run/gracebridge/cri.sock"), 0o600))
-	wanted, err := in.restore(record{KubeletFiles: map[string]string{path: "changed since"}})
+	edit := changes{{path, &file{content: []byte("a: /var/run/gracebridge/cri.sock")}, &file{content: []byte("a: unix:///run/gracebridge/cri.sock")}}}
+	var plan transition
+	check(t, errors.Join(edit.apply(), in.backUp(edit, &plan.record)))
+
+	if _, err := in.planKubelet(t.Context(), &plan, host.Node{ProxySocket: true}); err == nil || !strings.Contains(err.Error(), "cannot tell") {
+		t.Errorf("while it is stopped: got %v", err)
+	}
+	if _, err := in.restore(plan); err == nil {
+		t.Error("restored without knowing the runtime's socket")
+	}
+	plan.config.ContainerRuntimeEndpoint = "/runtime.sock"
+	wanted, err := in.restore(plan)
 	if check(t, err); wanted[path].text() != "a: unix:///runtime.sock" {
 		t.Errorf("got %q", wanted[path].text())
 	}

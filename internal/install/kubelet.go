@@ -43,10 +43,11 @@ func (in *Installer) repointKubelet(ctx context.Context, t transition) error {
 		}
 	}
 	// One that has failed may have done so because of us. One that was stopped stays so.
-	if status, err := in.Systemd.Status(ctx, unit); err != nil || status.State == "inactive" {
+	status, err := in.Systemd.Status(ctx, unit)
+	if err != nil || status.State == "inactive" {
 		return err
 	}
-	if (drain.State{Dir: in.Paths.RunDir()}).Unmounted() {
+	if status.Stopped() && (drain.State{Dir: in.Paths.RunDir()}).Unmounted() {
 		in.say("Not starting %s, as a drain has unmounted volumes: reboot the node.", unit)
 		return nil
 	}

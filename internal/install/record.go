@@ -40,6 +40,9 @@ type record struct {
 	KubeletStale bool `json:"kubeletStale,omitempty"`
 }
 
+// ledKubeletToProxy is false if kubelet was there before install changed any file.
+func (r record) ledKubeletToProxy() bool { return len(r.KubeletFiles) > 0 && r.KubeletEndpoint != "" }
+
 func digest(content []byte) string { return fmt.Sprintf("%x", sha256.Sum256(content)) }
 
 func (in *Installer) recordFile() string { return filepath.Join(in.Paths.StateDir, "install.json") }

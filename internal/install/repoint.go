@@ -95,9 +95,9 @@ var proxyURL = regexp.MustCompile(`unix:///run/gracebridge/[a-z/.]+`)
 
 // restore returns kubelet's files as they were. A file that someone has changed
 // since keeps those changes, and gets only its endpoint back.
-func (in *Installer) restore(r record) (map[string]*file, error) {
-	// The record has none if kubelet was on the proxy before install.
-	endpoint := cmp.Or(r.KubeletEndpoint, cri.Endpoint(in.Config.ContainerRuntimeEndpoint).URL())
+func (in *Installer) restore(t transition) (map[string]*file, error) {
+	r := t.record
+	endpoint := cmp.Or(r.KubeletEndpoint, cri.Endpoint(t.config.ContainerRuntimeEndpoint).URL())
 	wanted := map[string]*file{}
 	for path, written := range r.KubeletFiles {
 		current, err := readFile(path)
@@ -107,8 +107,12 @@ func (in *Installer) restore(r record) (map[string]*file, error) {
 		if current == nil {
 			continue
 		}
+		if r.KubeletEndpoint == "" && t.config.ContainerRuntimeEndpoint == "" {
+			return nil, fmt.Errorf("%s names our proxy, and the runtime's socket is not known: give --runtime-endpoint", path)
+		}
 		wanted[path] = &file{content: proxyURL.ReplaceAllLiteral(current.content, []byte(endpoint))}
-		if backup, _ := readFile(in.backupFile(path)); backup != nil && digest(current.content) == written {
+		// If kubelet was on the proxy before install, so may the backup be.
+		if backup, _ := readFile(in.backupFile(path)); r.ledKubeletToProxy() && backup != nil && digest(current.content) == written {
 			wanted[path] = backup
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"gracebridge/internal/host"
 	"gracebridge/internal/scope"
 	"gracebridge/internal/survey"
+	"gracebridge/internal/systemd"
 )
 
 // transition takes a node from one state to another.
@@ -39,6 +40,18 @@ func (in *Installer) run(ctx context.Context, t transition, previous record) err
 		return nil
 	}
 
+	if previous.Mode == notInstalled {
+		// The socket before the daemon: systemd will not open that of a running service.
+		for _, unit := range []grace.Unit{grace.DrainUnit, host.SocketUnit, host.DaemonUnit} {
+			status, err := in.Systemd.Status(ctx, unit)
+			if err != nil {
+				return err
+			}
+			if status.Active() {
+				t.byHand = append(t.byHand, unit)
+			}
+		}
+	}
 	if t.record.Mode == Proxy {
 		if err := in.backUp(t.kubelet, &t.record); err != nil {
 			return err
@@ -55,13 +68,6 @@ func (in *Installer) run(ctx context.Context, t transition, previous record) err
 		}
 	}
 
-	if previous.Mode == notInstalled {
-		// The socket before the daemon: systemd will not open that of a running service.
-		t.byHand = slices.DeleteFunc([]grace.Unit{grace.DrainUnit, host.SocketUnit, host.DaemonUnit}, func(unit grace.Unit) bool {
-			status, _ := in.Systemd.Status(ctx, unit)
-			return !status.Active()
-		})
-	}
 	kubeletTouched, err := in.carryOut(ctx, t)
 	if err != nil {
 		if t.record.Mode == notInstalled || !changing {
@@ -85,6 +91,18 @@ func (in *Installer) run(ctx context.Context, t transition, previous record) err
 // retreat takes the node back to where it was. Where that is no good place, or
 // cannot be reached, it at least lets kubelet do without the proxy.
 func (in *Installer) retreat(ctx context.Context, t transition, previous record, kubeletTouched bool) error {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
+	defer cancel()
+	// The first connection ends at an interrupt, and when systemd executes itself again.
+	for range 10 {
+		if manager, err := systemd.Connect(ctx, in.Paths.Root); err == nil {
+			defer manager.Close()
+			in.Systemd = manager
+			break
+		}
+		time.Sleep(time.Second)
+	}
+
 	var rollBackErr error
 	if !previous.Unfinished {
 		in.say("That failed; rolling back.")
@@ -105,7 +123,7 @@ func (in *Installer) retreat(ctx context.Context, t transition, previous record,
 		rollBackErr = fmt.Errorf("rolling back failed too; run install or uninstall again: %w", rollBackErr)
 	}
 
-	wanted, err := in.restore(t.record)
+	wanted, err := in.restore(t)
 	if err == nil {
 		t.kubelet, err = changesTo(wanted)
 	}

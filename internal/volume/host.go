@@ -2,9 +2,9 @@ package volume
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 
@@ -69,26 +69,27 @@ func (h Host) Release(ctx context.Context, mount Mount) error {
 // attempt, later in the shutdown, may still write.
 func Unmount(path string) error {
 	// An unmount flushes only if it is the file system's last.
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err == nil {
-		err = errors.Join(unix.Syncfs(fd), unix.Close(fd))
+	var flushErr error
+	fd, openErr := unix.Open(path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if openErr == nil {
+		flushErr = errors.Join(unix.Syncfs(fd), unix.Close(fd))
 	}
 	// A server that squashes root may refuse the open, and still take the unmount.
 	// A subPath may be a socket, which cannot be opened.
-	if errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENXIO) {
-		err = nil
-	}
-	if err != nil {
-		err = fmt.Errorf("flush: %w", err)
+	if errors.Is(openErr, os.ErrPermission) || errors.Is(openErr, unix.ENXIO) {
+		openErr = nil
 	}
 	unmountErr := unix.Unmount(path, unix.UMOUNT_NOFOLLOW)
-	if unmountErr == nil {
-		return err
-	}
 	// Its driver may have got there first. The error cannot say so: a server's
 	// fault can give the same.
-	if left, tableErr := mountinfo.GetMounts(mountinfo.SingleEntryFilter(path)); tableErr == nil && len(left) == 0 {
-		return nil
+	if unmountErr != nil && !mounted(path) {
+		openErr, unmountErr = nil, nil
 	}
-	return errors.Join(err, fmt.Errorf("unmount: %w", unmountErr))
+	return errors.Join(os.NewSyscallError("flush", cmp.Or(openErr, flushErr)), os.NewSyscallError("unmount", unmountErr))
+}
+
+// mounted says yes if it cannot tell.
+func mounted(path string) bool {
+	found, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(path))
+	return err != nil || len(found) > 0
 }
