@@ -22,12 +22,12 @@ func TestKubeletStatsAreTheSameThroughTheProxy(t *testing.T) {
 			n := base.boot(t)
 			// cAdvisor can miss a container that starts while it runs, whatever the endpoint.
 			n.Run("systemctl restart kubelet")
-			proxied := podSeries(t, n, len(base.pods))
+			proxied := podSeries(n, len(base.pods))
 			n.Run("sed -i s," + base.runtime.proxySocket() + "," + base.runtime.socket() + ", " + kubeletConfig + "; systemctl restart kubelet")
 			var direct map[string]bool
 			// Kubelet fills some figures in on timers of its own.
 			for range 20 {
-				if direct = podSeries(t, n, len(base.pods)); maps.Equal(direct, proxied) {
+				if direct = podSeries(n, len(base.pods)); maps.Equal(direct, proxied) {
 					return
 				}
 				time.Sleep(2 * time.Second)
@@ -46,7 +46,7 @@ func TestKubeletStatsAreTheSameThroughTheProxy(t *testing.T) {
 var sampleValue = regexp.MustCompile(`\} .*`)
 
 // podSeries is the shape of what kubelet reports of the pods, without the numbers.
-func podSeries(t *testing.T, n *node.Node, pods int) map[string]bool {
+func podSeries(n *node.Node, pods int) map[string]bool {
 	var series map[string]bool
 	n.Eventually("kubelet has figures for every container", func() bool {
 		get := func(path string) string { return n.Try("busybox wget -qO- http://127.0.0.1:10255" + path).Stdout }
