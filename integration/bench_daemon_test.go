@@ -19,6 +19,7 @@ import (
 	"github.com/containerd/nri/pkg/adaptation"
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
+	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -175,6 +176,8 @@ func (b *bench) joinControlPlane() {
 
 // serveNRI is the library that the runtimes embed. It tells a plugin of the pods.
 func (b *bench) serveNRI(pods survey.Survey) *adaptation.Adaptation {
+	// The library logs each step.
+	logrus.SetLevel(logrus.WarnLevel)
 	var sandboxes []*adaptation.PodSandbox
 	var containers []*adaptation.Container
 	for _, e := range pods.Entries {
