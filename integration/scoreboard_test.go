@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -64,8 +65,9 @@ var outcomes = []struct {
 		for _, dir := range n.ReadDir("/var/log/pods") {
 			if strings.HasPrefix(dir, "default_chatty") {
 				dir = "/var/log/pods/" + dir + "/chatty/"
-				logs := n.ReadDir(dir)
-				return len(logs) > 0 && strings.Contains(n.ReadFile(dir+logs[len(logs)-1]), "last words")
+				// A kubelet that is still up begins a new log, for a container that cannot start.
+				said := n.Record("chatty").All("last words")
+				return len(said) > 0 && slices.ContainsFunc(n.ReadDir(dir), func(log string) bool { return strings.Contains(n.ReadFile(dir+log), said[0].What) })
 			}
 		}
 		return false

@@ -6,6 +6,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"crypto/rand"
 	"flag"
 	"fmt"
 	"io"
@@ -107,7 +108,10 @@ func (w *workload) run(signals <-chan os.Signal) {
 		_ = worker.Wait()
 	}
 	if w.chatty {
-		fmt.Print(strings.Repeat(strings.Repeat("x", 1023)+"\n", 256), "last words\n")
+		// Unique, so that a log can be told from an earlier run's.
+		words := "last words " + rand.Text()
+		fmt.Print(strings.Repeat(strings.Repeat("x", 1023)+"\n", 256), words, "\n")
+		w.record(words)
 	}
 	if w.farewell != "" {
 		must(fmt.Fprintln(must(net.DialTimeout("tcp", w.farewell, 3*time.Second)), "farewell"))
