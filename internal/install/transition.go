@@ -94,6 +94,8 @@ func (in *Installer) retreat(ctx context.Context, t transition, previous record,
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
 	defer cancel()
 	// The first connection ends at an interrupt, and when systemd executes itself again.
+	// Left open, it would spend our CPU on the signals of a daemon that keeps failing.
+	in.Systemd.Close()
 	for range 10 {
 		if manager, err := systemd.Connect(ctx, in.Paths.Root); err == nil {
 			defer manager.Close()
