@@ -135,7 +135,8 @@ func (p *phaseRun) stopSandbox(ctx context.Context, pod *report.Pod, unsettled [
 	defer cancel()
 	request := &runtimeapi.StopPodSandboxRequest{PodSandboxId: pod.SandboxID}
 	_, err := p.Runtime.StopPodSandbox(call, request)
-	for status.Code(err) == codes.Unavailable && wait.For(call, pollInterval) {
+	// A busy containerd gives up on a shim well before our own deadline.
+	for slices.Contains([]codes.Code{codes.Unavailable, codes.DeadlineExceeded}, status.Code(err)) && wait.For(call, pollInterval) {
 		_, err = p.Runtime.StopPodSandbox(call, request)
 	}
 	if err == nil {
