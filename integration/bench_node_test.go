@@ -56,7 +56,7 @@ func BenchmarkShutdown(b *testing.B) {
 			}
 		}
 		for i := range pods {
-			if !n.Record(fmt.Sprint("pod-", i)).Has("done") {
+			if !n.Record(fmt.Sprint("pod-", i)).InOrder("signal", "done") {
 				lost++
 			}
 		}

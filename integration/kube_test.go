@@ -218,6 +218,6 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 		t.Errorf("the label is %q, with %d warnings", label, warnings())
 	}
 
-	c.Run("gracebridge drain --yes --hand-over --budget 90s")
+	c.Run("gracebridge drain --yes --hand-over")
 	c.Eventually("the pod that was handed over is replaced", func() bool { return len(c.pods("greedy")) == 2 })
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // memoryCap counts all that a program maps for its data, touched or not.
-const memoryCap = 256 << 20
+const memoryCap = 128 << 20
 
 // input is a file's text, and the size that it is then extended to.
 type input struct {

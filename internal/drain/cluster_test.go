@@ -61,7 +61,7 @@ func TestNotices(t *testing.T) {
 		n.require(t, "10s hand-over b", "10s unmount /a", "30s hand-over a")
 	})
 	onFakeClock(t, "a reboot hands nothing over", func(t *testing.T) {
-		if n := run(t, 0, time.Minute, false); len(n.events) == 0 || strings.Contains(fmt.Sprint(n.events), "hand-over") {
+		if n := run(t, 0, time.Minute, false); len(n.events) != 11 || strings.Contains(fmt.Sprint(n.events), "hand-over") {
 			t.Errorf("%q", n.events)
 		}
 	})
