@@ -23,14 +23,14 @@ func Write(path string, content []byte, perm fs.FileMode) error {
 }
 
 func write(path string, content []byte, perm fs.FileMode) error {
-	// Left to choose, renameio probes $TMPDIR on every write.
-	options := []renameio.Option{renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(perm)}
+	permissions := renameio.WithPermissions(perm)
 	var old syscall.Stat_t
 	replacing := syscall.Lstat(path, &old) == nil && old.Mode&syscall.S_IFMT == syscall.S_IFREG
 	if replacing {
-		options[1] = renameio.WithStaticPermissions(fs.FileMode(old.Mode).Perm())
+		permissions = renameio.WithStaticPermissions(fs.FileMode(old.Mode).Perm())
 	}
-	pending, err := renameio.NewPendingFile(path, options...)
+	// Left to choose, renameio probes $TMPDIR on every write.
+	pending, err := renameio.NewPendingFile(path, permissions, renameio.WithTempDir(filepath.Dir(path)))
 	if err != nil {
 		return err
 	}

@@ -97,11 +97,11 @@ func Detect(ctx context.Context, c config.Config, paths config.Paths, manager *s
 // distributionUnless finds the distribution that runs kubelet beside a runtime
 // of the node's own, unless kubelet's own unit is running.
 func distributionUnless(ctx context.Context, manager *systemd.Manager, kubelet grace.Unit) grace.Unit {
-	if status, err := manager.Status(ctx, kubelet); err != nil || status.Exists && !status.Stopped() {
+	if status, err := manager.Status(ctx, kubelet); err != nil || status.Live() {
 		return kubelet
 	}
 	for _, unit := range config.DistributionUnits {
-		if status, _ := manager.Status(ctx, unit); status.Exists && !status.Stopped() {
+		if status, _ := manager.Status(ctx, unit); status.Live() {
 			return unit
 		}
 	}

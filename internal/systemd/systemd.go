@@ -85,6 +85,9 @@ func (s Status) Active() bool { return s.State == "active" || s.State == "reload
 // Stopped reports whether the unit exists and runs nothing.
 func (s Status) Stopped() bool { return s.Exists && (s.State == "inactive" || s.State == "failed") }
 
+// Live reports whether the unit exists and is starting, running or stopping.
+func (s Status) Live() bool { return s.Exists && !s.Stopped() }
+
 // Status reads the state of a unit, which need not exist.
 func (m *Manager) Status(ctx context.Context, unit grace.Unit) (Status, error) {
 	units, err := m.conn.ListUnitsByNamesContext(ctx, []string{string(unit)})

@@ -136,7 +136,7 @@ func (n Node) Running(ctx context.Context) (running bool, err error) {
 	// The worker has no lock while it starts, or starts again.
 	err = n.withSystemd(ctx, func(ctx context.Context, manager *systemd.Manager) error {
 		worker, err := manager.Status(ctx, WorkerUnit)
-		running = worker.Exists && !worker.Stopped()
+		running = worker.Live()
 		return err
 	})
 	return running, err
