@@ -54,7 +54,7 @@ conformance: node-tools ## Run critest on the node: directly, through the proxy,
 	$(E2E) -run '^TestConformance$$' -conformance
 
 bench: node-tools ## Measure speed and memory beside the peers; BENCH picks some
-	go test -tags e2e -timeout 90m -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./integration ./internal/drain ./internal/scope
+	go test -tags e2e -timeout 90m -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./integration ./internal/drain ./internal/bridge
 
 demo-node: node-tools ## Power off a stock node and bridged ones, and print the scoreboard
 	$(E2E) -run '^TestScoreboard$$'

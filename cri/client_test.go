@@ -13,7 +13,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/cri"
-	"gracebridge/internal/fakeruntime"
+	"gracebridge/internal/testkit/fakeruntime"
 )
 
 // The fake clock stands still during I/O, so this measures only the client's backoff.

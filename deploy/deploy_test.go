@@ -8,15 +8,15 @@ import (
 	"testing"
 
 	"gracebridge/grace"
+	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
-	"gracebridge/internal/scope"
 )
 
 var update = flag.Bool("update", false, "write the rendered drop-ins")
 
 func TestDropInsAreWhatTheCodeRenders(t *testing.T) {
 	defaults := config.Default()
-	files := scope.PrefixDropIns(defaults.Policy())
+	files := bridge.PrefixDropIns(defaults.Policy())
 	files[DrainOrderDropIn] = DrainOrder(defaults)
 	for name, want := range files {
 		path := filepath.Join("systemd", name)

@@ -15,7 +15,7 @@ import (
 	"gracebridge/grace"
 	"gracebridge/integration/node"
 	"gracebridge/internal/config"
-	"gracebridge/internal/report"
+	"gracebridge/internal/drain/report"
 )
 
 // storageNode has pods that others need while they stop. The kernel's NFS server

@@ -18,7 +18,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/grace"
-	"gracebridge/internal/fakeruntime"
+	"gracebridge/internal/testkit/fakeruntime"
 )
 
 // peerVariable makes the test binary one of the processes that a benchmark

@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/report"
-	"gracebridge/internal/survey"
+	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/drain/report"
 )
 
 var (

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/drain"
-	"gracebridge/internal/survey"
 )
 
 func TestLiveNode(t *testing.T) {

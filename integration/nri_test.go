@@ -8,7 +8,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"gracebridge/internal/survey"
+	"gracebridge/internal/bridge/survey"
 )
 
 func TestNRINeverHoldsUpTheRuntime(t *testing.T) {

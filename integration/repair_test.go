@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"gracebridge/deploy"
-	"gracebridge/internal/survey"
+	"gracebridge/internal/bridge/survey"
 )
 
 func TestRepair(t *testing.T) {

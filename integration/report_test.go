@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/report"
+	"gracebridge/internal/drain/report"
 )
 
 // lastReport reads the disk of a node that is off.

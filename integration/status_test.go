@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/survey"
+	"gracebridge/internal/bridge/survey"
 )
 
 func status(t testing.TB, n *node.Node, flags ...string) map[string]survey.Container {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/survey"
+	"gracebridge/internal/bridge/survey"
 )
 
 var (

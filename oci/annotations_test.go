@@ -11,8 +11,8 @@ import (
 	"pgregory.net/rapid"
 
 	"gracebridge/grace"
-	"gracebridge/internal/property"
-	"gracebridge/internal/runcprops"
+	"gracebridge/internal/testkit/property"
+	"gracebridge/internal/testkit/runcprops"
 )
 
 func TestRuncAcceptsWhatWeEmit(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"gracebridge/internal/fakeruntime"
+	"gracebridge/internal/testkit/fakeruntime"
 )
 
 func TestRuntimeComesAndGoes(t *testing.T) {

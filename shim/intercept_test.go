@@ -14,7 +14,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/grace"
-	"gracebridge/internal/fakeruntime"
+	"gracebridge/internal/testkit/fakeruntime"
 	"gracebridge/oci"
 )
 

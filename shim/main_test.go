@@ -14,8 +14,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/cri"
-	"gracebridge/internal/fakeruntime"
-	"gracebridge/internal/scope"
+	"gracebridge/internal/bridge"
+	"gracebridge/internal/testkit/fakeruntime"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -45,7 +45,7 @@ func quietLog() *logrus.Logger {
 type rig struct {
 	client          *cri.Client
 	proxy           *Proxy
-	dropIns         scope.DropIns
+	dropIns         bridge.DropIns
 	backend, socket cri.Endpoint
 	stopBackend     func()
 }
@@ -56,7 +56,7 @@ func newRig(t testing.TB, runtime runtimeapi.RuntimeServiceServer, handler grpc.
 	r := &rig{
 		backend: cri.Endpoint(filepath.Join(dir, "runtime.sock")),
 		socket:  cri.Endpoint(filepath.Join(dir, "proxy.sock")),
-		dropIns: scope.DropIns{Dir: dir},
+		dropIns: bridge.DropIns{Dir: dir},
 	}
 	var options []grpc.ServerOption
 	if handler != nil {

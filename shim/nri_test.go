@@ -8,7 +8,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 
 	"gracebridge/grace"
-	"gracebridge/internal/scope"
+	"gracebridge/internal/bridge"
 	"gracebridge/oci"
 )
 
@@ -21,7 +21,7 @@ func TestPluginAnnotatesOnlyWhereThatIsSafeAndWorks(t *testing.T) {
 		{"containerd", oci.AfterKey, false},
 		{"cri-o", "other", false},
 	} {
-		dropIns := scope.DropIns{Dir: t.TempDir()}
+		dropIns := bridge.DropIns{Dir: t.TempDir()}
 		p := &plugin{bridge: Bridge{DropIns: dropIns, Log: quietLog()}}
 		_, err := p.Configure(t.Context(), "", c.runtime, "")
 		check(t, err)

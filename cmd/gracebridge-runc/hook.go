@@ -14,10 +14,10 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"gracebridge/grace"
+	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
-	"gracebridge/internal/limit"
-	"gracebridge/internal/scope"
-	"gracebridge/internal/systemd"
+	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/safefile"
 	"gracebridge/oci"
 )
 
@@ -43,7 +43,7 @@ func hook(paths config.Paths, args []string) {
 
 func applyState(paths config.Paths) error {
 	var state specs.State
-	text, err := limit.Read(os.Stdin, maxSpecSize)
+	text, err := safefile.ReadAll(os.Stdin, maxSpecSize)
 	if err == nil {
 		err = json.Unmarshal(text, &state)
 	}
@@ -58,7 +58,7 @@ func applyState(paths config.Paths) error {
 	if err != nil {
 		return err
 	}
-	dropIns, unit := scope.DropIns{Dir: paths.RuntimeUnits()}, container.Runtime.Scope(id)
+	dropIns, unit := bridge.DropIns{Dir: paths.RuntimeUnits()}, container.Runtime.Scope(id)
 	if state.Status == specs.StateStopped {
 		return dropIns.Remove(unit)
 	}
@@ -67,7 +67,7 @@ func applyState(paths config.Paths) error {
 	if err := errors.Join(bad, container.Warning); err != nil {
 		hookWarn(err)
 	}
-	target := scope.Target{Unit: unit, Want: container.Settings(c.Policy())}
+	target := bridge.Target{Unit: unit, Want: container.Settings(c.Policy())}
 	if err := errors.Join(dropIns.WritePrefix(c.Policy()), dropIns.Write(unit, target.Want)); err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func applyState(paths config.Paths) error {
 }
 
 func repair(ctx context.Context, paths config.Paths, argument string) error {
-	var target scope.Target
+	var target bridge.Target
 	if err := json.Unmarshal([]byte(argument), &target); err != nil {
 		return err
 	}
@@ -96,8 +96,8 @@ func repair(ctx context.Context, paths config.Paths, argument string) error {
 		return err
 	}
 	defer connection.Close()
-	manager := scope.Manager{Manager: connection}
-	result, err := scope.DropIns{Dir: paths.RuntimeUnits()}.Repair(ctx, manager, []scope.Target{target})
+	manager := bridge.Manager{Manager: connection}
+	result, err := bridge.DropIns{Dir: paths.RuntimeUnits()}.Repair(ctx, manager, []bridge.Target{target})
 	switch {
 	case err != nil:
 		return err
@@ -107,7 +107,7 @@ func repair(ctx context.Context, paths config.Paths, argument string) error {
 			return fmt.Errorf("there is no %s: with the cgroupfs driver or a VM runtime, only the drain protects a container", target.Unit)
 		}
 	case !result.Urgent.IsZero():
-		_, err = scope.Reloader{Dir: paths.RunDir()}.Reload(ctx, manager, result.Urgent)
+		_, err = bridge.Reloader{Dir: paths.RunDir()}.Reload(ctx, manager, result.Urgent)
 	}
 	return err
 }

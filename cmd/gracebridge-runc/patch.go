@@ -4,10 +4,9 @@ import (
 	"fmt"
 
 	"gracebridge/grace"
-	"gracebridge/internal/atomicfile"
+	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
-	"gracebridge/internal/limit"
-	"gracebridge/internal/scope"
+	"gracebridge/internal/safefile"
 	"gracebridge/oci"
 )
 
@@ -24,7 +23,7 @@ func patch(paths config.Paths, line oci.CommandLine) {
 		warn(err)
 	}
 	// crun turns default dependencies off whatever the annotation says.
-	if dropIns := (scope.DropIns{Dir: paths.RuntimeUnits()}); dropIns.Check() == nil {
+	if dropIns := (bridge.DropIns{Dir: paths.RuntimeUnits()}); dropIns.Check() == nil {
 		if err := dropIns.WritePrefix(c.Policy()); err != nil {
 			warn(err)
 		}
@@ -35,7 +34,7 @@ func patch(paths config.Paths, line oci.CommandLine) {
 }
 
 func patchFile(path string, policy grace.Policy, warn func(error)) error {
-	spec, err := limit.ReadFile(path, maxSpecSize)
+	spec, err := safefile.Read(path, maxSpecSize)
 	if err != nil {
 		return err
 	}
@@ -46,5 +45,5 @@ func patchFile(path string, policy grace.Policy, warn func(error)) error {
 	if patched == nil {
 		return nil
 	}
-	return atomicfile.Write(path, patched, 0o600)
+	return safefile.Write(path, patched, 0o600)
 }

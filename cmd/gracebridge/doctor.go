@@ -9,7 +9,7 @@ import (
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/doctor"
-	"gracebridge/internal/table"
+	"gracebridge/internal/term"
 )
 
 type diagnosis struct {
@@ -54,22 +54,22 @@ func (a *app) diagnose(ctx context.Context, c config.Config) diagnosis {
 	return diagnosis{doctor.Protected(results), results}
 }
 
-func printDiagnosis(out table.Terminal, d diagnosis) error {
-	colours := map[doctor.Verdict]table.Colour{doctor.Fail: table.Red, doctor.Warn: table.Yellow, doctor.Unknown: table.Yellow}
+func printDiagnosis(out term.Terminal, d diagnosis) error {
+	colours := map[doctor.Verdict]term.Colour{doctor.Fail: term.Red, doctor.Warn: term.Yellow, doctor.Unknown: term.Yellow}
 	passed := 0
 	for _, r := range d.Checks {
 		if r.Verdict == doctor.Pass {
 			passed++
 			continue
 		}
-		fmt.Fprintf(out, "%s %s\n  %s\n", out.Paint(colours[r.Verdict], string(r.Verdict)), r.Code, table.Clean(r.Finding))
+		fmt.Fprintf(out, "%s %s\n  %s\n", out.Paint(colours[r.Verdict], string(r.Verdict)), r.Code, term.Clean(r.Finding))
 		if r.Fix != "" {
 			fmt.Fprintln(out, "  Fix:", r.Fix)
 		}
 	}
 	summary := fmt.Sprintf("%d of %d checks pass.", passed, len(d.Checks))
 	if d.Protected {
-		summary += out.Paint(table.Green, " The node is protected.")
+		summary += out.Paint(term.Green, " The node is protected.")
 	}
 	_, err := fmt.Fprintln(out, summary)
 	return err

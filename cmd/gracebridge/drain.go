@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/drain"
-	"gracebridge/internal/report"
-	"gracebridge/internal/table"
-	"gracebridge/internal/trigger"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/drain/trigger"
+	"gracebridge/internal/term"
 )
 
 func (a *app) drainCommand() *cobra.Command {
@@ -98,7 +98,7 @@ func follow(command *cobra.Command, node trigger.Node, asked time.Duration) erro
 	var progress report.Progress
 	show := func(r *report.Report) {
 		for _, line := range progress.Next(r) {
-			command.Println(table.Clean(line))
+			command.Println(term.Clean(line))
 		}
 	}
 	final, err := node.Follow(command.Context(), show)

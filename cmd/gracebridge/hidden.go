@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/report"
-	"gracebridge/internal/trigger"
-	"gracebridge/internal/volume"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/drain/trigger"
+	"gracebridge/internal/drain/volume"
 )
 
 // hiddenCommands are what our own units and processes run.

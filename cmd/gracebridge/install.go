@@ -12,9 +12,9 @@ import (
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/install"
-	"gracebridge/internal/limit"
-	"gracebridge/internal/systemd"
-	"gracebridge/internal/table"
+	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/safefile"
+	"gracebridge/internal/term"
 )
 
 func (a *app) installCommand() *cobra.Command {
@@ -45,7 +45,7 @@ Needs root.`,
 		// Both may be in a container that we are about to leave.
 		programs, err := install.ReadPrograms()
 		if err == nil && *configFrom != "" {
-			options.NewConfig, err = limit.ReadFile(*configFrom, config.MaxFileSize)
+			options.NewConfig, err = safefile.Read(*configFrom, config.MaxFileSize)
 		}
 		if err = cmp.Or(err, needRoot()); err == nil {
 			err = enter()
@@ -104,7 +104,7 @@ func (a *app) checkInstalled(command *cobra.Command) error {
 	}
 	d := a.diagnose(command.Context(), c)
 	command.Println()
-	if err := printDiagnosis(table.Detect(command.OutOrStdout()), d); err != nil || d.Protected {
+	if err := printDiagnosis(term.Detect(command.OutOrStdout()), d); err != nil || d.Protected {
 		return err
 	}
 	return fmt.Errorf("installed, but %w yet", errUnprotected)

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"gracebridge/internal/table"
+	"gracebridge/internal/term"
 )
 
 // usageError is a mistake in the command line that only a command could see.
@@ -29,7 +29,7 @@ func run() int {
 		return 0
 	}
 	for line := range strings.SplitSeq("gracebridge: "+err.Error(), "\n") {
-		fmt.Fprintln(os.Stderr, table.Clean(line))
+		fmt.Fprintln(os.Stderr, term.Clean(line))
 	}
 	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 {
 		fmt.Fprintf(os.Stderr, "'%s' needs root.\n", command.CommandPath())

@@ -13,7 +13,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
-	"gracebridge/internal/fakeruntime"
+	"gracebridge/internal/testkit/fakeruntime"
 )
 
 // TestMain lets the tests run this binary as gracebridge itself.

@@ -9,8 +9,8 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
-	"gracebridge/internal/host"
-	"gracebridge/internal/trigger"
+	"gracebridge/internal/drain/trigger"
+	"gracebridge/internal/node"
 )
 
 // readTimeout bounds a command that only looks at the node.
@@ -36,11 +36,11 @@ func needRoot() error {
 }
 
 func (a *app) dialRuntime(c config.Config) (*cri.Client, error) {
-	endpoint, err := host.RuntimeEndpoint(c, a.paths)
+	endpoint, err := node.RuntimeEndpoint(c, a.paths)
 	if err != nil {
 		return nil, err
 	}
-	return host.Dial(endpoint)
+	return node.Dial(endpoint)
 }
 
 // withRuntime runs a command that reads the node.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/table"
+	"gracebridge/internal/term"
 )
 
 // outputFormat is the -o flag of the commands that only read.
@@ -31,11 +31,11 @@ func (f *outputFormat) String() string { return string(*f) }
 func (*outputFormat) Type() string { return "text|json" }
 
 // write prints the value as JSON, or as text does.
-func write[T any](command *cobra.Command, format *outputFormat, value T, text func(table.Terminal, T) error) error {
+func write[T any](command *cobra.Command, format *outputFormat, value T, text func(term.Terminal, T) error) error {
 	if *format == "json" {
 		encoder := json.NewEncoder(command.OutOrStdout())
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(value)
 	}
-	return text(table.Detect(command.OutOrStdout()), value)
+	return text(term.Detect(command.OutOrStdout()), value)
 }

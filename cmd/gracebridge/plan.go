@@ -12,7 +12,7 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
 	"gracebridge/internal/kube"
-	"gracebridge/internal/table"
+	"gracebridge/internal/term"
 )
 
 func (a *app) planCommand() *cobra.Command {
@@ -39,7 +39,7 @@ even if all before it take all of theirs. It changes nothing, and needs root.`,
 			}
 			facts, err := kube.LoadFacts(c, a.paths)
 			if err != nil {
-				command.PrintErrln("Warning:", table.Clean(err.Error()))
+				command.PrintErrln("Warning:", term.Clean(err.Error()))
 			}
 			return write(command, format, planner.Plan(drain.Live(pods, facts), cmp.Or(budget, c.ShutdownGracePeriod)), printPlan)
 		})
@@ -47,15 +47,15 @@ even if all before it take all of theirs. It changes nothing, and needs root.`,
 	return command
 }
 
-func printPlan(out table.Terminal, plan drain.Plan) error {
-	var rows []table.Row
+func printPlan(out term.Terminal, plan drain.Plan) error {
+	var rows []term.Row
 	guessed := 0
 	for _, phase := range plan.Phases {
 		for _, pod := range phase.Pods {
-			row := table.Row{Cells: []string{phase.Name, phase.Deadline.String(), pod.Namespace, pod.Name, pod.Asked.String(), pod.Allowance.String()}}
+			row := term.Row{Cells: []string{phase.Name, phase.Deadline.String(), pod.Namespace, pod.Name, pod.Asked.String(), pod.Allowance.String()}}
 			if pod.CutShort {
 				row.Cells[len(row.Cells)-1] += " (cut short)"
-				row.Colour = table.Yellow
+				row.Colour = term.Yellow
 			}
 			if pod.Guessed {
 				guessed++

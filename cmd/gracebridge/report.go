@@ -11,9 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/drain"
-	"gracebridge/internal/report"
-	"gracebridge/internal/seconds"
-	"gracebridge/internal/table"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/term"
 )
 
 type reportList struct {
@@ -60,35 +59,35 @@ preStop hook and █ is the time from then to the container's end. Needs root.`,
 	return command
 }
 
-func printReportList(out table.Terminal, list reportList) error {
-	var rows []table.Row
+func printReportList(out term.Terminal, list reportList) error {
+	var rows []term.Row
 	for _, r := range list.Reports {
-		rows = append(rows, table.Row{Colour: outcomeColour(r.Outcome), Cells: []string{
+		rows = append(rows, term.Row{Colour: outcomeColour(r.Outcome), Cells: []string{
 			r.ID, string(r.Trigger), r.Took.String(), strconv.Itoa(len(r.Pods)), strconv.Itoa(r.Count(report.Killed)), string(r.Outcome),
 		}})
 	}
 	return out.Print([]string{"ID", "TRIGGER", "TOOK", "PODS", "KILLED", "OUTCOME"}, rows)
 }
 
-func printReport(out table.Terminal, r *report.Report) error {
-	fmt.Fprintln(out, table.Clean(strings.TrimSpace(fmt.Sprintf("%s  %s %s", r.StartedAt.Format(time.RFC3339), r.Trigger, r.Shutdown))))
-	fmt.Fprint(out, table.Clean(r.Summary()), "\n\n")
+func printReport(out term.Terminal, r *report.Report) error {
+	fmt.Fprintln(out, term.Clean(strings.TrimSpace(fmt.Sprintf("%s  %s %s", r.StartedAt.Format(time.RFC3339), r.Trigger, r.Shutdown))))
+	fmt.Fprint(out, term.Clean(r.Summary()), "\n\n")
 
-	var rows []table.Row
+	var rows []term.Row
 	remarks := r.Notes
 	for _, pod := range r.Pods {
 		if pod.Error != "" {
 			remarks = append(remarks, fmt.Sprintf("%s: its sandbox did not stop: %s", pod, pod.Error))
 		}
 		if len(pod.Containers) == 0 && !pod.Stopped {
-			rows = append(rows, table.Row{Colour: table.Yellow, Cells: []string{pod.Phase, pod.String(), "", "", "", "", "not reached"}})
+			rows = append(rows, term.Row{Colour: term.Yellow, Cells: []string{pod.Phase, pod.String(), "", "", "", "", "not reached"}})
 		}
 		for _, c := range pod.Containers {
 			result := string(c.Outcome)
 			if c.ExitCode != nil {
 				result += fmt.Sprintf(" (%d)", *c.ExitCode)
 			}
-			rows = append(rows, table.Row{Colour: outcomeColour(c.Outcome), Cells: []string{
+			rows = append(rows, term.Row{Colour: outcomeColour(c.Outcome), Cells: []string{
 				pod.Phase, pod.String(), c.Name, c.Allowance.String(), c.Took.String(), timeline(c, r.Took), result,
 			}})
 			if c.Hook != nil && c.Hook.Outcome != report.Succeeded {
@@ -107,14 +106,14 @@ func printReport(out table.Terminal, r *report.Report) error {
 		fmt.Fprintln(out)
 	}
 	for _, remark := range remarks {
-		fmt.Fprintln(out, table.Clean(strings.TrimSpace(remark)))
+		fmt.Fprintln(out, term.Clean(strings.TrimSpace(remark)))
 	}
 	return err
 }
 
-func timeline(c *report.Container, total seconds.Duration) string {
+func timeline(c *report.Container, total term.Seconds) string {
 	const width = 16
-	column := func(at seconds.Duration) int {
+	column := func(at term.Seconds) int {
 		return int(min(max(math.Round(float64(at)/float64(max(total, 1))*width), 0), width))
 	}
 	start := min(column(c.Began), width-1)
@@ -125,13 +124,13 @@ func timeline(c *report.Container, total seconds.Duration) string {
 	return strings.Repeat("·", start) + strings.Repeat("░", signal-start) + strings.Repeat("█", end-signal) + strings.Repeat("·", width-end)
 }
 
-func outcomeColour(outcome report.Outcome) table.Colour {
+func outcomeColour(outcome report.Outcome) term.Colour {
 	switch outcome {
 	case report.Completed, report.Finished:
-		return table.Green
+		return term.Green
 	case report.Killed, report.Survived:
-		return table.Red
+		return term.Red
 	default:
-		return table.Yellow
+		return term.Yellow
 	}
 }

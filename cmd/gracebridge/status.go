@@ -9,12 +9,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"gracebridge/cri"
+	"gracebridge/internal/bridge"
+	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
-	"gracebridge/internal/scope"
-	"gracebridge/internal/survey"
-	"gracebridge/internal/systemd"
-	"gracebridge/internal/table"
+	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/term"
 )
 
 type status struct {
@@ -52,7 +52,7 @@ for its scope. It asks the runtime and systemd, not the daemon, and needs root.`
 					terminating[pod.SandboxID] = true
 				}
 			}
-			containers, err := node.Status(ctx, scope.Manager{Manager: manager}, scope.DropIns{Dir: a.paths.RuntimeUnits()}, terminating)
+			containers, err := node.Status(ctx, bridge.Manager{Manager: manager}, bridge.DropIns{Dir: a.paths.RuntimeUnits()}, terminating)
 			if err != nil {
 				return err
 			}
@@ -62,14 +62,14 @@ for its scope. It asks the runtime and systemd, not the daemon, and needs root.`
 	return command
 }
 
-func printStatus(out table.Terminal, s status) error {
+func printStatus(out term.Terminal, s status) error {
 	if len(s.Containers) == 0 {
 		_, err := fmt.Fprintln(out, "No containers are running.")
 		return err
 	}
-	var rows []table.Row
+	var rows []term.Row
 	for _, c := range s.Containers {
-		asked, inForce, verdict, colour := "-", c.InForce.String(), "yes", table.Green
+		asked, inForce, verdict, colour := "-", c.InForce.String(), "yes", term.Green
 		if c.Asked != nil {
 			asked = c.Asked.String()
 		}
@@ -80,12 +80,12 @@ func printStatus(out table.Terminal, s status) error {
 			inForce += fmt.Sprintf(" (%s pending)", cmp.Or(c.Wanted, c.InForce))
 		}
 		if !c.Protected {
-			verdict, colour = "no: "+c.Reason, table.Red
+			verdict, colour = "no: "+c.Reason, term.Red
 		}
 		if c.Terminating {
-			verdict, colour = "Terminating", table.Yellow
+			verdict, colour = "Terminating", term.Yellow
 		}
-		rows = append(rows, table.Row{Colour: colour, Cells: []string{c.Namespace, c.Pod, c.Container, asked, inForce, cmp.Or(string(c.Source), "-"), verdict}})
+		rows = append(rows, term.Row{Colour: colour, Cells: []string{c.Namespace, c.Pod, c.Container, asked, inForce, cmp.Or(string(c.Source), "-"), verdict}})
 	}
 	return out.Print([]string{"NAMESPACE", "POD", "CONTAINER", "ASKED", "IN FORCE", "SOURCE", "PROTECTED"}, rows)
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/table"
+	"gracebridge/internal/term"
 )
 
 // version is set by the Makefile.
@@ -28,7 +28,7 @@ func versionCommand() *cobra.Command {
 	format := outputFlag(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		this := build{version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-		return write(command, format, this, func(w table.Terminal, b build) error {
+		return write(command, format, this, func(w term.Terminal, b build) error {
 			_, err := fmt.Fprintf(w, "gracebridge %s (%s, %s)\n", b.Version, b.Go, b.Platform)
 			return err
 		})

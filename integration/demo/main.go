@@ -24,8 +24,8 @@ import (
 	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/config"
-	"gracebridge/internal/fakeruntime"
-	"gracebridge/internal/runcprops"
+	"gracebridge/internal/testkit/fakeruntime"
+	"gracebridge/internal/testkit/runcprops"
 )
 
 var examples = []struct{ name, seconds string }{

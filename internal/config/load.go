@@ -7,8 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"gracebridge/internal/atomicfile"
-	"gracebridge/internal/limit"
+	"gracebridge/internal/safefile"
 )
 
 // MaxFileSize limits the configuration file.
@@ -49,16 +48,16 @@ func (f File) LoadOrFallBack() (Config, error) {
 // Remember keeps the file as the last good one, if it is good.
 func (f File) Remember() error {
 	_, content, err := f.read(f.Paths.Config)
-	if err != nil || atomicfile.Holds(f.lastGood(), content) {
+	if err != nil || safefile.Holds(f.lastGood(), content) {
 		return err
 	}
 	if len(content) == 0 {
-		return atomicfile.Remove(f.lastGood())
+		return safefile.Remove(f.lastGood())
 	}
 	if err := os.MkdirAll(f.Paths.StateDir, 0o700); err != nil {
 		return err
 	}
-	return atomicfile.Write(f.lastGood(), content, 0o600)
+	return safefile.Write(f.lastGood(), content, 0o600)
 }
 
 // Content is the file's text, which is nil if it is optional and missing.
@@ -78,7 +77,7 @@ func EndpointIn(content []byte) Socket {
 }
 
 func (f File) content(path string) ([]byte, error) {
-	content, err := limit.ReadFile(path, MaxFileSize)
+	content, err := safefile.Read(path, MaxFileSize)
 	if optional := path == PathsUnder(f.Paths.Root).Config || path == f.Paths.Detected(); optional && errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -10,13 +10,13 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"gracebridge/cri"
+	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
+	"gracebridge/internal/daemon/metrics"
 	"gracebridge/internal/drain"
-	"gracebridge/internal/host"
+	"gracebridge/internal/drain/trigger"
 	"gracebridge/internal/kube"
-	"gracebridge/internal/metrics"
-	"gracebridge/internal/scope"
-	"gracebridge/internal/trigger"
+	"gracebridge/internal/node"
 	"gracebridge/internal/wait"
 	"gracebridge/shim"
 )
@@ -49,13 +49,13 @@ func (d Daemon) Run(ctx context.Context) error {
 	}
 	defer runtime.Close()
 
-	bridge := shim.Bridge{Policy: d.Config.Policy(), Log: d.Log}
-	dropIns := scope.DropIns{Dir: d.Paths.RuntimeUnits()}
+	rule := shim.Bridge{Policy: d.Config.Policy(), Log: d.Log}
+	dropIns := bridge.DropIns{Dir: d.Paths.RuntimeUnits()}
 	if err := dropIns.Check(); err != nil {
 		d.Log.WithError(err).Warn("Cannot write drop-ins: scopes get their settings only if the runtime passes annotations on")
 	} else {
-		bridge.DropIns = earlyDropIns{dropIns, d.Paths.Root}
-		if err := dropIns.WritePrefix(bridge.Policy); err != nil {
+		rule.DropIns = earlyDropIns{dropIns, d.Paths.Root}
+		if err := dropIns.WritePrefix(rule.Policy); err != nil {
 			d.Log.WithError(err).Warn("Cannot write the drop-in that orders sandboxes")
 		}
 	}
@@ -63,7 +63,7 @@ func (d Daemon) Run(ctx context.Context) error {
 	measured := metrics.New(drain.HistoryAt(d.Paths), d.BadConfig)
 	if address := string(d.Config.MetricsAddress); address != "" {
 		stop, err := measured.Serve(address, func(ctx context.Context) error {
-			_, err := host.Ping(ctx, runtime)
+			_, err := node.Ping(ctx, runtime)
 			return err
 		})
 		// A port that is taken is no reason to leave kubelet without its proxy.
@@ -75,7 +75,7 @@ func (d Daemon) Run(ctx context.Context) error {
 
 	failed := make(chan error, 1)
 	if listener != nil {
-		proxy := shim.NewProxy(bridge, runtime, protowire.Number(d.Config.GracePeriodField))
+		proxy := shim.NewProxy(rule, runtime, protowire.Number(d.Config.GracePeriodField))
 		if d.Config.MetricsAddress != "" {
 			proxy.Observe = measured.Proxied
 		}
@@ -92,7 +92,7 @@ func (d Daemon) Run(ctx context.Context) error {
 	defer parts.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	if bridge.DropIns != nil {
+	if rule.DropIns != nil {
 		parts.Go(func() {
 			(&repairer{Daemon: d, runtime: runtime, dropIns: dropIns, metrics: measured, changed: wait.NewBell()}).run(ctx)
 		})
@@ -105,7 +105,7 @@ func (d Daemon) Run(ctx context.Context) error {
 	if d.Config.NRI.Enabled {
 		// Kubelet starts once we are ready, and the plugin should see its first pod.
 		tried := make(chan struct{})
-		parts.Go(func() { d.runNRI(ctx, bridge, runtime, measured, sync.OnceFunc(func() { close(tried) })) })
+		parts.Go(func() { d.runNRI(ctx, rule, runtime, measured, sync.OnceFunc(func() { close(tried) })) })
 		select {
 		case <-tried:
 		case <-time.After(nriStartWait):

@@ -5,13 +5,13 @@ import (
 	"time"
 
 	"gracebridge/grace"
-	"gracebridge/internal/scope"
-	"gracebridge/internal/systemd"
+	"gracebridge/internal/bridge"
+	"gracebridge/internal/node/systemd"
 )
 
 // earlyDropIns are for scopes that do not exist yet.
 type earlyDropIns struct {
-	scope.DropIns
+	bridge.DropIns
 	root string
 }
 

@@ -8,8 +8,8 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/grace"
-	"gracebridge/internal/metrics"
-	"gracebridge/internal/systemd"
+	"gracebridge/internal/daemon/metrics"
+	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/wait"
 	"gracebridge/shim"
 )
@@ -41,7 +41,7 @@ func (m nriMoment) safe() bool {
 
 // runNRI keeps the plugin registered as far as that is safe. It calls tried
 // whenever it has done what it can for now.
-func (d Daemon) runNRI(ctx context.Context, bridge shim.Bridge, runtime *cri.Client, measured *metrics.Metrics, tried func()) {
+func (d Daemon) runNRI(ctx context.Context, rule shim.Bridge, runtime *cri.Client, measured *metrics.Metrics, tried func()) {
 	socket := d.Config.NRISocket(d.Paths)
 	var lastSocket, lastTry time.Time
 	for waiting := false; ctx.Err() == nil; wait.For(ctx, nriSocketPoll) {
@@ -61,7 +61,7 @@ func (d Daemon) runNRI(ctx context.Context, bridge shim.Bridge, runtime *cri.Cli
 			continue
 		}
 		waiting = false
-		err = shim.RunNRI(ctx, bridge, socket, func() {
+		err = shim.RunNRI(ctx, rule, socket, func() {
 			d.Log.Info("Registered with NRI")
 			measured.NRIRegistered.Set(1)
 			tried()

@@ -9,10 +9,10 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/grace"
-	"gracebridge/internal/metrics"
-	"gracebridge/internal/scope"
-	"gracebridge/internal/survey"
-	"gracebridge/internal/systemd"
+	"gracebridge/internal/bridge"
+	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/daemon/metrics"
+	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/wait"
 )
 
@@ -29,14 +29,14 @@ const (
 type repairer struct {
 	Daemon
 	runtime *cri.Client
-	dropIns scope.DropIns
+	dropIns bridge.DropIns
 	metrics *metrics.Metrics
 
 	// changed rings when a container may have come or gone.
 	changed wait.Bell
 
 	// right has the scopes that a quick pass need not read again.
-	right map[grace.Unit]scope.State
+	right map[grace.Unit]bridge.State
 	// lacked is a container that had no scope at the last pass.
 	lacked     string
 	sayNoScope sync.Once
@@ -93,7 +93,7 @@ func (r *repairer) pass(ctx context.Context) error {
 		return err
 	}
 	defer connection.Close()
-	manager := scope.Manager{Manager: connection}
+	manager := bridge.Manager{Manager: connection}
 	if shutdown, err := manager.Shutdown(ctx); err != nil || shutdown != systemd.NoShutdown || r.node().State().Draining() {
 		return err
 	}
@@ -105,8 +105,8 @@ func (r *repairer) pass(ctx context.Context) error {
 		r.Log.WithError(err).Warn("Cannot remove orphaned drop-ins")
 	}
 
-	states := map[grace.Unit]scope.State{}
-	unread := slices.DeleteFunc(node.Targets(), func(t scope.Target) bool {
+	states := map[grace.Unit]bridge.State{}
+	unread := slices.DeleteFunc(node.Targets(), func(t bridge.Target) bool {
 		state, known := r.right[t.Unit]
 		if known {
 			states[t.Unit] = state
@@ -130,7 +130,7 @@ func (r *repairer) pass(ctx context.Context) error {
 	r.noteMissingScopes(rows)
 
 	if !repair.Urgent.IsZero() && r.Config.MayReloadLive(r.Paths) {
-		reloaded, err := scope.Reloader{Dir: r.Paths.RunDir()}.Reload(ctx, manager, repair.Urgent)
+		reloaded, err := bridge.Reloader{Dir: r.Paths.RunDir()}.Reload(ctx, manager, repair.Urgent)
 		if err != nil {
 			return err
 		}

@@ -8,8 +8,8 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
-	"gracebridge/internal/host"
-	"gracebridge/internal/socket"
+	"gracebridge/internal/daemon/socket"
+	"gracebridge/internal/node"
 )
 
 // ErrLoop means that the proxy would forward calls to itself.
@@ -30,7 +30,7 @@ func (d Daemon) sockets(ctx context.Context) (net.Listener, cri.Endpoint, error)
 		own = passed
 	}
 	d.Config.Listen = config.Socket(own)
-	runtime, err := host.RuntimeEndpoint(d.Config, d.Paths)
+	runtime, err := node.RuntimeEndpoint(d.Config, d.Paths)
 	if err != nil {
 		return nil, "", err
 	}

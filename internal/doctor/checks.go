@@ -9,7 +9,7 @@ import (
 
 	"gracebridge/grace"
 	"gracebridge/internal/drain"
-	"gracebridge/internal/report"
+	"gracebridge/internal/drain/report"
 )
 
 var checks = []check{
@@ -146,11 +146,11 @@ func wildcardAnnotations(f Facts) (string, error) {
 }
 
 func crioSocketName(f Facts) (string, error) {
-	node := f.Node.Value
-	if node.Runtime != grace.CRIO || node.Kubelet == nil {
+	machine := f.Node.Value
+	if machine.Runtime != grace.CRIO || machine.Kubelet == nil {
 		return "", f.Node.Err
 	}
-	endpoint := node.Kubelet.Endpoint()
+	endpoint := machine.Kubelet.Endpoint()
 	return findingIf(!strings.HasSuffix(string(endpoint), "run/crio/crio.sock"), "kubelet does not take %s for CRI-O, and gets its stats another way", endpoint), nil
 }
 

@@ -12,12 +12,12 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/grace"
+	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
-	"gracebridge/internal/host"
-	"gracebridge/internal/report"
-	"gracebridge/internal/seconds"
-	"gracebridge/internal/survey"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/node"
+	"gracebridge/internal/term"
 )
 
 func pod(name, container string) drain.Pod {
@@ -35,10 +35,10 @@ func (f *Facts) replan() {
 // healthy has a database whose volume a CSI driver serves.
 func healthy() Facts {
 	f := Facts{Config: config.Default()}
-	f.Node.Value = host.Node{Runtime: grace.CRIO, CgroupDriver: "systemd", Kubelet: &host.Kubelet{}}
+	f.Node.Value = node.Node{Runtime: grace.CRIO, CgroupDriver: "systemd", Kubelet: &node.Kubelet{}}
 	f.Node.Value.Kubelet.ContainerRuntimeEndpoint = "unix:///run/gracebridge/run/crio/crio.sock"
 	f.Units.Value = Units{DaemonActive: true, DrainActive: true, ForcedAfter: 30 * time.Minute}
-	f.Containers.Value = []survey.Container{{Scope: "crio-ab.scope", Asked: new(seconds.Duration(0)), Protected: true}}
+	f.Containers.Value = []survey.Container{{Scope: "crio-ab.scope", Asked: new(term.Seconds(0)), Protected: true}}
 	f.Pods.Value.Live = []drain.Pod{pod("database", "main"), pod("csi", "node-driver-registrar")}
 	f.Pods.Value.Live[1].DaemonSet = true
 	f.VolumeUsers.Value = map[string]bool{"database": true}

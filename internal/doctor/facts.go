@@ -8,15 +8,15 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/grace"
+	"gracebridge/internal/bridge"
+	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
-	"gracebridge/internal/host"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/drain/volume"
 	"gracebridge/internal/kube"
-	"gracebridge/internal/report"
-	"gracebridge/internal/scope"
-	"gracebridge/internal/survey"
-	"gracebridge/internal/systemd"
-	"gracebridge/internal/volume"
+	"gracebridge/internal/node"
+	"gracebridge/internal/node/systemd"
 )
 
 // Fact is a value, or why it is not known.
@@ -32,10 +32,10 @@ type Facts struct {
 	// Config has the units that were detected.
 	Config config.Config
 	// Node has what could be found even with an error, which is the runtime's.
-	Node Fact[host.Node]
+	Node Fact[node.Node]
 	// ProxyErr is set if kubelet uses our proxy, and cannot reach the runtime through it.
 	ProxyErr      error
-	RuntimeConfig Fact[host.RuntimeConfig]
+	RuntimeConfig Fact[node.RuntimeConfig]
 	Units         Fact[Units]
 	Cycle         Fact[[]grace.Unit]
 	Containers    Fact[[]survey.Container]
@@ -68,40 +68,40 @@ func Gather(ctx context.Context, c config.Config, paths config.Paths) Facts {
 	if systemdErr == nil {
 		defer manager.Close()
 	}
-	f := Facts{Config: c, Node: fact(host.Detect(ctx, c, paths, manager))}
-	node := f.Node.Value
-	f.Config.RuntimeUnit, f.Config.KubeletUnit = cmp.Or(node.RuntimeUnit, node.Runtime.Unit()), node.KubeletUnit
-	if k := node.Kubelet; k != nil && host.IsProxy(k.Endpoint(), c, paths) {
-		f.ProxyErr = host.PingAt(ctx, k.Endpoint())
+	f := Facts{Config: c, Node: fact(node.Detect(ctx, c, paths, manager))}
+	machine := f.Node.Value
+	f.Config.RuntimeUnit, f.Config.KubeletUnit = cmp.Or(machine.RuntimeUnit, machine.Runtime.Unit()), machine.KubeletUnit
+	if k := machine.Kubelet; k != nil && node.IsProxy(k.Endpoint(), c, paths) {
+		f.ProxyErr = node.PingAt(ctx, k.Endpoint())
 	}
-	f.RuntimeConfig = fact(host.ReadRuntimeConfig(paths, node.RuntimeConfigFile))
+	f.RuntimeConfig = fact(node.ReadRuntimeConfig(paths, machine.RuntimeConfigFile))
 	f.VolumeUsers = fact(volume.Host{KubeletRoot: paths.Host(string(c.KubeletRootDir))}.Users())
-	f.KubeletInhibits = fact(kubeletInhibits(ctx, node, paths))
+	f.KubeletInhibits = fact(kubeletInhibits(ctx, machine, paths))
 	if f.LastReport = fact(drain.HistoryAt(paths).Load("")); errors.Is(f.LastReport.Err, report.ErrNone) {
 		f.LastReport.Err = nil
 	}
 
 	f.Units.Err, f.Cycle.Err = systemdErr, systemdErr
 	if systemdErr == nil {
-		f.Units, f.Cycle = fact(readUnits(ctx, manager, f.Config)), fact(host.OrderingCycle(ctx, manager, f.Config))
+		f.Units, f.Cycle = fact(readUnits(ctx, manager, f.Config)), fact(node.OrderingCycle(ctx, manager, f.Config))
 	}
 
 	listed, err := []cri.Pod(nil), f.Node.Err
 	if err == nil {
-		listed, err = listPods(ctx, node.Endpoint)
+		listed, err = listPods(ctx, machine.Endpoint)
 	}
 	f.Pods.Err, f.Containers.Err = err, cmp.Or(err, systemdErr)
 	if err == nil {
 		f.Pods = fact(plan(listed, c, paths))
 	}
 	if f.Containers.Err == nil {
-		f.Containers = fact(survey.Of(listed, node.Runtime, c.Policy()).Status(ctx, scope.Manager{Manager: manager}, scope.DropIns{Dir: paths.RuntimeUnits()}, nil))
+		f.Containers = fact(survey.Of(listed, machine.Runtime, c.Policy()).Status(ctx, bridge.Manager{Manager: manager}, bridge.DropIns{Dir: paths.RuntimeUnits()}, nil))
 	}
 	return f
 }
 
 func listPods(ctx context.Context, endpoint cri.Endpoint) ([]cri.Pod, error) {
-	client, err := host.Dial(endpoint)
+	client, err := node.Dial(endpoint)
 	if err != nil {
 		return nil, err
 	}
@@ -120,8 +120,8 @@ func plan(listed []cri.Pod, c config.Config, paths config.Paths) (Pods, error) {
 	return Pods{live, planner.Plan(live, c.ShutdownGracePeriod)}, nil
 }
 
-func kubeletInhibits(ctx context.Context, node host.Node, paths config.Paths) (bool, error) {
-	if !shutsDownGracefully(node) {
+func kubeletInhibits(ctx context.Context, machine node.Node, paths config.Paths) (bool, error) {
+	if !shutsDownGracefully(machine) {
 		return false, nil
 	}
 	// Without a bus or logind, kubelet holds none.
@@ -134,16 +134,16 @@ func kubeletInhibits(ctx context.Context, node host.Node, paths config.Paths) (b
 	return held, ctx.Err()
 }
 
-func shutsDownGracefully(node host.Node) bool {
-	if node.Kubelet == nil {
+func shutsDownGracefully(machine node.Node) bool {
+	if machine.Kubelet == nil {
 		return false
 	}
-	_, on := node.Kubelet.ShutdownAllowance(0)
+	_, on := machine.Kubelet.ShutdownAllowance(0)
 	return on
 }
 
 func readUnits(ctx context.Context, manager *systemd.Manager, c config.Config) (Units, error) {
-	daemon, daemonErr := manager.Status(ctx, host.DaemonUnit)
+	daemon, daemonErr := manager.Status(ctx, node.DaemonUnit)
 	drainUnit, drainErr := manager.Status(ctx, grace.DrainUnit)
 	kubelet, kubeletErr := manager.Status(ctx, c.KubeletUnit)
 	microseconds, timeoutErr := systemd.Property[uint64](ctx, manager, "poweroff.target", "Unit", "JobTimeoutUSec")
@@ -153,7 +153,7 @@ func readUnits(ctx context.Context, manager *systemd.Manager, c config.Config) (
 	want.After = append(want.After, grace.BusUnit)
 	var orderErr error
 	if drainUnit.Exists {
-		u.DrainLacks, orderErr = scope.Manager{Manager: manager}.OrderLacking(ctx, grace.DrainUnit, want)
+		u.DrainLacks, orderErr = bridge.Manager{Manager: manager}.OrderLacking(ctx, grace.DrainUnit, want)
 	}
 	return u, errors.Join(daemonErr, drainErr, kubeletErr, timeoutErr, orderErr)
 }

@@ -9,8 +9,8 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"gracebridge/internal/report"
-	"gracebridge/internal/seconds"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/term"
 )
 
 // Cluster is told of a drain's progress.
@@ -76,7 +76,7 @@ func (d *Drain) awaitNotices(ctx context.Context) {
 		d.Ledger.Note(fmt.Sprintf("The API server has had its %s; no longer waiting for it", n.Limit))
 	}
 	n.pending = nil
-	d.Ledger.Edit(func(j *Journal) { j.ClusterWait += seconds.Duration(time.Since(start)) })
+	d.Ledger.Edit(func(j *Journal) { j.ClusterWait += term.Seconds(time.Since(start)) })
 }
 
 // withdraw returns once the pods that are about to stop get no more traffic.

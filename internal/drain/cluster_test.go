@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"gracebridge/internal/report"
+	"gracebridge/internal/drain/report"
 	"gracebridge/internal/wait"
 )
 

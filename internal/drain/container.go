@@ -13,8 +13,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/cri"
-	"gracebridge/internal/report"
-	"gracebridge/internal/seconds"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/term"
 	"gracebridge/internal/wait"
 )
 
@@ -58,9 +58,9 @@ func (p *phaseRun) newContainerStop(pod Pod, c *runtimeapi.Container) containerS
 	s.record = p.Ledger.begin(pod, &report.Container{
 		Name:      c.GetMetadata().GetName(),
 		ID:        c.GetId(),
-		Began:     seconds.Duration(s.now.Sub(p.Ledger.origin)),
-		Asked:     seconds.Duration(asked),
-		Allowance: seconds.Duration(max(min(asked, p.deadline.Sub(s.now)), p.Planner.minimum)),
+		Began:     term.Seconds(s.now.Sub(p.Ledger.origin)),
+		Asked:     term.Seconds(asked),
+		Allowance: term.Seconds(max(min(asked, p.deadline.Sub(s.now)), p.Planner.minimum)),
 		Outcome:   report.Running,
 	})
 	for _, other := range pod.Running() {
@@ -160,7 +160,7 @@ func judge(c *report.Container, final *runtimeapi.ContainerStatus, err error, st
 	case final.GetReason() == "OOMKilled":
 		c.Reason = "it ran out of memory"
 	// Its timeout was rounded down to a whole second.
-	case c.Took < c.Allowance-seconds.Duration(time.Second):
+	case c.Took < c.Allowance-term.Seconds(time.Second):
 		c.Reason = "something else sent it SIGKILL"
 	case c.Allowance < c.Asked:
 		c.Reason = fmt.Sprintf("the budget allowed %s of the %s that it asked for", c.Allowance, c.Asked)

@@ -19,9 +19,9 @@ import (
 	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/config"
-	"gracebridge/internal/report"
-	"gracebridge/internal/seconds"
-	"gracebridge/internal/volume"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/drain/volume"
+	"gracebridge/internal/term"
 	"gracebridge/internal/wait"
 )
 
@@ -281,7 +281,7 @@ func (n *fakeNode) drain(t testing.TB, journal *Journal, outputs ...func(*Journa
 }
 
 func newJournal(budget time.Duration) *Journal {
-	return &Journal{Report: &report.Report{Budget: seconds.Duration(budget), Outcome: report.Running}}
+	return &Journal{Report: &report.Report{Budget: term.Seconds(budget), Outcome: report.Running}}
 }
 
 func finish(ctx context.Context, d *Drain) *report.Report {

@@ -2,7 +2,7 @@ package drain
 
 import (
 	"gracebridge/internal/config"
-	"gracebridge/internal/report"
+	"gracebridge/internal/drain/report"
 )
 
 // History is the stored reports, as they should be read: a report cannot say of

@@ -14,10 +14,9 @@ import (
 	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
 
-	"gracebridge/internal/atomicfile"
-	"gracebridge/internal/limit"
-	"gracebridge/internal/report"
-	"gracebridge/internal/seconds"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/safefile"
+	"gracebridge/internal/term"
 )
 
 // Journal is what a process needs to take a drain over.
@@ -27,9 +26,9 @@ type Journal struct {
 	// Touched is when a process last took it up.
 	Touched time.Duration `json:"touched"`
 	// Deadlines are the phases', since the Origin.
-	Deadlines map[string]seconds.Duration `json:"deadlines"`
+	Deadlines map[string]term.Seconds `json:"deadlines"`
 	// ClusterWait is how long the API server has held the drain up.
-	ClusterWait seconds.Duration `json:"clusterWait"`
+	ClusterWait term.Seconds `json:"clusterWait"`
 	// Closed is set once a shutdown has nothing more to ask of the drain.
 	Closed bool           `json:"closed"`
 	Report *report.Report `json:"report"`
@@ -50,7 +49,7 @@ func (j *Journal) Left(now time.Duration) time.Duration {
 // Renew gives a drain that stepped aside a new budget from now, for the pods
 // that it never reached. The containers that it began on keep their deadlines.
 func (j *Journal) Renew(now, budget time.Duration) {
-	j.Deadlines, j.Report.Budget = nil, seconds.Duration(max(budget, now-j.Origin+budget))
+	j.Deadlines, j.Report.Budget = nil, term.Seconds(max(budget, now-j.Origin+budget))
 }
 
 // Binds reports whether a new request must keep to this journal's deadlines. If
@@ -91,7 +90,7 @@ func (s State) Draining() bool {
 
 // Journal returns nil, and no error, if there is none.
 func (s State) Journal() (*Journal, error) {
-	content, err := limit.ReadFile(s.journalFile(), report.MaxSize)
+	content, err := safefile.Read(s.journalFile(), report.MaxSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -117,11 +116,11 @@ func (s State) Save(j *Journal) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(s.journalFile(), encoded, 0o600)
+	return safefile.Write(s.journalFile(), encoded, 0o600)
 }
 
 // Forget removes the journal.
-func (s State) Forget() error { return atomicfile.Remove(s.journalFile()) }
+func (s State) Forget() error { return safefile.Remove(s.journalFile()) }
 
 // MarkUnmounted records, until the next boot, that a volume may be gone.
 func (s State) MarkUnmounted() error { return os.WriteFile(s.unmountedFile(), nil, 0o600) }

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"gracebridge/internal/report"
-	"gracebridge/internal/seconds"
-	"gracebridge/internal/volume"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/drain/volume"
+	"gracebridge/internal/term"
 )
 
 // flushTimeout is the longest that a slow disk can hold up a hook, or the end.
@@ -106,7 +106,7 @@ func (l *Ledger) Close() {
 func (l *Ledger) deadlines(planner Planner, pods []Pod) (deadlines []time.Time) {
 	l.Edit(func(j *Journal) {
 		if j.Deadlines == nil {
-			j.Deadlines = map[string]seconds.Duration{}
+			j.Deadlines = map[string]term.Seconds{}
 		}
 		for _, phase := range planner.Plan(pods, time.Duration(j.Report.Budget)).Phases {
 			if _, planned := j.Deadlines[phase.Name]; !planned {

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"gracebridge/internal/report"
+	"gracebridge/internal/drain/report"
 	"gracebridge/internal/wait"
 )
 

@@ -4,35 +4,35 @@ import (
 	"time"
 
 	"gracebridge/cri"
-	"gracebridge/internal/seconds"
+	"gracebridge/internal/term"
 )
 
 // Plan is what a drain would do if every pod took all the time that it may.
 type Plan struct {
-	Budget seconds.Duration `json:"budgetSeconds"`
+	Budget term.Seconds `json:"budgetSeconds"`
 	// Longest leaves out the time to stop sandboxes and unmount volumes.
-	Longest seconds.Duration `json:"longestSeconds"`
+	Longest term.Seconds `json:"longestSeconds"`
 	// Phases has every configured phase, in order, with or without pods.
 	Phases []PlannedPhase `json:"phases"`
 }
 
 // PlannedPhase has times since the drain's start.
 type PlannedPhase struct {
-	Name     string           `json:"name"`
-	Reserve  seconds.Duration `json:"reserveSeconds"`
-	Deadline seconds.Duration `json:"deadlineSeconds"`
-	Pods     []PlannedPod     `json:"pods"`
+	Name     string       `json:"name"`
+	Reserve  term.Seconds `json:"reserveSeconds"`
+	Deadline term.Seconds `json:"deadlineSeconds"`
+	Pods     []PlannedPod `json:"pods"`
 }
 
 // PlannedPod is a pod's place in a plan.
 type PlannedPod struct {
-	Namespace string           `json:"namespace"`
-	Name      string           `json:"name"`
-	UID       string           `json:"uid"`
-	Asked     seconds.Duration `json:"askedSeconds"`
+	Namespace string       `json:"namespace"`
+	Name      string       `json:"name"`
+	UID       string       `json:"uid"`
+	Asked     term.Seconds `json:"askedSeconds"`
 	// Allowance is what it is sure of. Time that earlier phases leave is added.
-	Allowance seconds.Duration `json:"allowanceSeconds"`
-	CutShort  bool             `json:"cutShort"`
+	Allowance term.Seconds `json:"allowanceSeconds"`
+	CutShort  bool         `json:"cutShort"`
 	// Guessed means that its priority and sidecars are not known.
 	Guessed bool `json:"guessed,omitempty"`
 }
@@ -51,14 +51,14 @@ func (p Planner) Plan(pods []Pod, budget time.Duration) Plan {
 		}
 	}
 
-	plan := Plan{Budget: seconds.Duration(budget)}
+	plan := Plan{Budget: term.Seconds(budget)}
 	var start time.Duration
 	for i, phase := range p.phases {
 		deadline := budget
 		for _, reserve := range reserves[i+1:] {
 			deadline -= reserve
 		}
-		planned := PlannedPhase{Name: phase.Name, Reserve: seconds.Duration(reserves[i]), Deadline: seconds.Duration(deadline), Pods: []PlannedPod{}}
+		planned := PlannedPhase{Name: phase.Name, Reserve: term.Seconds(reserves[i]), Deadline: term.Seconds(deadline), Pods: []PlannedPod{}}
 		window := deadline - start
 		var longest time.Duration
 		for _, pod := range byPhase[i] {
@@ -68,8 +68,8 @@ func (p Planner) Plan(pods []Pod, budget time.Duration) Plan {
 				Namespace: pod.GetMetadata().GetNamespace(),
 				Name:      pod.GetMetadata().GetName(),
 				UID:       pod.GetMetadata().GetUid(),
-				Asked:     seconds.Duration(asked),
-				Allowance: seconds.Duration(min(max(asked, p.minimum), window)),
+				Asked:     term.Seconds(asked),
+				Allowance: term.Seconds(min(max(asked, p.minimum), window)),
 				CutShort:  asked > window,
 				Guessed:   pod.Guessed,
 			})
@@ -77,7 +77,7 @@ func (p Planner) Plan(pods []Pod, budget time.Duration) Plan {
 		start += longest
 		plan.Phases = append(plan.Phases, planned)
 	}
-	plan.Longest = seconds.Duration(start)
+	plan.Longest = term.Seconds(start)
 	return plan
 }
 

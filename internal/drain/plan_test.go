@@ -12,7 +12,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/config"
-	"gracebridge/internal/property"
+	"gracebridge/internal/testkit/property"
 )
 
 func listedPod(name, source string, graceSeconds int64, labels map[string]string) cri.Pod {

@@ -11,7 +11,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/cri"
-	"gracebridge/internal/seconds"
+	"gracebridge/internal/term"
 	"gracebridge/internal/wait"
 )
 
@@ -111,4 +111,4 @@ func (d *Drain) look(ctx context.Context) ([]Pod, error) {
 	}
 }
 
-func since(t time.Time) seconds.Duration { return seconds.Duration(time.Since(t)) }
+func since(t time.Time) term.Seconds { return term.Seconds(time.Since(t)) }

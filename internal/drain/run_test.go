@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"gracebridge/internal/report"
+	"gracebridge/internal/drain/report"
 )
 
 const second = time.Second

@@ -8,8 +8,8 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"gracebridge/internal/report"
-	"gracebridge/internal/volume"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/drain/volume"
 )
 
 // Volumes are the node's mounts.

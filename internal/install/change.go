@@ -14,7 +14,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 	"github.com/google/renameio/v2"
 
-	"gracebridge/internal/atomicfile"
+	"gracebridge/internal/safefile"
 )
 
 // file is what is at a path: a link, or content. A nil file is nothing.
@@ -117,7 +117,7 @@ func (c change) apply() error {
 	}
 	dir := filepath.Dir(c.path)
 	if c.after == nil {
-		if err := atomicfile.Remove(c.path); err != nil {
+		if err := safefile.Remove(c.path); err != nil {
 			return err
 		}
 		// A unit's drop-in directory goes with its last file.
@@ -133,7 +133,7 @@ func (c change) apply() error {
 		return renameio.Symlink(c.after.link, c.path)
 	}
 	if c.after.executable {
-		return errors.Join(atomicfile.WriteDurably(c.path, c.after.content, 0o755), os.Chmod(c.path, 0o755))
+		return errors.Join(safefile.WriteDurably(c.path, c.after.content, 0o755), os.Chmod(c.path, 0o755))
 	}
-	return atomicfile.WriteDurably(c.path, c.after.content, 0o644)
+	return safefile.WriteDurably(c.path, c.after.content, 0o644)
 }

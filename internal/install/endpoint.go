@@ -7,18 +7,18 @@ import (
 	"fmt"
 
 	"gracebridge/cri"
-	"gracebridge/internal/host"
+	"gracebridge/internal/node"
 )
 
 // planKubelet returns the changes that lead kubelet to the proxy, or away from it.
 // It refuses any that could leave kubelet without its runtime.
-func (in *Installer) planKubelet(ctx context.Context, t *transition, node host.Node) (changes, error) {
-	onProxy := node.Kubelet != nil && host.IsProxy(node.Kubelet.Endpoint(), t.config, in.Paths)
+func (in *Installer) planKubelet(ctx context.Context, t *transition, machine node.Node) (changes, error) {
+	onProxy := machine.Kubelet != nil && node.IsProxy(machine.Kubelet.Endpoint(), t.config, in.Paths)
 	if t.record.Mode != Proxy {
 		// A socket that the configuration names stays for as long as the daemon does.
-		stays := t.record.Mode != notInstalled && t.config.Listen != "" && onProxy && node.Kubelet.Endpoint().Is(cri.Endpoint(t.config.Listen))
+		stays := t.record.Mode != notInstalled && t.config.Listen != "" && onProxy && machine.Kubelet.Endpoint().Is(cri.Endpoint(t.config.Listen))
 		if !t.record.ledKubeletToProxy() && !stays {
-			if err := checkProxyUnused(t, node, onProxy); err != nil {
+			if err := checkProxyUnused(t, machine, onProxy); err != nil {
 				return nil, err
 			}
 		}
@@ -31,27 +31,27 @@ func (in *Installer) planKubelet(ctx context.Context, t *transition, node host.N
 		return changesTo(wanted)
 	}
 	switch {
-	case node.Combined():
-		return nil, fmt.Errorf("%s is both kubelet and the runtime, so proxy mode would restart the runtime; use --mode auto", node.RuntimeUnit)
-	case node.Kubelet == nil && len(t.record.KubeletFiles) > 0:
+	case machine.Combined():
+		return nil, fmt.Errorf("%s is both kubelet and the runtime, so proxy mode would restart the runtime; use --mode auto", machine.RuntimeUnit)
+	case machine.Kubelet == nil && len(t.record.KubeletFiles) > 0:
 		return nil, nil
-	case node.Kubelet == nil:
+	case machine.Kubelet == nil:
 		return nil, errors.New("proxy mode needs kubelet running, to see where its endpoint is set")
-	case node.KubeletErr != nil:
-		return nil, fmt.Errorf("proxy mode needs kubelet's settings: %w", node.KubeletErr)
-	case !onProxy && !node.Kubelet.Endpoint().Is(cri.Endpoint(t.config.ContainerRuntimeEndpoint)):
-		return nil, fmt.Errorf("kubelet uses %s, and the proxy would lead it to %s, where it would start every pod again", node.Kubelet.Endpoint(), t.config.ContainerRuntimeEndpoint)
+	case machine.KubeletErr != nil:
+		return nil, fmt.Errorf("proxy mode needs kubelet's settings: %w", machine.KubeletErr)
+	case !onProxy && !machine.Kubelet.Endpoint().Is(cri.Endpoint(t.config.ContainerRuntimeEndpoint)):
+		return nil, fmt.Errorf("kubelet uses %s, and the proxy would lead it to %s, where it would start every pod again", machine.Kubelet.Endpoint(), t.config.ContainerRuntimeEndpoint)
 	}
 	unitFiles, err := in.Systemd.Files(ctx, t.record.KubeletUnit)
 	if err != nil {
 		return nil, err
 	}
-	wanted, err := in.repoint(node.Kubelet, unitFiles, t.proxy)
+	wanted, err := in.repoint(machine.Kubelet, unitFiles, t.proxy)
 	if err != nil {
 		return nil, err
 	}
 	if !onProxy {
-		t.record.KubeletEndpoint = node.Kubelet.ContainerRuntimeEndpoint
+		t.record.KubeletEndpoint = machine.Kubelet.ContainerRuntimeEndpoint
 	}
 	edits, err := changesTo(wanted)
 	if err == nil && edits.touchUnits() && !t.config.MayReloadLive(in.Paths) {
@@ -61,17 +61,17 @@ func (in *Installer) planKubelet(ctx context.Context, t *transition, node host.N
 }
 
 // checkProxyUnused is for a kubelet whose endpoint is not ours to change.
-func checkProxyUnused(t *transition, node host.Node, onProxy bool) error {
-	unknown := node.KubeletErr
-	if node.Kubelet == nil {
+func checkProxyUnused(t *transition, machine node.Node, onProxy bool) error {
+	unknown := machine.KubeletErr
+	if machine.Kubelet == nil {
 		unknown = errors.New("it is not running")
 	}
 	switch {
 	case onProxy:
 		return fmt.Errorf("kubelet uses our proxy, and install did not set that: keep it with 'install --mode proxy', or first point kubelet at %s and restart it",
-			cmp.Or(node.Endpoint, "the runtime"))
-	case unknown != nil && node.ProxySocket:
-		return fmt.Errorf("cannot tell whether kubelet uses our proxy: %w; if it does not, stop %s first", unknown, host.SocketUnit)
+			cmp.Or(machine.Endpoint, "the runtime"))
+	case unknown != nil && machine.ProxySocket:
+		return fmt.Errorf("cannot tell whether kubelet uses our proxy: %w; if it does not, stop %s first", unknown, node.SocketUnit)
 	case unknown != nil && t.config.Listen != "" && t.record.Mode == notInstalled:
 		return fmt.Errorf("cannot tell whether kubelet uses our proxy: %w; if it does not, take listen out of the configuration first", unknown)
 	}

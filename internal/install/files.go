@@ -11,9 +11,9 @@ import (
 	"gracebridge/cri"
 	"gracebridge/deploy"
 	"gracebridge/grace"
+	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
-	"gracebridge/internal/host"
-	"gracebridge/internal/scope"
+	"gracebridge/internal/node"
 )
 
 const (
@@ -72,15 +72,15 @@ func proxyEndpoint(runtime grace.Runtime) cri.Endpoint {
 
 // detectedConfig keeps what was found out for the times when it cannot be: at
 // boot before kubelet runs, and at shutdown after it has stopped.
-func detectedConfig(node host.Node, previous config.Config) []byte {
+func detectedConfig(machine node.Node, previous config.Config) []byte {
 	text := []byte("# Written by gracebridge install. config.yaml overrides it.\n")
 	kubeconfig, rootDir, manifests := string(previous.Kubeconfig), string(previous.KubeletRootDir), string(previous.StaticPodPath)
-	if k := node.Kubelet; k != nil {
+	if k := machine.Kubelet; k != nil {
 		kubeconfig, rootDir, manifests = k.Flag("--kubeconfig"), cmp.Or(k.Flag("--root-dir"), string(config.Default().KubeletRootDir)), cmp.Or(k.StaticPodPath, manifests)
 	}
-	text = fmt.Appendf(text, "runtimeUnit: %s\nkubeletUnit: %s\n", node.RuntimeUnit, node.KubeletUnit)
+	text = fmt.Appendf(text, "runtimeUnit: %s\nkubeletUnit: %s\n", machine.RuntimeUnit, machine.KubeletUnit)
 	for _, setting := range [][2]string{
-		{"containerRuntimeEndpoint", string(node.Endpoint)}, {"kubeconfig", kubeconfig}, {"kubeletRootDir", rootDir}, {"staticPodPath", manifests},
+		{"containerRuntimeEndpoint", string(machine.Endpoint)}, {"kubeconfig", kubeconfig}, {"kubeletRootDir", rootDir}, {"staticPodPath", manifests},
 	} {
 		if filepath.IsAbs(setting[1]) {
 			text = fmt.Appendf(text, "%s: %q\n", setting[0], setting[1])
@@ -96,7 +96,7 @@ func embedded(name, binDir string) []byte {
 }
 
 // ownFiles are all that a mode puts on the node, by path.
-func (in *Installer) ownFiles(mode Mode, binDir string, node host.Node, c config.Config, detected []byte) map[string]*file {
+func (in *Installer) ownFiles(mode Mode, binDir string, machine node.Node, c config.Config, detected []byte) map[string]*file {
 	files := map[string]*file{in.Paths.Detected(): {content: detected}}
 	add := func(path string, f file) { files[in.Paths.Host(path)] = &f }
 	if in.Programs.Dir != binDir {
@@ -109,19 +109,19 @@ func (in *Installer) ownFiles(mode Mode, binDir string, node host.Node, c config
 		add(filepath.Join(unitDir, string(unit)), file{content: embedded("systemd/"+string(unit), binDir)})
 		add(filepath.Join(unitDir, string(target)+".wants", string(unit)), file{link: "../" + string(unit)})
 	}
-	addUnit(host.DaemonUnit, host.BootTarget)
-	addUnit(grace.DrainUnit, host.BootTarget)
+	addUnit(node.DaemonUnit, node.BootTarget)
+	addUnit(grace.DrainUnit, node.BootTarget)
 	add(filepath.Join(unitDir, deploy.DrainOrderDropIn), file{content: deploy.DrainOrder(c)})
-	for path, content := range scope.PrefixDropIns(c.Policy()) {
+	for path, content := range bridge.PrefixDropIns(c.Policy()) {
 		add(filepath.Join(unitDir, path), file{content: content})
 	}
 
 	if mode == Proxy {
-		addUnit(host.SocketUnit, "sockets.target")
-		socket := files[in.Paths.Host(filepath.Join(unitDir, string(host.SocketUnit)))]
-		socket.content = bytes.Replace(socket.content, []byte(proxyEndpoint(grace.Containerd)), []byte(proxyEndpoint(node.Runtime)), 1)
+		addUnit(node.SocketUnit, "sockets.target")
+		socket := files[in.Paths.Host(filepath.Join(unitDir, string(node.SocketUnit)))]
+		socket.content = bytes.Replace(socket.content, []byte(proxyEndpoint(grace.Containerd)), []byte(proxyEndpoint(machine.Runtime)), 1)
 	}
-	if mode == Hook && node.Runtime == grace.CRIO {
+	if mode == Hook && machine.Runtime == grace.CRIO {
 		add(hookFile, file{content: embedded("hooks.d/gracebridge.json", binDir)})
 	}
 	return files

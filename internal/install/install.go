@@ -18,8 +18,8 @@ import (
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
-	"gracebridge/internal/host"
-	"gracebridge/internal/systemd"
+	"gracebridge/internal/node"
+	"gracebridge/internal/node/systemd"
 )
 
 // Mode is the way in that a node gets, besides the drain, repair and NRI.
@@ -105,28 +105,28 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 	if old := (config.File{Paths: in.Paths}).Endpoint(); options.NewConfig != nil && old != "" && old == c.ContainerRuntimeEndpoint {
 		c.ContainerRuntimeEndpoint = config.EndpointIn(options.NewConfig)
 	}
-	node, err := host.Detect(ctx, c, in.Paths, in.Systemd)
+	machine, err := node.Detect(ctx, c, in.Paths, in.Systemd)
 	if err != nil {
 		return err
 	}
-	in.say("Found %s at %s in %s, and kubelet in %s.", node.RuntimeVersion, node.Endpoint, node.RuntimeUnit, node.KubeletUnit)
-	in.say("The cgroup driver is %s, and NRI is %s.", cmp.Or(node.CgroupDriver, "not known"), map[bool]string{true: "on", false: "off"}[node.NRI])
+	in.say("Found %s at %s in %s, and kubelet in %s.", machine.RuntimeVersion, machine.Endpoint, machine.RuntimeUnit, machine.KubeletUnit)
+	in.say("The cgroup driver is %s, and NRI is %s.", cmp.Or(machine.CgroupDriver, "not known"), map[bool]string{true: "on", false: "off"}[machine.NRI])
 
-	t, err := in.planInstall(ctx, options, node, previous)
+	t, err := in.planInstall(ctx, options, machine, previous)
 	if err != nil {
 		return err
 	}
 	if err := in.run(ctx, t, previous); err != nil {
 		return err
 	}
-	runtimeConfig, _ := host.ReadRuntimeConfig(in.Paths, node.RuntimeConfigFile)
-	if advice := runtimeAdvice(t.record.Mode, node.Runtime, runtimeConfig.Version, t.record.BinDir); advice != "" && len(runtimeConfig.NamesUs) == 0 {
+	runtimeConfig, _ := node.ReadRuntimeConfig(in.Paths, machine.RuntimeConfigFile)
+	if advice := runtimeAdvice(t.record.Mode, machine.Runtime, runtimeConfig.Version, t.record.BinDir); advice != "" && len(runtimeConfig.NamesUs) == 0 {
 		in.say("\n%s", advice)
 	}
 	return nil
 }
 
-func (in *Installer) planInstall(ctx context.Context, options Options, node host.Node, previous record) (transition, error) {
+func (in *Installer) planInstall(ctx context.Context, options Options, machine node.Node, previous record) (transition, error) {
 	r := previous
 	r.Mode, r.BinDir = cmp.Or(options.Mode, previous.Mode, Auto), in.binDir(options.BinDir, previous)
 	r.InRuntimePath = r.InRuntimePath || r.Mode == Runc || r.Mode == Hook
@@ -138,7 +138,7 @@ func (in *Installer) planInstall(ctx context.Context, options Options, node host
 	if err != nil {
 		return transition{}, err
 	}
-	detected := detectedConfig(node, in.Config)
+	detected := detectedConfig(machine, in.Config)
 	c, err := config.Parse(detected, content)
 	if err == nil {
 		_, err = drain.NewPlanner(c)
@@ -148,13 +148,13 @@ func (in *Installer) planInstall(ctx context.Context, options Options, node host
 	}
 	// With the program, since a package's upgrade replaces that and nothing of ours.
 	r.Running, r.KubeletUnit = digest(slices.Concat(content, in.Programs.main)), c.KubeletUnit
-	if cycle, err := host.OrderingCycle(ctx, in.Systemd, c); err != nil {
+	if cycle, err := node.OrderingCycle(ctx, in.Systemd, c); err != nil {
 		return transition{}, err
 	} else if cycle != nil {
 		return transition{}, fmt.Errorf("these units would each start after the next, and systemd would drop one: %v; take %s out of keepRunning, or order it earlier", cycle, cycle[1])
 	}
 
-	wanted := in.ownFiles(r.Mode, r.BinDir, node, c, detected)
+	wanted := in.ownFiles(r.Mode, r.BinDir, machine, c, detected)
 	r.Files = slices.Sorted(maps.Keys(wanted))
 	for _, path := range previous.Files {
 		switch {
@@ -171,12 +171,12 @@ func (in *Installer) planInstall(ctx context.Context, options Options, node host
 		wanted[in.Paths.Config] = &file{content: content}
 	}
 
-	t := transition{record: r, config: c, proxy: proxyEndpoint(node.Runtime)}
+	t := transition{record: r, config: c, proxy: proxyEndpoint(machine.Runtime)}
 	if t.own, err = changesTo(wanted); err != nil {
 		return t, err
 	}
 	t.restartDaemon = len(t.own) > 0 || r.Running != previous.Running || previous.Unfinished
-	t.kubelet, err = in.planKubelet(ctx, &t, node)
+	t.kubelet, err = in.planKubelet(ctx, &t, machine)
 	return t, err
 }
 

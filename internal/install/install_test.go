@@ -10,7 +10,7 @@ import (
 
 	"gracebridge/grace"
 	"gracebridge/internal/config"
-	"gracebridge/internal/host"
+	"gracebridge/internal/node"
 )
 
 func check(t *testing.T, err error) {
@@ -65,7 +65,7 @@ func TestRestoreKeepsWhatChangedSince(t *testing.T) {
 	}
 
 	r := record{KubeletEndpoint: "unix:///run/crio/crio.sock"}
-	kubelet := &host.Kubelet{EndpointFile: "/config.yaml"}
+	kubelet := &node.Kubelet{EndpointFile: "/config.yaml"}
 	check(t, in.backUp(apply(in.repoint(kubelet, nil, proxyEndpoint(grace.CRIO))), &r))
 	apply(in.restore(transition{record: r}))
 	requireFile(original)
@@ -88,7 +88,7 @@ func TestFilesOfEachMode(t *testing.T) {
 		Hook:  `"path": "/opt/bin/gracebridge-runc"`,
 	} {
 		var all string
-		for path, f := range in.ownFiles(mode, "/opt/bin", host.Node{Runtime: grace.CRIO}, config.Default(), []byte("#")) {
+		for path, f := range in.ownFiles(mode, "/opt/bin", node.Node{Runtime: grace.CRIO}, config.Default(), []byte("#")) {
 			if all += f.text(); f.text() == "" {
 				t.Errorf("%s is empty", path)
 			}
@@ -127,10 +127,10 @@ func TestKubeletIsNeverLeftWithoutItsRuntime(t *testing.T) {
 		{notInstalled, "/run/gracebridge/cri.sock", "install did not set that"},
 		{Proxy, "/other.sock", "would start every pod again"},
 	} {
-		node := host.Node{RuntimeUnit: "a.service", Kubelet: &host.Kubelet{}}
-		node.Kubelet.ContainerRuntimeEndpoint = c.endpoint
+		machine := node.Node{RuntimeUnit: "a.service", Kubelet: &node.Kubelet{}}
+		machine.Kubelet.ContainerRuntimeEndpoint = c.endpoint
 		plan := transition{record: record{Mode: c.mode}, config: config.Config{ContainerRuntimeEndpoint: "/runtime.sock"}}
-		if _, err := in.planKubelet(t.Context(), &plan, node); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := in.planKubelet(t.Context(), &plan, machine); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}
@@ -138,15 +138,15 @@ func TestKubeletIsNeverLeftWithoutItsRuntime(t *testing.T) {
 
 func TestTheProxyStaysWhileKubeletMayUseIt(t *testing.T) {
 	in := &Installer{Paths: config.PathsUnder("/")}
-	for want, node := range map[string]host.Node{
+	for want, machine := range map[string]node.Node{
 		"it is not running": {ProxySocket: true},
-		"unreadable":        {ProxySocket: true, Kubelet: &host.Kubelet{}, KubeletErr: errors.New("unreadable")},
+		"unreadable":        {ProxySocket: true, Kubelet: &node.Kubelet{}, KubeletErr: errors.New("unreadable")},
 	} {
-		if _, err := in.planKubelet(t.Context(), &transition{}, node); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := in.planKubelet(t.Context(), &transition{}, machine); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
-	if _, err := in.planKubelet(t.Context(), &transition{config: config.Config{Listen: "/own.sock"}}, host.Node{}); err == nil {
+	if _, err := in.planKubelet(t.Context(), &transition{config: config.Config{Listen: "/own.sock"}}, node.Node{}); err == nil {
 		t.Error("took away the socket that the configuration names")
 	}
 }
@@ -160,7 +160,7 @@ func TestAnEditThatKubeletWouldMisreadIsRefused(t *testing.T) {
 		"# {a: 1, containerRuntimeEndpoint: /old}\na: 1\n",
 	} {
 		check(t, os.WriteFile(in.Paths.Host("/config.yaml"), []byte(content), 0o600))
-		if _, err := in.repoint(&host.Kubelet{EndpointFile: "/config.yaml"}, nil, "/new"); err == nil || !strings.Contains(err.Error(), "on one line") {
+		if _, err := in.repoint(&node.Kubelet{EndpointFile: "/config.yaml"}, nil, "/new"); err == nil || !strings.Contains(err.Error(), "on one line") {
 			t.Errorf("%q: got %v", content, err)
 		}
 	}
@@ -173,7 +173,7 @@ func TestAKubeletThatWasOnTheProxyBeforeInstall(t *testing.T) {
 	var plan transition
 	check(t, errors.Join(edit.apply(), in.backUp(edit, &plan.record)))
 
-	if _, err := in.planKubelet(t.Context(), &plan, host.Node{ProxySocket: true}); err == nil || !strings.Contains(err.Error(), "cannot tell") {
+	if _, err := in.planKubelet(t.Context(), &plan, node.Node{ProxySocket: true}); err == nil || !strings.Contains(err.Error(), "cannot tell") {
 		t.Errorf("while it is stopped: got %v", err)
 	}
 	if _, err := in.restore(plan); err == nil {

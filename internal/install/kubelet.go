@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"gracebridge/internal/drain"
-	"gracebridge/internal/host"
-	"gracebridge/internal/systemd"
+	"gracebridge/internal/node"
+	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/wait"
 )
 
@@ -53,8 +53,8 @@ func (in *Installer) repointKubelet(ctx context.Context, t transition) error {
 	}
 	// Kubelet starts after the daemon. Calls left waiting on the socket would start a
 	// failing one again and again, and kubelet's turn would never come.
-	if daemon, _ := in.Systemd.Status(ctx, host.DaemonUnit); t.record.Mode != Proxy && !daemon.Active() {
-		if err := in.stop(ctx, host.SocketUnit); err != nil {
+	if daemon, _ := in.Systemd.Status(ctx, node.DaemonUnit); t.record.Mode != Proxy && !daemon.Active() {
+		if err := in.stop(ctx, node.SocketUnit); err != nil {
 			return err
 		}
 	}
@@ -73,7 +73,7 @@ func (in *Installer) awaitKubelet(ctx context.Context, t transition) error {
 	var lastRestarts uint32
 	for {
 		restarts, _ := systemd.Property[uint32](ctx, in.Systemd, unit, "Service", "NRestarts")
-		kubelet, _ := host.FindKubelet(in.Paths)
+		kubelet, _ := node.FindKubelet(in.Paths)
 		problem := healthz(ctx, kubelet)
 		switch {
 		case restarts >= 3:
@@ -84,7 +84,7 @@ func (in *Installer) awaitKubelet(ctx context.Context, t transition) error {
 		case healthySince.IsZero():
 			healthySince = time.Now()
 		case time.Since(healthySince) < kubeletSteady:
-		case host.IsProxy(kubelet.Endpoint(), t.config, in.Paths) != (t.record.Mode == Proxy):
+		case node.IsProxy(kubelet.Endpoint(), t.config, in.Paths) != (t.record.Mode == Proxy):
 			return fmt.Errorf("kubelet came up with the endpoint %s, which something else sets", kubelet.ContainerRuntimeEndpoint)
 		default:
 			return nil
@@ -96,7 +96,7 @@ func (in *Installer) awaitKubelet(ctx context.Context, t transition) error {
 }
 
 // healthz has nothing to ask of a kubelet whose port is off.
-func healthz(ctx context.Context, kubelet *host.Kubelet) error {
+func healthz(ctx context.Context, kubelet *node.Kubelet) error {
 	if kubelet == nil {
 		return errors.New("it is not running")
 	}

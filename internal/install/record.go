@@ -10,8 +10,7 @@ import (
 	"path/filepath"
 
 	"gracebridge/grace"
-	"gracebridge/internal/atomicfile"
-	"gracebridge/internal/limit"
+	"gracebridge/internal/safefile"
 )
 
 const recordVersion = 1
@@ -54,7 +53,7 @@ func (in *Installer) backupFile(path string) string {
 // loadRecord returns the zero record on a node where nothing is installed.
 func (in *Installer) loadRecord() (record, error) {
 	var r record
-	content, err := limit.ReadFile(in.recordFile(), 1<<20)
+	content, err := safefile.Read(in.recordFile(), 1<<20)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r, nil
 	}
@@ -89,5 +88,5 @@ func (in *Installer) saveRecord(r record) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.WriteDurably(in.recordFile(), append(content, '\n'), 0o600)
+	return safefile.WriteDurably(in.recordFile(), append(content, '\n'), 0o600)
 }

@@ -13,12 +13,12 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"gracebridge/cri"
-	"gracebridge/internal/host"
+	"gracebridge/internal/node"
 )
 
 // The patterns' one group is what comes before the value.
 var (
-	endpointFlag = regexp.MustCompile(`(?m)^([^#\n]*` + host.EndpointFlag + `[= ]+["']?)[^\s"'\\]+`)
+	endpointFlag = regexp.MustCompile(`(?m)^([^#\n]*` + node.EndpointFlag + `[= ]+["']?)[^\s"'\\]+`)
 	endpointKey  = regexp.MustCompile(`(?m)((?:^|[{,])[ \t]*["']?containerRuntimeEndpoint["']?[ \t]*:[ \t]*["']?)[^\s"',}#]*`)
 )
 
@@ -41,7 +41,7 @@ func withKey(content []byte, url string) []byte {
 
 // repoint returns kubelet's files as they would be with that endpoint. The flag,
 // if kubelet has it, comes from one of unitFiles.
-func (in *Installer) repoint(kubelet *host.Kubelet, unitFiles []string, to cri.Endpoint) (map[string]*file, error) {
+func (in *Installer) repoint(kubelet *node.Kubelet, unitFiles []string, to cri.Endpoint) (map[string]*file, error) {
 	wanted := map[string]*file{}
 	edit := func(path string, change func([]byte, string) []byte, only *regexp.Regexp) {
 		// A link stays a link.
@@ -54,13 +54,13 @@ func (in *Installer) repoint(kubelet *host.Kubelet, unitFiles []string, to cri.E
 	// The pattern does not know all of YAML, so a parser has the last word.
 	checkedKey := func(content []byte, url string) []byte {
 		content = withKey(content, url)
-		var settings host.KubeletSettings
+		var settings node.KubeletSettings
 		if yaml.Unmarshal(content, &settings) != nil || settings.ContainerRuntimeEndpoint != url {
 			misread = errors.New("cannot change containerRuntimeEndpoint in kubelet's configuration: write it and its value on one line")
 		}
 		return content
 	}
-	if kubelet.Flag(host.EndpointFlag) != "" {
+	if kubelet.Flag(node.EndpointFlag) != "" {
 		for _, path := range unitFiles {
 			edit(path, withFlag, endpointFlag)
 		}

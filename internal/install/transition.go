@@ -9,11 +9,11 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/grace"
+	"gracebridge/internal/bridge"
+	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/config"
-	"gracebridge/internal/host"
-	"gracebridge/internal/scope"
-	"gracebridge/internal/survey"
-	"gracebridge/internal/systemd"
+	"gracebridge/internal/node"
+	"gracebridge/internal/node/systemd"
 )
 
 // transition takes a node from one state to another.
@@ -42,7 +42,7 @@ func (in *Installer) run(ctx context.Context, t transition, previous record) err
 
 	if previous.Mode == notInstalled {
 		// The socket before the daemon: systemd will not open that of a running service.
-		for _, unit := range []grace.Unit{grace.DrainUnit, host.SocketUnit, host.DaemonUnit} {
+		for _, unit := range []grace.Unit{grace.DrainUnit, node.SocketUnit, node.DaemonUnit} {
 			status, err := in.Systemd.Status(ctx, unit)
 			if err != nil {
 				return err
@@ -146,9 +146,9 @@ func (in *Installer) carryOut(ctx context.Context, t transition) (kubeletTouched
 				return true, err
 			}
 		}
-		stop := []grace.Unit{host.SocketUnit}
+		stop := []grace.Unit{node.SocketUnit}
 		if mode == notInstalled {
-			stop = append(stop, host.DaemonUnit, grace.DrainUnit)
+			stop = append(stop, node.DaemonUnit, grace.DrainUnit)
 		}
 		if err := in.stop(ctx, stop...); err != nil {
 			return kubeletTouched, err
@@ -172,7 +172,7 @@ func (in *Installer) carryOut(ctx context.Context, t transition) (kubeletTouched
 
 // updateSystemd makes one reload serve for our units and the running scopes.
 func (in *Installer) updateSystemd(ctx context.Context, t transition) error {
-	dropIns, manager := scope.DropIns{Dir: in.Paths.RuntimeUnits()}, scope.Manager{Manager: in.Systemd}
+	dropIns, manager := bridge.DropIns{Dir: in.Paths.RuntimeUnits()}, bridge.Manager{Manager: in.Systemd}
 	if t.record.Mode == notInstalled {
 		if err := dropIns.RemoveAll(); err != nil {
 			return err
@@ -180,8 +180,8 @@ func (in *Installer) updateSystemd(ctx context.Context, t transition) error {
 	} else if client, err := cri.Dial(cri.Endpoint(t.config.ContainerRuntimeEndpoint)); err == nil {
 		defer client.Close()
 		// What fails here is left to the daemon, and to the check at the end.
-		if node, err := survey.Take(ctx, client, t.config.Policy()); err == nil {
-			_, _ = dropIns.Repair(ctx, manager, node.Targets())
+		if machine, err := survey.Take(ctx, client, t.config.Policy()); err == nil {
+			_, _ = dropIns.Repair(ctx, manager, machine.Targets())
 		}
 	}
 	if !t.own.touchUnits() && !t.record.Unfinished {
@@ -191,7 +191,7 @@ func (in *Installer) updateSystemd(ctx context.Context, t transition) error {
 		in.say("Not reloading systemd, as liveReload is off: running containers keep their settings until the next reload.")
 		return nil
 	}
-	_, err := scope.Reloader{Dir: in.Paths.RunDir()}.Reload(ctx, manager, time.Now())
+	_, err := bridge.Reloader{Dir: in.Paths.RunDir()}.Reload(ctx, manager, time.Now())
 	return err
 }
 
@@ -214,10 +214,10 @@ func (in *Installer) start(ctx context.Context, t transition) error {
 		return err
 	}
 	if t.record.Mode == Proxy {
-		socket, err := in.Systemd.Status(ctx, host.SocketUnit)
+		socket, err := in.Systemd.Status(ctx, node.SocketUnit)
 		if err == nil && !socket.Active() {
 			// systemd will not open the socket of a service that is running.
-			err = errors.Join(in.stop(ctx, host.DaemonUnit), in.Systemd.Start(ctx, host.SocketUnit))
+			err = errors.Join(in.stop(ctx, node.DaemonUnit), in.Systemd.Start(ctx, node.SocketUnit))
 		}
 		if err != nil {
 			return err
@@ -227,8 +227,8 @@ func (in *Installer) start(ctx context.Context, t transition) error {
 	if t.restartDaemon {
 		start = in.Systemd.Restart
 	}
-	if err := start(ctx, host.DaemonUnit); err != nil || t.record.Mode != Proxy {
+	if err := start(ctx, node.DaemonUnit); err != nil || t.record.Mode != Proxy {
 		return err
 	}
-	return host.PingAt(ctx, t.proxy)
+	return node.PingAt(ctx, t.proxy)
 }

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"gracebridge/internal/host"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/node"
 )
 
 // Uninstall restores the node. The pods keep running, and the reports and the
@@ -22,8 +22,8 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 		return err
 	}
 	// The runtime may be down, and that is no reason to stay.
-	node, _ := host.Detect(ctx, in.Config, in.Paths, in.Systemd)
-	if err := in.checkUnused(node, previous); err != nil {
+	machine, _ := node.Detect(ctx, in.Config, in.Paths, in.Systemd)
+	if err := in.checkUnused(machine, previous); err != nil {
 		return err
 	}
 
@@ -49,7 +49,7 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 	if t.own, err = changesTo(wanted); err != nil {
 		return err
 	}
-	if t.kubelet, err = in.planKubelet(ctx, &t, node); err != nil {
+	if t.kubelet, err = in.planKubelet(ctx, &t, machine); err != nil {
 		return err
 	}
 	if previous.Mode == notInstalled && !previous.Unfinished {
@@ -75,8 +75,8 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 }
 
 // checkUnused refuses to take away what the runtime would still reach for.
-func (in *Installer) checkUnused(node host.Node, r record) error {
-	runtimeConfig, _ := host.ReadRuntimeConfig(in.Paths, node.RuntimeConfigFile)
+func (in *Installer) checkUnused(machine node.Node, r record) error {
+	runtimeConfig, _ := node.ReadRuntimeConfig(in.Paths, machine.RuntimeConfigFile)
 	theirs := slices.DeleteFunc(runtimeConfig.NamesUs, func(path string) bool { return slices.Contains(r.Files, in.Paths.Host(path)) })
 	if len(theirs) > 0 {
 		return fmt.Errorf("%v still names our wrapper or hook: take that out and restart the runtime, then uninstall", theirs)

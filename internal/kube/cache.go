@@ -11,10 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"gracebridge/internal/atomicfile"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
-	"gracebridge/internal/limit"
+	"gracebridge/internal/safefile"
 )
 
 const maxCacheSize = 16 << 20
@@ -40,7 +39,7 @@ func cacheFile(paths config.Paths) string { return filepath.Join(paths.StateDir,
 // loadCache returns an empty cache with any error.
 func loadCache(paths config.Paths) (cache, error) {
 	var c cache
-	content, err := limit.ReadFile(cacheFile(paths), maxCacheSize)
+	content, err := safefile.Read(cacheFile(paths), maxCacheSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return cache{}, nil
 	}
@@ -55,13 +54,13 @@ func loadCache(paths config.Paths) (cache, error) {
 
 func (c cache) save(paths config.Paths) error {
 	content, err := json.Marshal(c)
-	if err != nil || atomicfile.Holds(cacheFile(paths), content) {
+	if err != nil || safefile.Holds(cacheFile(paths), content) {
 		return err
 	}
 	if err := os.MkdirAll(paths.StateDir, 0o700); err != nil {
 		return err
 	}
-	return atomicfile.Write(cacheFile(paths), content, 0o600)
+	return safefile.Write(cacheFile(paths), content, 0o600)
 }
 
 // runtimeUID is the UID that kubelet gives the runtime for the pod.

@@ -10,7 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"gracebridge/internal/report"
+	"gracebridge/internal/drain/report"
 )
 
 // warn sends a Warning event about a pod. Its name comes from the occasion, so

@@ -15,7 +15,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
-	"gracebridge/internal/limit"
+	"gracebridge/internal/safefile"
 )
 
 const maxManifestSize = 1 << 20
@@ -71,7 +71,7 @@ func readManifests(path string) ([]*corev1.Pod, error) {
 		if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
 			continue
 		}
-		content, err := limit.ReadFile(file, maxManifestSize)
+		content, err := safefile.Read(file, maxManifestSize)
 		pod := new(corev1.Pod)
 		// The parser's error could quote an environment value.
 		if err == nil && yaml.Unmarshal(content, pod) != nil {

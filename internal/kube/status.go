@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"gracebridge/internal/drain"
-	"gracebridge/internal/report"
+	"gracebridge/internal/drain/report"
 )
 
 const (

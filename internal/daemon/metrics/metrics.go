@@ -1,0 +1,114 @@
+// Package metrics is the daemon's Prometheus endpoint. No label has a value that
+// a pod or a client chooses.
+package metrics
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/net/netutil"
+	"google.golang.org/grpc/codes"
+
+	"gracebridge/internal/bridge"
+	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/drain"
+)
+
+// Metrics are one daemon's.
+type Metrics struct {
+	Reloads, RepairErrors prometheus.Counter
+	NRIRegistered         prometheus.Gauge
+
+	registry    *prometheus.Registry
+	calls       *prometheus.CounterVec
+	durations   *prometheus.HistogramVec
+	containers  *prometheus.GaugeVec
+	drainActive *prometheus.GaugeVec
+	repairs     prometheus.Counter
+}
+
+// New reads the last drain from the history at each scrape.
+func New(history drain.History, badConfig bool) *Metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector(), lastDrain{history})
+	with := promauto.With(registry)
+	counter := func(name, help string) prometheus.CounterOpts { return prometheus.CounterOpts{Name: name, Help: help} }
+	gauge := func(name, help string) prometheus.GaugeOpts { return prometheus.GaugeOpts{Name: name, Help: help} }
+
+	with.NewGauge(gauge("gracebridge_config_valid", "Whether the daemon could use the configuration file.")).Set(oneIf(!badConfig))
+	return &Metrics{
+		registry:      registry,
+		Reloads:       with.NewCounter(counter("gracebridge_systemd_reloads_total", "Live reloads of systemd by the daemon.")),
+		RepairErrors:  with.NewCounter(counter("gracebridge_repair_errors_total", "Passes of repair that failed.")),
+		repairs:       with.NewCounter(counter("gracebridge_repairs_total", "Drop-ins written for running scopes whose settings differed.")),
+		NRIRegistered: with.NewGauge(gauge("gracebridge_nri_registered", "Whether the NRI plugin is registered.")),
+		containers:    with.NewGaugeVec(gauge("gracebridge_containers", "Running containers at the last pass of repair."), []string{"protected"}),
+		// A vector, so that it is absent until it is known.
+		drainActive: with.NewGaugeVec(gauge("gracebridge_drain_unit_active", "Whether the drain unit was active at the last pass of repair."), nil),
+		calls:       with.NewCounterVec(counter("gracebridge_proxy_calls_total", "Proxied calls that have ended."), []string{"method", "code"}),
+		durations: with.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "gracebridge_proxy_call_duration_seconds", Help: "How long proxied calls took, the runtime's time included.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 4, 10),
+		}, []string{"method"}),
+	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// Proxied is a shim.Proxy's Observe.
+func (m *Metrics) Proxied(method string, code codes.Code, took time.Duration) {
+	// A status can carry any number.
+	if code > codes.Unauthenticated {
+		code = codes.Unknown
+	}
+	m.calls.WithLabelValues(method, code.String()).Inc()
+	m.durations.WithLabelValues(method).Observe(took.Seconds())
+}
+
+// Repaired records a pass of repair.
+func (m *Metrics) Repaired(repair bridge.Repair, containers []survey.Container) {
+	m.repairs.Add(float64(repair.Written))
+	m.drainActive.WithLabelValues().Set(oneIf(repair.DrainActive))
+	counts := map[bool]float64{true: 0, false: 0}
+	for _, c := range containers {
+		counts[c.Protected]++
+	}
+	for protected, count := range counts {
+		m.containers.WithLabelValues(strconv.FormatBool(protected)).Set(count)
+	}
+}
+
+// Serve listens in the background until stop is called, which is never nil.
+func (m *Metrics) Serve(address string, ready func(context.Context) error) (stop func(), err error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return func() {}, err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		if err := ready(r.Context()); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}
+	// Connections to this port must not use up the descriptors that the proxy needs.
+	go func() { _ = server.Serve(netutil.LimitListener(listener, 32)) }()
+	return func() { _ = server.Close() }, nil
+}

@@ -1,0 +1,173 @@
+// Package report holds the record that each drain leaves on disk.
+package report
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/term"
+)
+
+// FormatVersion changes only when an older program would misread a report.
+const FormatVersion = 1
+
+// Trigger is what asked for a drain.
+type Trigger string
+
+// The triggers.
+const (
+	AtShutdown  Trigger = "shutdown"
+	ByHand      Trigger = "manual"
+	ByInhibitor Trigger = "inhibitor"
+)
+
+// Outcome is how far a drain, a container, a hook or a volume got.
+type Outcome string
+
+// The outcomes.
+const (
+	// Running has begun and not ended. Interrupted never will: the process that
+	// would have seen it end died, or the power went.
+	Running     Outcome = "Running"
+	Interrupted Outcome = "Interrupted"
+
+	// Completed and SteppedAside are a drain's.
+	Completed    Outcome = "Completed"
+	SteppedAside Outcome = "SteppedAside"
+
+	// Finished, Killed and Survived are a container's.
+	Finished Outcome = "Finished"
+	Killed   Outcome = "Killed"
+	Survived Outcome = "Survived"
+
+	// Succeeded, Failed and TimedOut are a hook's or a volume's.
+	Succeeded Outcome = "Succeeded"
+	Failed    Outcome = "Failed"
+	TimedOut  Outcome = "TimedOut"
+)
+
+// Report is one drain. Its durations are from a monotonic clock.
+type Report struct {
+	FormatVersion int              `json:"formatVersion"`
+	ID            string           `json:"id"`
+	Trigger       Trigger          `json:"trigger"`
+	Shutdown      systemd.Shutdown `json:"shutdown,omitempty"`
+	StartedAt     time.Time        `json:"startedAt"`
+	Budget        term.Seconds     `json:"budgetSeconds"`
+	Took          term.Seconds     `json:"tookSeconds"`
+	Outcome       Outcome          `json:"outcome"`
+	// Takeovers counts the processes that died before the drain's end.
+	Takeovers int       `json:"takeovers,omitempty"`
+	Notes     []string  `json:"notes,omitempty"`
+	Pods      []*Pod    `json:"pods"`
+	Volumes   []*Volume `json:"volumes,omitempty"`
+}
+
+// Pod is a sandbox that the drain found running.
+type Pod struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	UID       string `json:"uid"`
+	SandboxID string `json:"sandboxID"`
+	Phase     string `json:"phase"`
+	// Stopped is set once the sandbox has stopped, and Error if it would not.
+	Stopped bool   `json:"stopped"`
+	Error   string `json:"error,omitempty"`
+	// HandedOver is set if the pod was marked terminal, for its controller to replace.
+	HandedOver bool         `json:"handedOver,omitempty"`
+	Containers []*Container `json:"containers"`
+}
+
+func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// Container is one whose turn has come.
+type Container struct {
+	Name string `json:"name"`
+	ID   string `json:"id"`
+	// Began is since the drain's start. Allowance and Took are since Began.
+	Began     term.Seconds `json:"beganSeconds"`
+	Asked     term.Seconds `json:"askedSeconds"`
+	Allowance term.Seconds `json:"allowanceSeconds"`
+	Took      term.Seconds `json:"tookSeconds"`
+	Hook      *Hook        `json:"hook,omitempty"`
+	Outcome   Outcome      `json:"outcome"`
+	ExitCode  *int32       `json:"exitCode,omitempty"`
+	// Reason says why it was killed, or survived.
+	Reason string `json:"reason,omitempty"`
+}
+
+// Hook is a container's preStop.
+type Hook struct {
+	Outcome Outcome      `json:"outcome"`
+	Took    term.Seconds `json:"tookSeconds"`
+	Error   string       `json:"error,omitempty"`
+}
+
+// Volume is a mount that the drain flushed and unmounted, or tried to.
+type Volume struct {
+	Path    string  `json:"path"`
+	Type    string  `json:"type"`
+	Outcome Outcome `json:"outcome"`
+	Error   string  `json:"error,omitempty"`
+}
+
+// Count returns how many containers had the outcome.
+func (r *Report) Count(outcome Outcome) (count int) {
+	for _, pod := range r.Pods {
+		for _, c := range pod.Containers {
+			if c.Outcome == outcome {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+// Remaining returns the pods whose sandboxes have not stopped.
+func (r *Report) Remaining() (pods []*Pod) {
+	for _, pod := range r.Pods {
+		if !pod.Stopped {
+			pods = append(pods, pod)
+		}
+	}
+	return pods
+}
+
+// Err says what a drain that has ended left undone, if anything.
+func (r *Report) Err() error {
+	var errs []error
+	if r.Outcome != Completed {
+		errs = append(errs, fmt.Errorf("the drain did not complete: %s", r.Outcome))
+	}
+	if remaining := r.Remaining(); len(remaining) > 0 {
+		errs = append(errs, fmt.Errorf("these pods have not stopped: %v", remaining))
+	}
+	for _, volume := range r.Volumes {
+		if volume.Outcome != Succeeded {
+			errs = append(errs, fmt.Errorf("%s may still be mounted: %s", volume.Path, volume.Error))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Abandon marks what is running as interrupted, for a drain known to be over.
+func (r *Report) Abandon() {
+	abandon := func(outcome *Outcome) {
+		if *outcome == Running {
+			*outcome = Interrupted
+		}
+	}
+	abandon(&r.Outcome)
+	for _, volume := range r.Volumes {
+		abandon(&volume.Outcome)
+	}
+	for _, pod := range r.Pods {
+		for _, c := range pod.Containers {
+			if abandon(&c.Outcome); c.Hook != nil {
+				abandon(&c.Hook.Outcome)
+			}
+		}
+	}
+}

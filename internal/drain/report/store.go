@@ -1,0 +1,138 @@
+package report
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"gracebridge/internal/safefile"
+)
+
+// MaxSize is far above the report of any node.
+const MaxSize = 32 << 20
+
+// A serial number leads the name, as the clock may be wrong at any shutdown.
+var fileName = regexp.MustCompile(`^([0-9]{8})-(.+)\.json$`)
+
+// Store is the directory of reports.
+type Store struct{ Dir string }
+
+// files are oldest first.
+func (s Store) files() ([]string, error) {
+	entries, err := os.ReadDir(s.Dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	var names []string
+	for _, entry := range entries {
+		if fileName.MatchString(entry.Name()) {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
+}
+
+// Save writes a report's JSON, in place of any earlier state of it.
+func (s Store) Save(id string, encoded []byte) error {
+	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
+		return err
+	}
+	names, err := s.files()
+	if err != nil {
+		return err
+	}
+	serial := 1
+	for _, name := range names {
+		parts := fileName.FindStringSubmatch(name)
+		if serial, _ = strconv.Atoi(parts[1]); parts[2] == id {
+			break
+		}
+		serial++
+	}
+	return safefile.WriteDurably(filepath.Join(s.Dir, fmt.Sprintf("%08d-%s.json", serial, id)), encoded, 0o600)
+}
+
+// IDs are newest first.
+func (s Store) IDs() ([]string, error) {
+	names, err := s.files()
+	for i, name := range names {
+		names[i] = fileName.FindStringSubmatch(name)[2]
+	}
+	slices.Reverse(names)
+	return names, err
+}
+
+// ErrNone means that no drain has left a report.
+var ErrNone = errors.New("there is no report: this node has not been drained")
+
+// Load reads the report with that ID, or the latest if the ID is empty.
+func (s Store) Load(id string) (*Report, error) {
+	names, err := s.files()
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Backward(names) {
+		if id != "" && fileName.FindStringSubmatch(name)[2] != id {
+			continue
+		}
+		path := filepath.Join(s.Dir, name)
+		content, err := safefile.Read(path, MaxSize)
+		if err != nil {
+			return nil, err
+		}
+		r, err := Parse(content)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		return r, nil
+	}
+	if id != "" {
+		return nil, fmt.Errorf("there is no report %q in %s", id, s.Dir)
+	}
+	return nil, ErrNone
+}
+
+// Parse reads a report's JSON.
+func Parse(content []byte) (*Report, error) {
+	r := new(Report)
+	err := json.Unmarshal(content, r)
+	switch {
+	case r.FormatVersion > FormatVersion:
+		return nil, fmt.Errorf("format version %d needs a newer gracebridge", r.FormatVersion)
+	case err != nil:
+		return nil, fmt.Errorf("damaged report: %w", err)
+	case r.FormatVersion < 1 || slices.Contains(r.Volumes, nil) ||
+		slices.ContainsFunc(r.Pods, func(p *Pod) bool { return p == nil || slices.Contains(p.Containers, nil) }):
+		return nil, errors.New("not a report")
+	}
+	return r, nil
+}
+
+// Prune removes the reports that ended more than maxAge ago, and the oldest
+// beyond maxCount. It must not run during a drain.
+func (s Store) Prune(maxAge time.Duration, maxCount int) error {
+	names, err := s.files()
+	errs := []error{err}
+	for i, name := range names {
+		path := filepath.Join(s.Dir, name)
+		if info, err := os.Stat(path); err == nil && (len(names)-i > maxCount || time.Since(info.ModTime()) > maxAge) {
+			errs = append(errs, os.Remove(path))
+		}
+	}
+	// A power cut in the middle of Save leaves its temporary file.
+	entries, _ := os.ReadDir(s.Dir)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && strings.HasPrefix(entry.Name(), ".0") && time.Since(info.ModTime()) > time.Hour {
+			errs = append(errs, os.Remove(filepath.Join(s.Dir, entry.Name())))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,122 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"gracebridge/cri"
+	"gracebridge/internal/config"
+	"gracebridge/internal/safefile"
+)
+
+const maxConfigSize = 1 << 20
+
+// EndpointFlag is kubelet's flag for the runtime's socket.
+const EndpointFlag = "--container-runtime-endpoint"
+
+// Kubelet is a running kubelet, and its settings as its files have them now.
+type Kubelet struct {
+	Process
+	KubeletSettings
+	// EndpointFile is the configuration file that decides the endpoint, unless the
+	// flag does. If none has the key, it is the main one.
+	EndpointFile string
+}
+
+// KubeletSettings are the part of a KubeletConfiguration that matters to us.
+type KubeletSettings struct {
+	ContainerRuntimeEndpoint         string          `json:"containerRuntimeEndpoint"`
+	CgroupDriver                     string          `json:"cgroupDriver"`
+	StaticPodPath                    string          `json:"staticPodPath"`
+	HealthzPort                      int             `json:"healthzPort"`
+	HealthzBindAddress               string          `json:"healthzBindAddress"`
+	ShutdownGracePeriod              metav1.Duration `json:"shutdownGracePeriod"`
+	ShutdownGracePeriodCriticalPods  metav1.Duration `json:"shutdownGracePeriodCriticalPods"`
+	ShutdownGracePeriodByPodPriority []struct {
+		Priority int32 `json:"priority"`
+		Seconds  int32 `json:"shutdownGracePeriodSeconds"`
+	} `json:"shutdownGracePeriodByPodPriority"`
+}
+
+// FindKubelet returns nil if no kubelet runs as a process of its own.
+func FindKubelet(paths config.Paths) (*Kubelet, error) {
+	processes := processesNamed(paths.Root, "kubelet")
+	if len(processes) == 0 {
+		return nil, nil
+	}
+	k := &Kubelet{Process: processes[0]}
+	k.ContainerRuntimeEndpoint, k.HealthzPort, k.HealthzBindAddress = "unix:///run/containerd/containerd.sock", 10248, "127.0.0.1"
+
+	var errs []error
+	if k.EndpointFile = k.Flag("--config"); k.EndpointFile != "" {
+		errs = append(errs, k.read(paths, k.EndpointFile))
+	}
+	if dir := k.Flag("--config-dir"); dir != "" {
+		errs = append(errs, filepath.WalkDir(paths.Host(dir), func(path string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.IsDir() || filepath.Ext(path) != ".conf" {
+				return err
+			}
+			return k.read(paths, filepath.Join(dir, strings.TrimPrefix(path, paths.Host(dir))))
+		}))
+	}
+	k.ContainerRuntimeEndpoint = cmp.Or(k.Flag(EndpointFlag), k.ContainerRuntimeEndpoint)
+	k.CgroupDriver = cmp.Or(k.Flag("--cgroup-driver"), k.CgroupDriver)
+	k.StaticPodPath = cmp.Or(k.Flag("--pod-manifest-path"), k.StaticPodPath)
+	k.HealthzBindAddress = cmp.Or(k.Flag("--healthz-bind-address"), k.HealthzBindAddress)
+	if port, err := strconv.Atoi(k.Flag("--healthz-port")); err == nil {
+		k.HealthzPort = port
+	}
+	return k, errors.Join(errs...)
+}
+
+// read lays a file over the settings so far.
+func (k *Kubelet) read(paths config.Paths, file string) error {
+	content, err := safefile.Read(paths.Host(file), maxConfigSize)
+	if err != nil {
+		return err
+	}
+	var own KubeletSettings
+	if err := errors.Join(yaml.Unmarshal(content, &own), yaml.Unmarshal(content, &k.KubeletSettings)); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	if own.ContainerRuntimeEndpoint != "" {
+		k.EndpointFile = file
+	}
+	return nil
+}
+
+// Endpoint is the socket that kubelet takes for the runtime's.
+func (k *Kubelet) Endpoint() cri.Endpoint {
+	var socket config.Socket
+	_ = socket.Set(k.ContainerRuntimeEndpoint)
+	return cri.Endpoint(socket)
+}
+
+// ShutdownAllowance is what kubelet's own graceful shutdown gives a pod of that
+// priority. It reports false if that feature is off.
+func (s KubeletSettings) ShutdownAllowance(priority int32) (time.Duration, bool) {
+	if levels := s.ShutdownGracePeriodByPodPriority; len(levels) > 0 {
+		// The highest level that the pod reaches, or else the lowest.
+		best := levels[0]
+		for _, level := range levels {
+			if level.Priority <= priority && level.Priority > best.Priority || best.Priority > priority && level.Priority < best.Priority {
+				best = level
+			}
+		}
+		return time.Duration(best.Seconds) * time.Second, true
+	}
+	total, critical := s.ShutdownGracePeriod.Duration, s.ShutdownGracePeriodCriticalPods.Duration
+	if priority >= config.SystemCritical {
+		return critical, total > 0
+	}
+	return total - critical, total > 0
+}
