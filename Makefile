@@ -12,7 +12,7 @@ GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 NFPM := $(CACHE)/nfpm-$(NFPM_VERSION)/nfpm
 PROMTOOL := $(or $(shell command -v promtool),$(CACHE)/prometheus/usr/bin/promtool)
 # RUN picks scenarios, as in: make e2e RUN=TestScoreboard. SHORT=1 leaves out the long ones.
-E2E := go test -tags e2e -count=1 -timeout 90m -parallel 100 -v ./integration
+E2E := go test -tags e2e -count=1 -timeout 3h -parallel 100 -v ./integration
 
 .PHONY: build install dist image test lint alerts demo e2e conformance bench demo-node node-tools clean help
 

@@ -3,10 +3,11 @@ package deploy
 
 import (
 	"embed"
-	"fmt"
 
 	"gracebridge/grace"
+	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
+	"gracebridge/internal/node"
 )
 
 // Files are written for programs in BinDir.
@@ -20,15 +21,8 @@ const BinDir = "/usr/bin"
 // DrainOrderDropIn is where DrainOrder goes, below a unit directory.
 const DrainOrderDropIn = string(grace.DrainUnit) + ".d/10-order.conf"
 
-// DrainOrder renders the configuration's.
+// DrainOrder returns the drop-in that orders the drain unit after the runtime and the
+// units in keepRunning, and before kubelet.
 func DrainOrder(c config.Config) []byte {
-	text := []byte("# Written by gracebridge, from keepRunning, runtimeUnit and kubeletUnit.\n[Unit]\n")
-	order := c.DrainOrder()
-	for _, unit := range order.After {
-		text = fmt.Appendf(text, "After=%s\n", unit)
-	}
-	for _, unit := range order.Before {
-		text = fmt.Appendf(text, "Before=%s\n", unit)
-	}
-	return text
+	return bridge.UnitText("Written by gracebridge, from keepRunning, runtimeUnit and kubeletUnit.", bridge.Ordering(node.DrainOrder(c))...)
 }

@@ -10,6 +10,7 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
+	"gracebridge/internal/node"
 )
 
 var update = flag.Bool("update", false, "write the rendered drop-ins")
@@ -46,9 +47,9 @@ func TestUnitsAreTiedByOrderingAlone(t *testing.T) {
 
 func TestDrainIsNeverBothAfterAndBeforeKubelet(t *testing.T) {
 	unit, _ := Files.ReadFile("systemd/gracebridge-drain.service")
-	for _, kubelet := range config.DistributionUnits {
+	for _, kubelet := range node.DistributionUnits() {
 		for _, runtime := range []grace.Unit{"", "containerd.service", kubelet} {
-			text := append(DrainOrder(config.Config{KubeletUnit: kubelet, RuntimeUnit: runtime}), unit...)
+			text := append(DrainOrder(config.Config{Chosen: config.Chosen{KubeletUnit: kubelet, RuntimeUnit: runtime}}), unit...)
 			has := func(key string) bool { return regexp.MustCompile(`(?m)^` + key + `=.*` + string(kubelet)).Match(text) }
 			if both := runtime == kubelet; has("After") != both || has("Before") == both {
 				t.Errorf("kubelet in %s, the runtime in %q:\n%s", kubelet, runtime, text)

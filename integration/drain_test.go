@@ -153,6 +153,8 @@ func TestRuntimeGoneAtShutdown(t *testing.T) {
 			addPods(t, n, pod("slow", 60, "-need=14s"))
 			n.Run("systemctl start gracebridge")
 			n.Eventually("the scope has a drop-in", func() bool { return status(t, n)["slow"].State == survey.PendingReload })
+			// The drain waits its whole budget for a runtime that hangs.
+			n.WriteFile(configFile, "shutdownGracePeriod: 60s")
 			n.Run(script)
 			n.Shutdown(powerOff)
 			if r := lastReport(t, n); r.Outcome != report.SteppedAside || !n.Record("slow").Has("done") || reloads(n) != 1 {

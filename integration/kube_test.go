@@ -13,7 +13,7 @@ import (
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/kube"
 )
 
@@ -58,7 +58,7 @@ func TestPodsStopInThePlannedOrder(t *testing.T) {
 		}
 	}
 	var planned []string
-	for _, phase := range decode[drain.Plan](t, c.Run("gracebridge plan -o json")).Phases {
+	for _, phase := range decode[plan.Plan](t, c.Run("gracebridge plan -o json")).Phases {
 		for _, p := range phase.Pods {
 			if name, _, _ := strings.Cut(p.Name, "-"); name != "idle" && !p.Guessed {
 				planned = append(planned, name)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"gracebridge/internal/bridge/survey"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/plan"
 )
 
 func TestLiveNode(t *testing.T) {
@@ -39,9 +39,9 @@ func TestLiveNode(t *testing.T) {
 		}
 	})
 	t.Run("plan", func(t *testing.T) {
-		plan := decode[drain.Plan](t, n.For(t).Run("gracebridge plan --budget 90s -o json"))
-		if pods := plan.Phases[2].Pods; len(pods) != 3 || !pods[0].CutShort || time.Duration(plan.Longest) != 90*time.Second {
-			t.Errorf("%+v", plan)
+		got := decode[plan.Plan](t, n.For(t).Run("gracebridge plan --budget 90s -o json"))
+		if pods := got.Phases[2].Pods; len(pods) != 3 || !pods[0].CutShort || time.Duration(got.Longest) != 90*time.Second {
+			t.Errorf("%+v", got)
 		}
 	})
 	t.Run("drain asks first", func(t *testing.T) {

@@ -3,22 +3,17 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"syscall"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"gracebridge/grace"
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
-	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/safefile"
-	"gracebridge/oci"
 )
 
 const (
@@ -31,17 +26,17 @@ const (
 func hook(paths config.Paths, args []string) {
 	step, timeout := applyState, hookTimeout
 	if len(args) == 2 && args[0] == "repair" {
-		step, timeout = func(paths config.Paths) error { return repair(context.Background(), paths, args[1]) }, reloadTimeout
+		step, timeout = func(h bridge.Hook) error { return repair(h, args[1]) }, reloadTimeout
 	}
 	// Nothing else may block this exit, not even a log.
 	time.AfterFunc(timeout, func() { os.Exit(0) })
 	defer survivePanic(hookWarn)
-	if err := step(paths); err != nil {
+	if err := step(bridge.Hook{Paths: paths, Warn: hookWarn}); err != nil {
 		hookWarn(err)
 	}
 }
 
-func applyState(paths config.Paths) error {
+func applyState(h bridge.Hook) error {
 	var state specs.State
 	text, err := safefile.ReadAll(os.Stdin, maxSpecSize)
 	if err == nil {
@@ -50,33 +45,13 @@ func applyState(paths config.Paths) error {
 	if err != nil {
 		return fmt.Errorf("read the container's state: %w", err)
 	}
-	container, inPod := oci.ReadContainer(state.Annotations)
-	if !inPod {
-		return nil
-	}
-	id, err := grace.ParseID(state.ID)
-	if err != nil {
+	target, err := h.Apply(state)
+	if target == nil {
 		return err
 	}
-	dropIns, unit := bridge.DropIns{Dir: paths.RuntimeUnits()}, container.Runtime.Scope(id)
-	if state.Status == specs.StateStopped {
-		return dropIns.Remove(unit)
-	}
 
-	c, bad := config.File{Paths: paths}.LoadOrFallBack()
-	if err := errors.Join(bad, container.Warning); err != nil {
-		hookWarn(err)
-	}
-	target := bridge.Target{Unit: unit, Want: container.Settings(c.Policy())}
-	if err := errors.Join(dropIns.WritePrefix(c.Policy()), dropIns.Write(unit, target.Want)); err != nil {
-		return err
-	}
-	if !c.MayReloadLive(paths) {
-		return nil
-	}
-
-	// The rest waits for systemd, which may be busy with an earlier container's
-	// reload, so it goes on without the container.
+	// The repair waits for systemd, which may be busy with an earlier container's
+	// reload. It runs in another process, so that this container can start meanwhile.
 	argument, err := json.Marshal(target)
 	if err != nil {
 		return err
@@ -86,28 +61,10 @@ func applyState(paths config.Paths) error {
 	return child.Start()
 }
 
-func repair(ctx context.Context, paths config.Paths, argument string) error {
+func repair(h bridge.Hook, argument string) error {
 	var target bridge.Target
 	if err := json.Unmarshal([]byte(argument), &target); err != nil {
 		return err
 	}
-	connection, err := systemd.Connect(ctx, paths.Root)
-	if err != nil {
-		return err
-	}
-	defer connection.Close()
-	manager := bridge.Manager{Manager: connection}
-	result, err := bridge.DropIns{Dir: paths.RuntimeUnits()}.Repair(ctx, manager, []bridge.Target{target})
-	switch {
-	case err != nil:
-		return err
-	case len(result.States) == 0:
-		// Mkdir succeeds once a boot.
-		if os.MkdirAll(paths.RunDir(), 0o755) == nil && os.Mkdir(filepath.Join(paths.RunDir(), "said-no-scope"), 0o755) == nil {
-			return fmt.Errorf("there is no %s: with the cgroupfs driver or a VM runtime, only the drain protects a container", target.Unit)
-		}
-	case !result.Urgent.IsZero():
-		_, err = bridge.Reloader{Dir: paths.RunDir()}.Reload(ctx, manager, result.Urgent)
-	}
-	return err
+	return h.Repair(context.Background(), target)
 }

@@ -11,70 +11,92 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/drain"
+	"gracebridge/cri"
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain/forecast"
+	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/drain/trigger"
+	"gracebridge/internal/kube"
 	"gracebridge/internal/term"
 )
 
 func (a *app) drainCommand() *cobra.Command {
-	var yes, wait bool
-	request := trigger.Request{Trigger: report.ByHand}
+	var yes, wait, handOver bool
+	var budget time.Duration
 	command := &cobra.Command{
 		Use:   "drain",
 		Short: "Stop kubelet, then every pod, now",
 		Long: `Stop kubelet, then every pod, as a shutdown would. The drain runs in a service
 of its own, and goes on if this command ends. Asked again while it runs, it shows
-the same drain. 'gracebridge resume' brings the node back. Needs root.`,
+the same drain. 'gracebridge resume' brings the node back afterwards, and
+'gracebridge resume --abort' takes back a drain that is under way. Needs root.`,
 		Example: "  gracebridge drain --yes --budget 90s",
 		Args:    cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			node, err := a.node()
-			if err != nil {
-				return err
-			}
-			request.Budget = cmp.Or(request.Budget, node.Config.ShutdownGracePeriod)
-			var asked time.Duration
-			running, err := node.Running(command.Context())
-			if running {
-				err = trigger.ErrUnderWay
-			} else if err == nil {
-				asked, err = startDrain(command, node, request, yes)
-			}
-			if errors.Is(err, trigger.ErrUnderWay) {
-				command.Println("A drain is already under way, with its own budget.")
-			} else if err != nil {
-				return err
-			}
-			if !wait {
-				command.Println("Draining. Follow it with 'gracebridge status' or 'gracebridge drain'.")
-				return nil
-			}
-			return follow(command, node, asked)
-		},
 	}
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
 	command.Flags().BoolVar(&wait, "wait", true, "return only when everything has stopped")
-	command.Flags().BoolVar(&request.HandOver, "hand-over", false, "mark the pods that a controller will replace as terminal, as at a power-off")
-	budgetFlag(command, &request.Budget)
+	command.Flags().BoolVar(&handOver, "hand-over", false, "mark the pods that a controller will replace as terminal, as at a power-off")
+	budgetFlag(command, &budget)
+
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		ctx := command.Context()
+		node, err := a.node()
+		if err != nil {
+			return err
+		}
+		budget = cmp.Or(budget, node.Config.ShutdownGracePeriod)
+		running, err := node.Running(ctx)
+		if err == nil && !running && !yes {
+			err = a.confirmDrain(command, node, budget)
+		}
+		if ctx.Err() != nil && !running {
+			return errors.New("interrupted before the drain began, so nothing was stopped")
+		} else if err != nil {
+			return err
+		}
+
+		request := node.NewRequest(report.ByHand, budget, handOver)
+		// Ctrl-C must not cut this short, or nobody would know whether the drain began.
+		if err = trigger.ErrUnderWay; !running {
+			err = node.Start(context.WithoutCancel(ctx), request)
+		}
+		if errors.Is(err, trigger.ErrUnderWay) {
+			command.Println("A drain is already under way, with its own budget.")
+			request.At = 0
+		} else if err != nil {
+			return err
+		}
+		if !wait {
+			command.Println("Draining. Follow it with 'gracebridge status' or 'gracebridge drain'.")
+			return nil
+		}
+		final, err := follow(command, node, request.At, "the drain goes on: 'gracebridge resume --abort' takes it back")
+		if err != nil {
+			return err
+		}
+		return final.Err()
+	}
 	return command
 }
 
-// startDrain returns when it asked, by drain.Uptime, if it began a drain.
-func startDrain(command *cobra.Command, node trigger.Node, request trigger.Request, confirmed bool) (time.Duration, error) {
-	if !confirmed {
-		if _, err := node.Check(command.Context()); err != nil {
-			return 0, err
-		}
-		if err := confirm(command, fmt.Sprintf("Stop kubelet and every pod on this node, within %s?", request.Budget)); err != nil {
-			return 0, err
-		}
+func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, budget time.Duration) error {
+	if _, err := node.Check(command.Context()); err != nil {
+		return err
 	}
-	asked := drain.Uptime()
-	if err := node.Start(command.Context(), request); err != nil {
-		return 0, err
+	var next forecast.Forecast
+	err := a.withRuntime(command.Context(), func(ctx context.Context, c config.Config, client *cri.Client) (err error) {
+		next, err = forecast.Take(ctx, client, c, a.paths, budget)
+		return err
+	})
+	if err != nil {
+		return err
 	}
-	return asked, nil
+	pods := fmt.Sprintf("the %d pods", len(next.Live))
+	if len(next.Live) == 1 {
+		pods = "the one pod"
+	}
+	return confirm(command, fmt.Sprintf("Stop kubelet and %s on node %s, within %s?", pods, term.Clean(kube.NodeName(node.Config, a.paths)), term.Seconds(budget)))
 }
 
 func confirm(command *cobra.Command, question string) error {
@@ -94,24 +116,20 @@ func confirm(command *cobra.Command, question string) error {
 	return errors.New("not confirmed, so nothing was stopped; --yes skips the question")
 }
 
-func follow(command *cobra.Command, node trigger.Node, asked time.Duration) error {
+// follow prints a drain's progress until it ends. afterInterrupt says what becomes of
+// the drain if the user presses Ctrl-C.
+func follow(command *cobra.Command, node trigger.Node, since journal.Instant, afterInterrupt string) (*report.Report, error) {
 	var progress report.Progress
-	show := func(r *report.Report) {
+	final, err := node.Follow(command.Context(), since, func(r *report.Report) {
 		for _, line := range progress.Next(r) {
 			command.Println(term.Clean(line))
 		}
-	}
-	final, err := node.Follow(command.Context(), show)
+	})
 	switch {
-	case errors.Is(err, context.Canceled):
-		return errors.New("no longer watching; the drain goes on")
-	case err != nil:
-		return err
-	case final == nil || final.Touched < asked:
-		return fmt.Errorf("the drain did not begin; see journalctl -u %s", trigger.WorkerUnit)
+	case err == nil:
+		command.Println(final.Summary())
+	case command.Context().Err() != nil:
+		err = errors.New("no longer watching; " + afterInterrupt)
 	}
-	final.Report.Abandon()
-	show(final.Report)
-	command.Println(final.Report.Summary())
-	return final.Report.Err()
+	return final, err
 }

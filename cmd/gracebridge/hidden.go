@@ -1,11 +1,11 @@
 package main
 
 import (
-	"cmp"
+	"encoding/json"
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/trigger"
 	"gracebridge/internal/drain/volume"
 )
@@ -13,23 +13,21 @@ import (
 // hiddenCommands are what our own units and processes run.
 func (a *app) hiddenCommands() []*cobra.Command {
 	// A typo in the configuration must not cost the pods their drain.
-	node := func() (trigger.Node, error) {
+	node := func() trigger.Node {
 		c, bad := a.configFile().LoadOrFallBack()
-		node := trigger.Node{Config: a.withFlags(c), Paths: a.paths, Log: newLogger(c)}
-		if bad != nil {
+		node := trigger.NewNode(a.withFlags(c), a.paths, newLogger(c))
+		if node.BadConfig = bad; bad != nil {
 			node.Log.Error("Bad configuration: ", bad)
 		}
-		return node, bad
+		return node
 	}
 
 	atShutdown := &cobra.Command{Use: "drain-at-shutdown", Hidden: true, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error {
-		node, bad := node()
-		return node.AtShutdown(command.Context(), bad)
+		return node().AtShutdown(command.Context())
 	}}
 
 	settle := &cobra.Command{Use: "settle-scopes", Hidden: true, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error {
-		node, _ := node()
-		return node.SettleScopes(command.Context())
+		return node().SettleScopes(command.Context())
 	}}
 
 	// The Helm chart's pod needs a container that runs, and its image has no other program.
@@ -37,15 +35,13 @@ func (a *app) hiddenCommands() []*cobra.Command {
 		<-command.Context().Done()
 	}}
 
-	var request trigger.Request
-	worker := &cobra.Command{Use: trigger.WorkerVerb, Hidden: true, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error {
-		node, _ := node()
-		request.Budget = cmp.Or(request.Budget, node.Config.ShutdownGracePeriod)
-		return node.Work(command.Context(), request)
+	worker := &cobra.Command{Use: trigger.WorkerVerb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(command *cobra.Command, args []string) error {
+		var request journal.Request
+		if err := json.Unmarshal([]byte(args[0]), &request); err != nil {
+			return err
+		}
+		return node().Serve(command.Context(), request)
 	}}
-	worker.Flags().StringVar((*string)(&request.Trigger), "trigger", string(report.ByHand), "what asked")
-	worker.Flags().BoolVar(&request.HandOver, "hand-over", false, "as for drain")
-	budgetFlag(worker, &request.Budget)
 
 	unmount := &cobra.Command{Use: volume.UnmountVerb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(_ *cobra.Command, args []string) error {
 		return volume.Unmount(args[0])

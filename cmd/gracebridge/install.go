@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
 	"gracebridge/internal/install"
 	"gracebridge/internal/node/systemd"
@@ -65,7 +66,7 @@ Needs root.`,
 		if usual := config.PathsUnder(a.paths.Root); a.paths != usual {
 			command.PrintErrf("Warning: the units use %s and %s, whatever --config and --state-dir say; see --config-from.\n", usual.Config, usual.StateDir)
 		}
-		options.BinDir = string(binDir)
+		options.BinDir, options.Endpoint = string(binDir), a.runtimeEndpoint
 		err = a.withInstaller(command, a.withFlags(c), *dryRun, func(ctx context.Context, in *install.Installer) error {
 			in.Programs = programs
 			return in.Install(ctx, options)
@@ -92,9 +93,13 @@ func (a *app) withInstaller(command *cobra.Command, c config.Config, dryRun bool
 	}
 	signal.Ignore(syscall.SIGPIPE)
 
-	return systemd.With(ctx, a.paths.Root, 15*time.Minute, func(ctx context.Context, manager *systemd.Manager) error {
-		return task(ctx, &install.Installer{Config: c, Paths: a.paths, Systemd: manager, DryRun: dryRun, Out: command.OutOrStdout()})
-	})
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
+	defer cancel()
+	connect := func(ctx context.Context) (install.Systemd, error) {
+		manager, err := systemd.Connect(ctx, a.paths.Root)
+		return bridge.Manager{Manager: manager}, err
+	}
+	return task(ctx, &install.Installer{Config: c, Paths: a.paths, Connect: connect, DryRun: dryRun, Out: command.OutOrStdout()})
 }
 
 func (a *app) checkInstalled(command *cobra.Command) error {

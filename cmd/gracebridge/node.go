@@ -16,16 +16,16 @@ import (
 // readTimeout bounds a command that only looks at the node.
 const readTimeout = 30 * time.Second
 
-// config refuses a bad file, as every command does but those that must go on.
+// config refuses a bad file. Only the daemon and the drain carry on with one.
 func (a *app) config() (config.Config, error) {
 	c, err := a.configFile().Load()
 	return a.withFlags(c), err
 }
 
-// node is for the commands that change it.
+// node is for the commands that drain the node or resume it, and so need root.
 func (a *app) node() (trigger.Node, error) {
 	c, err := a.config()
-	return trigger.Node{Config: c, Paths: a.paths, Log: newLogger(c)}, cmp.Or(err, needRoot())
+	return trigger.NewNode(c, a.paths, newLogger(c)), cmp.Or(err, needRoot())
 }
 
 func needRoot() error {
@@ -36,7 +36,7 @@ func needRoot() error {
 }
 
 func (a *app) dialRuntime(c config.Config) (*cri.Client, error) {
-	endpoint, err := node.RuntimeEndpoint(c, a.paths)
+	endpoint, err := node.RuntimeEndpoint(c, a.paths, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -10,8 +10,8 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain"
-	"gracebridge/internal/kube"
+	"gracebridge/internal/drain/forecast"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/term"
 )
 
@@ -29,28 +29,23 @@ even if all before it take all of theirs. It changes nothing, and needs root.`,
 	budgetFlag(command, &budget)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		return a.withRuntime(command.Context(), func(ctx context.Context, c config.Config, client *cri.Client) error {
-			planner, err := drain.NewPlanner(c)
+			next, err := forecast.Take(ctx, client, c, a.paths, cmp.Or(budget, c.ShutdownGracePeriod))
 			if err != nil {
 				return err
 			}
-			pods, err := cri.ListPods(ctx, client)
-			if err != nil {
-				return err
+			if next.Missing != nil {
+				command.PrintErrln("Warning:", term.Clean(next.Missing.Error()))
 			}
-			facts, err := kube.LoadFacts(c, a.paths)
-			if err != nil {
-				command.PrintErrln("Warning:", term.Clean(err.Error()))
-			}
-			return write(command, format, planner.Plan(drain.Live(pods, facts), cmp.Or(budget, c.ShutdownGracePeriod)), printPlan)
+			return write(command, format, next.Plan, printPlan)
 		})
 	}
 	return command
 }
 
-func printPlan(out term.Terminal, plan drain.Plan) error {
+func printPlan(out term.Terminal, p plan.Plan) error {
 	var rows []term.Row
 	guessed := 0
-	for _, phase := range plan.Phases {
+	for _, phase := range p.Phases {
 		for _, pod := range phase.Pods {
 			row := term.Row{Cells: []string{phase.Name, phase.Deadline.String(), pod.Namespace, pod.Name, pod.Asked.String(), pod.Allowance.String()}}
 			if pod.CutShort {
@@ -70,7 +65,7 @@ func printPlan(out term.Terminal, plan drain.Plan) error {
 	if err := out.Print([]string{"PHASE", "ENDS BY", "NAMESPACE", "POD", "ASKED", "ALLOWANCE"}, rows); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "\nThe pods take at most %s of the %s budget, and then their sandboxes and volumes.\n", plan.Longest, plan.Budget)
+	fmt.Fprintf(out, "\nThe pods take at most %s of the %s budget, and then their sandboxes and volumes.\n", p.Longest, p.Budget)
 	if guessed > 0 {
 		fmt.Fprintf(out, "The priorities and sidecars of %d of %d pods are not known, and count as 0 and none:\nthe daemon has not had them from the API server.\n", guessed, len(rows))
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/term"
 )
@@ -37,7 +37,7 @@ preStop hook and █ is the time from then to the container's end. Needs root.`,
 		if _, err := a.config(); err != nil {
 			return err
 		}
-		history := drain.HistoryAt(a.paths)
+		history := journal.HistoryAt(a.paths)
 		if !*list {
 			r, err := history.Load(strings.Join(args, ""))
 			if err != nil {
@@ -63,7 +63,7 @@ func printReportList(out term.Terminal, list reportList) error {
 	var rows []term.Row
 	for _, r := range list.Reports {
 		rows = append(rows, term.Row{Colour: outcomeColour(r.Outcome), Cells: []string{
-			r.ID, string(r.Trigger), r.Took.String(), strconv.Itoa(len(r.Pods)), strconv.Itoa(r.Count(report.Killed)), string(r.Outcome),
+			r.ID, string(r.Trigger), r.Took.String(), strconv.Itoa(len(r.Pods)), strconv.Itoa(r.SentSIGKILL()), string(r.Outcome),
 		}})
 	}
 	return out.Print([]string{"ID", "TRIGGER", "TOOK", "PODS", "KILLED", "OUTCOME"}, rows)

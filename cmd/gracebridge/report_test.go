@@ -12,7 +12,7 @@ func TestReport(t *testing.T) {
 	check(t, os.CopyFS(f.path("var/lib/gracebridge/reports"), os.DirFS("../../internal/report/testdata")))
 
 	const want = `2026-12-25T06:00:00Z  shutdown reboot
-Interrupted after 40s of 25m: 1 of 2 pods stopped; containers: 0 finished, 1 killed
+Interrupted after 40s of 25m: 1 of 2 pods stopped; containers: 0 finished, 1 killed, 1 interrupted
 
 PHASE      POD              CONTAINER  ALLOWED  TOOK   TIMELINE          RESULT
 workloads  ml/trainer       main       30s      30.1s  ░░░░████████····  Killed (137)

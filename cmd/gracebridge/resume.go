@@ -1,24 +1,43 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+)
 
 func (a *app) resumeCommand() *cobra.Command {
-	return &cobra.Command{
+	command := &cobra.Command{
 		Use:   "resume",
 		Short: "Start kubelet again after a drain",
-		Long: `Start kubelet again after a drain, which starts the pods. If the drain unmounted
-volumes it refuses, since a pod could write to the bare directory. Needs root.`,
-		Example: "  gracebridge resume",
+		Long: `Start kubelet again after a drain, which starts the pods. With --abort, first take
+back a drain by hand that is still under way: pods that have had no signal keep
+running, and those that have had one get their time. If the drain unmounted volumes,
+kubelet is not started, since a pod could write to the bare directory. Needs root.`,
+		Example: "  gracebridge resume\n  gracebridge resume --abort",
 		Args:    cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			node, err := a.node()
-			if err == nil {
-				err = node.Resume(command.Context())
-			}
-			if err == nil {
-				command.Println("Started", node.Config.KubeletUnit)
-			}
-			return err
-		},
 	}
+	abort := command.Flags().Bool("abort", false, "take back a drain that is under way")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		ctx := command.Context()
+		node, err := a.node()
+		if err != nil {
+			return err
+		}
+		if running, _ := node.Running(ctx); running && *abort {
+			if err := node.Abort(ctx); err != nil {
+				return fmt.Errorf("the drain goes on: %w", err)
+			}
+			command.Println("Aborting the drain. Waiting for the pods that have had their signal.")
+			if _, err := follow(command, node, 0, "the drain is still being aborted: run 'gracebridge resume --abort' again to start kubelet"); err != nil {
+				return err
+			}
+		}
+		if err := node.Resume(ctx); err != nil {
+			return err
+		}
+		command.Println("Started", node.Config.Machine().KubeletUnit)
+		return nil
+	}
+	return command
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/plan"
 )
 
 // app holds the flags that every command takes.
@@ -57,14 +57,11 @@ func (a *app) rootCommand() *cobra.Command {
 }
 
 func (a *app) configFile() config.File {
-	return config.File{Paths: a.paths, Check: func(c config.Config) error {
-		_, err := drain.NewPlanner(c)
-		return err
-	}}
+	return config.File{Paths: a.paths, Check: plan.Check}
 }
 
 func (a *app) withFlags(c config.Config) config.Config {
-	c.ContainerRuntimeEndpoint = cmp.Or(a.runtimeEndpoint, c.ContainerRuntimeEndpoint)
+	c.Chosen.ContainerRuntimeEndpoint = cmp.Or(a.runtimeEndpoint, c.Chosen.ContainerRuntimeEndpoint)
 	return c
 }
 

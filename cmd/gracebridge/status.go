@@ -12,7 +12,7 @@ import (
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/term"
 )
@@ -46,13 +46,7 @@ for its scope. It asks the runtime and systemd, not the daemon, and needs root.`
 				return err
 			}
 			defer manager.Close()
-			terminating := map[string]bool{}
-			if current := (drain.State{Dir: a.paths.RunDir()}).Current(); current != nil {
-				for _, pod := range current.Remaining() {
-					terminating[pod.SandboxID] = true
-				}
-			}
-			containers, err := node.Status(ctx, bridge.Manager{Manager: manager}, bridge.DropIns{Dir: a.paths.RuntimeUnits()}, terminating)
+			containers, err := node.Status(ctx, bridge.Manager{Manager: manager}, bridge.DropIns{Dir: a.paths.RuntimeUnits()}, journal.StoreAt(a.paths).Stopping())
 			if err != nil {
 				return err
 			}

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/coreos/go-systemd/v22/unit"
 	"golang.org/x/sys/unix"
 
 	"gracebridge/grace"
@@ -28,19 +30,30 @@ const (
 	prefixDropInName = "10-gracebridge.conf"
 )
 
+// UnitText renders a unit file or a drop-in, below a comment.
+func UnitText(comment string, options ...*unit.UnitOption) []byte {
+	// Reading from memory cannot fail.
+	text, _ := io.ReadAll(unit.Serialize(options))
+	return append([]byte("# "+comment+"\n"), text...)
+}
+
+// Ordering returns the After= and Before= lines for the settings.
+func Ordering(s grace.Settings) (options []*unit.UnitOption) {
+	for _, other := range s.After {
+		options = append(options, unit.NewUnitOption("Unit", "After", string(other)))
+	}
+	for _, other := range s.Before {
+		options = append(options, unit.NewUnitOption("Unit", "Before", string(other)))
+	}
+	return options
+}
+
 func render(s grace.Settings) []byte {
-	var b bytes.Buffer
-	b.WriteString("# Written by gracebridge.\n[Unit]\nDefaultDependencies=yes\n")
-	for _, unit := range s.After {
-		fmt.Fprintf(&b, "After=%s\n", unit)
-	}
-	for _, unit := range s.Before {
-		fmt.Fprintf(&b, "Before=%s\n", unit)
-	}
+	options := append([]*unit.UnitOption{unit.NewUnitOption("Unit", "DefaultDependencies", "yes")}, Ordering(s)...)
 	if s.Timeout > 0 {
-		fmt.Fprintf(&b, "\n[Scope]\nTimeoutStopSec=%dus\n", s.Timeout.Microseconds())
+		options = append(options, unit.NewUnitOption("Scope", "TimeoutStopSec", fmt.Sprint(s.Timeout.Microseconds(), "us")))
 	}
-	return b.Bytes()
+	return UnitText("Written by gracebridge.", options...)
 }
 
 // PrefixDropIns give the ordering to every container's scope, seen or not. The
@@ -49,7 +62,7 @@ func render(s grace.Settings) []byte {
 func PrefixDropIns(policy grace.Policy) map[string][]byte {
 	path := func(prefix string) string { return filepath.Join(prefix+".scope.d", prefixDropInName) }
 	files := map[string][]byte{
-		path("crio-conmon-"): []byte("# Written by gracebridge. Hides crio-.scope.d from conmon's scopes.\n"),
+		path("crio-conmon-"): UnitText("Written by gracebridge. Hides crio-.scope.d from conmon's scopes."),
 	}
 	for _, runtime := range []grace.Runtime{grace.Containerd, grace.CRIO} {
 		files[path(runtime.ScopePrefix())] = render(policy.Settings(runtime, grace.Period{}, grace.ID{}))
@@ -82,7 +95,7 @@ func (d DropIns) Write(scope grace.Unit, settings grace.Settings) error {
 	return d.write(d.path(scope), render(settings))
 }
 
-// Holds reports whether the scope's drop-in says what the rule does.
+// Holds reports whether the scope's drop-in has the settings that it should.
 func (d DropIns) Holds(target Target) bool {
 	return safefile.Holds(d.path(target.Unit), render(target.Want))
 }

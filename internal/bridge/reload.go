@@ -8,7 +8,7 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/config"
 	"gracebridge/internal/wait"
 )
 
@@ -18,6 +18,19 @@ const (
 	// reloadInterval is the least time from one live reload to the next.
 	reloadInterval = 10 * time.Second
 )
+
+// MayReloadLive reports whether systemd may be reloaded other than at shutdown. By
+// default it may not beside an NVIDIA driver, because a reload can take from running
+// containers the devices that NVIDIA's hook gave them.
+func MayReloadLive(c config.Config, paths config.Paths) bool {
+	if c.LiveReload != nil {
+		return *c.LiveReload
+	}
+	devices, _ := filepath.Glob(paths.Host("/dev/nvidia*"))
+	// A driver that runs in a container may make its devices only there.
+	_, err := os.Stat(paths.Host("/proc/driver/nvidia"))
+	return len(devices) == 0 && err != nil
+}
 
 // Reloader shares live reloads among all our processes, through files in Dir.
 type Reloader struct{ Dir string }
@@ -52,8 +65,8 @@ func (r Reloader) Reload(ctx context.Context, manager Systemd, written time.Time
 	if !wait.For(ctx, max(reloadBatch, time.Until(r.stamp("tried").Add(reloadInterval)))) {
 		return false, ctx.Err()
 	}
-	// A shutdown's one reload is the drain's to make.
-	if shutdown, err := manager.Shutdown(ctx); err != nil || shutdown != systemd.NoShutdown {
+	// During a shutdown only the drain unit reloads, once the pods have stopped.
+	if shutdown, err := manager.Shutdown(ctx); err != nil || shutdown.Queued() {
 		return false, err
 	}
 

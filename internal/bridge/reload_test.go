@@ -1,11 +1,13 @@
 package bridge
 
 import (
+	"os"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"gracebridge/internal/config"
 	"gracebridge/internal/node/systemd"
 )
 
@@ -33,9 +35,21 @@ func TestReloadsAreSharedSpacedAndNotRepeated(t *testing.T) {
 		if got := manager.reloads.Load(); got != 2 || time.Since(first) < reloadInterval {
 			t.Errorf("%d reloads after %s", got, time.Since(first))
 		}
-		manager.shutdown = systemd.Reboot
+		manager.shutdown = systemd.Shutdown{Job: 1}
 		if reload(time.Now()); manager.reloads.Load() != 2 {
 			t.Error("reloaded during a shutdown")
 		}
 	})
+}
+
+func TestNoLiveReloadBesideAnNVIDIADriver(t *testing.T) {
+	for path, want := range map[string]bool{"/dev/null": true, "/dev/nvidia0": false, "/proc/driver/nvidia": false} {
+		paths := config.PathsUnder(t.TempDir())
+		if err := os.MkdirAll(paths.Host(path), 0o755); err != nil {
+			t.Fatal(err)
+		}
+		if got := MayReloadLive(config.Default(), paths); got != want || !MayReloadLive(config.Config{LiveReload: new(true)}, paths) {
+			t.Errorf("with %s: got %t, or the key did not override it", path, got)
+		}
+	}
 }

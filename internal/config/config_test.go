@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"gracebridge/grace"
 )
 
 func TestFilesAsEditorsSaveThem(t *testing.T) {
@@ -21,10 +23,11 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 		"":                                      Default(),
 		"\ufeff":                                Default(),
 		"# nothing\r\n":                         Default(),
+		"keepRunning:\ninhibit: no\n":           Default(),
 		"logging:\n":                            Default(),
 		"shutdownGracePeriod: 0s":               Default(),
 	} {
-		if got, err := Parse([]byte(content)); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := Parse([]byte(content), Detected{}); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: got %+v, %v", content, got, err)
 		}
 	}
@@ -32,7 +35,7 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 
 func TestErrorsNameTheKeyAndWhatWasExpected(t *testing.T) {
 	for content, want := range map[string]string{
-		"\nminGracePriod: 5s":                                      `line 2: "minGracePriod": unknown key, expected one of minGracePeriod,`,
+		"\nminGracePriod: 5s":                                      `line 2: "minGracePriod": unknown key, expected one of apiServerTimeout, containerRuntimeEndpoint,`,
 		"logging: {colour: red}":                                   `"logging.colour": unknown key, expected one of format, level`,
 		"minGracePeriod: -5s":                                      `minGracePeriod: expected a duration that is not negative, got "-5s"`,
 		"minGracePeriod: 5":                                        "minGracePeriod: expected a duration such as",
@@ -44,7 +47,7 @@ func TestErrorsNameTheKeyAndWhatWasExpected(t *testing.T) {
 		"listen: tcp://0.0.0.0:1":                                  "listen: expected unix:///path or /path",
 		"listen: /a\ncontainerRuntimeEndpoint: /a":                 "listen: expected a socket other than",
 		"gracePeriodField: -1":                                     "gracePeriodField: expected a protobuf field number",
-		"minGracePeriod: 1s\nminGracePeriod: 2s":                   "line 2: minGracePeriod: expected once",
+		"minGracePeriod: 1s\nminGracePeriod: 2s":                   `line 2: mapping key "minGracePeriod" already defined`,
 		"minGracePeriod: 1s\n---\nshutdownGracePeriod: 1m":         "expected one YAML document",
 		"phases: [{name: a}, {name: a}]":                           "phases[1].name: expected a name that no other",
 		"phases: [{name: a}, {name: b}]":                           "phases[1].match: expected rules",
@@ -55,10 +58,16 @@ func TestErrorsNameTheKeyAndWhatWasExpected(t *testing.T) {
 		"keepRunning: [kubelet.service]":                           "keepRunning[0]: expected a unit that can outlive",
 		"retention: {reports: {afterFinished: 30d}}":               "retention.reports.afterFinished: expected a duration such as",
 		"retention: {reports: {maxCount: 0}}":                      "retention.reports.maxCount: expected at least 1",
+		"MinGracePeriod: 5s":                                       `"MinGracePeriod": unknown key`,
+		"Detected: {runtimeUnit: a.service}":                       `"Detected": unknown key`,
+		"\ninhibit: maybe":                                         `line 2: inhibit: expected true or false, got "maybe"`,
+		"keepRunning: a.service":                                   "keepRunning: expected a list",
+		"keepRunning:\n- a.service\n-\n":                           "keepRunning[1]: expected a value",
+		"nri: on":                                                  `nri: expected "key: value" lines`,
 		"logging:\n\tlevel: debug":                                 "the file has a tab",
 		"minGracePeriod=5s":                                        `line 1: expected "key: value" lines`,
 	} {
-		if _, err := Parse([]byte(content)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Parse([]byte(content), Detected{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", content, err, want)
 		}
 	}
@@ -106,14 +115,38 @@ func TestOnlyTheDefaultFileIsOptional(t *testing.T) {
 	}
 }
 
-func TestNoLiveReloadBesideAnNVIDIADriver(t *testing.T) {
-	for path, want := range map[string]bool{"/dev/null": true, "/dev/nvidia0": false, "/proc/driver/nvidia": false} {
-		paths := PathsUnder(t.TempDir())
-		if err := os.MkdirAll(paths.Host(path), 0o755); err != nil {
-			t.Fatal(err)
-		}
-		if got := Default().MayReloadLive(paths); got != want || !(Config{LiveReload: new(true)}).MayReloadLive(paths) {
-			t.Errorf("with %s: got %t, or the key did not override it", path, got)
-		}
+// The files in testdata/released come from a node that the first release installed.
+func TestFilesOfTheFirstReleaseOpenWhole(t *testing.T) {
+	got, err := File{Paths: PathsUnder("testdata/released")}.Load()
+	want := Config{
+		MinGracePeriod: 3 * time.Second, ShutdownGracePeriod: 10 * time.Minute, ShutdownGracePeriodCriticalPods: time.Minute,
+		GracePeriodField: 11, LiveReload: new(true), Inhibit: true, Listen: "/run/gracebridge/own.sock",
+		KeepRunning: []grace.Unit{"iscsid.service"}, VolumeTimeout: 45 * time.Second, APIServerTimeout: 20 * time.Second,
+		NodeName: "010", MetricsAddress: "127.0.0.1:9837",
+		Phases: []Phase{
+			{Name: "1.10"},
+			{Name: "databases", Reserve: 5 * time.Minute, Match: []Rule{{Namespace: "db", Selector: "app in (postgres, mysql)", DaemonSet: new(false)}}},
+			{Name: "critical", Reserve: time.Minute, Match: []Rule{{MinPriority: new(SystemCritical)}, {Static: new(true)}}},
+		},
+		Chosen: Chosen{Kubeconfig: "/etc/kubernetes/own.conf"},
+		Detected: Detected{
+			RuntimeUnit: "containerd.service", KubeletUnit: "kubelet.service", ContainerRuntimeEndpoint: "/run/containerd/containerd.sock",
+			KubeletRootDir: "/var/lib/kubelet", StaticPodPath: "/etc/kubernetes/manifests",
+		},
+	}
+	want.NRI.Socket, want.Logging.Format, want.Logging.Level = "/run/nri/nri.sock", "json", "debug"
+	want.Retention.Reports.AfterFinished, want.Retention.Reports.MaxCount = 48*time.Hour, 7
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v, %v\nwant %+v", got, err, want)
+	}
+}
+
+func TestAChosenSettingOverridesADetectedOne(t *testing.T) {
+	var detected Detected
+	err := decode(Detected{KubeletUnit: "k3s.service", Kubeconfig: "/detected", StaticPodPath: "/a: #b"}.Text(), &detected)
+	c, parseErr := Parse([]byte("kubeconfig: /chosen"), detected)
+	want := Machine{KubeletUnit: "k3s.service", Kubeconfig: "/chosen", StaticPodPath: "/a: #b", KubeletRootDir: "/var/lib/kubelet"}
+	if got := c.Machine(); err != nil || parseErr != nil || got != want {
+		t.Errorf("got %+v, %v, %v", got, err, parseErr)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-viper/mapstructure/v2"
 	"go.yaml.in/yaml/v3"
 
 	"gracebridge/grace"
@@ -18,145 +19,171 @@ import (
 
 const maxListLength = 256
 
-// Parse reads files' contents, each over those before it.
-func Parse(layers ...[]byte) (Config, error) {
+// Parse reads the content of a configuration file, for a node with these detected settings.
+func Parse(content []byte, detected Detected) (Config, error) {
 	c := Default()
-	for _, content := range layers {
-		if err := c.overlay(content); err != nil {
-			return c, err
-		}
+	c.Detected = detected
+	if err := decode(content, &c); err != nil {
+		return c, err
 	}
 	return c, c.complete()
 }
 
-func (c *Config) overlay(content []byte) error {
-	decoder := yaml.NewDecoder(bytes.NewReader(content))
-	for seen := false; ; {
+// decode sets the fields of target that the YAML names. It goes through
+// mapstructure because the YAML library's own errors name Go types and no key.
+func decode[T Config | Detected](content []byte, target *T) error {
+	root, err := onlyDocument(content)
+	if root == nil {
+		return err
+	}
+	lines := keyLines{}
+	var values any
+	if err := errors.Join(lines.read(root, ""), root.Decode(&values)); err != nil {
+		return err
+	}
+	var keys mapstructure.Metadata
+	decoder, err := mapstructure.NewDecoder(&mapstructure.DecoderConfig{
+		Result: target, Metadata: &keys, TagName: "yaml", SquashTagOption: "inline", IgnoreUntaggedFields: true, DecodeHook: parseValue,
+		MatchName: func(key, field string) bool { return key == field },
+	})
+	if err == nil {
+		err = decoder.Decode(values)
+	}
+	if bad, ok := errors.AsType[*mapstructure.DecodeError](err); ok {
+		return lines.errorAt(bad.Name(), bad.Unwrap())
+	}
+	if err == nil && len(keys.Unused) > 0 {
+		unknown := slices.Min(keys.Unused)
+		return fmt.Errorf("line %d: %.64q: unknown key, expected one of %s", lines[unknown], unknown, siblings(unknown, append(keys.Keys, keys.Unset...)))
+	}
+	return err
+}
+
+// onlyDocument returns nil, and no error, for a file that says nothing.
+func onlyDocument(content []byte) (root *yaml.Node, _ error) {
+	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
 		var document yaml.Node
-		err := decoder.Decode(&document)
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil && bytes.ContainsAny(content, "\t\u00a0") {
-			return fmt.Errorf("%w; expected plain spaces, and the file has a tab or a no-break space", err)
-		}
-		if err != nil {
-			return err
-		}
-		root := document.Content[0]
-		if isNull(root) {
-			continue
-		}
-		if seen {
-			return fmt.Errorf("line %d: expected one YAML document, got a second", root.Line)
-		}
-		seen = true
-		if err := decode(root, reflect.ValueOf(c).Elem(), ""); err != nil {
-			return err
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil && bytes.ContainsAny(content, "\t\u00a0"):
+			return nil, fmt.Errorf("%w; expected plain spaces, and the file has a tab or a no-break space", err)
+		case err != nil:
+			return nil, err
+		case document.Content[0].Tag == "!!null":
+		case root != nil:
+			return nil, fmt.Errorf("line %d: expected one YAML document, got a second", document.Content[0].Line)
+		default:
+			root = document.Content[0]
 		}
 	}
 }
 
-func isNull(node *yaml.Node) bool { return node.Tag == "!!null" }
+// keyLines maps a key such as phases[1].name to its line in the file.
+type keyLines map[string]int
 
-// decode stands in for the library's own, whose errors name Go types rather
-// than the key and what was expected there.
-func decode(node *yaml.Node, target reflect.Value, key string) error {
-	if node.Kind == yaml.AliasNode {
-		node = node.Alias
+// read notes the line of each key below node. It also marks each value as text, so
+// that a name such as 1.10 is not taken for a number.
+func (l keyLines) read(node *yaml.Node, key string) error {
+	if _, seen := l[key]; !seen {
+		l[key] = node.Line
 	}
-	if isNull(node) {
-		return nil
+	switch {
+	case node.Kind == yaml.ScalarNode && node.Tag != "!!null":
+		node.Tag = "!!str"
+	case node.Kind == yaml.SequenceNode && len(node.Content) > maxListLength:
+		return l.errorAt(key, fmt.Errorf("expected at most %d entries", maxListLength))
+	case len(key) > 256:
+		return fmt.Errorf("line %d: %.64q: unknown key", node.Line, key)
 	}
-	switch target.Kind() {
-	case reflect.Pointer:
-		target.Set(reflect.New(target.Type().Elem()))
-		return decode(node, target.Elem(), key)
-	case reflect.Struct:
-		return decodeMapping(node, target, key)
-	case reflect.Slice:
-		if node.Kind != yaml.SequenceNode {
-			return errorAt(node, key, errors.New("expected a list"))
+	for i, child := range node.Content {
+		childKey := fmt.Sprintf("%s[%d]", key, i)
+		if node.Kind == yaml.MappingNode {
+			// The content of a mapping alternates between keys and values.
+			childKey = strings.TrimPrefix(key+"."+node.Content[i-i%2].Value, ".")
+		} else if child.Tag == "!!null" {
+			return fmt.Errorf("line %d: %s: expected a value", child.Line, childKey)
 		}
-		// With aliases, a small file could otherwise describe lists of millions.
-		if len(node.Content) > maxListLength {
-			return errorAt(node, key, fmt.Errorf("expected at most %d entries", maxListLength))
-		}
-		target.Set(reflect.MakeSlice(target.Type(), len(node.Content), len(node.Content)))
-		for i, item := range node.Content {
-			itemKey := fmt.Sprintf("%s[%d]", key, i)
-			if isNull(item) {
-				return errorAt(item, itemKey, errors.New("expected a value"))
-			}
-			if err := decode(item, target.Index(i), itemKey); err != nil {
-				return err
-			}
-		}
-		return nil
-	default:
-		if node.Kind != yaml.ScalarNode {
-			return errorAt(node, key, errors.New("expected a single value"))
-		}
-		if err := decodeScalar(node, target); err != nil {
-			return errorAt(node, key, fmt.Errorf("%w, got %.64q", err, node.Value))
-		}
-		return nil
-	}
-}
-
-func decodeMapping(node *yaml.Node, target reflect.Value, parent string) error {
-	if node.Kind != yaml.MappingNode {
-		return errorAt(node, parent, errors.New(`expected "key: value" lines`))
-	}
-	var known, seen []string
-	for field := range target.Type().Fields() {
-		known = append(known, field.Tag.Get("yaml"))
-	}
-	for pair := range slices.Chunk(node.Content, 2) {
-		name := pair[0].Value
-		key := strings.TrimPrefix(parent+"."+name, ".")
-		field := slices.Index(known, name)
-		switch {
-		case field < 0:
-			return errorAt(pair[0], fmt.Sprintf("%.64q", key), fmt.Errorf("unknown key, expected one of %s", strings.Join(known, ", ")))
-		case slices.Contains(seen, name):
-			return errorAt(pair[0], key, errors.New("expected once, got it twice"))
-		}
-		seen = append(seen, name)
-		if err := decode(pair[1], target.Field(field), key); err != nil {
+		if err := l.read(child, childKey); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func decodeScalar(node *yaml.Node, target reflect.Value) (err error) {
-	switch value := target.Addr().Interface().(type) {
-	case setter:
-		err = value.Set(node.Value)
-	case *time.Duration:
-		*value, err = parseDuration(node.Value)
-	case *grace.Unit:
-		*value, err = parseUnit(node.Value)
-	case *string:
-		*value = node.Value
-	case *bool:
-		if node.Decode(value) != nil {
-			err = errors.New("expected true or false")
-		}
-	default:
-		n, parseErr := strconv.ParseInt(node.Value, 10, target.Type().Bits())
-		if parseErr != nil {
-			return errors.New("expected a whole number")
-		}
-		target.SetInt(n)
+func (l keyLines) errorAt(key string, err error) error {
+	if key != "" {
+		err = fmt.Errorf("%s: %w", key, err)
+	}
+	// A key that is reached through an alias has no line of its own.
+	if line, known := l[key]; known {
+		err = fmt.Errorf("line %d: %w", line, err)
 	}
 	return err
 }
 
-func errorAt(node *yaml.Node, key string, err error) error {
-	if key == "" {
-		return fmt.Errorf("line %d: %w", node.Line, err)
+// siblings lists the known keys that have the same parent as key.
+func siblings(key string, known []string) string {
+	parent := key[:strings.LastIndex(key, ".")+1]
+	var names []string
+	for _, other := range known {
+		if name, ok := strings.CutPrefix(other, parent); ok && name != "" && !strings.ContainsAny(name, ".[") {
+			names = append(names, name)
+		}
 	}
-	return fmt.Errorf("line %d: %s: %w", node.Line, key, err)
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), ", ")
+}
+
+// parseValue turns what the file has at a key into the type of that key's field.
+func parseValue(from, to reflect.Value) (any, error) {
+	expected := func(kind reflect.Kind, what string) (any, error) {
+		if from.Kind() != kind {
+			return nil, errors.New("expected " + what)
+		}
+		return from.Interface(), nil
+	}
+	switch to.Kind() {
+	case reflect.Pointer:
+		return from.Interface(), nil
+	case reflect.Struct:
+		return expected(reflect.Map, `"key: value" lines`)
+	case reflect.Slice:
+		// A list in the file replaces the default one, and is not laid over it.
+		to.SetZero()
+		return expected(reflect.Slice, "a list")
+	}
+	if _, err := expected(reflect.String, "a single value"); err != nil {
+		return nil, err
+	}
+	value, err := parseText(from.String(), to.Addr().Interface())
+	if err != nil {
+		return nil, fmt.Errorf("%w, got %.64q", err, from.String())
+	}
+	return value, nil
+}
+
+// parseText takes a pointer to a field, and returns a value for that field.
+func parseText(text string, field any) (any, error) {
+	switch field := field.(type) {
+	case setter:
+		return field, field.Set(text)
+	case *time.Duration:
+		return parseDuration(text)
+	case *grace.Unit:
+		return parseUnit(text)
+	case *bool:
+		if (&yaml.Node{Kind: yaml.ScalarNode, Value: text}).Decode(field) != nil {
+			return nil, errors.New("expected true or false")
+		}
+		return *field, nil
+	case *int, *int32:
+		n, err := strconv.ParseInt(text, 10, 32)
+		if err != nil {
+			return nil, errors.New("expected a whole number")
+		}
+		return n, nil
+	default:
+		return text, nil
+	}
 }

@@ -60,21 +60,8 @@ func (f File) Remember() error {
 	return safefile.Write(f.lastGood(), content, 0o600)
 }
 
-// Content is the file's text, which is nil if it is optional and missing.
+// Content returns the file's text, or nil if the default file does not exist.
 func (f File) Content() ([]byte, error) { return f.content(f.Paths.Config) }
-
-// Endpoint is the containerRuntimeEndpoint of the file itself, and not a detected one.
-func (f File) Endpoint() Socket {
-	content, _ := f.Content()
-	return EndpointIn(content)
-}
-
-// EndpointIn is Endpoint for a file's content.
-func EndpointIn(content []byte) Socket {
-	var own Config
-	_ = own.overlay(content)
-	return own.ContainerRuntimeEndpoint
-}
 
 func (f File) content(path string) ([]byte, error) {
 	content, err := safefile.Read(path, MaxFileSize)
@@ -93,16 +80,24 @@ func (f File) read(path string) (Config, []byte, error) {
 	return c, content, err
 }
 
-// parse lays the content over what install detected.
+func (f File) detected() (detected Detected, _ error) {
+	content, err := f.content(f.Paths.Detected())
+	if err != nil {
+		return detected, err
+	}
+	if err := decode(content, &detected); err != nil {
+		return Detected{}, fmt.Errorf("%s: %w", f.Paths.Detected(), err)
+	}
+	return detected, nil
+}
+
+// parse takes the path only to name it in an error.
 func (f File) parse(path string, content []byte) (Config, error) {
-	detected, err := f.content(f.Paths.Detected())
+	detected, err := f.detected()
 	if err != nil {
 		return Config{}, err
 	}
-	if _, err := Parse(detected); err != nil {
-		return Config{}, fmt.Errorf("%s: %w", f.Paths.Detected(), err)
-	}
-	c, err := Parse(detected, content)
+	c, err := Parse(content, detected)
 	if err == nil && f.Check != nil {
 		err = f.Check(c)
 	}

@@ -17,7 +17,7 @@ type Paths struct {
 	StateDir string
 }
 
-// DefaultPaths are this node's.
+// DefaultPaths returns the paths on the node that this process runs on.
 func DefaultPaths() Paths { return PathsUnder(cmp.Or(os.Getenv(RootVariable), "/")) }
 
 // PathsUnder are the default paths of a node whose file system is at root.
@@ -28,7 +28,7 @@ func PathsUnder(root string) Paths {
 	return p
 }
 
-// Host finds one of the node's absolute paths.
+// Host returns where an absolute path of the node is, given Root.
 func (p Paths) Host(path string) string { return filepath.Join(p.Root, path) }
 
 // RuntimeUnits is systemd's unit directory for the current boot.

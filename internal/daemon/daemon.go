@@ -13,7 +13,7 @@ import (
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
 	"gracebridge/internal/daemon/metrics"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/trigger"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
@@ -33,9 +33,7 @@ type Daemon struct {
 	BadConfig bool
 }
 
-func (d Daemon) node() trigger.Node {
-	return trigger.Node{Config: d.Config, Paths: d.Paths, Log: d.Log}
-}
+func (d Daemon) draining() bool { return journal.StoreAt(d.Paths).Draining() }
 
 // Run serves until ctx is done.
 func (d Daemon) Run(ctx context.Context) error {
@@ -60,7 +58,7 @@ func (d Daemon) Run(ctx context.Context) error {
 		}
 	}
 
-	measured := metrics.New(drain.HistoryAt(d.Paths), d.BadConfig)
+	measured := metrics.New(journal.HistoryAt(d.Paths), d.BadConfig)
 	if address := string(d.Config.MetricsAddress); address != "" {
 		stop, err := measured.Serve(address, func(ctx context.Context) error {
 			_, err := node.Ping(ctx, runtime)
@@ -100,7 +98,7 @@ func (d Daemon) Run(ctx context.Context) error {
 	parts.Go(func() { d.pruneReports(ctx) })
 	parts.Go(func() { (&kube.Watcher{Config: d.Config, Paths: d.Paths, Log: d.Log}).Run(ctx) })
 	if d.Config.Inhibit {
-		parts.Go(func() { d.node().Inhibit(ctx) })
+		parts.Go(func() { trigger.NewNode(d.Config, d.Paths, d.Log).Inhibit(ctx) })
 	}
 	if d.Config.NRI.Enabled {
 		// Kubelet starts once we are ready, and the plugin should see its first pod.

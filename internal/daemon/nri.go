@@ -77,12 +77,12 @@ func (d Daemon) runNRI(ctx context.Context, rule shim.Bridge, runtime *cri.Clien
 func (d Daemon) nriMoment(ctx context.Context, client *cri.Client, socketMade time.Time) nriMoment {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	m := nriMoment{draining: d.node().State().Draining()}
+	m := nriMoment{draining: d.draining()}
 	if manager, err := systemd.Connect(ctx, d.Paths.Root); err == nil {
 		defer manager.Close()
 		shutdown, _ := manager.Shutdown(ctx)
-		m.draining = m.draining || shutdown != systemd.NoShutdown
-		kubelet, _ := manager.Status(ctx, d.Config.KubeletUnit)
+		m.draining = m.draining || shutdown.Queued()
+		kubelet, _ := manager.Status(ctx, d.Config.Machine().KubeletUnit)
 		m.kubeletStopped = kubelet.Stopped()
 	}
 	// A runtime that has only just started may not answer until it no longer has.

@@ -94,7 +94,7 @@ func (r *repairer) pass(ctx context.Context) error {
 	}
 	defer connection.Close()
 	manager := bridge.Manager{Manager: connection}
-	if shutdown, err := manager.Shutdown(ctx); err != nil || shutdown != systemd.NoShutdown || r.node().State().Draining() {
+	if shutdown, err := manager.Shutdown(ctx); err != nil || shutdown.Queued() || r.draining() {
 		return err
 	}
 	node, err := survey.Take(ctx, r.runtime, r.Config.Policy())
@@ -129,7 +129,7 @@ func (r *repairer) pass(ctx context.Context) error {
 	r.metrics.Repaired(repair, rows)
 	r.noteMissingScopes(rows)
 
-	if !repair.Urgent.IsZero() && r.Config.MayReloadLive(r.Paths) {
+	if !repair.Urgent.IsZero() && bridge.MayReloadLive(r.Config, r.Paths) {
 		reloaded, err := bridge.Reloader{Dir: r.Paths.RunDir()}.Reload(ctx, manager, repair.Urgent)
 		if err != nil {
 			return err

@@ -11,7 +11,7 @@ import (
 func (d Daemon) pruneReports(ctx context.Context) {
 	retention := d.Config.Retention.Reports
 	for ; ctx.Err() == nil; wait.For(ctx, time.Hour) {
-		if d.node().State().Draining() {
+		if d.draining() {
 			continue
 		}
 		if err := (report.Store{Dir: d.Paths.Reports()}).Prune(retention.AfterFinished, retention.MaxCount); err != nil {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"gracebridge/grace"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
 )
 
@@ -40,7 +40,7 @@ func findingIf(condition bool, format string, args ...any) string {
 	return ""
 }
 
-// some is "" for no names, and otherwise the text and the first few.
+// some returns the text followed by the first few names, or "" if there are no names.
 func some(text string, names []string) string {
 	const most = 5
 	list := strings.Join(names[:min(len(names), most)], "; ")
@@ -84,7 +84,7 @@ func orderingCycle(f Facts) (string, error) {
 }
 
 func kubeletUnitMissing(f Facts) (string, error) {
-	return findingIf(f.Units.Err == nil && f.Units.Value.KubeletMissing, "there is no %s, so kubelet may start pods again while they are drained", f.Config.KubeletUnit), f.Units.Err
+	return findingIf(f.Units.Err == nil && f.Units.Value.KubeletMissing, "there is no %s, so kubelet may start pods again while they are drained", f.Config.Machine().KubeletUnit), f.Units.Err
 }
 
 func cgroupfsDriver(f Facts) (string, error) {
@@ -96,17 +96,17 @@ func cgroupV1(f Facts) (string, error) {
 }
 
 func budgetTooLong(f Facts) (string, error) {
-	forced := cmp.Or(f.Units.Value.ForcedAfter, drain.ForcedPowerOff)
+	forced := cmp.Or(f.Units.Value.ForcedAfter, plan.ForcedPowerOff)
 	return findingIf(f.Config.ShutdownGracePeriod >= forced, "shutdownGracePeriod is %s, and systemd forces the power off after %s", f.Config.ShutdownGracePeriod, forced), nil
 }
 
-// eachPod calls visit with each pod's phase, by its index, and its place in the plan.
-func (p Pods) eachPod(visit func(pod drain.Pod, phase int, planned drain.PlannedPod)) {
-	byUID := map[string]drain.Pod{}
-	for _, pod := range p.Live {
-		byUID[pod.GetMetadata().GetUid()] = pod
+// eachPod calls visit with each pod, the index of its phase, and its place in the plan.
+func (f Facts) eachPod(visit func(pod plan.Pod, phase int, planned plan.PlannedPod)) {
+	byUID := map[string]plan.Pod{}
+	for _, pod := range f.Pods.Value.Live {
+		byUID[pod.UID] = pod
 	}
-	for i, phase := range p.Plan.Phases {
+	for i, phase := range f.Pods.Value.Plan.Phases {
 		for _, planned := range phase.Pods {
 			visit(byUID[planned.UID], i, planned)
 		}
@@ -115,7 +115,7 @@ func (p Pods) eachPod(visit func(pod drain.Pod, phase int, planned drain.Planned
 
 func podsCutShort(f Facts) (string, error) {
 	var names []string
-	f.Pods.Value.eachPod(func(_ drain.Pod, _ int, p drain.PlannedPod) {
+	f.eachPod(func(_ plan.Pod, _ int, p plan.PlannedPod) {
 		if p.CutShort {
 			names = append(names, fmt.Sprintf("%s/%s (%s of %s)", p.Namespace, p.Name, p.Allowance, p.Asked))
 		}
@@ -133,7 +133,7 @@ func kubeletCutsShort(f Facts) (string, error) {
 		return "", f.KubeletInhibits.Err
 	}
 	var names []string
-	f.Pods.Value.eachPod(func(pod drain.Pod, _ int, p drain.PlannedPod) {
+	f.eachPod(func(pod plan.Pod, _ int, p plan.PlannedPod) {
 		if theirs, _ := f.Node.Value.Kubelet.ShutdownAllowance(pod.Priority); theirs < time.Duration(min(p.Allowance, p.Asked)) {
 			names = append(names, fmt.Sprintf("%s/%s (%s, not %s)", p.Namespace, p.Name, theirs, p.Allowance))
 		}
@@ -155,11 +155,11 @@ func crioSocketName(f Facts) (string, error) {
 }
 
 // servesStorage goes by the names that CSI drivers, Longhorn and Rook use.
-func servesStorage(pod drain.Pod) bool {
+func servesStorage(pod plan.Pod) bool {
 	_, longhorn := pod.Labels["longhorn.io/component"]
 	_, rook := pod.Labels["rook_cluster"]
-	for _, c := range pod.Running() {
-		if name := c.GetMetadata().GetName(); strings.HasSuffix(name, "registrar") || slices.Contains([]string{"nfs-server", "nfs-provisioner"}, name) {
+	for _, c := range pod.Containers {
+		if strings.HasSuffix(c.Name, "registrar") || slices.Contains([]string{"nfs-server", "nfs-provisioner"}, c.Name) {
 			return true
 		}
 	}
@@ -168,13 +168,13 @@ func servesStorage(pod drain.Pod) bool {
 
 func storagePhase(f Facts) (string, error) {
 	lastUser, userPhase := "", -1
-	f.Pods.Value.eachPod(func(pod drain.Pod, phase int, p drain.PlannedPod) {
+	f.eachPod(func(pod plan.Pod, phase int, p plan.PlannedPod) {
 		if f.VolumeUsers.Value[p.UID] && !servesStorage(pod) {
 			lastUser, userPhase = p.Namespace+"/"+p.Name, phase
 		}
 	})
 	var names []string
-	f.Pods.Value.eachPod(func(pod drain.Pod, phase int, p drain.PlannedPod) {
+	f.eachPod(func(pod plan.Pod, phase int, p plan.PlannedPod) {
 		if phase <= userPhase && servesStorage(pod) {
 			names = append(names, p.Namespace+"/"+p.Name)
 		}
@@ -187,7 +187,7 @@ func killedLastTime(f Facts) (string, error) {
 	if last := f.LastReport.Value; last != nil && last.Outcome != report.Running {
 		for _, pod := range last.Pods {
 			for _, c := range pod.Containers {
-				if c.Outcome != report.Finished {
+				if c.Outcome != report.Finished && c.Outcome != report.Spared {
 					names = append(names, fmt.Sprintf("%s %s", pod, c.Name))
 				}
 			}

@@ -15,7 +15,7 @@ const (
 	Unknown Verdict = "Unknown"
 )
 
-// Result is one check's.
+// Result is the outcome of one check, with the fix to suggest if it failed.
 type Result struct {
 	// Code never changes, and has an entry in docs/troubleshooting.md.
 	Code    string  `json:"code"`

@@ -8,38 +8,32 @@ import (
 	"testing"
 	"time"
 
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
-	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/node"
 	"gracebridge/internal/term"
 )
 
-func pod(name, container string) drain.Pod {
-	return drain.Pod{Pod: cri.Pod{
-		PodSandbox: &runtimeapi.PodSandbox{Metadata: &runtimeapi.PodSandboxMetadata{Name: name, Uid: name}},
-		Containers: []*runtimeapi.Container{{Metadata: &runtimeapi.ContainerMetadata{Name: container}, State: runtimeapi.ContainerState_CONTAINER_RUNNING}},
-	}}
+func pod(name, container string) plan.Pod {
+	return plan.Pod{Name: name, UID: name, Containers: []plan.Container{{Name: container, Asked: 30 * time.Second}}}
 }
 
 func (f *Facts) replan() {
-	planner, _ := drain.NewPlanner(f.Config)
+	planner, _ := plan.NewPlanner(f.Config)
 	f.Pods.Value.Plan = planner.Plan(f.Pods.Value.Live, f.Config.ShutdownGracePeriod)
 }
 
 // healthy has a database whose volume a CSI driver serves.
 func healthy() Facts {
 	f := Facts{Config: config.Default()}
-	f.Node.Value = node.Node{Runtime: grace.CRIO, CgroupDriver: "systemd", Kubelet: &node.Kubelet{}}
+	f.Node.Value = node.Layout{Runtime: grace.CRIO, CgroupDriver: "systemd", Kubelet: &node.Kubelet{}}
 	f.Node.Value.Kubelet.ContainerRuntimeEndpoint = "unix:///run/gracebridge/run/crio/crio.sock"
 	f.Units.Value = Units{DaemonActive: true, DrainActive: true, ForcedAfter: 30 * time.Minute}
 	f.Containers.Value = []survey.Container{{Scope: "crio-ab.scope", Asked: new(term.Seconds(0)), Protected: true}}
-	f.Pods.Value.Live = []drain.Pod{pod("database", "main"), pod("csi", "node-driver-registrar")}
+	f.Pods.Value.Live = []plan.Pod{pod("database", "main"), pod("csi", "node-driver-registrar")}
 	f.Pods.Value.Live[1].DaemonSet = true
 	f.VolumeUsers.Value = map[string]bool{"database": true}
 	f.LastReport.Value = &report.Report{Outcome: report.Completed, Pods: []*report.Pod{{Containers: []*report.Container{{Outcome: report.Finished}}}}}

@@ -11,10 +11,10 @@ import (
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/forecast"
+	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/drain/volume"
-	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
 )
@@ -31,19 +31,19 @@ func fact[T any](value T, err error) Fact[T] { return Fact[T]{value, err} }
 type Facts struct {
 	// Config has the units that were detected.
 	Config config.Config
-	// Node has what could be found even with an error, which is the runtime's.
-	Node Fact[node.Node]
+	// Node has an error if the runtime is down, and then holds what could be found without it.
+	Node Fact[node.Layout]
 	// ProxyErr is set if kubelet uses our proxy, and cannot reach the runtime through it.
 	ProxyErr      error
 	RuntimeConfig Fact[node.RuntimeConfig]
 	Units         Fact[Units]
 	Cycle         Fact[[]grace.Unit]
 	Containers    Fact[[]survey.Container]
-	Pods          Fact[Pods]
+	Pods          Fact[forecast.Forecast]
 	// VolumeUsers are by pod UID.
 	VolumeUsers     Fact[map[string]bool]
 	KubeletInhibits Fact[bool]
-	// LastReport is nil if there is none.
+	// LastReport is that of the last drain that touched a pod, or nil.
 	LastReport Fact[*report.Report]
 }
 
@@ -56,28 +56,25 @@ type Units struct {
 	ForcedAfter time.Duration
 }
 
-// Pods are the live ones, and the plan for them.
-type Pods struct {
-	Live []drain.Pod
-	Plan drain.Plan
-}
-
 // Gather changes nothing, and gets as far as it can with each fact.
 func Gather(ctx context.Context, c config.Config, paths config.Paths) Facts {
 	manager, systemdErr := systemd.Connect(ctx, paths.Root)
+	var units node.Systemd
 	if systemdErr == nil {
 		defer manager.Close()
+		units = manager
 	}
-	f := Facts{Config: c, Node: fact(node.Detect(ctx, c, paths, manager))}
+	f := Facts{Config: c, Node: fact(node.Detect(ctx, c, paths, units))}
 	machine := f.Node.Value
-	f.Config.RuntimeUnit, f.Config.KubeletUnit = cmp.Or(machine.RuntimeUnit, machine.Runtime.Unit()), machine.KubeletUnit
+	// The checks go by the units that are running, whatever the configuration says.
+	f.Config.Chosen.RuntimeUnit, f.Config.Chosen.KubeletUnit = cmp.Or(machine.RuntimeUnit, machine.Runtime.Unit()), machine.KubeletUnit
 	if k := machine.Kubelet; k != nil && node.IsProxy(k.Endpoint(), c, paths) {
 		f.ProxyErr = node.PingAt(ctx, k.Endpoint())
 	}
 	f.RuntimeConfig = fact(node.ReadRuntimeConfig(paths, machine.RuntimeConfigFile))
-	f.VolumeUsers = fact(volume.Host{KubeletRoot: paths.Host(string(c.KubeletRootDir))}.Users())
+	f.VolumeUsers = fact(volume.Host{KubeletRoot: paths.Host(string(c.Machine().KubeletRootDir))}.Users())
 	f.KubeletInhibits = fact(kubeletInhibits(ctx, machine, paths))
-	if f.LastReport = fact(drain.HistoryAt(paths).Load("")); errors.Is(f.LastReport.Err, report.ErrNone) {
+	if f.LastReport = fact(journal.HistoryAt(paths).LastToStopPods()); errors.Is(f.LastReport.Err, report.ErrNone) {
 		f.LastReport.Err = nil
 	}
 
@@ -92,7 +89,7 @@ func Gather(ctx context.Context, c config.Config, paths config.Paths) Facts {
 	}
 	f.Pods.Err, f.Containers.Err = err, cmp.Or(err, systemdErr)
 	if err == nil {
-		f.Pods = fact(plan(listed, c, paths))
+		f.Pods = fact(forecast.New(listed, c, paths, c.ShutdownGracePeriod))
 	}
 	if f.Containers.Err == nil {
 		f.Containers = fact(survey.Of(listed, machine.Runtime, c.Policy()).Status(ctx, bridge.Manager{Manager: manager}, bridge.DropIns{Dir: paths.RuntimeUnits()}, nil))
@@ -109,18 +106,7 @@ func listPods(ctx context.Context, endpoint cri.Endpoint) ([]cri.Pod, error) {
 	return cri.ListPods(ctx, client)
 }
 
-func plan(listed []cri.Pod, c config.Config, paths config.Paths) (Pods, error) {
-	planner, err := drain.NewPlanner(c)
-	if err != nil {
-		return Pods{}, err
-	}
-	// What is not known here would not be known to the drain either.
-	known, _ := kube.LoadFacts(c, paths)
-	live := drain.Live(listed, known)
-	return Pods{live, planner.Plan(live, c.ShutdownGracePeriod)}, nil
-}
-
-func kubeletInhibits(ctx context.Context, machine node.Node, paths config.Paths) (bool, error) {
+func kubeletInhibits(ctx context.Context, machine node.Layout, paths config.Paths) (bool, error) {
 	if !shutsDownGracefully(machine) {
 		return false, nil
 	}
@@ -134,7 +120,7 @@ func kubeletInhibits(ctx context.Context, machine node.Node, paths config.Paths)
 	return held, ctx.Err()
 }
 
-func shutsDownGracefully(machine node.Node) bool {
+func shutsDownGracefully(machine node.Layout) bool {
 	if machine.Kubelet == nil {
 		return false
 	}
@@ -145,11 +131,11 @@ func shutsDownGracefully(machine node.Node) bool {
 func readUnits(ctx context.Context, manager *systemd.Manager, c config.Config) (Units, error) {
 	daemon, daemonErr := manager.Status(ctx, node.DaemonUnit)
 	drainUnit, drainErr := manager.Status(ctx, grace.DrainUnit)
-	kubelet, kubeletErr := manager.Status(ctx, c.KubeletUnit)
+	kubelet, kubeletErr := manager.Status(ctx, c.Machine().KubeletUnit)
 	microseconds, timeoutErr := systemd.Property[uint64](ctx, manager, "poweroff.target", "Unit", "JobTimeoutUSec")
 	u := Units{DaemonActive: daemon.Active(), DrainActive: drainUnit.Active(), KubeletMissing: !kubelet.Exists, ForcedAfter: grace.Seconds(int64(microseconds / 1e6))}
 
-	want := c.DrainOrder()
+	want := node.DrainOrder(c)
 	want.After = append(want.After, grace.BusUnit)
 	var orderErr error
 	if drainUnit.Exists {

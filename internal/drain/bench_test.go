@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"encoding/json"
 	"fmt"
 	"testing"
 	"time"
@@ -17,8 +16,7 @@ func BenchmarkDrain(b *testing.B) {
 				for i := range count {
 					n.add(fakeContainer{name: fmt.Sprint(i), pod: fmt.Sprint("pod", i/2), grace: 30})
 				}
-				encode := func(j *Journal) { _, _ = json.Marshal(j) }
-				if r := finish(b.Context(), n.drain(b, newJournal(time.Hour), encode, encode)); r.Err() != nil {
+				if r := n.drain(time.Hour); r.Err() != nil {
 					b.Fatal(r.Err())
 				}
 			}

@@ -5,140 +5,129 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
-	"gracebridge/internal/drain/report"
-	"gracebridge/internal/term"
+	"gracebridge/internal/drain/journal"
 )
 
-// Cluster is told of a drain's progress.
+// Cluster is the API server, as far as a drain writes to it.
 type Cluster interface {
 	MarkNotReady(ctx context.Context, cause string) error
-	Withdraw(ctx context.Context, pod Pod) error
+	// Withdraw takes a pod out of its Services.
+	Withdraw(ctx context.Context, pod journal.Pod) error
 	// HandOver reports whether it marked the pod as terminal. The codes are by container name.
-	HandOver(ctx context.Context, stopped *report.Pod, exitCodes map[string]int32) (bool, error)
+	HandOver(ctx context.Context, stopped journal.Pod, exitCodes map[string]int32) (bool, error)
 }
 
-// Notices are a drain's writes to its Cluster. They are best effort: all of
-// them together may hold the drain up for Limit, and after that they go on
-// without anyone waiting.
-type Notices struct {
-	// Cluster is nil on a node that has none.
-	Cluster Cluster
-	Limit   time.Duration
-	// HandOver is set where the node is not coming straight back.
-	HandOver bool
+// announcer tells the cluster of a drain's progress. All its writes together may hold
+// the drain up for timeout. After that they go on with nobody waiting for them.
+type announcer struct {
+	cluster Cluster
+	timeout time.Duration
+	journal *journal.Journal
+	pods    *census
+	volumes Volumes
 
-	pending []chan struct{}
+	pending []<-chan struct{}
 	sent    map[string]bool
+	failed  sync.Once
 }
 
-// notify begins a write, unless one with that key was begun before.
-func (d *Drain) notify(ctx context.Context, key string, write func() error) {
-	n := &d.Notices
-	if n.Cluster == nil || n.sent[key] {
+// send begins a write, unless one with that key was begun before.
+func (a *announcer) send(ctx context.Context, key string, write func() error) {
+	if a.cluster == nil || a.sent[key] {
 		return
 	}
-	if n.sent == nil {
-		n.sent = map[string]bool{}
+	if a.sent == nil {
+		a.sent = map[string]bool{}
 	}
 	done := make(chan struct{})
-	n.sent[key], n.pending = true, append(n.pending, done)
-	// Not part of d.work: a credential plugin that hangs heeds no context.
+	a.sent[key], a.pending = true, append(a.pending, done)
+	// The drain never waits for this goroutine, because a credential plugin that hangs heeds no context.
 	go func() {
 		defer close(done)
 		if err := write(); err != nil && ctx.Err() == nil {
-			d.clusterFailed.Do(func() { d.Ledger.Note("Not everything could be told to the API server: " + err.Error()) })
+			a.failed.Do(func() { a.journal.Note("Some updates did not reach the API server: " + err.Error()) })
 		}
 	}()
 }
 
-// awaitNotices waits for the writes begun so far, with what is left of the limit.
-func (d *Drain) awaitNotices(ctx context.Context) {
-	n := &d.Notices
-	if len(n.pending) == 0 {
+// await waits for the writes begun so far, for what is left of the timeout.
+func (a *announcer) await(ctx context.Context) {
+	if len(a.pending) == 0 {
 		return
 	}
-	var waited time.Duration
-	d.Ledger.Edit(func(j *Journal) { waited = time.Duration(j.ClusterWait) })
 	start := time.Now()
-	ctx, cancel := context.WithTimeout(ctx, n.Limit-waited)
+	within, cancel := context.WithTimeout(ctx, a.timeout-a.journal.Serving().ClusterWait)
 	defer cancel()
-	for _, done := range n.pending {
+	for _, done := range a.pending {
 		select {
 		case <-done:
-		case <-ctx.Done():
+		case <-within.Done():
 		}
 	}
-	if !allClosed(n.pending) {
-		d.Ledger.Note(fmt.Sprintf("The API server has had its %s; no longer waiting for it", n.Limit))
+	if !allClosed(a.pending) && ctx.Err() == nil {
+		a.journal.Note(fmt.Sprintf("The API server has held the drain up for %s, so the drain no longer waits for it", a.timeout))
 	}
-	n.pending = nil
-	d.Ledger.Edit(func(j *Journal) { j.ClusterWait += term.Seconds(time.Since(start)) })
+	a.pending = nil
+	a.journal.WaitedForCluster(time.Since(start))
+}
+
+func (a *announcer) markNotReady(ctx context.Context) {
+	request := a.journal.Serving()
+	a.send(ctx, "node", func() error {
+		return a.cluster.MarkNotReady(ctx, cmp.Or(string(request.Shutdown), string(request.Trigger)))
+	})
 }
 
 // withdraw returns once the pods that are about to stop get no more traffic.
-func (p *phaseRun) withdraw(ctx context.Context, pods []Pod) {
-	begun := len(p.Notices.pending)
+func (a *announcer) withdraw(ctx context.Context, pods []journal.Pod) {
+	begun := len(a.pending)
 	for _, pod := range pods {
-		if p.due(pod) {
-			p.notify(ctx, "withdraw "+pod.GetId(), func() error { return p.Notices.Cluster.Withdraw(ctx, pod) })
-		}
+		a.send(ctx, "withdraw "+pod.SandboxID, func() error { return a.cluster.Withdraw(ctx, pod) })
 	}
-	if len(p.Notices.pending) > begun {
-		p.awaitNotices(ctx)
+	if len(a.pending) > begun {
+		a.await(ctx)
 	}
 }
 
-// handOver lets controllers replace the pods that have stopped, and whose
-// volumes another node may now mount.
-func (d *Drain) handOver(ctx context.Context) {
-	if !d.Notices.HandOver || d.Notices.Cluster == nil {
+// handOver lets controllers replace the pods that have stopped, and whose volumes
+// another node may now mount. It needs the runtime, for their exit codes.
+func (a *announcer) handOver(ctx context.Context) {
+	if request := a.journal.Serving(); a.cluster == nil || !request.HandOver || request.Aborting || a.pods.runtime.Dead() {
 		return
 	}
-	stopped := slices.DeleteFunc(d.Ledger.stopped(), func(pod *report.Pod) bool { return d.Notices.sent["hand over "+pod.SandboxID] })
+	pods := a.journal.State().Pods
+	stopped := slices.DeleteFunc(slices.Clone(pods), func(pod journal.Pod) bool {
+		return !pod.Stopped || pod.HandedOver || a.sent["hand over "+pod.SandboxID]
+	})
 	if len(stopped) == 0 {
 		return
 	}
-	held, err := d.Volumes.Users()
+	held, err := a.volumes.Users()
 	if err != nil {
-		d.Ledger.Note("Cannot look for volumes: " + err.Error())
+		a.journal.Note("Cannot look for volumes: " + err.Error())
 		return
 	}
-	containers := map[string][]*runtimeapi.Container{}
-	for _, pod := range d.listed {
-		containers[pod.GetId()] = pod.Containers
-		// A pod may have had more than one sandbox.
-		if len(pod.Running()) > 0 {
-			held[pod.GetMetadata().GetUid()] = true
-		}
+	// A pod may have had more than one sandbox.
+	for _, pod := range pods {
+		held[pod.UID] = held[pod.UID] || slices.ContainsFunc(pod.Containers, func(c journal.Container) bool { return !c.Exited() })
+	}
+	for _, pod := range a.pods.leftOut {
+		held[pod.UID] = true
 	}
 	for _, pod := range stopped {
 		if held[pod.UID] {
 			continue
 		}
-		d.notify(ctx, "hand over "+pod.SandboxID, func() error {
-			marked, err := d.Notices.Cluster.HandOver(ctx, pod, d.exitCodes(ctx, containers[pod.SandboxID]))
-			d.Ledger.Edit(func(*Journal) { pod.HandedOver = marked })
+		exitCodes := a.pods.exitCodes(pod.SandboxID)
+		a.send(ctx, "hand over "+pod.SandboxID, func() error {
+			marked, err := a.cluster.HandOver(ctx, pod, exitCodes(ctx))
+			if marked {
+				a.journal.HandedOver(pod.SandboxID)
+			}
 			return err
 		})
 	}
-}
-
-// exitCodes asks the runtime, and not the report: a container may have ended by
-// itself after kubelet stopped, and before its turn.
-func (d *Drain) exitCodes(ctx context.Context, containers []*runtimeapi.Container) map[string]int32 {
-	codes := map[string]int32{}
-	byAttempt := func(a, b *runtimeapi.Container) int {
-		return cmp.Compare(a.GetMetadata().GetAttempt(), b.GetMetadata().GetAttempt())
-	}
-	for _, c := range slices.SortedFunc(slices.Values(containers), byAttempt) {
-		reply, _ := d.Runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: c.GetId()})
-		if delete(codes, c.GetMetadata().GetName()); reply.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_EXITED {
-			codes[c.GetMetadata().GetName()] = reply.GetStatus().GetExitCode()
-		}
-	}
-	return codes
 }

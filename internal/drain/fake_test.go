@@ -2,12 +2,15 @@ package drain
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -19,10 +22,11 @@ import (
 	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/config"
+	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/drain/pod"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/drain/volume"
-	"gracebridge/internal/term"
-	"gracebridge/internal/wait"
 )
 
 const never = 1000 * time.Hour
@@ -39,12 +43,24 @@ type fakeContainer struct {
 
 	exitAt time.Time
 	killed bool
+	// signalledBy is the runtime process that last signalled it, and hookEnd is when its hook exits.
+	signalledBy int
+	hookEnd     time.Time
 }
 
 func (c *fakeContainer) exited() bool { return !c.exitAt.IsZero() && !time.Now().Before(c.exitAt) }
 
-// fakeNode is a runtime and a mount table on synctest's clock. A pod's name
-// and UID are the same, and its namespace is what comes before a slash. Each new
+type event struct {
+	at           time.Duration
+	verb, object string
+}
+
+func (e event) String() string {
+	return fmt.Sprint(e.at.Round(time.Second), " ", e.verb, " ", e.object)
+}
+
+// fakeNode is a runtime, its processes and a mount table, on synctest's clock. A pod's
+// name and UID are the same, and its namespace is what comes before a slash. Each new
 // sandbox of a pod has one more + after its name.
 type fakeNode struct {
 	mu         sync.Mutex
@@ -52,14 +68,46 @@ type fakeNode struct {
 	containers map[string]*fakeContainer
 	ready      map[string]bool
 	mounts     map[string]string
-	events     []string
-	down, hung bool
+	facts      map[string]plan.Facts
+	events     []event
+
+	// pid is zero while the runtime is down, and died is closed when that process dies.
+	pid        int
+	died       chan struct{}
+	stallUntil time.Time
+	// unmountTime is how long each unmount takes. It goes on if the drain is killed.
+	unmountTime time.Duration
 	// afterSandbox, if set, plays a kubelet that is still running.
 	afterSandbox func(pod string)
+	// stored is the journal in /run.
+	stored *journal.State
 }
+
+// kill ends the runtime's process.
+func (n *fakeNode) kill() {
+	n.set(func() {
+		if n.pid != 0 {
+			n.pid, n.stallUntil = 0, time.Time{}
+			close(n.died)
+		}
+	})
+}
+
+// revive starts a new process of the runtime.
+func (n *fakeNode) revive() {
+	n.set(func() {
+		if n.pid == 0 {
+			n.pid, n.died = 100+int(time.Since(n.start).Milliseconds()), make(chan struct{})
+		}
+	})
+}
+
+// stall is SIGSTOP, and SIGCONT after a while.
+func (n *fakeNode) stall(d time.Duration) { n.set(func() { n.stallUntil = time.Now().Add(d) }) }
 
 func newFakeNode(containers ...fakeContainer) *fakeNode {
 	n := &fakeNode{start: time.Now(), containers: map[string]*fakeContainer{}, ready: map[string]bool{}, mounts: map[string]string{}}
+	n.revive()
 	for _, c := range containers {
 		n.add(c)
 	}
@@ -83,34 +131,52 @@ func (n *fakeNode) set(change func()) {
 
 // log is called with the lock held.
 func (n *fakeNode) log(verb, object string) {
-	n.events = append(n.events, fmt.Sprint(time.Since(n.start).Round(time.Second), " ", verb, " ", object))
+	n.events = append(n.events, event{time.Since(n.start), verb, object})
 }
 
 // require compares the events whose verb is in any of the wanted ones, in any order.
 func (n *fakeNode) require(t *testing.T, want ...string) {
 	t.Helper()
-	got := slices.DeleteFunc(slices.Clone(n.events), func(event string) bool {
-		return !slices.ContainsFunc(want, func(w string) bool { return strings.Fields(w)[1] == strings.Fields(event)[1] })
-	})
+	var got []string
+	for _, e := range n.events {
+		if slices.ContainsFunc(want, func(w string) bool { return strings.Fields(w)[1] == e.verb }) {
+			got = append(got, e.String())
+		}
+	}
 	if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
 		t.Errorf("got  %q\nwant %q", got, want)
 	}
 }
 
-func (n *fakeNode) reachable(ctx context.Context) error {
-	n.mu.Lock()
-	down, hung := n.down, n.hung
-	n.mu.Unlock()
-	if hung {
-		<-ctx.Done()
+// busy is the runtime at work for that long, and for as much longer as it is stalled.
+func (n *fakeNode) busy(ctx context.Context, d time.Duration) error {
+	var died chan struct{}
+	n.set(func() { died = n.died })
+	for {
+		select {
+		case <-died:
+			return status.Error(codes.Unavailable, "down")
+		default:
+		}
+		if ctx.Err() != nil {
+			return status.FromContextError(ctx.Err()).Err()
+		}
+		if n.set(func() { d = max(d, time.Until(n.stallUntil)) }); d <= 0 {
+			return nil
+		}
+		select {
+		case <-time.After(d):
+		case <-died:
+		case <-ctx.Done():
+		}
+		d = 0
 	}
-	if down {
-		return status.Error(codes.Unavailable, "down")
-	}
-	return ctx.Err()
 }
 
 func (n *fakeNode) ListPodSandbox(ctx context.Context, _ *runtimeapi.ListPodSandboxRequest, _ ...grpc.CallOption) (*runtimeapi.ListPodSandboxResponse, error) {
+	if err := n.busy(ctx, 0); err != nil {
+		return nil, err
+	}
 	reply := new(runtimeapi.ListPodSandboxResponse)
 	n.set(func() {
 		for name, ready := range n.ready {
@@ -122,10 +188,13 @@ func (n *fakeNode) ListPodSandbox(ctx context.Context, _ *runtimeapi.ListPodSand
 			reply.Items = append(reply.Items, sandbox)
 		}
 	})
-	return reply, n.reachable(ctx)
+	return reply, nil
 }
 
 func (n *fakeNode) ListContainers(ctx context.Context, _ *runtimeapi.ListContainersRequest, _ ...grpc.CallOption) (*runtimeapi.ListContainersResponse, error) {
+	if err := n.busy(ctx, 0); err != nil {
+		return nil, err
+	}
 	reply := new(runtimeapi.ListContainersResponse)
 	n.set(func() {
 		for _, c := range n.containers {
@@ -139,18 +208,18 @@ func (n *fakeNode) ListContainers(ctx context.Context, _ *runtimeapi.ListContain
 			reply.Containers = append(reply.Containers, listed)
 		}
 	})
-	return reply, n.reachable(ctx)
+	return reply, nil
 }
 
 func (c *fakeContainer) status() *runtimeapi.ContainerStatus {
 	if !c.exited() {
 		return &runtimeapi.ContainerStatus{State: runtimeapi.ContainerState_CONTAINER_RUNNING}
 	}
-	return &runtimeapi.ContainerStatus{State: runtimeapi.ContainerState_CONTAINER_EXITED, ExitCode: map[bool]int32{true: killedStatus}[c.killed]}
+	return &runtimeapi.ContainerStatus{State: runtimeapi.ContainerState_CONTAINER_EXITED, ExitCode: map[bool]int32{true: 137}[c.killed]}
 }
 
 func (n *fakeNode) ContainerStatus(ctx context.Context, r *runtimeapi.ContainerStatusRequest, _ ...grpc.CallOption) (*runtimeapi.ContainerStatusResponse, error) {
-	if err := n.reachable(ctx); err != nil {
+	if err := n.busy(ctx, 0); err != nil {
 		return nil, err
 	}
 	n.mu.Lock()
@@ -158,43 +227,89 @@ func (n *fakeNode) ContainerStatus(ctx context.Context, r *runtimeapi.ContainerS
 	return &runtimeapi.ContainerStatusResponse{Status: n.containers[r.GetContainerId()].status()}, nil
 }
 
-func (n *fakeNode) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest, _ ...grpc.CallOption) (*runtimeapi.ExecSyncResponse, error) {
-	n.set(func() { n.log("hook", r.GetContainerId()) })
-	need, err := time.ParseDuration(r.GetCmd()[0])
-	if wait.For(ctx, need); err != nil {
-		return &runtimeapi.ExecSyncResponse{ExitCode: 127, Stderr: []byte("not found\n")}, ctx.Err()
-	}
-	return &runtimeapi.ExecSyncResponse{}, ctx.Err()
+func (n *fakeNode) ImageStatus(ctx context.Context, _ *runtimeapi.ImageStatusRequest, _ ...grpc.CallOption) (*runtimeapi.ImageStatusResponse, error) {
+	return &runtimeapi.ImageStatusResponse{Info: map[string]string{"info": `{"imageSpec": {"config": {"StopSignal": "SIGQUIT"}}}`}}, n.busy(ctx, 0)
 }
 
-// StopContainer is containerd's: one signal however often it is called, and no
-// kill once it is cancelled.
+func (n *fakeNode) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest, _ ...grpc.CallOption) (*runtimeapi.ExecSyncResponse, error) {
+	if err := n.busy(ctx, 0); err != nil {
+		return nil, err
+	}
+	need, bad := time.ParseDuration(r.GetCmd()[0])
+	id := r.GetContainerId()
+	n.set(func() {
+		n.log("hook", id)
+		n.containers[id].hookEnd = time.Now().Add(need)
+	})
+	err := n.busy(ctx, need)
+	if status.Code(err) == codes.Canceled {
+		n.set(func() { n.containers[id].hookEnd = time.Now() })
+	}
+	if bad != nil {
+		return &runtimeapi.ExecSyncResponse{ExitCode: 127, Stderr: []byte("not found\n")}, err
+	}
+	return &runtimeapi.ExecSyncResponse{}, err
+}
+
+// deliver is called with the lock held.
+func (n *fakeNode) deliver(c *fakeContainer, signal syscall.Signal) {
+	switch {
+	case c.exited():
+	case signal == syscall.SIGKILL:
+		if !c.unkillable {
+			n.log("kill", c.name)
+			c.exitAt, c.killed = time.Now(), true
+		}
+	case signal != syscall.SIGQUIT:
+		n.log("wrong-signal", c.name)
+	default:
+		if n.log("signal", c.name); c.exitAt.IsZero() {
+			c.exitAt = time.Now().Add(c.need)
+		}
+	}
+}
+
+// StopContainer is containerd's. One process sends one signal however often it is
+// asked, and kills nothing once the call is cancelled.
 func (n *fakeNode) StopContainer(ctx context.Context, r *runtimeapi.StopContainerRequest, _ ...grpc.CallOption) (*runtimeapi.StopContainerResponse, error) {
-	if err := n.reachable(ctx); err != nil {
+	if err := n.busy(ctx, 0); err != nil {
 		return nil, err
 	}
 	var c *fakeContainer
-	var left time.Duration
-	n.set(func() {
-		if c = n.containers[r.GetContainerId()]; c.exitAt.IsZero() {
-			n.log("signal", c.name)
-			c.exitAt = time.Now().Add(c.need)
-		}
-		left = time.Until(c.exitAt)
-	})
 	timeout := grace.Seconds(r.GetTimeout())
-	if c.unkillable {
-		timeout = never
+	n.set(func() {
+		if c = n.containers[r.GetContainerId()]; timeout > 0 && c.signalledBy != n.pid {
+			c.signalledBy = n.pid
+			n.deliver(c, syscall.SIGQUIT)
+		}
+		if timeout = min(timeout, time.Until(c.exitAt)); c.unkillable {
+			timeout = never
+		}
+	})
+	if err := n.busy(ctx, timeout); err != nil {
+		return nil, err
 	}
-	if wait.For(ctx, min(left, timeout)) {
-		n.set(func() {
-			if !c.exited() {
-				n.log("kill", c.name)
-				c.exitAt, c.killed = time.Now(), true
-			}
-		})
+	n.set(func() { n.deliver(c, syscall.SIGKILL) })
+	return &runtimeapi.StopContainerResponse{}, nil
+}
+
+func (n *fakeNode) Of(id string) (processes []pod.Process) {
+	n.set(func() {
+		c := n.containers[id]
+		if !c.exited() {
+			processes = append(processes, pod.Process{PID: 1, FromOutside: true})
+		}
+		if !c.exited() && time.Now().Before(c.hookEnd) {
+			processes = append(processes, pod.Process{PID: 2, FromOutside: true})
+		}
+	})
+	return processes
+}
+
+func (n *fakeNode) Signal(id string, pid int, signal syscall.Signal) {
+	if pid == 1 {
+		n.set(func() { n.deliver(n.containers[id], signal) })
 	}
-	return &runtimeapi.StopContainerResponse{}, ctx.Err()
 }
 
 func (n *fakeNode) StopPodSandbox(ctx context.Context, r *runtimeapi.StopPodSandboxRequest, _ ...grpc.CallOption) (*runtimeapi.StopPodSandboxResponse, error) {
@@ -202,7 +317,7 @@ func (n *fakeNode) StopPodSandbox(ctx context.Context, r *runtimeapi.StopPodSand
 	if strings.Contains(id, "stuck") {
 		<-ctx.Done()
 	}
-	if err := n.reachable(ctx); err != nil {
+	if err := n.busy(ctx, 0); err != nil {
 		return nil, err
 	}
 	n.set(func() {
@@ -245,49 +360,80 @@ func (n *fakeNode) Release(ctx context.Context, mount volume.Mount) error {
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	n.set(func() {
-		n.log("unmount", mount.Path)
-		delete(n.mounts, mount.Path)
+	done := make(chan struct{})
+	time.AfterFunc(n.unmountTime, func() {
+		defer close(done)
+		n.set(func() {
+			if !errors.Is(context.Cause(ctx), errTerminated) && n.mounts[mount.Path] != "" {
+				n.log("unmount", mount.Path)
+				delete(n.mounts, mount.Path)
+			}
+		})
 	})
-	return nil
-}
-
-func factsByUID(known map[string]Facts) FactSource {
-	return func(pod cri.Pod) (Facts, bool) {
-		facts, ok := known[pod.GetMetadata().GetUid()]
-		return facts, ok
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }
 
-func planner(t testing.TB, text string) Planner {
-	c, err := config.Parse([]byte(text))
-	if err != nil {
-		t.Fatal(err)
-	}
-	p, err := NewPlanner(c)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return p
+// These end a drain's process. One that is killed saves nothing more.
+var (
+	errKilled     = errors.New("SIGKILL")
+	errTerminated = errors.New("SIGTERM")
+)
+
+// endAfter returns the context of a process that gets a signal after a while.
+func endAfter(d time.Duration, cause error) context.Context {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	time.AfterFunc(d, func() { cancel(cause) })
+	return ctx
 }
 
-// drain has two phases; the second is the namespace "late", with 10 s reserved.
-func (n *fakeNode) drain(t testing.TB, journal *Journal, outputs ...func(*Journal)) *Drain {
-	return &Drain{
-		Runtime: n, Volumes: n, Facts: factsByUID(nil), Patience: 5 * time.Second, VolumeTimeout: 20 * time.Second,
-		Planner: planner(t, "phases: [{name: first}, {name: late, reserve: 10s, match: [{namespace: late}]}]"),
-		Ledger:  NewLedger(journal, time.Since(n.start), append(outputs, func(*Journal) {})...),
+// clock reads one hour when the test begins.
+func (n *fakeNode) clock() journal.Clock { return journal.Clock{Zero: n.start.Add(-time.Hour)} }
+
+func (n *fakeNode) request(budget time.Duration) journal.Request {
+	return journal.Request{ID: fmt.Sprint(n.clock().Now()), At: n.clock().Now(), Budget: budget}
+}
+
+// The phases are the namespaces that are not named, then "late" and "last".
+var planner, _ = plan.NewPlanner(config.Config{MinGracePeriod: 2 * time.Second, Phases: []config.Phase{
+	{Name: "first"},
+	{Name: "late", Reserve: 10 * time.Second, Match: []config.Rule{{Namespace: "late"}}},
+	{Name: "last", Reserve: 10 * time.Second, Match: []config.Rule{{Namespace: "last"}}},
+}})
+
+// serve is one process of the drain. It returns the report as that process left it.
+func (n *fakeNode) serve(ctx context.Context, request journal.Request, adjust ...func(*Drain)) *report.Report {
+	j := journal.Open(journal.Accept(n.stored, request, journal.Starts{}, n.clock().Now()), n.clock(), func(s journal.State) {
+		if encoded, _ := json.Marshal(s); !errors.Is(context.Cause(ctx), errKilled) {
+			n.stored = new(journal.State)
+			_ = json.Unmarshal(encoded, n.stored)
+		}
+	})
+	d := Drain{
+		Journal: j, Planner: planner, Processes: n, Volumes: n, VolumeTimeout: 20 * time.Second,
+		Facts: func(p cri.Pod) (plan.Facts, bool) { return n.facts[p.GetMetadata().GetUid()], true },
+		Runtime: &pod.Runtime{CRI: n, Patience: 5 * time.Second, PID: func() (pid int, alive bool) {
+			n.set(func() { pid = n.pid })
+			return pid, pid != 0
+		}},
+		StopKubelet:  func(context.Context) error { return nil },
+		AskedToAbort: func() bool { return false },
 	}
-}
-
-func newJournal(budget time.Duration) *Journal {
-	return &Journal{Report: &report.Report{Budget: term.Seconds(budget), Outcome: report.Running}}
-}
-
-func finish(ctx context.Context, d *Drain) *report.Report {
+	for _, change := range adjust {
+		change(&d)
+	}
 	_ = d.Run(ctx)
-	d.Ledger.Close()
-	return d.Ledger.Snapshot().Report
+	j.Close()
+	return j.State().Report()
+}
+
+// drain serves a new request to its end.
+func (n *fakeNode) drain(budget time.Duration, adjust ...func(*Drain)) *report.Report {
+	return n.serve(context.Background(), n.request(budget), adjust...)
 }
 
 func find(r *report.Report, name string) *report.Container {

@@ -6,75 +6,90 @@ import (
 	"sync"
 	"time"
 
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
+	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/drain/volume"
 )
 
-// Volumes are the node's mounts.
+// Volumes are the network and block mounts of the node's pods.
 type Volumes interface {
-	// Unused are the mounts that no remaining pod uses, by file system, in the order to unmount.
-	Unused(remaining map[string]bool) ([][]volume.Mount, error)
-	// Users are the UIDs of the pods that have such a mount.
+	// Unused returns the mounts that none of these pods uses, by UID. They are
+	// grouped by file system, and each group is in the order to unmount.
+	Unused(users map[string]bool) ([][]volume.Mount, error)
+	// Users returns the UIDs of the pods that have such a mount.
 	Users() (map[string]bool, error)
 	// Release flushes and unmounts. It returns when ctx is done, even if that hangs.
 	Release(ctx context.Context, mount volume.Mount) error
 }
 
-// releaseVolumes frees what the remaining pods do not use, while any of them
-// that serve storage still run.
-func (p *phaseRun) releaseVolumes(ctx context.Context, pods []Pod) {
-	remaining := map[string]bool{}
-	for _, pod := range pods {
-		// A container that would not die keeps a mount of its own, and has most
-		// likely hung on the very one that the report should name.
-		if !p.due(pod) {
-			remaining[pod.GetMetadata().GetUid()] = true
-		}
-	}
-	// A pod that was started again, and that we have left alone, needs its volumes too.
-	for _, pod := range p.listed {
-		if slices.ContainsFunc(pod.Running(), func(c *runtimeapi.Container) bool { return p.claimed[c.GetId()] == nil }) {
-			remaining[pod.GetMetadata().GetUid()] = true
-		}
-	}
-	filesystems, err := p.Volumes.Unused(remaining)
-	if err != nil {
-		p.Ledger.Note("Cannot look for volumes: " + err.Error())
-	}
-	// Unflushed data is lost when its server stops, so this may borrow from later phases.
-	available := max(time.Until(p.deadline), time.Until(p.Ledger.budgetEnd())/2, p.overtime())
-	ctx, cancel := context.WithTimeout(ctx, min(p.VolumeTimeout, available))
-	defer cancel()
+// releaser unmounts the volumes of stopped pods, while the pods that serve them still run.
+type releaser struct {
+	volumes Volumes
+	timeout time.Duration
+	journal *journal.Journal
+}
 
+// release unmounts what the users do not need. It takes the deadline and the overtime
+// of the phase that has just ended.
+func (r releaser) release(ctx context.Context, users map[string]bool, deadline time.Time, overtime time.Duration) {
+	filesystems, err := r.volumes.Unused(users)
+	if err != nil {
+		r.journal.Note("Cannot look for volumes: " + err.Error())
+		return
+	}
+	hung := r.reconcile()
+
+	// Unflushed data is lost when its server stops, so this may take time from later phases.
+	available := max(time.Until(deadline), r.journal.Serving().BudgetEnd().Sub(r.journal.Now())/2, overtime)
+	within, cancel := context.WithTimeout(ctx, min(r.timeout, available))
+	defer cancel()
 	var work sync.WaitGroup
 	for _, mounts := range filesystems {
-		work.Go(func() { p.releaseFilesystem(ctx, mounts) })
+		// What hung once would hang again, and so would the file system's other mounts.
+		if !slices.ContainsFunc(mounts, func(m volume.Mount) bool { return hung[m.Path] }) {
+			work.Go(func() { r.releaseFilesystem(ctx, within, mounts) })
+		}
 	}
 	work.Wait()
 }
 
-func (p *phaseRun) releaseFilesystem(ctx context.Context, mounts []volume.Mount) {
+// reconcile records as released each mount that has gone with nobody watching, as when
+// the drain was killed during the unmount. It returns the paths of those that have hung.
+func (r releaser) reconcile() (hung map[string]bool) {
+	hung = map[string]bool{}
+	unreleased := slices.DeleteFunc(r.journal.State().Volumes, func(v report.Volume) bool { return v.Outcome == report.Succeeded })
+	if len(unreleased) == 0 {
+		return hung
+	}
+	all, err := r.volumes.Unused(nil)
+	mounted := slices.Concat(all...)
+	for _, v := range unreleased {
+		hung[v.Path] = v.Outcome == report.TimedOut
+		if v.Outcome == report.Running && err == nil && !slices.Contains(mounted, volume.Mount{Path: v.Path, Type: v.Type}) {
+			r.journal.SetVolume(report.Volume{Path: v.Path, Type: v.Type, Outcome: report.Succeeded})
+		}
+	}
+	return hung
+}
+
+func (r releaser) releaseFilesystem(ctx, within context.Context, mounts []volume.Mount) {
 	for _, mount := range mounts {
-		record := p.Ledger.beginVolume(mount)
-		// What hung once would hang again, and so would the file system's other mounts.
-		if record.Outcome == report.TimedOut {
+		if within.Err() != nil {
 			return
 		}
-		err := p.Volumes.Release(ctx, mount)
-		p.Ledger.update(func(*report.Report) {
-			switch {
-			case err == nil:
-				record.Outcome, record.Error = report.Succeeded, ""
-			case ctx.Err() != nil:
-				record.Outcome, record.Error = report.TimedOut, "the mount hung"
-			default:
-				record.Outcome, record.Error = report.Failed, err.Error()
-			}
-		})
-		if ctx.Err() != nil {
+		record := report.Volume{Path: mount.Path, Type: mount.Type, Outcome: report.Running}
+		r.journal.SetVolume(record)
+		switch err := r.volumes.Release(within, mount); {
+		case err == nil:
+			record.Outcome = report.Succeeded
+		case ctx.Err() != nil:
+			// The drain was told to stop, which says nothing of the mount. The next process tries again.
 			return
+		case within.Err() != nil:
+			record.Outcome, record.Error = report.TimedOut, "the mount hung"
+		default:
+			record.Outcome, record.Error = report.Failed, err.Error()
 		}
+		r.journal.SetVolume(record)
 	}
 }

@@ -7,12 +7,13 @@ import (
 	"fmt"
 
 	"gracebridge/cri"
+	"gracebridge/internal/bridge"
 	"gracebridge/internal/node"
 )
 
 // planKubelet returns the changes that lead kubelet to the proxy, or away from it.
 // It refuses any that could leave kubelet without its runtime.
-func (in *Installer) planKubelet(ctx context.Context, t *transition, machine node.Node) (changes, error) {
+func (in *Installer) planKubelet(ctx context.Context, t *transition, machine node.Layout) (changes, error) {
 	onProxy := machine.Kubelet != nil && node.IsProxy(machine.Kubelet.Endpoint(), t.config, in.Paths)
 	if t.record.Mode != Proxy {
 		// A socket that the configuration names stays for as long as the daemon does.
@@ -39,10 +40,10 @@ func (in *Installer) planKubelet(ctx context.Context, t *transition, machine nod
 		return nil, errors.New("proxy mode needs kubelet running, to see where its endpoint is set")
 	case machine.KubeletErr != nil:
 		return nil, fmt.Errorf("proxy mode needs kubelet's settings: %w", machine.KubeletErr)
-	case !onProxy && !machine.Kubelet.Endpoint().Is(cri.Endpoint(t.config.ContainerRuntimeEndpoint)):
-		return nil, fmt.Errorf("kubelet uses %s, and the proxy would lead it to %s, where it would start every pod again", machine.Kubelet.Endpoint(), t.config.ContainerRuntimeEndpoint)
+	case !onProxy && !machine.Kubelet.Endpoint().Is(cri.Endpoint(t.config.Machine().ContainerRuntimeEndpoint)):
+		return nil, fmt.Errorf("kubelet uses %s, and the proxy would lead it to %s, where it would start every pod again", machine.Kubelet.Endpoint(), t.config.Machine().ContainerRuntimeEndpoint)
 	}
-	unitFiles, err := in.Systemd.Files(ctx, t.record.KubeletUnit)
+	unitFiles, err := in.systemd.Files(ctx, t.record.KubeletUnit)
 	if err != nil {
 		return nil, err
 	}
@@ -54,14 +55,14 @@ func (in *Installer) planKubelet(ctx context.Context, t *transition, machine nod
 		t.record.KubeletEndpoint = machine.Kubelet.ContainerRuntimeEndpoint
 	}
 	edits, err := changesTo(wanted)
-	if err == nil && edits.touchUnits() && !t.config.MayReloadLive(in.Paths) {
+	if err == nil && edits.touchUnits() && !bridge.MayReloadLive(t.config, in.Paths) {
 		err = errors.New("kubelet's endpoint is in its unit, which needs a reload that liveReload forbids; use --mode auto")
 	}
 	return edits, err
 }
 
 // checkProxyUnused is for a kubelet whose endpoint is not ours to change.
-func checkProxyUnused(t *transition, machine node.Node, onProxy bool) error {
+func checkProxyUnused(t *transition, machine node.Layout, onProxy bool) error {
 	unknown := machine.KubeletErr
 	if machine.Kubelet == nil {
 		unknown = errors.New("it is not running")

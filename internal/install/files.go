@@ -2,7 +2,6 @@ package install
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -70,25 +69,6 @@ func proxyEndpoint(runtime grace.Runtime) cri.Endpoint {
 	return "/run/gracebridge/cri.sock"
 }
 
-// detectedConfig keeps what was found out for the times when it cannot be: at
-// boot before kubelet runs, and at shutdown after it has stopped.
-func detectedConfig(machine node.Node, previous config.Config) []byte {
-	text := []byte("# Written by gracebridge install. config.yaml overrides it.\n")
-	kubeconfig, rootDir, manifests := string(previous.Kubeconfig), string(previous.KubeletRootDir), string(previous.StaticPodPath)
-	if k := machine.Kubelet; k != nil {
-		kubeconfig, rootDir, manifests = k.Flag("--kubeconfig"), cmp.Or(k.Flag("--root-dir"), string(config.Default().KubeletRootDir)), cmp.Or(k.StaticPodPath, manifests)
-	}
-	text = fmt.Appendf(text, "runtimeUnit: %s\nkubeletUnit: %s\n", machine.RuntimeUnit, machine.KubeletUnit)
-	for _, setting := range [][2]string{
-		{"containerRuntimeEndpoint", string(machine.Endpoint)}, {"kubeconfig", kubeconfig}, {"kubeletRootDir", rootDir}, {"staticPodPath", manifests},
-	} {
-		if filepath.IsAbs(setting[1]) {
-			text = fmt.Appendf(text, "%s: %q\n", setting[0], setting[1])
-		}
-	}
-	return text
-}
-
 func embedded(name, binDir string) []byte {
 	// The names are constants, and a test reads them all.
 	content, _ := deploy.Files.ReadFile(name)
@@ -96,8 +76,8 @@ func embedded(name, binDir string) []byte {
 }
 
 // ownFiles are all that a mode puts on the node, by path.
-func (in *Installer) ownFiles(mode Mode, binDir string, machine node.Node, c config.Config, detected []byte) map[string]*file {
-	files := map[string]*file{in.Paths.Detected(): {content: detected}}
+func (in *Installer) ownFiles(mode Mode, binDir string, machine node.Layout, c config.Config) map[string]*file {
+	files := map[string]*file{in.Paths.Detected(): {content: c.Detected.Text()}}
 	add := func(path string, f file) { files[in.Paths.Host(path)] = &f }
 	if in.Programs.Dir != binDir {
 		add(filepath.Join(binDir, mainProgram), file{content: in.Programs.main, executable: true})

@@ -16,13 +16,16 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"gracebridge/cri"
+	"gracebridge/grace"
+	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/node"
-	"gracebridge/internal/node/systemd"
 )
 
-// Mode is the way in that a node gets, besides the drain, repair and NRI.
+// Mode says how scopes get their settings, besides through repair and NRI.
 type Mode string
 
 // The modes.
@@ -48,28 +51,47 @@ func (m *Mode) String() string { return string(*m) }
 // Type implements pflag.Value.
 func (*Mode) Type() string { return "auto|proxy|runc|hook" }
 
+// Systemd is the part of the service manager that install uses.
+type Systemd interface {
+	bridge.Systemd
+	node.Systemd
+	Start(ctx context.Context, unit grace.Unit) error
+	Stop(ctx context.Context, unit grace.Unit) error
+	Restart(ctx context.Context, unit grace.Unit) error
+	Restarts(ctx context.Context, unit grace.Unit) (uint32, error)
+	NeedsReload(ctx context.Context, unit grace.Unit) (bool, error)
+	Files(ctx context.Context, unit grace.Unit) ([]string, error)
+	BootedAt(ctx context.Context) (time.Duration, error)
+	Close()
+}
+
 // Installer changes one node.
 type Installer struct {
 	// Config is the node's as it is now, with the flags.
 	Config   config.Config
 	Paths    config.Paths
 	Programs Programs
-	Systemd  *systemd.Manager
-	DryRun   bool
-	Out      io.Writer
+	// Connect opens a connection to systemd, which ends with the context.
+	Connect func(context.Context) (Systemd, error)
+	DryRun  bool
+	Out     io.Writer
+
+	systemd Systemd
 }
 
-// Options are install's. Those that are unset keep what an earlier run had.
+// Options are the flags of install. One that is unset keeps the value of the last run.
 type Options struct {
 	Mode   Mode
 	BinDir string
+	// Endpoint is the runtime's socket, if a flag gave it.
+	Endpoint config.Socket
 	// NewConfig, if not nil, replaces the configuration file.
 	NewConfig []byte
 }
 
 func (in *Installer) say(format string, args ...any) { fmt.Fprintf(in.Out, format+"\n", args...) }
 
-// begin waits for any other run, and returns the record.
+// begin waits for any other run, connects to systemd, and returns the record.
 func (in *Installer) begin(ctx context.Context) (_ record, unlock func(), err error) {
 	lock := flock.New(filepath.Join(in.Paths.RunDir(), "install.lock"))
 	unlock = func() { _ = lock.Close() }
@@ -81,9 +103,16 @@ func (in *Installer) begin(ctx context.Context) (_ record, unlock func(), err er
 			return record{}, unlock, fmt.Errorf("wait for another install: %w", err)
 		}
 	}
+	if in.systemd, err = in.Connect(ctx); err != nil {
+		return record{}, unlock, err
+	}
+	unlock = func() {
+		in.systemd.Close()
+		_ = lock.Close()
+	}
 	// During a shutdown, stopping the drain unit would begin the drain.
-	shutdown, err := in.Systemd.Shutdown(ctx)
-	if err == nil && (shutdown != systemd.NoShutdown || drain.State{Dir: in.Paths.RunDir()}.Draining()) {
+	shutdown, err := in.systemd.Shutdown(ctx)
+	if err == nil && (shutdown.Queued() || journal.StoreAt(in.Paths).Draining()) {
 		err = errors.New("the node is being drained or shut down")
 	}
 	if err != nil {
@@ -101,11 +130,12 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 		return err
 	}
 	c := in.Config
-	// The old file's endpoint may be the very thing that the new one corrects.
-	if old := (config.File{Paths: in.Paths}).Endpoint(); options.NewConfig != nil && old != "" && old == c.ContainerRuntimeEndpoint {
-		c.ContainerRuntimeEndpoint = config.EndpointIn(options.NewConfig)
+	// The new file may be there to correct the endpoint that the old one chose.
+	if options.NewConfig != nil {
+		next, _ := config.Parse(options.NewConfig, c.Detected)
+		c.Chosen.ContainerRuntimeEndpoint = cmp.Or(options.Endpoint, next.Chosen.ContainerRuntimeEndpoint)
 	}
-	machine, err := node.Detect(ctx, c, in.Paths, in.Systemd)
+	machine, err := node.Detect(ctx, c, in.Paths, in.systemd)
 	if err != nil {
 		return err
 	}
@@ -126,7 +156,7 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 	return nil
 }
 
-func (in *Installer) planInstall(ctx context.Context, options Options, machine node.Node, previous record) (transition, error) {
+func (in *Installer) planInstall(ctx context.Context, options Options, machine node.Layout, previous record) (transition, error) {
 	r := previous
 	r.Mode, r.BinDir = cmp.Or(options.Mode, previous.Mode, Auto), in.binDir(options.BinDir, previous)
 	r.InRuntimePath = r.InRuntimePath || r.Mode == Runc || r.Mode == Hook
@@ -138,23 +168,23 @@ func (in *Installer) planInstall(ctx context.Context, options Options, machine n
 	if err != nil {
 		return transition{}, err
 	}
-	detected := detectedConfig(machine, in.Config)
-	c, err := config.Parse(detected, content)
+	detected := machine.Detected(in.Config.Detected)
+	c, err := config.Parse(content, detected)
 	if err == nil {
-		_, err = drain.NewPlanner(c)
+		err = plan.Check(c)
 	}
 	if err != nil {
 		return transition{}, fmt.Errorf("the configuration does not fit this node: %w", err)
 	}
-	// With the program, since a package's upgrade replaces that and nothing of ours.
-	r.Running, r.KubeletUnit = digest(slices.Concat(content, in.Programs.main)), c.KubeletUnit
-	if cycle, err := node.OrderingCycle(ctx, in.Systemd, c); err != nil {
+	// The digest covers the program too, because a package's upgrade changes nothing else.
+	r.Running, r.KubeletUnit = digest(slices.Concat(content, in.Programs.main)), c.Machine().KubeletUnit
+	if cycle, err := node.OrderingCycle(ctx, in.systemd, c); err != nil {
 		return transition{}, err
 	} else if cycle != nil {
 		return transition{}, fmt.Errorf("these units would each start after the next, and systemd would drop one: %v; take %s out of keepRunning, or order it earlier", cycle, cycle[1])
 	}
 
-	wanted := in.ownFiles(r.Mode, r.BinDir, machine, c, detected)
+	wanted := in.ownFiles(r.Mode, r.BinDir, machine, c)
 	r.Files = slices.Sorted(maps.Keys(wanted))
 	for _, path := range previous.Files {
 		switch {
@@ -171,7 +201,7 @@ func (in *Installer) planInstall(ctx context.Context, options Options, machine n
 		wanted[in.Paths.Config] = &file{content: content}
 	}
 
-	t := transition{record: r, config: c, proxy: proxyEndpoint(machine.Runtime)}
+	t := transition{record: r, config: c, proxy: cri.Endpoint(in.Paths.Host(string(proxyEndpoint(machine.Runtime))))}
 	if t.own, err = changesTo(wanted); err != nil {
 		return t, err
 	}

@@ -88,7 +88,7 @@ func TestFilesOfEachMode(t *testing.T) {
 		Hook:  `"path": "/opt/bin/gracebridge-runc"`,
 	} {
 		var all string
-		for path, f := range in.ownFiles(mode, "/opt/bin", node.Node{Runtime: grace.CRIO}, config.Default(), []byte("#")) {
+		for path, f := range in.ownFiles(mode, "/opt/bin", node.Layout{Runtime: grace.CRIO}, config.Default()) {
 			if all += f.text(); f.text() == "" {
 				t.Errorf("%s is empty", path)
 			}
@@ -117,6 +117,18 @@ func TestRecordOpensWhole(t *testing.T) {
 	}
 }
 
+// The file in testdata is from "install --mode proxy" of the first release.
+func TestARecordOfTheFirstReleaseOpensWhole(t *testing.T) {
+	r, err := (&Installer{Paths: config.Paths{StateDir: "testdata"}}).loadRecord()
+	check(t, err)
+	in := &Installer{Paths: config.PathsUnder(t.TempDir())}
+	check(t, in.saveRecord(r))
+	stored, _ := os.ReadFile("testdata/install.json")
+	if again, _ := os.ReadFile(in.recordFile()); string(again) != string(stored) || r.Mode != Proxy || !r.ledKubeletToProxy() {
+		t.Errorf("got %s", again)
+	}
+}
+
 func TestKubeletIsNeverLeftWithoutItsRuntime(t *testing.T) {
 	in := &Installer{Paths: config.PathsUnder("/")}
 	for _, c := range []struct {
@@ -127,9 +139,9 @@ func TestKubeletIsNeverLeftWithoutItsRuntime(t *testing.T) {
 		{notInstalled, "/run/gracebridge/cri.sock", "install did not set that"},
 		{Proxy, "/other.sock", "would start every pod again"},
 	} {
-		machine := node.Node{RuntimeUnit: "a.service", Kubelet: &node.Kubelet{}}
+		machine := node.Layout{RuntimeUnit: "a.service", Kubelet: &node.Kubelet{}}
 		machine.Kubelet.ContainerRuntimeEndpoint = c.endpoint
-		plan := transition{record: record{Mode: c.mode}, config: config.Config{ContainerRuntimeEndpoint: "/runtime.sock"}}
+		plan := transition{record: record{Mode: c.mode}, config: config.Config{Chosen: config.Chosen{ContainerRuntimeEndpoint: "/runtime.sock"}}}
 		if _, err := in.planKubelet(t.Context(), &plan, machine); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: got %v", c, err)
 		}
@@ -138,7 +150,7 @@ func TestKubeletIsNeverLeftWithoutItsRuntime(t *testing.T) {
 
 func TestTheProxyStaysWhileKubeletMayUseIt(t *testing.T) {
 	in := &Installer{Paths: config.PathsUnder("/")}
-	for want, machine := range map[string]node.Node{
+	for want, machine := range map[string]node.Layout{
 		"it is not running": {ProxySocket: true},
 		"unreadable":        {ProxySocket: true, Kubelet: &node.Kubelet{}, KubeletErr: errors.New("unreadable")},
 	} {
@@ -146,7 +158,7 @@ func TestTheProxyStaysWhileKubeletMayUseIt(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
-	if _, err := in.planKubelet(t.Context(), &transition{config: config.Config{Listen: "/own.sock"}}, node.Node{}); err == nil {
+	if _, err := in.planKubelet(t.Context(), &transition{config: config.Config{Listen: "/own.sock"}}, node.Layout{}); err == nil {
 		t.Error("took away the socket that the configuration names")
 	}
 }
@@ -173,13 +185,13 @@ func TestAKubeletThatWasOnTheProxyBeforeInstall(t *testing.T) {
 	var plan transition
 	check(t, errors.Join(edit.apply(), in.backUp(edit, &plan.record)))
 
-	if _, err := in.planKubelet(t.Context(), &plan, node.Node{ProxySocket: true}); err == nil || !strings.Contains(err.Error(), "cannot tell") {
+	if _, err := in.planKubelet(t.Context(), &plan, node.Layout{ProxySocket: true}); err == nil || !strings.Contains(err.Error(), "cannot tell") {
 		t.Errorf("while it is stopped: got %v", err)
 	}
 	if _, err := in.restore(plan); err == nil {
 		t.Error("restored without knowing the runtime's socket")
 	}
-	plan.config.ContainerRuntimeEndpoint = "/runtime.sock"
+	plan.config.Chosen.ContainerRuntimeEndpoint = "/runtime.sock"
 	wanted, err := in.restore(plan)
 	if check(t, err); wanted[path].text() != "a: unix:///runtime.sock" {
 		t.Errorf("got %q", wanted[path].text())

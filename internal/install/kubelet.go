@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"time"
 
-	"gracebridge/internal/drain"
+	"gracebridge/internal/bridge"
+	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/node"
-	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/wait"
 )
 
@@ -33,9 +33,9 @@ func (in *Installer) repointKubelet(ctx context.Context, t transition) error {
 	for _, c := range t.kubelet {
 		in.say("Changed kubelet's endpoint in %s", c.path)
 	}
-	if stale, _ := systemd.Property[bool](ctx, in.Systemd, unit, "Unit", "NeedDaemonReload"); stale {
-		if t.config.MayReloadLive(in.Paths) {
-			if err := in.Systemd.Reload(ctx); err != nil {
+	if stale, _ := in.systemd.NeedsReload(ctx, unit); stale {
+		if bridge.MayReloadLive(t.config, in.Paths) {
+			if err := in.systemd.Reload(ctx); err != nil {
 				return err
 			}
 		} else if t.kubelet.touchUnits() {
@@ -43,23 +43,23 @@ func (in *Installer) repointKubelet(ctx context.Context, t transition) error {
 		}
 	}
 	// One that has failed may have done so because of us. One that was stopped stays so.
-	status, err := in.Systemd.Status(ctx, unit)
+	status, err := in.systemd.Status(ctx, unit)
 	if err != nil || status.State == "inactive" {
 		return err
 	}
-	if status.Stopped() && (drain.State{Dir: in.Paths.RunDir()}).Unmounted() {
+	if boot, _ := in.systemd.BootedAt(ctx); status.Stopped() && journal.StoreAt(in.Paths).Unmounted(journal.Instant(boot)) {
 		in.say("Not starting %s, as a drain has unmounted volumes: reboot the node.", unit)
 		return nil
 	}
 	// Kubelet starts after the daemon. Calls left waiting on the socket would start a
 	// failing one again and again, and kubelet's turn would never come.
-	if daemon, _ := in.Systemd.Status(ctx, node.DaemonUnit); t.record.Mode != Proxy && !daemon.Active() {
+	if daemon, _ := in.systemd.Status(ctx, node.DaemonUnit); t.record.Mode != Proxy && !daemon.Active() {
 		if err := in.stop(ctx, node.SocketUnit); err != nil {
 			return err
 		}
 	}
 	in.say("Restarting %s", unit)
-	if err := in.Systemd.Restart(ctx, unit); err != nil {
+	if err := in.systemd.Restart(ctx, unit); err != nil {
 		return err
 	}
 	return in.awaitKubelet(ctx, t)
@@ -72,7 +72,7 @@ func (in *Installer) awaitKubelet(ctx context.Context, t transition) error {
 	var healthySince time.Time
 	var lastRestarts uint32
 	for {
-		restarts, _ := systemd.Property[uint32](ctx, in.Systemd, unit, "Service", "NRestarts")
+		restarts, _ := in.systemd.Restarts(ctx, unit)
 		kubelet, _ := node.FindKubelet(in.Paths)
 		problem := healthz(ctx, kubelet)
 		switch {

@@ -97,7 +97,7 @@ var proxyURL = regexp.MustCompile(`unix:///run/gracebridge/[a-z/.]+`)
 // since keeps those changes, and gets only its endpoint back.
 func (in *Installer) restore(t transition) (map[string]*file, error) {
 	r := t.record
-	endpoint := cmp.Or(r.KubeletEndpoint, cri.Endpoint(t.config.ContainerRuntimeEndpoint).URL())
+	endpoint := cmp.Or(r.KubeletEndpoint, cri.Endpoint(t.config.Machine().ContainerRuntimeEndpoint).URL())
 	wanted := map[string]*file{}
 	for path, written := range r.KubeletFiles {
 		current, err := readFile(path)
@@ -107,7 +107,7 @@ func (in *Installer) restore(t transition) (map[string]*file, error) {
 		if current == nil {
 			continue
 		}
-		if r.KubeletEndpoint == "" && t.config.ContainerRuntimeEndpoint == "" {
+		if r.KubeletEndpoint == "" && t.config.Machine().ContainerRuntimeEndpoint == "" {
 			return nil, fmt.Errorf("%s names our proxy, and the runtime's socket is not known: give --runtime-endpoint", path)
 		}
 		wanted[path] = &file{content: proxyURL.ReplaceAllLiteral(current.content, []byte(endpoint))}

@@ -13,7 +13,6 @@ import (
 	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/config"
 	"gracebridge/internal/node"
-	"gracebridge/internal/node/systemd"
 )
 
 // transition takes a node from one state to another.
@@ -43,7 +42,7 @@ func (in *Installer) run(ctx context.Context, t transition, previous record) err
 	if previous.Mode == notInstalled {
 		// The socket before the daemon: systemd will not open that of a running service.
 		for _, unit := range []grace.Unit{grace.DrainUnit, node.SocketUnit, node.DaemonUnit} {
-			status, err := in.Systemd.Status(ctx, unit)
+			status, err := in.systemd.Status(ctx, unit)
 			if err != nil {
 				return err
 			}
@@ -95,11 +94,10 @@ func (in *Installer) retreat(ctx context.Context, t transition, previous record,
 	defer cancel()
 	// The first connection ends at an interrupt, and when systemd executes itself again.
 	// Left open, it would spend our CPU on the signals of a daemon that keeps failing.
-	in.Systemd.Close()
+	in.systemd.Close()
 	for range 10 {
-		if manager, err := systemd.Connect(ctx, in.Paths.Root); err == nil {
-			defer manager.Close()
-			in.Systemd = manager
+		if manager, err := in.Connect(ctx); err == nil {
+			in.systemd = manager
 			break
 		}
 		time.Sleep(time.Second)
@@ -110,13 +108,13 @@ func (in *Installer) retreat(ctx context.Context, t transition, previous record,
 		in.say("That failed; rolling back.")
 		back := transition{record: previous, config: in.Config, proxy: t.proxy, own: t.own.inverse(), restartDaemon: true}
 		back.record.KubeletUnit = t.record.KubeletUnit
-		back.config.LiveReload = new(in.Config.MayReloadLive(in.Paths) && t.config.MayReloadLive(in.Paths))
+		back.config.LiveReload = new(bridge.MayReloadLive(in.Config, in.Paths) && bridge.MayReloadLive(t.config, in.Paths))
 		if kubeletTouched {
 			back.kubelet, back.record.KubeletStale = t.kubelet.inverse(), true
 		}
 		_, rollBackErr = in.carryOut(ctx, back)
 		for _, unit := range t.byHand {
-			rollBackErr = errors.Join(rollBackErr, in.Systemd.Start(ctx, unit))
+			rollBackErr = errors.Join(rollBackErr, in.systemd.Start(ctx, unit))
 		}
 		if rollBackErr == nil {
 			in.say("The node is as it was.")
@@ -172,12 +170,12 @@ func (in *Installer) carryOut(ctx context.Context, t transition) (kubeletTouched
 
 // updateSystemd makes one reload serve for our units and the running scopes.
 func (in *Installer) updateSystemd(ctx context.Context, t transition) error {
-	dropIns, manager := bridge.DropIns{Dir: in.Paths.RuntimeUnits()}, bridge.Manager{Manager: in.Systemd}
+	dropIns, manager := bridge.DropIns{Dir: in.Paths.RuntimeUnits()}, in.systemd
 	if t.record.Mode == notInstalled {
 		if err := dropIns.RemoveAll(); err != nil {
 			return err
 		}
-	} else if client, err := cri.Dial(cri.Endpoint(t.config.ContainerRuntimeEndpoint)); err == nil {
+	} else if client, err := cri.Dial(cri.Endpoint(t.config.Machine().ContainerRuntimeEndpoint)); err == nil {
 		defer client.Close()
 		// What fails here is left to the daemon, and to the check at the end.
 		if machine, err := survey.Take(ctx, client, t.config.Policy()); err == nil {
@@ -187,7 +185,7 @@ func (in *Installer) updateSystemd(ctx context.Context, t transition) error {
 	if !t.own.touchUnits() && !t.record.Unfinished {
 		return nil
 	}
-	if !t.config.MayReloadLive(in.Paths) {
+	if !bridge.MayReloadLive(t.config, in.Paths) {
 		in.say("Not reloading systemd, as liveReload is off: running containers keep their settings until the next reload.")
 		return nil
 	}
@@ -197,9 +195,9 @@ func (in *Installer) updateSystemd(ctx context.Context, t transition) error {
 
 func (in *Installer) stop(ctx context.Context, units ...grace.Unit) error {
 	for _, unit := range units {
-		status, err := in.Systemd.Status(ctx, unit)
+		status, err := in.systemd.Status(ctx, unit)
 		if err == nil && status.State != "inactive" && status.State != "failed" {
-			err = in.Systemd.Stop(ctx, unit)
+			err = in.systemd.Stop(ctx, unit)
 		}
 		if err != nil {
 			return err
@@ -210,22 +208,22 @@ func (in *Installer) stop(ctx context.Context, units ...grace.Unit) error {
 
 func (in *Installer) start(ctx context.Context, t transition) error {
 	// The drain first: while it is not active, the daemon would reload for each scope.
-	if err := in.Systemd.Start(ctx, grace.DrainUnit); err != nil {
+	if err := in.systemd.Start(ctx, grace.DrainUnit); err != nil {
 		return err
 	}
 	if t.record.Mode == Proxy {
-		socket, err := in.Systemd.Status(ctx, node.SocketUnit)
+		socket, err := in.systemd.Status(ctx, node.SocketUnit)
 		if err == nil && !socket.Active() {
 			// systemd will not open the socket of a service that is running.
-			err = errors.Join(in.stop(ctx, node.DaemonUnit), in.Systemd.Start(ctx, node.SocketUnit))
+			err = errors.Join(in.stop(ctx, node.DaemonUnit), in.systemd.Start(ctx, node.SocketUnit))
 		}
 		if err != nil {
 			return err
 		}
 	}
-	start := in.Systemd.Start
+	start := in.systemd.Start
 	if t.restartDaemon {
-		start = in.Systemd.Restart
+		start = in.systemd.Restart
 	}
 	if err := start(ctx, node.DaemonUnit); err != nil || t.record.Mode != Proxy {
 		return err

@@ -22,7 +22,7 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 		return err
 	}
 	// The runtime may be down, and that is no reason to stay.
-	machine, _ := node.Detect(ctx, in.Config, in.Paths, in.Systemd)
+	machine, _ := node.Detect(ctx, in.Config, in.Paths, in.systemd)
 	if err := in.checkUnused(machine, previous); err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 }
 
 // checkUnused refuses to take away what the runtime would still reach for.
-func (in *Installer) checkUnused(machine node.Node, r record) error {
+func (in *Installer) checkUnused(machine node.Layout, r record) error {
 	runtimeConfig, _ := node.ReadRuntimeConfig(in.Paths, machine.RuntimeConfigFile)
 	theirs := slices.DeleteFunc(runtimeConfig.NamesUs, func(path string) bool { return slices.Contains(r.Files, in.Paths.Host(path)) })
 	if len(theirs) > 0 {
@@ -86,11 +86,7 @@ func (in *Installer) checkUnused(machine node.Node, r record) error {
 
 // bundlesNameUs reports whether a container was created through our wrapper or hook.
 func (in *Installer) bundlesNameUs() bool {
-	for _, pattern := range []string{
-		"/run/containerd/io.containerd.runtime.v2.task/*/*/*.json",
-		"/run/*/containerd/io.containerd.runtime.v2.task/*/*/*.json",
-		"/run/containers/storage/overlay-containers/*/userdata/config.json",
-	} {
+	for _, pattern := range node.Bundles() {
 		files, _ := filepath.Glob(in.Paths.Host(pattern))
 		for _, path := range files {
 			if content, _ := os.ReadFile(path); bytes.Contains(content, []byte("/"+runcWrapper)) || bytes.Contains(content, []byte("/"+crunWrapper)) {

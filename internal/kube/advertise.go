@@ -3,7 +3,9 @@ package kube
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -12,14 +14,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"gracebridge/grace"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/drain/report"
 )
 
-// GraceLabel is on the Node: the seconds that an ordinary workload is sure of.
+// GraceLabel is on the Node: the seconds that an ordinary workload is guaranteed at a shutdown.
 const GraceLabel = "gracebridge.io/grace-period-seconds"
 
 // sure allows for a slow API server, and for a timeout's rounding down.
-func (w *Watcher) sure(pod drain.Profile) time.Duration {
+func (w *Watcher) sure(pod plan.Profile) time.Duration {
 	return max(w.planner.Guarantee(pod, w.Config.ShutdownGracePeriod)-w.Config.APIServerTimeout-time.Second, 0)
 }
 
@@ -27,7 +31,7 @@ func (w *Watcher) label(ctx context.Context, client *Client) error {
 	if time.Since(w.labelled) < labelInterval {
 		return nil
 	}
-	sure := w.sure(drain.Profile{})
+	sure := w.sure(plan.Profile{})
 	err := client.setGraceLabel(ctx, new(strconv.FormatInt(int64(sure/time.Second), 10)))
 	if err == nil {
 		w.labelled = time.Now()
@@ -49,7 +53,7 @@ func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*cor
 			continue
 		}
 		asked := grace.Seconds(*pod.Spec.TerminationGracePeriodSeconds)
-		profile := drain.Profile{Facts: known.Facts, Namespace: pod.Namespace, Static: runtimeUID(pod) != string(pod.UID)}
+		profile := plan.Profile{Facts: known.Facts, Namespace: pod.Namespace, Static: runtimeUID(pod) != string(pod.UID)}
 		sure := w.sure(profile)
 		if asked <= sure {
 			continue
@@ -66,14 +70,17 @@ func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*cor
 
 // announce tells each pod that the last drain killed it, once.
 func (w *Watcher) announce(ctx context.Context, client *Client, pods []*corev1.Pod) error {
-	history := drain.HistoryAt(w.Paths)
+	history := journal.HistoryAt(w.Paths)
 	ids, err := history.IDs()
-	if err != nil || len(ids) == 0 || ids[0] == w.cache.Announced || history.Live(ids[0]) {
+	if err != nil || len(ids) == 0 || ids[0] == w.cache.Announced || journal.StoreAt(w.Paths).Draining() {
 		return err
 	}
-	last, err := history.Load(ids[0])
-	if err != nil {
-		w.cache.Announced = ids[0]
+	last, err := history.LastToStopPods()
+	// The events of an earlier drain may have expired, and must not be sent again.
+	if announced := slices.Index(ids, w.cache.Announced); err != nil || announced >= 0 && slices.Index(ids, last.ID) >= announced {
+		if w.cache.Announced = ids[0]; errors.Is(err, report.ErrNone) {
+			return nil
+		}
 		return err
 	}
 	apiUIDs := map[string]types.UID{}
@@ -89,6 +96,6 @@ func (w *Watcher) announce(ctx context.Context, client *Client, pods []*corev1.P
 			}
 		}
 	}
-	w.cache.Announced = last.ID
+	w.cache.Announced = ids[0]
 	return nil
 }

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/safefile"
 )
 
@@ -29,7 +29,7 @@ type cache struct {
 }
 
 type cachedPod struct {
-	drain.Facts
+	plan.Facts
 	// Warned is set once the pod has been told that it asks for too much.
 	Warned bool `json:"warned,omitempty"`
 }
@@ -71,8 +71,8 @@ func runtimeUID(pod *corev1.Pod) string {
 	return string(pod.UID)
 }
 
-func factsOf(pod *corev1.Pod) drain.Facts {
-	facts := drain.Facts{Labels: pod.Labels}
+func factsOf(pod *corev1.Pod) plan.Facts {
+	facts := plan.Facts{Labels: pod.Labels}
 	if owner := metav1.GetControllerOf(pod); owner != nil {
 		facts.DaemonSet = owner.Kind == "DaemonSet"
 	}

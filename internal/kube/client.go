@@ -3,6 +3,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -22,6 +23,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"gracebridge/internal/config"
+	"gracebridge/internal/node"
 )
 
 // ErrNoKubeconfig means that the node belongs to no cluster, or not yet.
@@ -29,16 +31,10 @@ var ErrNoKubeconfig = errors.New("kubelet's kubeconfig is at none of the usual p
 
 // findKubeconfig takes the configured path, or the first usual one that exists.
 func findKubeconfig(c config.Config, paths config.Paths) (string, error) {
-	if c.Kubeconfig != "" {
-		return string(c.Kubeconfig), nil
+	if path := c.Machine().Kubeconfig; path != "" {
+		return string(path), nil
 	}
-	for _, path := range []string{
-		"/etc/kubernetes/kubelet.conf",
-		"/var/lib/kubelet/kubeconfig",
-		"/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
-		"/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
-		"/var/lib/k0s/kubelet.conf",
-	} {
+	for _, path := range node.Kubeconfigs() {
 		if _, err := os.Stat(paths.Host(path)); !errors.Is(err, fs.ErrNotExist) {
 			return paths.Host(path), nil
 		}
@@ -56,8 +52,18 @@ type Client struct {
 	node       string
 }
 
-// Connect asks the API server nothing. It takes the node's name from the
-// configuration, the daemon's cache or the host, in that order.
+// NodeName returns the name of this node's Node object. It takes it from the
+// configuration, the daemon's cache or the host's name, in that order.
+func NodeName(c config.Config, paths config.Paths) string {
+	if c.NodeName != "" {
+		return c.NodeName
+	}
+	cached, _ := loadCache(paths)
+	hostname, _ := os.Hostname()
+	return cmp.Or(cached.Node, strings.ToLower(hostname))
+}
+
+// Connect prepares a client, and asks the API server nothing.
 func Connect(c config.Config, paths config.Paths) (*Client, error) {
 	silenceKlog()
 	kubeconfig, err := findKubeconfig(c, paths)
@@ -85,15 +91,7 @@ func Connect(c config.Config, paths config.Paths) (*Client, error) {
 	// A drain writes to all its pods at once.
 	settings.QPS = -1
 
-	client := &Client{kubeconfig: kubeconfig, node: c.NodeName}
-	if client.node == "" {
-		cached, _ := loadCache(paths)
-		client.node = cached.Node
-	}
-	if client.node == "" {
-		hostname, _ := os.Hostname()
-		client.node = strings.ToLower(hostname)
-	}
+	client := &Client{kubeconfig: kubeconfig, node: NodeName(c, paths)}
 	client.rest, err = rest.RESTClientFor(settings)
 	return client, err
 }

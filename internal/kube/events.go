@@ -41,7 +41,7 @@ func whyKilled(pod *report.Pod) string {
 	for _, c := range pod.Containers {
 		switch c.Outcome {
 		case report.Killed, report.Survived:
-			reasons = append(reasons, fmt.Sprintf("container %s was killed: %s", c.Name, c.Reason))
+			reasons = append(reasons, fmt.Sprintf("container %s was sent SIGKILL: %s", c.Name, c.Reason))
 		case report.Interrupted:
 			reasons = append(reasons, fmt.Sprintf("container %s was still stopping when the drain was cut off", c.Name))
 		}

@@ -14,7 +14,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/safefile"
 )
 
@@ -22,10 +22,10 @@ const maxManifestSize = 1 << 20
 
 // LoadFacts reads the daemon's cache and the static pods' manifests, and asks
 // the API server nothing. With an error, the result has what could be read.
-func LoadFacts(c config.Config, paths config.Paths) (drain.FactSource, error) {
+func LoadFacts(c config.Config, paths config.Paths) (plan.FactSource, error) {
 	cached, cacheErr := loadCache(paths)
-	manifests, manifestErr := readManifests(paths.Host(string(c.StaticPodPath)))
-	return func(pod cri.Pod) (drain.Facts, bool) {
+	manifests, manifestErr := readManifests(paths.Host(string(c.Machine().StaticPodPath)))
+	return func(pod cri.Pod) (plan.Facts, bool) {
 		known, inCache := cached.Pods[pod.GetMetadata().GetUid()]
 		manifest := manifestOf(pod, manifests)
 		if manifest == nil {

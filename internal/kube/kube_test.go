@@ -11,7 +11,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/plan"
 )
 
 func check(t *testing.T, err error) {
@@ -30,7 +30,7 @@ func listed(name, source string) cri.Pod {
 
 func TestFactsNeedNoAPIServer(t *testing.T) {
 	paths, c := config.PathsUnder(t.TempDir()), config.Default()
-	dir := paths.Host(string(c.StaticPodPath))
+	dir := paths.Host(string(c.Machine().StaticPodPath))
 	check(t, os.MkdirAll(dir, 0o755))
 	for name, content := range map[string]string{
 		"a.yaml":  "metadata: {name: etcd}\nspec: {priorityClassName: system-node-critical}",
@@ -40,7 +40,7 @@ func TestFactsNeedNoAPIServer(t *testing.T) {
 	} {
 		check(t, os.WriteFile(dir+"/"+name, []byte(content), 0o644))
 	}
-	check(t, cache{Pods: map[string]cachedPod{"etcd-events-node": {Facts: drain.Facts{Priority: 7}}, "etcd-0": {Facts: drain.Facts{Priority: 5}}}}.save(paths))
+	check(t, cache{Pods: map[string]cachedPod{"etcd-events-node": {Facts: plan.Facts{Priority: 7}}, "etcd-0": {Facts: plan.Facts{Priority: 5}}}}.save(paths))
 
 	facts, err := LoadFacts(c, paths)
 	if err == nil || !strings.Contains(err.Error(), "bad is not a pod's manifest") || strings.Contains(err.Error(), "hunter2") {
@@ -48,11 +48,11 @@ func TestFactsNeedNoAPIServer(t *testing.T) {
 	}
 	for _, c := range []struct {
 		pod  cri.Pod
-		want drain.Facts
+		want plan.Facts
 	}{
-		{listed("etcd-node", "file"), drain.Facts{Priority: config.SystemCritical + 1000}},
-		{listed("etcd-events-node", "file"), drain.Facts{Priority: 7, Sidecars: []string{"side"}}},
-		{listed("etcd-0", "api"), drain.Facts{Priority: 5}},
+		{listed("etcd-node", "file"), plan.Facts{Priority: config.SystemCritical + 1000}},
+		{listed("etcd-events-node", "file"), plan.Facts{Priority: 7, Sidecars: []string{"side"}}},
+		{listed("etcd-0", "api"), plan.Facts{Priority: 5}},
 	} {
 		if got, known := facts(c.pod); !known || !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: got %+v", c.pod.GetMetadata().GetName(), got)

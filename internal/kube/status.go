@@ -8,8 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"gracebridge/internal/drain"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/drain/journal"
 )
 
 const (
@@ -28,19 +27,19 @@ func (c *Client) MarkNotReady(ctx context.Context, cause string) error {
 }
 
 // Withdraw takes the pod out of its Services, and marks it as disrupted.
-func (c *Client) Withdraw(ctx context.Context, pod drain.Pod) error {
+func (c *Client) Withdraw(ctx context.Context, pod journal.Pod) error {
 	// The control plane clears the condition from a pod that lives on, unless it has
 	// kubelet's reason. Only a pod that cannot restart must keep it through a reboot.
 	reason := drainReason
 	if pod.NeverRestarts {
 		reason = corev1.PodReasonTerminationByKubelet
 	}
-	meta := pod.GetMetadata()
-	uid := meta.GetUid()
-	if pod.Static() {
+	// A static pod's mirror in the API server has another UID.
+	uid := pod.UID
+	if pod.Static {
 		uid = ""
 	}
-	_, err := c.patchPod(ctx, meta.GetNamespace(), meta.GetName(), uid, object{"conditions": []corev1.PodCondition{
+	_, err := c.patchPod(ctx, pod.Namespace, pod.Name, uid, object{"conditions": []corev1.PodCondition{
 		condition(corev1.PodReady, corev1.ConditionFalse, drainReason),
 		condition(corev1.DisruptionTarget, corev1.ConditionTrue, reason),
 	}})
@@ -48,7 +47,7 @@ func (c *Client) Withdraw(ctx context.Context, pod drain.Pod) error {
 }
 
 // HandOver marks a stopped pod as terminal if a controller will then replace it.
-func (c *Client) HandOver(ctx context.Context, stopped *report.Pod, exitCodes map[string]int32) (bool, error) {
+func (c *Client) HandOver(ctx context.Context, stopped journal.Pod, exitCodes map[string]int32) (bool, error) {
 	// An empty patch, for the pod in its reply: its containers' statuses can only be
 	// written whole.
 	pod, err := c.patchPod(ctx, stopped.Namespace, stopped.Name, "", object{})

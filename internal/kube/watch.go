@@ -12,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/wait"
 )
 
@@ -29,7 +29,7 @@ type Watcher struct {
 	Paths  config.Paths
 	Log    logrus.FieldLogger
 
-	planner  drain.Planner
+	planner  plan.Planner
 	cache    cache
 	labelled time.Time
 	said     string
@@ -38,7 +38,7 @@ type Watcher struct {
 // Run works until ctx is done, through any absence of the API server.
 func (w *Watcher) Run(ctx context.Context) {
 	var err error
-	if w.planner, err = drain.NewPlanner(w.Config); err != nil {
+	if w.planner, err = plan.NewPlanner(w.Config); err != nil {
 		w.Log.WithError(err).Error("Cannot watch the cluster")
 		return
 	}

@@ -16,8 +16,8 @@ import (
 	"gracebridge/internal/node/systemd"
 )
 
-// Node is how a node is put together.
-type Node struct {
+// Layout is how a node is put together.
+type Layout struct {
 	Endpoint                 cri.Endpoint
 	Runtime                  grace.Runtime
 	RuntimeVersion           string
@@ -29,18 +29,26 @@ type Node struct {
 	CgroupV1, NRI bool
 	// Kubelet is nil if it is not running, or not as a process of its own.
 	Kubelet *Kubelet
-	// KubeletErr says why its endpoint is not known for sure.
+	// KubeletErr says why kubelet's endpoint could not be read.
 	KubeletErr error
 	// ProxySocket is set if systemd holds the proxy's socket.
 	ProxySocket bool
 }
 
-// Combined reports whether one unit is both kubelet and the runtime.
-func (n Node) Combined() bool { return n.RuntimeUnit == n.KubeletUnit }
+// Systemd is the part of the service manager that this package asks about units.
+type Systemd interface {
+	Status(ctx context.Context, unit grace.Unit) (systemd.Status, error)
+	UnitOf(ctx context.Context, pid int) (grace.Unit, error)
+	After(ctx context.Context, unit grace.Unit) ([]grace.Unit, error)
+}
 
-// Detect needs the runtime to be up. With an error, it returns what it found so far.
-func Detect(ctx context.Context, c config.Config, paths config.Paths, manager *systemd.Manager) (Node, error) {
-	n := Node{RuntimeUnit: c.RuntimeUnit, KubeletUnit: c.KubeletUnit}
+// Combined reports whether one unit is both kubelet and the runtime.
+func (n Layout) Combined() bool { return n.RuntimeUnit == n.KubeletUnit }
+
+// Detect looks at the running node. If the runtime is down it returns an error, and
+// what it had found by then. With a nil manager it does not detect the units.
+func Detect(ctx context.Context, c config.Config, paths config.Paths, manager Systemd) (Layout, error) {
+	n := Layout{RuntimeUnit: c.Machine().RuntimeUnit, KubeletUnit: c.Machine().KubeletUnit}
 	_, err := os.Stat(paths.Host("/sys/fs/cgroup/cgroup.controllers"))
 	n.CgroupV1 = err != nil
 	_, err = os.Stat(c.NRISocket(paths))
@@ -49,24 +57,13 @@ func Detect(ctx context.Context, c config.Config, paths config.Paths, manager *s
 		socket, _ := manager.Status(ctx, SocketUnit)
 		n.ProxySocket = socket.Active()
 	}
-	// Without kubelet's settings there is still much to be done.
 	if n.Kubelet, n.KubeletErr = FindKubelet(paths); n.Kubelet != nil {
 		n.CgroupDriver = n.Kubelet.CgroupDriver
 		if n.Kubelet.Flag(EndpointFlag) != "" {
 			n.KubeletErr = nil
 		}
-		// What an earlier run found out may no longer hold.
-		earlier, _ := os.ReadFile(paths.Detected())
-		detected, _ := config.Parse(earlier)
-		endpoint := c.ContainerRuntimeEndpoint
-		chosen := endpoint != "" && (endpoint != detected.ContainerRuntimeEndpoint || endpoint == config.File{Paths: paths}.Endpoint())
-		if theirs := n.Kubelet.Endpoint(); !chosen && !IsProxy(theirs, c, paths) && !theirs.Dead() {
-			if _, err := os.Stat(string(theirs)); err == nil {
-				c.ContainerRuntimeEndpoint = config.Socket(theirs)
-			}
-		}
 	}
-	if n.Endpoint, err = RuntimeEndpoint(c, paths); err != nil {
+	if n.Endpoint, err = RuntimeEndpoint(c, paths, n.Kubelet); err != nil {
 		return n, err
 	}
 	if err := n.askRuntime(ctx); err != nil {
@@ -80,27 +77,27 @@ func Detect(ctx context.Context, c config.Config, paths config.Paths, manager *s
 	if err != nil {
 		return n, err
 	}
-	process := processAt(paths.Root, pid)
+	process := processAt(paths, pid)
 	n.RuntimeConfigFile = cmp.Or(process.Flag("--config"), process.Flag("-c"))
-	n.RuntimeUnit = serviceOf(ctx, manager, pid, cmp.Or(c.RuntimeUnit, n.Runtime.Unit()))
+	n.RuntimeUnit = serviceOf(ctx, manager, pid, cmp.Or(n.RuntimeUnit, n.Runtime.Unit()))
 	switch {
 	case n.Kubelet != nil:
 		n.KubeletUnit = serviceOf(ctx, manager, n.Kubelet.PID, n.KubeletUnit)
-	case slices.Contains(config.DistributionUnits, n.RuntimeUnit):
+	case slices.Contains(DistributionUnits(), n.RuntimeUnit):
 		n.KubeletUnit = n.RuntimeUnit
 	default:
-		n.KubeletUnit = distributionUnless(ctx, manager, n.KubeletUnit)
+		n.KubeletUnit = unitThatRunsKubelet(ctx, manager, n.KubeletUnit)
 	}
 	return n, nil
 }
 
-// distributionUnless finds the distribution that runs kubelet beside a runtime
-// of the node's own, unless kubelet's own unit is running.
-func distributionUnless(ctx context.Context, manager *systemd.Manager, kubelet grace.Unit) grace.Unit {
+// unitThatRunsKubelet is for a node with no process named kubelet. It returns the
+// given unit if that is running, and otherwise a distribution's unit that is.
+func unitThatRunsKubelet(ctx context.Context, manager Systemd, kubelet grace.Unit) grace.Unit {
 	if status, err := manager.Status(ctx, kubelet); err != nil || status.Live() {
 		return kubelet
 	}
-	for _, unit := range config.DistributionUnits {
+	for _, unit := range DistributionUnits() {
 		if status, _ := manager.Status(ctx, unit); status.Live() {
 			return unit
 		}
@@ -108,9 +105,9 @@ func distributionUnless(ctx context.Context, manager *systemd.Manager, kubelet g
 	return kubelet
 }
 
-// serviceOf falls back for a process in no service: one started by hand, or
-// systemd itself behind an activated socket.
-func serviceOf(ctx context.Context, manager *systemd.Manager, pid int, fallback grace.Unit) grace.Unit {
+// serviceOf returns the service that a process runs in. It returns fallback for a
+// process that was started by hand, and for systemd itself behind an activated socket.
+func serviceOf(ctx context.Context, manager Systemd, pid int, fallback grace.Unit) grace.Unit {
 	name, _ := manager.UnitOf(ctx, pid)
 	if unit, err := grace.ParseUnit(string(name)); err == nil && strings.HasSuffix(string(unit), ".service") {
 		return unit
@@ -118,7 +115,7 @@ func serviceOf(ctx context.Context, manager *systemd.Manager, pid int, fallback 
 	return fallback
 }
 
-func (n *Node) askRuntime(ctx context.Context) error {
+func (n *Layout) askRuntime(ctx context.Context) error {
 	client, err := Dial(n.Endpoint)
 	if err != nil {
 		return err
@@ -134,4 +131,19 @@ func (n *Node) askRuntime(ctx context.Context) error {
 		n.CgroupDriver = strings.ToLower(reply.GetLinux().GetCgroupDriver().String())
 	}
 	return nil
+}
+
+// Detected returns the settings for install to store. While kubelet is not running,
+// those that come from it keep the values in earlier.
+func (n Layout) Detected(earlier config.Detected) config.Detected {
+	d := earlier
+	d.RuntimeUnit, d.KubeletUnit, d.ContainerRuntimeEndpoint = n.RuntimeUnit, n.KubeletUnit, config.Socket(n.Endpoint)
+	if k := n.Kubelet; k != nil {
+		d.Kubeconfig, d.KubeletRootDir = "", config.DefaultKubeletRootDir
+		// Set refuses a path that is empty or relative, and then leaves the field as it is.
+		_ = d.Kubeconfig.Set(k.Flag("--kubeconfig"))
+		_ = d.KubeletRootDir.Set(k.Flag("--root-dir"))
+		_ = d.StaticPodPath.Set(k.StaticPodPath)
+	}
+	return d
 }

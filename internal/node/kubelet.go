@@ -49,11 +49,11 @@ type KubeletSettings struct {
 
 // FindKubelet returns nil if no kubelet runs as a process of its own.
 func FindKubelet(paths config.Paths) (*Kubelet, error) {
-	processes := processesNamed(paths.Root, "kubelet")
-	if len(processes) == 0 {
+	process, running := serviceProcess(paths, "kubelet")
+	if !running {
 		return nil, nil
 	}
-	k := &Kubelet{Process: processes[0]}
+	k := &Kubelet{Process: process}
 	k.ContainerRuntimeEndpoint, k.HealthzPort, k.HealthzBindAddress = "unix:///run/containerd/containerd.sock", 10248, "127.0.0.1"
 
 	var errs []error

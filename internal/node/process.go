@@ -1,10 +1,13 @@
 package node
 
 import (
-	"os"
-	"path/filepath"
-	"strconv"
+	"slices"
+	"sort"
 	"strings"
+
+	"github.com/prometheus/procfs"
+
+	"gracebridge/internal/config"
 )
 
 // Process is a program that is running on the node.
@@ -13,26 +16,38 @@ type Process struct {
 	Args []string
 }
 
-func processAt(root string, pid int) Process {
-	line, _ := os.ReadFile(filepath.Join(root, "proc", strconv.Itoa(pid), "cmdline"))
-	return Process{pid, strings.Split(strings.TrimSuffix(string(line), "\x00"), "\x00")}
-}
-
-// processesNamed leaves out containers, as a pod can give a process any name.
-func processesNamed(root, name string) (found []Process) {
-	names, _ := filepath.Glob(filepath.Join(root, "proc/[0-9]*/comm"))
-	for _, file := range names {
-		if comm, _ := os.ReadFile(file); string(comm) != name+"\n" {
-			continue
-		}
-		cgroup, _ := os.ReadFile(filepath.Join(filepath.Dir(file), "cgroup"))
-		text := string(cgroup)
-		if pid, err := strconv.Atoi(filepath.Base(filepath.Dir(file))); err == nil &&
-			!strings.Contains(text, "kubepods") && !strings.Contains(text, ".scope") && !strings.Contains(text, "user.slice") {
-			found = append(found, processAt(root, pid))
+func processAt(paths config.Paths, pid int) Process {
+	found := Process{PID: pid}
+	if proc, err := procfs.NewFS(paths.Host("/proc")); err == nil {
+		if process, err := proc.Proc(pid); err == nil {
+			found.Args, _ = process.CmdLine()
 		}
 	}
 	return found
+}
+
+// serviceProcess returns a process of that name that belongs to a system service.
+// It passes over containers and login sessions, where a process can have any name.
+func serviceProcess(paths config.Paths, name string) (Process, bool) {
+	proc, err := procfs.NewFS(paths.Host("/proc"))
+	if err != nil {
+		return Process{}, false
+	}
+	all, _ := proc.AllProcs()
+	sort.Sort(all)
+	for _, process := range all {
+		if comm, _ := process.Comm(); comm != name {
+			continue
+		}
+		if cgroups, _ := process.Cgroups(); !slices.ContainsFunc(cgroups, untrusted) {
+			return processAt(paths, process.PID), true
+		}
+	}
+	return Process{}, false
+}
+
+func untrusted(cgroup procfs.Cgroup) bool {
+	return strings.Contains(cgroup.Path, "kubepods") || strings.Contains(cgroup.Path, ".scope") || strings.Contains(cgroup.Path, "user.slice")
 }
 
 // Flag returns the last value of a flag such as --config, or "".

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,31 +13,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/grace"
-	"gracebridge/internal/config"
-	"gracebridge/internal/node/systemd"
 )
-
-// RuntimeEndpoint is the configured one, or else the one at a usual path.
-func RuntimeEndpoint(c config.Config, paths config.Paths) (cri.Endpoint, error) {
-	if c.ContainerRuntimeEndpoint != "" {
-		return cri.Endpoint(c.ContainerRuntimeEndpoint), nil
-	}
-	endpoint, err := cri.Discover(paths.Root, cri.Endpoint(c.Listen))
-	if err != nil {
-		return "", fmt.Errorf("%w; name one with --runtime-endpoint or containerRuntimeEndpoint", err)
-	}
-	return endpoint, nil
-}
-
-// IsProxy reports whether the socket is one that we would listen on.
-func IsProxy(endpoint cri.Endpoint, c config.Config, paths config.Paths) bool {
-	// /var/run is a link to /run, whether or not the socket is there now.
-	path := strings.Replace(string(endpoint), "/var/run/", "/run/", 1)
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		path = resolved
-	}
-	return strings.HasPrefix(path, paths.RunDir()+"/") || c.Listen != "" && endpoint.Is(cri.Endpoint(c.Listen))
-}
 
 // Dial is cri.Dial, but fails at once for a user who may not use the socket.
 func Dial(endpoint cri.Endpoint) (*cri.Client, error) {
@@ -74,12 +48,19 @@ func PingAt(ctx context.Context, endpoint cri.Endpoint) error {
 }
 
 // UnitAt names the unit whose process listens on the socket.
-func UnitAt(ctx context.Context, manager *systemd.Manager, endpoint cri.Endpoint) (grace.Unit, error) {
+func UnitAt(ctx context.Context, manager Systemd, endpoint cri.Endpoint) (grace.Unit, error) {
 	pid, err := listenerPID(endpoint)
 	if err != nil {
 		return "", err
 	}
 	return manager.UnitOf(ctx, pid)
+}
+
+// RuntimeProcess returns the ID of the process that listens on the socket. It reports
+// false only if it is certain that none does. A process that hangs still counts.
+func RuntimeProcess(endpoint cri.Endpoint) (pid int, alive bool) {
+	pid, err := listenerPID(endpoint)
+	return pid, endpoint != "" && !errors.Is(err, unix.ECONNREFUSED) && !errors.Is(err, unix.ENOENT)
 }
 
 func listenerPID(endpoint cri.Endpoint) (int, error) {

@@ -30,13 +30,8 @@ type RuntimeConfig struct {
 // elsewhere, and those that they refer to.
 func ReadRuntimeConfig(paths config.Paths, mainFile string) (RuntimeConfig, error) {
 	r := runtimeConfigReader{paths: paths}
-	for _, pattern := range []string{
-		mainFile,
-		"/etc/containerd/config.toml", "/etc/containerd/conf.d/*.toml",
-		"/var/lib/rancher/*/agent/etc/containerd/config*.toml*", "/etc/k0s/containerd.toml",
-		"/etc/crio/crio.conf", "/etc/crio/crio.conf.d/*",
-		"/etc/containers/oci/hooks.d/*.json", "/usr/share/containers/oci/hooks.d/*.json",
-	} {
+	r.readAll(mainFile)
+	for _, pattern := range known(func(d Distribution) []string { return d.RuntimeConfig }) {
 		r.readAll(pattern)
 	}
 	slices.Sort(r.Wildcards)

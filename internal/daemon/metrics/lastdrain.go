@@ -5,7 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/report"
 )
 
@@ -17,7 +17,7 @@ var (
 )
 
 // lastDrain has no series until a drain has ended.
-type lastDrain struct{ history drain.History }
+type lastDrain struct{ history journal.History }
 
 func (lastDrain) Describe(descriptions chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{drainStart, drainDuration, drainSuccess, drainContainers} {

@@ -19,7 +19,7 @@ import (
 
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/bridge/survey"
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/journal"
 )
 
 // Metrics are one daemon's.
@@ -36,7 +36,7 @@ type Metrics struct {
 }
 
 // New reads the last drain from the history at each scrape.
-func New(history drain.History, badConfig bool) *Metrics {
+func New(history journal.History, badConfig bool) *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector(), lastDrain{history})
 	with := promauto.With(registry)

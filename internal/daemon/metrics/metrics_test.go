@@ -8,17 +8,17 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/journal"
 )
 
 func TestTheManualListsEachMetric(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/metrics.md")
+	manual, err := os.ReadFile("../../../docs/metrics.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	name := regexp.MustCompile(`gracebridge_\w+`)
 	descriptions := make(chan *prometheus.Desc, 1000)
-	New(drain.History{}, false).registry.Describe(descriptions)
+	New(journal.History{}, false).registry.Describe(descriptions)
 	close(descriptions)
 	var served []string
 	for description := range descriptions {

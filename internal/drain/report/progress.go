@@ -49,8 +49,18 @@ func (p *Progress) Next(r *Report) (lines []string) {
 	return lines
 }
 
-// Summary is the state of the drain in one line.
+// Summary returns the state of the drain in one line, which accounts for every container.
 func (r *Report) Summary() string {
-	return fmt.Sprintf("%s after %s of %s: %d of %d pods stopped; containers: %d finished, %d killed",
-		r.Outcome, r.Took, r.Budget, len(r.Pods)-len(r.Remaining()), len(r.Pods), r.Count(Finished), r.Count(Killed))
+	text := fmt.Sprintf("%s after %s of %s: %d of %d pods stopped; containers: %d finished, %d killed",
+		r.Outcome, r.Took, r.Budget, len(r.Pods)-len(r.Remaining()), len(r.Pods), r.Count(Finished), r.SentSIGKILL())
+	add := func(format string, outcome Outcome) {
+		if count := r.Count(outcome); count > 0 {
+			text += fmt.Sprintf(format, count)
+		}
+	}
+	add(" (%d not seen to exit)", Survived)
+	add(", %d interrupted", Interrupted)
+	add(", %d spared", Spared)
+	add(", %d still stopping", Running)
+	return text
 }

@@ -4,9 +4,9 @@ package report
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
-	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/term"
 )
 
@@ -23,6 +23,16 @@ const (
 	ByInhibitor Trigger = "inhibitor"
 )
 
+// Shutdown is the way in which the system is going down. It is empty for a node that stays up.
+type Shutdown string
+
+// The shutdowns. Any that is not known to leave the node off counts as a Reboot.
+const (
+	PowerOff Shutdown = "poweroff"
+	Halt     Shutdown = "halt"
+	Reboot   Shutdown = "reboot"
+)
+
 // Outcome is how far a drain, a container, a hook or a volume got.
 type Outcome string
 
@@ -33,16 +43,19 @@ const (
 	Running     Outcome = "Running"
 	Interrupted Outcome = "Interrupted"
 
-	// Completed and SteppedAside are a drain's.
+	// A drain has gone through every phase, given up, or been taken back by the operator.
 	Completed    Outcome = "Completed"
 	SteppedAside Outcome = "SteppedAside"
+	Aborted      Outcome = "Aborted"
 
-	// Finished, Killed and Survived are a container's.
+	// A container has exited by itself, died of SIGKILL, been sent SIGKILL and not seen
+	// to exit, or been left running by an abort.
 	Finished Outcome = "Finished"
 	Killed   Outcome = "Killed"
 	Survived Outcome = "Survived"
+	Spared   Outcome = "Spared"
 
-	// Succeeded, Failed and TimedOut are a hook's or a volume's.
+	// These are the outcomes of a hook or a volume.
 	Succeeded Outcome = "Succeeded"
 	Failed    Outcome = "Failed"
 	TimedOut  Outcome = "TimedOut"
@@ -50,14 +63,14 @@ const (
 
 // Report is one drain. Its durations are from a monotonic clock.
 type Report struct {
-	FormatVersion int              `json:"formatVersion"`
-	ID            string           `json:"id"`
-	Trigger       Trigger          `json:"trigger"`
-	Shutdown      systemd.Shutdown `json:"shutdown,omitempty"`
-	StartedAt     time.Time        `json:"startedAt"`
-	Budget        term.Seconds     `json:"budgetSeconds"`
-	Took          term.Seconds     `json:"tookSeconds"`
-	Outcome       Outcome          `json:"outcome"`
+	FormatVersion int          `json:"formatVersion"`
+	ID            string       `json:"id"`
+	Trigger       Trigger      `json:"trigger"`
+	Shutdown      Shutdown     `json:"shutdown,omitempty"`
+	StartedAt     time.Time    `json:"startedAt"`
+	Budget        term.Seconds `json:"budgetSeconds"`
+	Took          term.Seconds `json:"tookSeconds"`
+	Outcome       Outcome      `json:"outcome"`
 	// Takeovers counts the processes that died before the drain's end.
 	Takeovers int       `json:"takeovers,omitempty"`
 	Notes     []string  `json:"notes,omitempty"`
@@ -82,7 +95,7 @@ type Pod struct {
 
 func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
 
-// Container is one whose turn has come.
+// Container is a container that the drain has begun to stop.
 type Container struct {
 	Name string `json:"name"`
 	ID   string `json:"id"`
@@ -123,6 +136,16 @@ func (r *Report) Count(outcome Outcome) (count int) {
 		}
 	}
 	return count
+}
+
+// SentSIGKILL counts the containers that were sent SIGKILL, whether or not they were seen to exit.
+func (r *Report) SentSIGKILL() int { return r.Count(Killed) + r.Count(Survived) }
+
+// TouchedAPod reports whether the drain did anything to a container but spare it.
+func (r *Report) TouchedAPod() bool {
+	return slices.ContainsFunc(r.Pods, func(p *Pod) bool {
+		return slices.ContainsFunc(p.Containers, func(c *Container) bool { return c.Outcome != Spared })
+	})
 }
 
 // Remaining returns the pods whose sandboxes have not stopped.

@@ -40,8 +40,12 @@ func (s Store) files() ([]string, error) {
 	return names, err
 }
 
-// Save writes a report's JSON, in place of any earlier state of it.
-func (s Store) Save(id string, encoded []byte) error {
+// Save writes a report, in place of any earlier state of it.
+func (s Store) Save(r *Report) error {
+	encoded, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return err
 	}
@@ -52,12 +56,12 @@ func (s Store) Save(id string, encoded []byte) error {
 	serial := 1
 	for _, name := range names {
 		parts := fileName.FindStringSubmatch(name)
-		if serial, _ = strconv.Atoi(parts[1]); parts[2] == id {
+		if serial, _ = strconv.Atoi(parts[1]); parts[2] == r.ID {
 			break
 		}
 		serial++
 	}
-	return safefile.WriteDurably(filepath.Join(s.Dir, fmt.Sprintf("%08d-%s.json", serial, id)), encoded, 0o600)
+	return safefile.WriteDurably(filepath.Join(s.Dir, fmt.Sprintf("%08d-%s.json", serial, r.ID)), encoded, 0o600)
 }
 
 // IDs are newest first.

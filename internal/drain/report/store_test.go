@@ -2,7 +2,6 @@ package report
 
 import (
 	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -56,7 +55,7 @@ func TestOrderAndRetention(t *testing.T) {
 	}
 	// The IDs are out of order, as after the clock was set back.
 	for _, id := range []string{"d", "c", "b", "c", "a"} {
-		check(t, store.Save(id, fmt.Appendf(nil, `{"formatVersion": 1, "id": %q}`, id)))
+		check(t, store.Save(&Report{FormatVersion: 1, ID: id}))
 	}
 	requireIDs("a", "b", "c", "d")
 
@@ -69,4 +68,16 @@ func TestOrderAndRetention(t *testing.T) {
 	requireIDs("a", "c")
 	_, err := os.Stat(foreign)
 	check(t, err)
+}
+
+// The file in testdata/released is from a power-off under the first release.
+func TestAReportOfTheFirstReleaseOpensWhole(t *testing.T) {
+	files, _ := filepath.Glob("testdata/released/*.json")
+	stored, err := os.ReadFile(files[0])
+	check(t, err)
+	r, err := Store{"testdata/released"}.Load("")
+	check(t, err)
+	if again, _ := json.Marshal(r); string(again) != string(stored) || !strings.HasSuffix(r.Summary(), "6 of 7 pods stopped; containers: 6 finished, 1 killed (1 not seen to exit)") {
+		t.Errorf("%s: %s", r.Summary(), again)
+	}
 }

@@ -3,7 +3,7 @@ package trigger
 import (
 	"context"
 	"errors"
-	"os"
+	"io"
 	"time"
 
 	"gracebridge/internal/drain/report"
@@ -11,20 +11,44 @@ import (
 	"gracebridge/internal/wait"
 )
 
-const inhibitorRetry = 2 * time.Second
+const (
+	inhibitorName  = "gracebridge"
+	inhibitorRetry = 2 * time.Second
+)
+
+// logind is the part of systemd-logind that the inhibitor uses.
+type logind interface {
+	Preparing(ctx context.Context) (bool, error)
+	Delays(ctx context.Context, who string) (bool, error)
+	Delay(ctx context.Context, who, why string) (io.Closer, error)
+}
+
+// stage is how far the inhibitor has got with a shutdown.
+type stage int
+
+const (
+	// idle means that no shutdown has begun.
+	idle stage = iota
+	// mustDrain means that one has, and that no drain has been started for it yet.
+	mustDrain
+	// draining lasts until the drain that was started for it has ended.
+	draining
+	// released means that the shutdown is free to go on.
+	released
+)
 
 type inhibitor struct {
-	Node
-	lock *os.File
-	// preparing is set from the start of a shutdown until it is called off, and
-	// drained if we began a drain for it.
-	preparing, drained bool
+	node  Node
+	lock  io.Closer
+	stage stage
+	// mayResume is set if it was our drain, and not an operator's, that stopped kubelet.
+	mayResume bool
 }
 
 // Inhibit holds a delay on shutdowns until ctx is done, and drains the node
 // during that delay, while all its services still run.
 func (n Node) Inhibit(ctx context.Context) {
-	i := inhibitor{Node: n}
+	i := inhibitor{node: n}
 	defer i.release()
 	for said := ""; ; {
 		err := i.watch(ctx)
@@ -48,12 +72,12 @@ func (i *inhibitor) release() {
 
 // watch returns when the bus, or logind, has failed.
 func (i *inhibitor) watch(ctx context.Context) error {
-	if !i.preparing {
-		if _, err := i.Check(ctx); err != nil {
+	if i.stage == idle {
+		if _, err := i.node.Check(ctx); err != nil {
 			return err
 		}
 	}
-	logind, err := systemd.ConnectLogind(ctx, i.Paths.Root)
+	logind, err := systemd.ConnectLogind(ctx, i.node.Paths.Root)
 	if err != nil {
 		return err
 	}
@@ -62,9 +86,9 @@ func (i *inhibitor) watch(ctx context.Context) error {
 		if err := i.step(ctx, logind); err != nil {
 			return err
 		}
-		// Not every shutdown that fails is followed by a signal.
+		// No signal tells of a drain's end, nor of every shutdown that fails.
 		var poll <-chan time.Time
-		if i.preparing {
+		if i.stage != idle {
 			poll = time.After(inhibitorRetry / 4)
 		}
 		select {
@@ -79,60 +103,78 @@ func (i *inhibitor) watch(ctx context.Context) error {
 	}
 }
 
-func (i *inhibitor) step(ctx context.Context, logind *systemd.Logind) error {
+// step moves through as many stages as it can without waiting.
+func (i *inhibitor) step(ctx context.Context, logind logind) error {
 	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
 	defer cancel()
 	preparing, err := logind.Preparing(ctx)
 	if err != nil {
 		return err
 	}
-	if preparing && !i.preparing {
-		i.preparing = true
-		i.drained = i.begin(ctx, logind)
+	if i.stage == idle && preparing {
+		i.stage = mustDrain
 	}
-	if i.preparing {
-		if running, err := i.Running(ctx); err != nil || running && i.drained {
+	if i.stage == mustDrain || i.stage == draining {
+		// Whoever began the drain, the host's services must outlive its pods.
+		if running, err := i.node.Running(ctx); err != nil || running {
 			return err
 		}
+		if i.stage == mustDrain && preparing && i.startDrain(ctx, logind) {
+			return nil
+		}
+		i.stage = released
 		i.release()
-		if shutdown, err := i.shutdown(ctx); err != nil || preparing || shutdown != systemd.NoShutdown {
+	}
+	if i.stage == released {
+		if shutdown, err := i.node.shutdown(ctx); err != nil || preparing || shutdown.Queued() {
 			return err
 		}
 		i.calledOff(ctx)
 	}
-
-	// logind may or may not have kept the lock through a restart.
-	if held, err := logind.Delays(ctx, "gracebridge"); err != nil || held && i.lock != nil {
-		return err
-	}
-	i.release()
-	if i.lock, err = logind.Delay(ctx, "gracebridge", "Stop the pods"); err == nil {
-		i.Log.Info("Holding the shutdown inhibitor")
-	}
-	return err
+	return i.hold(ctx, logind)
 }
 
-// begin reports whether it began a drain.
-func (i *inhibitor) begin(ctx context.Context, logind *systemd.Logind) bool {
+// startDrain reports whether there is now a drain to wait for.
+func (i *inhibitor) startDrain(ctx context.Context, logind logind) bool {
+	n := i.node
 	if held, _ := logind.Delays(ctx, "kubelet"); held {
-		i.Log.Info("The system is going down; kubelet holds an inhibitor, and goes first")
+		n.Log.Info("The system is going down; kubelet holds an inhibitor, and goes first")
 		return false
 	}
-	i.Log.Info("The system is going down; draining")
-	err := i.Start(ctx, Request{Trigger: report.ByInhibitor, Budget: i.Config.ShutdownGracePeriod})
-	if err != nil {
-		i.Log.WithError(err).Warn("Leaving the pods to the drain unit")
+	n.Log.Info("The system is going down; draining")
+	earlier, _ := n.store.Load()
+	drainedBefore := earlier.Current(n.starts(ctx))
+	switch err := n.Start(ctx, n.NewRequest(report.ByInhibitor, n.Config.ShutdownGracePeriod, false)); {
+	case err == nil:
+		i.stage, i.mayResume = draining, !drainedBefore
+	case !errors.Is(err, ErrUnderWay):
+		n.Log.WithError(err).Warn("Leaving the pods to the drain unit")
+		return false
 	}
-	return err == nil
+	return true
 }
 
 func (i *inhibitor) calledOff(ctx context.Context) {
-	if i.drained {
-		if err := i.Resume(ctx); err != nil {
-			i.Log.WithError(err).Error("The shutdown was called off, and the node stays drained")
+	if i.mayResume {
+		if err := i.node.Resume(ctx); err != nil {
+			i.node.Log.WithError(err).Error("The shutdown was called off, and the node stays drained")
 		} else {
-			i.Log.Warn("The shutdown was called off; kubelet runs again")
+			i.node.Log.Warn("The shutdown was called off; kubelet runs again")
 		}
 	}
-	i.preparing, i.drained = false, false
+	i.stage, i.mayResume = idle, false
+}
+
+// hold takes the lock unless logind has it already. It may not have, after a restart.
+func (i *inhibitor) hold(ctx context.Context, logind logind) error {
+	if held, err := logind.Delays(ctx, inhibitorName); err != nil || held && i.lock != nil {
+		return err
+	}
+	i.release()
+	lock, err := logind.Delay(ctx, inhibitorName, "Stop the pods")
+	if err == nil {
+		i.lock = lock
+		i.node.Log.Info("Holding the shutdown inhibitor")
+	}
+	return err
 }

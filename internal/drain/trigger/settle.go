@@ -10,30 +10,30 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/bridge/survey"
-	"gracebridge/internal/drain"
-	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/node"
 )
 
-// SettleScopes is the last step of a shutdown's drain. It gives the scopes that
-// are left the settings that they lack, with the shutdown's one reload.
+// SettleScopes runs after a shutdown's drain. It writes drop-ins for the scopes that
+// are still running with the wrong settings, and reloads systemd if there are any.
 //
-// It comes after the drain, which mostly leaves it nothing to do, because a
-// reload stalls runc and can take away a GPU that a checkpoint is still using.
+// It does not run before the drain, because a reload stalls runc, and can take
+// away a GPU that a checkpoint is still using.
 func (n Node) SettleScopes(ctx context.Context) error {
-	if shutdown, err := n.shutdown(ctx); err != nil || shutdown == systemd.NoShutdown {
+	if shutdown, err := n.shutdown(ctx); err != nil || !shutdown.Queued() {
 		return err
 	}
-	defer n.exitAfter(0)()
+	defer exitAfter(0)()
 	dropIns := bridge.DropIns{Dir: n.Paths.RuntimeUnits()}
-	node, runtimeErr := n.survey(ctx)
+	running, runtimeErr := n.survey(ctx)
 
-	targets := node.Targets()
-	if journal, _ := n.State().Journal(); journal != nil && journal.Binds(drain.Uptime(), n.kubeletStarted(ctx)) {
-		targets = cutToWhatIsLeft(targets, journal, drain.Uptime(), n.Config.Policy())
+	targets := running.Targets()
+	if state, _ := n.store.Load(); state.Current(n.starts(ctx)) {
+		targets = cutToWhatIsLeft(targets, state.Pods, n.clock.Now(), n.Config.Policy())
 	}
 
-	return systemd.With(ctx, n.Paths.Root, 2*systemdTimeout, func(ctx context.Context, manager *systemd.Manager) error {
-		repair, err := dropIns.Repair(ctx, bridge.Manager{Manager: manager}, targets)
+	return n.withSystemd(ctx, 2*systemdTimeout, func(ctx context.Context, manager Systemd) error {
+		repair, err := dropIns.Repair(ctx, manager, targets)
 		pending := len(repair.Differing) > 0
 		if runtimeErr != nil {
 			// Without the runtime there is nothing to compare the drop-ins with.
@@ -48,20 +48,20 @@ func (n Node) SettleScopes(ctx context.Context) error {
 	})
 }
 
-// cutToWhatIsLeft keeps systemd from giving a container that the drain began on
-// its time all over again. It needs nothing of the runtime, not even its kind:
-// a target whose scope is not running is passed over.
-func cutToWhatIsLeft(targets []bridge.Target, journal *drain.Journal, now time.Duration, policy grace.Policy) []bridge.Target {
+// cutToWhatIsLeft shortens the timeout of each container that the drain has signalled,
+// so that systemd does not give it its time all over again. The runtime may be dead,
+// so it names a scope of each kind. Repair passes over those that are not running.
+func cutToWhatIsLeft(targets []bridge.Target, pods []journal.Pod, now journal.Instant, policy grace.Policy) []bridge.Target {
 	var cut []bridge.Target
 	replaced := map[grace.Unit]bool{}
-	for _, pod := range journal.Report.Pods {
+	for _, pod := range pods {
 		sandbox, _ := grace.ParseID(pod.SandboxID)
 		for _, c := range pod.Containers {
 			id, err := grace.ParseID(c.ID)
-			if err != nil || c.ExitCode != nil {
+			if err != nil || c.Signal == nil || c.Exited() {
 				continue
 			}
-			left := grace.Period{Duration: time.Duration(c.Began+c.Allowance) - (now - journal.Origin), Source: grace.Field}
+			left := grace.Period{Duration: c.Signal.KillAt.Sub(now), Source: grace.Field}
 			for _, runtime := range []grace.Runtime{grace.Containerd, grace.CRIO} {
 				cut = append(cut, bridge.Target{Unit: runtime.Scope(id), Want: policy.Settings(runtime, left, sandbox)})
 				replaced[runtime.Scope(id)] = true
@@ -72,7 +72,11 @@ func cutToWhatIsLeft(targets []bridge.Target, journal *drain.Journal, now time.D
 }
 
 func (n Node) survey(ctx context.Context) (survey.Survey, error) {
-	client, err := cri.Dial(n.endpoint())
+	endpoint, err := node.RuntimeEndpoint(n.Config, n.Paths, nil)
+	if err != nil {
+		return survey.Survey{}, err
+	}
+	client, err := cri.Dial(endpoint)
 	if err != nil {
 		return survey.Survey{}, err
 	}

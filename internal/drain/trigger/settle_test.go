@@ -7,21 +7,22 @@ import (
 
 	"gracebridge/grace"
 	"gracebridge/internal/bridge"
-	"gracebridge/internal/drain"
-	"gracebridge/internal/drain/report"
-	"gracebridge/internal/term"
+	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
 )
 
 func TestTheBudgetIsNotSpentTwice(t *testing.T) {
-	journal := &drain.Journal{Origin: time.Hour, Report: &report.Report{Pods: []*report.Pod{{Containers: []*report.Container{
-		{ID: "a", Outcome: report.Survived, Allowance: term.Seconds(time.Minute)},
-		{ID: "b", Outcome: report.Running, Allowance: term.Seconds(10 * time.Minute)},
-		{ID: "c", Outcome: report.Finished, ExitCode: new(int32(0))},
-	}}}}}
+	const now = journal.Instant(time.Hour)
+	pods := []journal.Pod{{Containers: []journal.Container{
+		{Container: plan.Container{ID: "a"}, Signal: &journal.Signal{KillAt: now.Add(-8 * time.Minute)}, End: &journal.End{}},
+		{Container: plan.Container{ID: "b"}, Signal: &journal.Signal{KillAt: now.Add(time.Minute)}},
+		{Container: plan.Container{ID: "c"}, Signal: &journal.Signal{}, End: &journal.End{Exited: true}},
+		{Container: plan.Container{ID: "d"}, Time: &journal.Time{Allowance: time.Second}},
+	}}}
 	listed := []bridge.Target{{Unit: "crio-a.scope", Want: grace.Settings{Timeout: time.Minute}}, {Unit: "crio-d.scope", Want: grace.Settings{Timeout: time.Minute}}}
 
 	got := map[grace.Unit]time.Duration{}
-	for _, target := range cutToWhatIsLeft(listed, journal, time.Hour+9*time.Minute, grace.Policy{}) {
+	for _, target := range cutToWhatIsLeft(listed, pods, now, grace.Policy{}) {
 		got[target.Unit] += target.Want.Timeout
 	}
 	want := map[grace.Unit]time.Duration{

@@ -102,3 +102,9 @@ func (m *Manager) Restart(ctx context.Context, unit grace.Unit) error {
 	_ = m.conn.ResetFailedUnitContext(ctx, string(unit))
 	return m.job(ctx, "restart", unit, m.conn.RestartUnitContext)
 }
+
+// BootedAt is when the running system began to start, on the monotonic clock. That
+// clock, and /run, carry on through a soft reboot, so it is not always near zero.
+func (m *Manager) BootedAt(ctx context.Context) (time.Duration, error) {
+	return m.StartedAt(ctx, "sysinit.target")
+}

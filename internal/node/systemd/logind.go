@@ -3,6 +3,7 @@ package systemd
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -57,8 +58,8 @@ func (l *Logind) call(ctx context.Context, method string, result any, args ...an
 	return nil
 }
 
-// Delay holds up shutdowns until the file is closed, or logind's allowance ends.
-func (l *Logind) Delay(ctx context.Context, who, why string) (*os.File, error) {
+// Delay holds up shutdowns until the result is closed, or logind's allowance ends.
+func (l *Logind) Delay(ctx context.Context, who, why string) (io.Closer, error) {
 	var fd dbus.UnixFD
 	if err := l.call(ctx, logindManager+".Inhibit", &fd, "shutdown", who, why, "delay"); err != nil {
 		return nil, err

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"time"
 
@@ -68,6 +67,21 @@ func Property[T any](ctx context.Context, m *Manager, unit grace.Unit, kind, nam
 		return value, fmt.Errorf("read %s of %s: %w", name, unit, err)
 	}
 	return value, nil
+}
+
+// After lists the units that a unit starts after.
+func (m *Manager) After(ctx context.Context, unit grace.Unit) ([]grace.Unit, error) {
+	return Property[[]grace.Unit](ctx, m, unit, "Unit", "After")
+}
+
+// NeedsReload reports whether a unit's files have changed since systemd read them.
+func (m *Manager) NeedsReload(ctx context.Context, unit grace.Unit) (bool, error) {
+	return Property[bool](ctx, m, unit, "Unit", "NeedDaemonReload")
+}
+
+// Restarts counts how often systemd has restarted a service that exited.
+func (m *Manager) Restarts(ctx context.Context, unit grace.Unit) (uint32, error) {
+	return Property[uint32](ctx, m, unit, "Service", "NRestarts")
 }
 
 // Status is the state of a unit.
@@ -135,37 +149,4 @@ func (m *Manager) Reload(ctx context.Context) error {
 		return fmt.Errorf("reload systemd: %w", err)
 	}
 	return nil
-}
-
-// Shutdown is a way for the system to go down.
-type Shutdown string
-
-// The shutdowns. Any that is not known to stay down counts as a Reboot.
-const (
-	NoShutdown Shutdown = ""
-	PowerOff   Shutdown = "poweroff"
-	Halt       Shutdown = "halt"
-	Reboot     Shutdown = "reboot"
-)
-
-// Shutdown says how the system is going down, if it is. It looks at the jobs:
-// the system's state stays "starting" if the boot never finished.
-func (m *Manager) Shutdown(ctx context.Context) (Shutdown, error) {
-	jobs, err := m.conn.ListJobsContext(ctx)
-	if err != nil {
-		return NoShutdown, fmt.Errorf("list systemd's jobs: %w", err)
-	}
-	starting := func(unit string) bool {
-		return slices.ContainsFunc(jobs, func(job sd.JobStatus) bool { return job.Unit == unit && job.JobType == "start" })
-	}
-	switch {
-	case !starting("shutdown.target"):
-		return NoShutdown, nil
-	case starting("poweroff.target"):
-		return PowerOff, nil
-	case starting("halt.target"):
-		return Halt, nil
-	default:
-		return Reboot, nil
-	}
 }

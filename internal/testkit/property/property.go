@@ -2,6 +2,7 @@
 package property
 
 import (
+	"errors"
 	"flag"
 	"sync"
 	"testing"
@@ -14,7 +15,8 @@ var seed = sync.OnceValue(func() error {
 	if flag.Lookup("rapid.seed").Value.String() != "0" {
 		return nil
 	}
-	return flag.Set("rapid.seed", "1")
+	// The seed reproduces a failure, so no file needs to.
+	return errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.nofailfile", "true"))
 })
 
 // Check is rapid.Check, with the same inputs on every run.

@@ -1,0 +1,52 @@
+package journal
+
+import (
+	"crypto/rand"
+	"strings"
+	"time"
+
+	"gracebridge/internal/drain/report"
+)
+
+// Starts says when the system and kubelet last started.
+type Starts struct{ Boot, Kubelet Instant }
+
+// Current reports whether the state still describes the node's pods. It does not
+// after a soft reboot, which keeps /run, or once kubelet has started them again.
+func (s *State) Current(starts Starts) bool {
+	return s != nil && s.Origin >= max(starts.Boot, starts.Kubelet)
+}
+
+// Accept returns the state with which a process serves a request, given the one
+// that it found, which may be nil. The result's outcome is Running if there is
+// work to do.
+//
+// The same request keeps its deadlines. A new one starts its own budget, and all
+// that carries over is what has been done: hooks that ran and signals that were sent.
+func Accept(found *State, request Request, starts Starts, now Instant) State {
+	serving := Serving{Request: request, Accepted: now, Outcome: report.Running}
+	switch {
+	case found.Current(Starts{Boot: starts.Boot}) && found.Serving.ID == request.ID:
+		s := *found
+		if s.Serving.Outcome == report.Running {
+			s.Takeovers++
+		}
+		return s
+	case !found.Current(starts):
+		began := time.Now().UTC()
+		return State{
+			ID:      began.Format("20060102-150405-") + strings.ToLower(rand.Text()[:4]),
+			Trigger: request.Trigger, StartedAt: began.Truncate(time.Second), Origin: now, Budget: request.Budget, Serving: serving,
+		}
+	case request.At < found.Serving.At:
+		// systemd has restarted the process of an earlier request, and a later one has replaced it.
+		return *found
+	default:
+		s := *found
+		if s.Serving.Outcome == report.Running {
+			s.Takeovers++
+		}
+		s.Serving = serving
+		return s
+	}
+}

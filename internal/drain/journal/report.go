@@ -1,0 +1,69 @@
+package journal
+
+import (
+	"cmp"
+	"slices"
+
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/term"
+)
+
+// Report derives the drain's report. Its pods are in the order of their phases.
+func (s State) Report() *report.Report {
+	r := &report.Report{
+		FormatVersion: report.FormatVersion,
+		ID:            s.ID,
+		Trigger:       s.Trigger,
+		Shutdown:      s.Serving.Shutdown,
+		StartedAt:     s.StartedAt,
+		Budget:        term.Seconds(s.Budget),
+		Took:          term.Seconds(s.Took),
+		Outcome:       s.Serving.Outcome,
+		Takeovers:     s.Takeovers,
+		Notes:         s.Notes,
+		Pods:          []*report.Pod{},
+	}
+	if s.Finished {
+		r.Outcome = report.Completed
+	}
+	byPhase := func(a, b Pod) int { return cmp.Compare(a.PhaseIndex, b.PhaseIndex) }
+	for _, pod := range slices.SortedStableFunc(slices.Values(s.Pods), byPhase) {
+		reported := &report.Pod{
+			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, SandboxID: pod.SandboxID, Phase: pod.Phase,
+			Stopped: pod.Stopped, Error: pod.Error, HandedOver: pod.HandedOver, Containers: []*report.Container{},
+		}
+		for _, c := range pod.Containers {
+			if c.Time != nil {
+				reported.Containers = append(reported.Containers, c.report(s.Origin, s.Serving.Spares(pod)))
+			}
+		}
+		r.Pods = append(r.Pods, reported)
+	}
+	for _, volume := range s.Volumes {
+		r.Volumes = append(r.Volumes, &volume)
+	}
+	if r.Outcome != report.Running {
+		r.Abandon()
+	}
+	return r
+}
+
+func (c Container) report(origin Instant, spared bool) *report.Container {
+	r := &report.Container{
+		Name: c.Name, ID: c.ID, Outcome: report.Running,
+		Began: term.Seconds(c.Time.Began.Sub(origin)), Asked: term.Seconds(c.Asked), Allowance: term.Seconds(c.Time.Allowance),
+	}
+	switch {
+	case c.End != nil:
+		r.Took, r.Outcome, r.ExitCode, r.Reason = term.Seconds(c.End.At.Sub(c.Time.Began)), c.End.Outcome, c.End.ExitCode, c.End.Reason
+	case spared:
+		r.Outcome = report.Spared
+	}
+	if c.Hook != nil {
+		r.Hook = new(c.Hook.Hook)
+		if r.Hook.Outcome == report.Running && r.Outcome != report.Running {
+			r.Hook.Outcome = report.Interrupted
+		}
+	}
+	return r
+}

@@ -1,0 +1,116 @@
+package journal
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/safefile"
+)
+
+// Store is the directory under /run that holds the journal and the drain's lock.
+type Store struct{ dir string }
+
+// StoreAt returns a node's store.
+func StoreAt(paths config.Paths) Store { return Store{paths.RunDir()} }
+
+func (s Store) journalFile() string   { return filepath.Join(s.dir, "journal.json") }
+func (s Store) abortFile() string     { return filepath.Join(s.dir, "abort") }
+func (s Store) unmountedFile() string { return filepath.Join(s.dir, "volumes-unmounted") }
+func (s Store) lockFile() string      { return filepath.Join(s.dir, "drain.lock") }
+
+// Lock waits until no other process is draining. Only its holder may save the
+// journal. The kernel frees the lock of a process that dies.
+func (s Store) Lock(ctx context.Context) (unlock func(), err error) {
+	if err := os.MkdirAll(s.dir, 0o755); err != nil {
+		return func() {}, err
+	}
+	lock := flock.New(s.lockFile())
+	_, err = lock.TryLockContext(ctx, 100*time.Millisecond)
+	return func() { _ = lock.Close() }, err
+}
+
+// Draining reports whether a process holds the lock.
+func (s Store) Draining() bool {
+	lock := flock.New(s.lockFile(), flock.SetFlag(os.O_RDONLY))
+	defer lock.Close()
+	free, err := lock.TryRLock()
+	return err == nil && !free
+}
+
+// Load returns nil, and no error, if there is no journal.
+func (s Store) Load() (*State, error) {
+	content, err := safefile.Read(s.journalFile(), report.MaxSize)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	state := new(State)
+	if err == nil {
+		err = json.Unmarshal(content, state)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the drain's journal: %w", err)
+	}
+	return state, nil
+}
+
+// Save replaces the journal.
+func (s Store) Save(state State) error {
+	encoded, err := json.Marshal(state)
+	if err != nil {
+		return err
+	}
+	return safefile.Write(s.journalFile(), encoded, 0o600)
+}
+
+// Forget removes the journal, and any request to abort its drain.
+func (s Store) Forget() error {
+	return errors.Join(safefile.Remove(s.journalFile()), safefile.Remove(s.abortFile()))
+}
+
+// AskToAbort tells the drain to abort every request that was made before now.
+func (s Store) AskToAbort(now Instant) error { return s.mark(s.abortFile(), now) }
+
+// AskedToAbort reports whether AskToAbort was called after the request was made.
+func (s Store) AskedToAbort(request Request) bool {
+	asked, err := s.marked(s.abortFile())
+	return err == nil && asked >= request.At
+}
+
+// MarkUnmounted must be called before a volume is unmounted on a node that stays up.
+func (s Store) MarkUnmounted(now Instant) error { return s.mark(s.unmountedFile(), now) }
+
+// Unmounted reports whether a drain may have unmounted a volume since the system booted.
+func (s Store) Unmounted(boot Instant) bool {
+	marked, err := s.marked(s.unmountedFile())
+	if err != nil {
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	return marked >= boot
+}
+
+func (s Store) mark(file string, now Instant) error {
+	if err := os.MkdirAll(s.dir, 0o755); err != nil {
+		return err
+	}
+	return safefile.Write(file, strconv.AppendInt(nil, int64(now), 10), 0o600)
+}
+
+func (s Store) marked(file string) (Instant, error) {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return 0, err
+	}
+	at, err := strconv.ParseInt(string(text), 10, 64)
+	return Instant(at), err
+}

@@ -1,0 +1,94 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"gracebridge/internal/config"
+)
+
+// Planner sorts pods into the configured phases, and divides a budget among those.
+type Planner struct {
+	phases    []config.Phase
+	names     []string
+	selectors map[string]labels.Selector
+	// minimum is what every container gets between its signal and the kill.
+	minimum time.Duration
+}
+
+// NewPlanner fails only on a selector that does not parse. The config package
+// cannot check selectors, because the runc wrapper links it and must link no Kubernetes code.
+func NewPlanner(c config.Config) (Planner, error) {
+	p := Planner{phases: c.Phases, selectors: map[string]labels.Selector{}, minimum: c.MinGracePeriod}
+	for i, phase := range c.Phases {
+		p.names = append(p.names, phase.Name)
+		for j, rule := range phase.Match {
+			selector, err := labels.Parse(rule.Selector)
+			if err != nil {
+				return Planner{}, fmt.Errorf("phases[%d].match[%d].selector: expected a label selector such as app=db: %w", i, j, err)
+			}
+			p.selectors[rule.Selector] = selector
+		}
+	}
+	return p, nil
+}
+
+// Check says what is wrong with a configuration's phases, if anything is.
+func Check(c config.Config) error {
+	_, err := NewPlanner(c)
+	return err
+}
+
+// Phases returns the names of the phases, in order.
+func (p Planner) Phases() []string { return p.names }
+
+// Minimum returns the least time between a container's signal and its kill.
+func (p Planner) Minimum() time.Duration { return p.minimum }
+
+// PhaseOf returns the index of the last phase that matches the pod.
+func (p Planner) PhaseOf(pod Profile) int {
+	for i, phase := range slices.Backward(p.phases) {
+		if slices.ContainsFunc(phase.Match, func(rule config.Rule) bool { return p.matches(rule, pod) }) {
+			return i
+		}
+	}
+	return max(0, slices.IndexFunc(p.phases, func(phase config.Phase) bool { return len(phase.Match) == 0 }))
+}
+
+func (p Planner) matches(rule config.Rule, pod Profile) bool {
+	return (rule.Namespace == "" || rule.Namespace == pod.Namespace) &&
+		(rule.MinPriority == nil || pod.Priority >= *rule.MinPriority) &&
+		(rule.DaemonSet == nil || pod.DaemonSet == *rule.DaemonSet) &&
+		(rule.Static == nil || pod.Static == *rule.Static) &&
+		p.selectors[rule.Selector].Matches(labels.Set(pod.Labels))
+}
+
+// reserves returns the part of the budget that earlier phases must leave to each phase.
+func (p Planner) reserves(budget time.Duration) []time.Duration {
+	// Nothing runs before the first phase, so it needs none.
+	later := p.phases[1:]
+	var set time.Duration
+	var unset int
+	for _, phase := range later {
+		if set += phase.Reserve; phase.Reserve == 0 {
+			unset++
+		}
+	}
+	// Under a --budget that they do not fit in, the reserves share half of it.
+	scale, left := 1.0, budget-set
+	if set > budget {
+		scale, left = float64(budget/2)/float64(set), budget/2
+	}
+	// An unset reserve follows the budget, and leaves the first phase the most.
+	share := min(max(min(budget/10, time.Minute), p.minimum), left/2/time.Duration(max(unset, 1)))
+
+	reserves := make([]time.Duration, 1, len(p.phases))
+	for _, phase := range later {
+		reserves = append(reserves, cmp.Or(time.Duration(float64(phase.Reserve)*scale), share))
+	}
+	return reserves
+}

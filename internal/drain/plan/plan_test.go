@@ -1,0 +1,143 @@
+package plan
+
+import (
+	"fmt"
+	"strconv"
+	"testing"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"pgregory.net/rapid"
+
+	"gracebridge/cri"
+	"gracebridge/grace"
+	"gracebridge/internal/config"
+	"gracebridge/internal/testkit/property"
+)
+
+func listedPod(name, source string, graceSeconds int64, labels map[string]string) cri.Pod {
+	return cri.Pod{
+		PodSandbox: &runtimeapi.PodSandbox{
+			Metadata: &runtimeapi.PodSandboxMetadata{Name: name, Uid: name, Namespace: name[:1]},
+			Labels:   labels, Annotations: map[string]string{"kubernetes.io/config.source": source},
+		},
+		Containers: []*runtimeapi.Container{{
+			State:       runtimeapi.ContainerState_CONTAINER_RUNNING,
+			Annotations: map[string]string{grace.TerminationKey: strconv.FormatInt(graceSeconds, 10)},
+		}},
+	}
+}
+
+func TestDefaultPhases(t *testing.T) {
+	etcd := map[string]string{"component": "etcd"}
+	pods := Live([]cri.Pod{
+		listedPod("web", "api", 600, nil),
+		listedPod("hosted-etcd", "api", 30, etcd),
+		listedPod("logs", "api", 5, map[string]string{"pod-template-generation": "1"}),
+		listedPod("cni", "api", 30, nil),
+		listedPod("apiserver", "file", 0, nil),
+		listedPod("etcd", "file", 30, etcd),
+	}, factsByUID(map[string]Facts{"cni": {DaemonSet: true, Priority: config.SystemCritical + 1000}}))
+
+	var got string
+	plan := planner(t, "shutdownGracePeriodCriticalPods: 20s").Plan(pods, 100*time.Second)
+	for _, phase := range plan.Phases {
+		got += fmt.Sprintf("%s by %s:", phase.Name, phase.Deadline)
+		for _, pod := range phase.Pods {
+			got += fmt.Sprintf(" %s %s %t", pod.Name, pod.Allowance, pod.CutShort)
+		}
+		got += "\n"
+	}
+	const want = `workloads by 1m: web 1m true hosted-etcd 30s false
+daemons by 1m10s: logs 5s false
+critical by 1m30s: cni 25s true apiserver 2s false
+etcd by 1m40s: etcd 10s true
+`
+	if got != want || time.Duration(plan.Longest) != 100*time.Second {
+		t.Errorf("got, with %s at the longest:\n%swant:\n%s", plan.Longest, got, want)
+	}
+}
+
+func TestPlannerKeepsItsRules(t *testing.T) {
+	namespace := rapid.SampledFrom([]string{"a", "b", "c", "d"})
+	duration := func(t *rapid.T, most int) time.Duration {
+		return time.Duration(rapid.IntRange(0, most).Draw(t, "seconds")) * time.Second
+	}
+	property.Check(t, func(t *rapid.T) {
+		c := config.Default()
+		c.Phases = []config.Phase{{Name: "first"}}
+		for i := range rapid.IntRange(0, 12).Draw(t, "phases") {
+			c.Phases = append(c.Phases, config.Phase{Name: fmt.Sprint(i), Reserve: duration(t, 100), Match: []config.Rule{{Namespace: namespace.Draw(t, "namespace")}}})
+		}
+		var listed []cri.Pod
+		for i := range rapid.IntRange(0, 12).Draw(t, "pods") {
+			listed = append(listed, listedPod(fmt.Sprint(namespace.Draw(t, "namespace"), i), "api", rapid.Int64().Draw(t, "grace"), nil))
+		}
+		budget := duration(t, 600) + time.Second
+		planner, err := NewPlanner(c)
+		if err != nil {
+			t.Fatal(err)
+		}
+		plan := planner.Plan(Live(listed, factsByUID(nil)), budget)
+
+		var promised time.Duration
+		for _, phase := range c.Phases {
+			promised += phase.Reserve
+		}
+
+		placed := map[string]int{}
+		var spent time.Duration
+		for i, phase := range plan.Phases {
+			var longest time.Duration
+			for _, pod := range phase.Pods {
+				placed[pod.Name]++
+				for _, later := range c.Phases[i+1:] {
+					if later.Match[0].Namespace == pod.Namespace {
+						t.Fatalf("%s is in %s, and not in the later %s", pod.Name, phase.Name, later.Name)
+					}
+				}
+				allowance, asked := time.Duration(pod.Allowance), time.Duration(pod.Asked)
+				if allowance < 0 || allowance > max(asked, c.MinGracePeriod) || pod.CutShort != (allowance < asked) {
+					t.Fatalf("%+v", pod)
+				}
+				if promised <= budget && allowance < min(asked, c.Phases[i].Reserve) {
+					t.Fatalf("%+v has less than its phase's reserve of %s", pod, c.Phases[i].Reserve)
+				}
+				if sure := planner.Guarantee(Profile{Namespace: pod.Namespace}, budget); allowance < min(asked, sure) {
+					t.Fatalf("%+v was promised %s", pod, sure)
+				}
+				longest = max(longest, allowance)
+			}
+			if spent += longest; spent > time.Duration(phase.Deadline) || time.Duration(phase.Deadline) > budget {
+				t.Fatalf("%s ends at %s, with a deadline of %s and a budget of %s", phase.Name, spent, phase.Deadline, budget)
+			}
+		}
+		for _, pod := range listed {
+			if count := placed[pod.GetMetadata().GetName()]; count != 1 {
+				t.Fatalf("%s is in %d phases", pod.GetMetadata().GetName(), count)
+			}
+		}
+		if time.Duration(plan.Longest) != spent {
+			t.Fatalf("the longest is %s, and the allowances add up to %s", plan.Longest, spent)
+		}
+	})
+}
+
+func factsByUID(known map[string]Facts) FactSource {
+	return func(pod cri.Pod) (Facts, bool) {
+		facts, ok := known[pod.GetMetadata().GetUid()]
+		return facts, ok
+	}
+}
+
+func planner(t *testing.T, text string) Planner {
+	c, err := config.Parse([]byte(text), config.Detected{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	p, err := NewPlanner(c)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}

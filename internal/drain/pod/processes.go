@@ -1,0 +1,145 @@
+package pod
+
+import (
+	"cmp"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/prometheus/procfs"
+
+	"gracebridge/grace"
+)
+
+// Process is one process of a container, as the host sees it.
+type Process struct {
+	PID int
+	// FromOutside is set if its parent is not in the container. That holds for the
+	// container's first process, and for those that exec started.
+	FromOutside bool
+}
+
+// Processes reaches a container's processes without the runtime.
+type Processes interface {
+	// Of lists a container's processes, beginning with its first.
+	Of(containerID string) []Process
+	// Signal does nothing if the process is no longer in the container.
+	Signal(containerID string, pid int, signal syscall.Signal)
+}
+
+// Cgroups finds processes by their container's cgroup, under either cgroup driver.
+type Cgroups struct {
+	// Root is the directory that holds the node's /proc and /sys.
+	Root string
+
+	mu sync.Mutex
+	// dirs has the cgroup of each container that has been looked for or come across.
+	dirs map[string]string
+}
+
+// containerOf returns the ID in the name of a container's cgroup, or "" for any other
+// cgroup. The cgroup of CRI-O's conmon holds the ID too, and is not the container's.
+func containerOf(name string) string {
+	if _, id, ok := grace.ParseScope(name); ok {
+		return id.String()
+	}
+	const idLength = 64
+	if id, err := grace.ParseID(strings.TrimPrefix(name, grace.CRIO.ScopePrefix())); err == nil && len(id.String()) == idLength {
+		return id.String()
+	}
+	return ""
+}
+
+func (c *Cgroups) dir(containerID string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if dir, known := c.dirs[containerID]; known {
+		return dir
+	}
+	if c.dirs == nil {
+		c.dirs = map[string]string{}
+	}
+	c.dirs[containerID] = ""
+	// Under cgroup v1 this walks every hierarchy, and any of them will do.
+	_ = filepath.WalkDir(filepath.Join(c.Root, "sys/fs/cgroup"), func(path string, entry fs.DirEntry, _ error) error {
+		if entry == nil || !entry.IsDir() || containerOf(entry.Name()) == "" {
+			return nil
+		}
+		c.dirs[containerOf(entry.Name())] = path
+		// A container may name the cgroups below its own as it likes.
+		return fs.SkipDir
+	})
+	return c.dirs[containerID]
+}
+
+// pids includes the cgroups below the container's own, as crun and nested runtimes make them.
+func (c *Cgroups) pids(containerID string) (pids []int) {
+	_ = filepath.WalkDir(c.dir(containerID), func(path string, entry fs.DirEntry, _ error) error {
+		if entry != nil && entry.IsDir() {
+			text, _ := os.ReadFile(filepath.Join(path, "cgroup.procs"))
+			for field := range strings.FieldsSeq(string(text)) {
+				// A process that our PID namespace cannot see is listed as 0.
+				if pid, _ := strconv.Atoi(field); pid > 0 {
+					pids = append(pids, pid)
+				}
+			}
+		}
+		return nil
+	})
+	return pids
+}
+
+func (c *Cgroups) proc(pid int) (procfs.Proc, error) {
+	proc, err := procfs.NewFS(filepath.Join(c.Root, "proc"))
+	if err != nil {
+		return procfs.Proc{}, err
+	}
+	return proc.Proc(pid)
+}
+
+// Of implements Processes. The first process is the oldest.
+func (c *Cgroups) Of(containerID string) []Process {
+	var stats []procfs.ProcStat
+	inside := map[int]bool{}
+	for _, pid := range c.pids(containerID) {
+		if proc, err := c.proc(pid); err == nil {
+			if stat, err := proc.Stat(); err == nil {
+				stats, inside[pid] = append(stats, stat), true
+			}
+		}
+	}
+	slices.SortFunc(stats, func(a, b procfs.ProcStat) int {
+		return cmp.Or(cmp.Compare(a.Starttime, b.Starttime), cmp.Compare(a.PID, b.PID))
+	})
+	processes := make([]Process, len(stats))
+	for i, stat := range stats {
+		processes[i] = Process{PID: stat.PID, FromOutside: !inside[stat.PPID]}
+	}
+	return processes
+}
+
+// Signal implements Processes. It takes a pidfd before it checks the cgroup, so
+// that the signal cannot reach another process that has since been given the same ID.
+func (c *Cgroups) Signal(containerID string, pid int, signal syscall.Signal) {
+	process, err := os.FindProcess(pid)
+	if err != nil {
+		return
+	}
+	defer func() { _ = process.Release() }()
+	proc, err := c.proc(pid)
+	if err != nil {
+		return
+	}
+	cgroups, _ := proc.Cgroups()
+	if slices.ContainsFunc(cgroups, func(cgroup procfs.Cgroup) bool {
+		return slices.ContainsFunc(strings.Split(cgroup.Path, "/"), func(name string) bool { return containerOf(name) == containerID })
+	}) {
+		// It can only fail because the process has exited.
+		_ = process.Signal(signal)
+	}
+}

@@ -1,0 +1,74 @@
+package pod
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+var (
+	ours   = strings.Repeat("a", 64)
+	theirs = strings.Repeat("b", 64)
+)
+
+// tree is a node's /proc and /sys.
+type tree struct {
+	t    *testing.T
+	root string
+}
+
+func (tr tree) append(path, text string) {
+	path = filepath.Join(tr.root, path)
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		tr.t.Fatal(err)
+	}
+	earlier, _ := os.ReadFile(path)
+	if err := os.WriteFile(path, append(earlier, text...), 0o644); err != nil {
+		tr.t.Fatal(err)
+	}
+}
+
+func (tr tree) add(cgroup string, pid, parent, started int) {
+	tr.append("sys/fs/cgroup"+cgroup+"/cgroup.procs", fmt.Sprintln(pid))
+	tr.append(fmt.Sprint("proc/", pid, "/cgroup"), "0::"+cgroup+"\n")
+	tr.append(fmt.Sprint("proc/", pid, "/stat"), fmt.Sprint(pid, " (a b) S ", parent, strings.Repeat(" 0", 17), " ", started, strings.Repeat(" 0", 30)))
+}
+
+func TestAContainersProcessesUnderEachLayout(t *testing.T) {
+	for _, cgroup := range []string{
+		"/kubepods.slice/pod.slice/cri-containerd-" + ours + ".scope",
+		"/kubepods.slice/pod.slice/crio-" + ours + ".scope/container",
+		"/kubepods/besteffort/pod1/" + ours,
+		"/kubepods/besteffort/pod1/crio-" + ours,
+	} {
+		tr := tree{t, t.TempDir()}
+		tr.add(cgroup, 20, 30, 101)
+		tr.add(cgroup, 30, 5, 100)
+		tr.add(cgroup+"/inner", 10, 5, 102)
+		tr.add("/kubepods.slice/pod.slice/crio-conmon-"+ours+".scope", 5, 1, 99)
+		tr.add("/zz/"+theirs+"/"+ours, 40, 1, 1)
+		if got, want := (&Cgroups{Root: tr.root}).Of(ours), []Process{{30, true}, {20, false}, {10, true}}; !slices.Equal(got, want) {
+			t.Errorf("%s: got %v", cgroup, got)
+		}
+	}
+}
+
+func TestNoProcessOutsideTheContainerIsSignalled(t *testing.T) {
+	child := exec.CommandContext(t.Context(), "sleep", "60")
+	if err := child.Start(); err != nil {
+		t.Fatal(err)
+	}
+	tr := tree{t, t.TempDir()}
+	tr.add("/kubepods/"+ours, child.Process.Pid, 1, 1)
+	cgroups := &Cgroups{Root: tr.root}
+	cgroups.Signal(theirs, child.Process.Pid, syscall.SIGKILL)
+	cgroups.Signal(ours, child.Process.Pid, syscall.SIGTERM)
+	if err := child.Wait(); err == nil || err.Error() != "signal: terminated" {
+		t.Error(err)
+	}
+}

@@ -1,0 +1,34 @@
+package pod
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+	"syscall"
+
+	"github.com/moby/sys/signal"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// StopSignal returns the signal that the runtime stops a container with, or zero if
+// it will not say. CRI-O, and containerd before 2.1, name it only in the image.
+func StopSignal(ctx context.Context, runtime CRI, container *runtimeapi.ContainerStatus) syscall.Signal {
+	name := strings.NewReplacer("PLUS", "+", "MINUS", "-", "SIGNAL_", "").Replace(container.GetStopSignal().String())
+	if container.GetStopSignal() == 0 {
+		reply, _ := runtime.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: container.GetImageRef()}, Verbose: true})
+		var info struct {
+			ImageSpec struct{ Config struct{ StopSignal string } }
+		}
+		if json.Unmarshal([]byte(reply.GetInfo()["info"]), &info) != nil {
+			return 0
+		}
+		if name = info.ImageSpec.Config.StopSignal; name == "" {
+			return syscall.SIGTERM
+		}
+	}
+	parsed, err := signal.ParseSignal(name)
+	if err != nil {
+		return 0
+	}
+	return parsed
+}

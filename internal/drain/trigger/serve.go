@@ -1,0 +1,183 @@
+package trigger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	sd "github.com/coreos/go-systemd/v22/daemon"
+	"google.golang.org/grpc"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"gracebridge/cri"
+	"gracebridge/internal/drain"
+	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/drain/pod"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/drain/volume"
+	"gracebridge/internal/kube"
+	"gracebridge/internal/node"
+	"gracebridge/internal/term"
+)
+
+// Serve drains the node in this process. It first waits for any drain that is under
+// way, and then carries on from where that one stopped.
+func (n Node) Serve(ctx context.Context, request journal.Request) error {
+	unlock, err := n.lock(ctx, request)
+	defer unlock()
+	if err != nil {
+		return err
+	}
+	j := n.openJournal(ctx, request)
+	defer j.Close()
+	defer exitAfter(j.Serving().BudgetEnd().Sub(j.Now()))()
+
+	d, closeRuntime, err := n.assemble(j)
+	if err != nil {
+		j.End(err)
+		return err
+	}
+	defer closeRuntime()
+	err = d.Run(ctx)
+	n.Log.Info("Drain ", j.State().Report().Summary())
+	return err
+}
+
+func (n Node) lock(ctx context.Context, request journal.Request) (unlock func(), err error) {
+	longest := request.Budget
+	if n.store.Draining() {
+		n.Log.Info("Waiting for the drain that is under way")
+		if other, _ := n.store.Load(); other != nil {
+			longest = max(longest, other.Serving.BudgetEnd().Sub(n.clock.Now()))
+		}
+	}
+	defer exitAfter(longest)()
+	unlock, err = n.store.Lock(ctx)
+	// At a shutdown the pods need their drain even if /run is full or read-only.
+	if err != nil && ctx.Err() == nil && request.Shutdown != "" {
+		n.Log.WithError(err).Warn("Draining without the lock")
+		err = nil
+	}
+	return unlock, err
+}
+
+// openJournal sends each change to /run, to the report on disk, and to the log.
+func (n Node) openJournal(ctx context.Context, request journal.Request) *journal.Journal {
+	found, err := n.store.Load()
+	if err != nil {
+		n.Log.WithError(err).Warn("Beginning a new drain, as the journal of the last one cannot be read")
+	}
+	state := journal.Accept(found, request, n.starts(ctx), n.clock.Now())
+	var progress report.Progress
+	if found != nil && found.ID == state.ID {
+		// What an earlier process has logged is not logged again.
+		progress.Next(found.Report())
+		if state.Takeovers > found.Takeovers {
+			n.Log.Warn("Taking over from a drain that died")
+		}
+	}
+
+	warnOnce := func(message string, write func(journal.State) error) func(journal.State) {
+		var once sync.Once
+		return func(s journal.State) {
+			if err := write(s); err != nil {
+				once.Do(func() { n.Log.WithError(err).Warn(message) })
+			}
+		}
+	}
+	return journal.Open(state, n.clock,
+		warnOnce("Cannot write the journal, so no process can take over if this one dies", n.store.Save),
+		warnOnce("Cannot write the report", func(s journal.State) error { return report.Store{Dir: n.Paths.Reports()}.Save(s.Report()) }),
+		func(s journal.State) {
+			r := s.Report()
+			for _, line := range progress.Next(r) {
+				n.Log.Info(term.Clean(line))
+			}
+			_, _ = sd.SdNotify(false, "STATUS="+r.Summary())
+		},
+	)
+}
+
+// assemble connects a drain to this node's runtime, kubelet, mounts and cluster.
+func (n Node) assemble(j *journal.Journal) (_ drain.Drain, closeRuntime func() error, _ error) {
+	request := j.Serving().Request
+	if n.BadConfig != nil {
+		j.Note("Bad configuration: " + n.BadConfig.Error())
+	}
+	planner, err := plan.NewPlanner(n.Config)
+	if err != nil {
+		return drain.Drain{}, nil, err
+	}
+	// A runtime that has stopped may have removed its socket. Then the empty endpoint
+	// makes the drain find it dead, and go on with the pods that the journal has.
+	endpoint, err := node.RuntimeEndpoint(n.Config, n.Paths, nil)
+	if err != nil {
+		j.Note("Cannot find the runtime: " + err.Error())
+	}
+	client, err := cri.Dial(endpoint)
+	if err != nil {
+		return drain.Drain{}, nil, err
+	}
+	facts, err := kube.LoadFacts(n.Config, n.Paths)
+	if err != nil {
+		j.Note("Some priorities and sidecars may not be known: " + err.Error())
+	}
+
+	// While the node is up, systemd may restart the runtime, and the operator may resume.
+	patience, beforeUnmount := 20*time.Second, func() error { return n.store.MarkUnmounted(n.clock.Now()) }
+	if request.Shutdown != "" {
+		patience, beforeUnmount = 2*time.Second, func() error { return nil }
+	}
+	d := drain.Drain{
+		Journal: j, Planner: planner, Facts: facts,
+		Runtime: &pod.Runtime{
+			CRI:      withImages{client},
+			PID:      func() (int, bool) { return node.RuntimeProcess(endpoint) },
+			Patience: patience,
+		},
+		Processes:        &pod.Cgroups{Root: n.Paths.Root},
+		StopKubelet:      func(ctx context.Context) error { return n.stopKubelet(ctx, request) },
+		AskedToAbort:     func() bool { return request.Trigger == report.ByHand && n.store.AskedToAbort(request) },
+		APIServerTimeout: n.Config.APIServerTimeout,
+		Volumes:          volume.Host{KubeletRoot: n.Paths.Host(string(n.Config.Machine().KubeletRootDir)), BeforeUnmount: beforeUnmount},
+		VolumeTimeout:    n.Config.VolumeTimeout,
+	}
+	if cluster, err := kube.Connect(n.Config, n.Paths); err == nil {
+		d.Cluster = cluster
+	} else if !errors.Is(err, kube.ErrNoKubeconfig) {
+		j.Note("Cannot connect to the API server: " + err.Error())
+	}
+	return d, client.Close, nil
+}
+
+// withImages adds the image service, which containerd and CRI-O serve on the same socket.
+type withImages struct{ *cri.Client }
+
+func (c withImages) ImageStatus(ctx context.Context, request *runtimeapi.ImageStatusRequest, options ...grpc.CallOption) (*runtimeapi.ImageStatusResponse, error) {
+	return runtimeapi.NewImageServiceClient(c.Conn).ImageStatus(ctx, request, options...)
+}
+
+// stopKubelet has nothing to do at a shutdown, where systemd has stopped kubelet already.
+func (n Node) stopKubelet(ctx context.Context, request journal.Request) error {
+	if request.Shutdown != "" {
+		return nil
+	}
+	return n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
+		return manager.Stop(ctx, n.Config.Machine().KubeletUnit)
+	})
+}
+
+// exitAfter ends the process if something that has no time limit of its own, such as
+// a write to a log or a disk, holds it long past the time that is left.
+func exitAfter(left time.Duration) (cancel func() bool) {
+	const overrun = 3 * time.Minute
+	return time.AfterFunc(max(left, max(left, 0)+overrun), func() {
+		go fmt.Fprintln(os.Stderr, "gracebridge: the drain is stuck past its budget; giving up")
+		time.Sleep(time.Second)
+		os.Exit(1)
+	}).Stop
+}

@@ -1,0 +1,281 @@
+package trigger
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"gracebridge/cri"
+	"gracebridge/grace"
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/testkit/fakeruntime"
+	"gracebridge/internal/testkit/fakesystemd"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func requireError(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v, want an error with %q", err, want)
+	}
+}
+
+// fixture is a node below a temporary root, with a runtime that has no pods.
+type fixture struct {
+	Node
+	t           *testing.T
+	systemd     *fakesystemd.Manager
+	stopRuntime func()
+}
+
+func newFixture(t *testing.T) *fixture {
+	t.Parallel()
+	// The name of t.TempDir can be too long for a socket.
+	root, err := os.MkdirTemp("", "gb")
+	check(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(root) })
+	f := &fixture{Node: NewNode(config.Default(), config.PathsUnder(root), &logrus.Logger{Out: io.Discard}), t: t, systemd: fakesystemd.New()}
+	f.connect = func(context.Context) (Systemd, error) { return f.systemd, nil }
+
+	socket := f.Paths.Host("/run/containerd/containerd.sock")
+	check(t, errors.Join(os.MkdirAll(filepath.Dir(socket), 0o755), os.MkdirAll(f.Paths.RunDir(), 0o755)))
+	f.stopRuntime, err = fakeruntime.Serve(cri.Endpoint(socket), &fakeruntime.Runtime{})
+	check(t, err)
+	t.Cleanup(f.stopRuntime)
+	return f
+}
+
+func (f *fixture) reports() (all []*report.Report) {
+	store := report.Store{Dir: f.Paths.Reports()}
+	ids, err := store.IDs()
+	check(f.t, err)
+	for _, id := range ids {
+		r, err := store.Load(id)
+		check(f.t, err)
+		all = append(all, r)
+	}
+	return all
+}
+
+// leaveJournal stores the journal of a drain that has killed one container.
+func (f *fixture) leaveJournal(request journal.Request, outcome report.Outcome) journal.State {
+	state := journal.Accept(nil, request, journal.Starts{}, f.clock.Now())
+	state.Pods = []journal.Pod{{SandboxID: "a", Stopped: true, Containers: []journal.Container{{
+		Container: plan.Container{ID: "b"}, Time: &journal.Time{}, End: &journal.End{Outcome: report.Killed, Exited: true},
+	}}}}
+	check(f.t, report.Store{Dir: f.Paths.Reports()}.Save(state.Report()))
+	state.Serving.Outcome = outcome
+	check(f.t, f.store.Save(state))
+	return state
+}
+
+func (f *fixture) byHand() journal.Request { return f.NewRequest(report.ByHand, time.Minute, false) }
+
+var powerOff = systemd.Shutdown{Job: 7, PowerOff: true}
+
+func TestNothingIsDrainedUnlessTheSystemIsGoingDown(t *testing.T) {
+	f := newFixture(t)
+	check(t, f.AtShutdown(t.Context()))
+	f.connect = func(context.Context) (Systemd, error) { return nil, errors.New("no systemd") }
+	requireError(t, f.AtShutdown(t.Context()), "no pod is touched")
+	if len(f.reports()) > 0 {
+		t.Error("a drain began")
+	}
+}
+
+func TestAShutdownThatFailsEarlyLeavesAReport(t *testing.T) {
+	for want, fault := range map[string]func(*fixture){
+		"Cannot find the runtime": func(f *fixture) { f.stopRuntime() },
+		"expected a label selector": func(f *fixture) {
+			f.Config.Phases = []config.Phase{{Name: "a", Match: []config.Rule{{Selector: "a in b"}}}}
+		},
+	} {
+		t.Run(want, func(t *testing.T) {
+			f := newFixture(t)
+			// Kubelet has run again since an earlier drain.
+			f.leaveJournal(f.byHand(), report.Completed)
+			f.systemd.KubeletStarted, f.systemd.Going = time.Duration(f.clock.Now()), powerOff
+			fault(f)
+			err := f.AtShutdown(t.Context())
+			if r := f.reports(); err == nil || len(r) != 2 || r[0].Outcome != report.SteppedAside || !strings.Contains(r[0].Notes[0], want) {
+				t.Fatalf("%v; %+v", err, r[0])
+			}
+			if last, err := journal.HistoryAt(f.Paths).LastToStopPods(); err != nil || last.SentSIGKILL() != 1 {
+				t.Errorf("the empty report hides the kill before it: %+v, %v", last, err)
+			}
+		})
+	}
+}
+
+func TestASoftRebootEndsWhatWasLeftInRun(t *testing.T) {
+	f := newFixture(t)
+	f.leaveJournal(journal.Request{ID: "shutdown-7"}, report.Completed)
+	check(t, f.store.MarkUnmounted(f.clock.Now()))
+	requireError(t, f.Resume(t.Context()), "reboot the node")
+
+	f.systemd.Booted, f.systemd.Going = time.Duration(f.clock.Now()), powerOff
+	check(t, f.AtShutdown(t.Context()))
+	if r := f.reports(); len(r) != 2 || len(r[0].Pods) > 0 || r[0].Shutdown != report.PowerOff {
+		t.Errorf("the new boot's drain has no report of its own: %+v", r[0])
+	}
+	check(t, f.Resume(t.Context()))
+}
+
+func TestAReportThatWasNotWrittenIsWrittenByTheNextProcess(t *testing.T) {
+	f := newFixture(t)
+	f.leaveJournal(journal.Request{ID: "shutdown-7"}, report.Completed)
+	if r, err := journal.HistoryAt(f.Paths).Load(""); err != nil || r.Outcome != report.Completed {
+		t.Errorf("before that: %+v, %v", r, err)
+	}
+	f.systemd.Going = powerOff
+	check(t, f.AtShutdown(t.Context()))
+	if r := f.reports(); len(r) != 1 || r[0].Outcome != report.Completed || r[0].Takeovers > 0 {
+		t.Errorf("%+v", r[0])
+	}
+}
+
+func TestAWorkerThatRestartsLateDoesNothing(t *testing.T) {
+	f := newFixture(t)
+	earlier := f.byHand()
+	f.leaveJournal(f.byHand(), report.Completed)
+	if check(t, f.Serve(t.Context(), earlier)); len(f.systemd.Orders) > 0 {
+		t.Error(f.systemd.Orders)
+	}
+}
+
+func TestADamagedJournalDoesNotStopADrain(t *testing.T) {
+	f := newFixture(t)
+	check(t, os.WriteFile(filepath.Join(f.Paths.RunDir(), "journal.json"), []byte(`{"Pods": [`), 0o600))
+	if check(t, f.Serve(t.Context(), f.byHand())); f.reports()[0].Outcome != report.Completed {
+		t.Error(f.reports()[0])
+	}
+}
+
+func TestADrainByHandIsRefused(t *testing.T) {
+	for want, fault := range map[string]func(*fixture){
+		"no container runtime found":      func(f *fixture) { f.stopRuntime() },
+		"is both kubelet and the runtime": func(f *fixture) { f.Config.Chosen.KubeletUnit = "containerd.service" },
+		"there is no k3s.service":         func(f *fixture) { f.Config.Chosen.KubeletUnit = "k3s.service" },
+		"already under way":               func(f *fixture) { f.systemd.Fail = func(string) error { return systemd.ErrUnitExists } },
+	} {
+		t.Run(want, func(t *testing.T) {
+			f := newFixture(t)
+			fault(f)
+			requireError(t, f.Start(t.Context(), f.byHand()), want)
+		})
+	}
+}
+
+func TestFollowingADrainThatNeverBegan(t *testing.T) {
+	f := newFixture(t)
+	f.leaveJournal(f.byHand(), report.Completed)
+	_, err := f.Follow(t.Context(), f.clock.Now(), func(*report.Report) { t.Error("it showed an earlier drain") })
+	requireError(t, err, "the drain did not begin")
+}
+
+func TestResumeAndAbortAreRefused(t *testing.T) {
+	f := newFixture(t)
+	request := f.NewRequest(report.ByInhibitor, time.Minute, false)
+	f.leaveJournal(request, report.Running)
+	unlock, err := f.store.Lock(t.Context())
+	check(t, err)
+	requireError(t, f.Resume(t.Context()), "resume --abort")
+	requireError(t, f.Abort(t.Context()), "shutting down")
+	unlock()
+
+	f.systemd.Going = powerOff
+	requireError(t, f.Abort(t.Context()), "shutting down")
+	f.systemd.Refuse("start kubelet.service")
+	requireError(t, f.Resume(t.Context()), "refused")
+	if state, _ := f.store.Load(); state == nil || f.store.AskedToAbort(request) {
+		t.Error("a refusal changed the drain")
+	}
+}
+
+func TestAnAbortDoesNotReachALaterRequest(t *testing.T) {
+	f := newFixture(t)
+	earlier := f.byHand()
+	if check(t, f.Abort(t.Context())); !f.store.AskedToAbort(earlier) || f.store.AskedToAbort(f.byHand()) {
+		t.Error("the abort applies to the wrong request")
+	}
+}
+
+// fakeLogind is its own inhibitor lock.
+type fakeLogind struct{ preparing, held, kubelet bool }
+
+func (l *fakeLogind) Preparing(context.Context) (bool, error) { return l.preparing, nil }
+
+func (l *fakeLogind) Delays(_ context.Context, who string) (bool, error) {
+	return who == inhibitorName && l.held || who == "kubelet" && l.kubelet, nil
+}
+
+func (l *fakeLogind) Delay(context.Context, string, string) (io.Closer, error) {
+	l.held = true
+	return l, nil
+}
+
+func (l *fakeLogind) Close() error {
+	l.held = false
+	return nil
+}
+
+func TestInhibitor(t *testing.T) {
+	const spawn, resume = "spawn " + string(WorkerUnit), "start " + string(grace.KubeletUnit)
+	type step struct {
+		change func(*fixture, *fakeLogind)
+		held   bool
+	}
+	begin := func(_ *fixture, l *fakeLogind) { l.preparing = true }
+	callOff := func(_ *fixture, l *fakeLogind) { l.preparing = false }
+	workerEnds := func(f *fixture, _ *fakeLogind) { delete(f.systemd.Units, WorkerUnit) }
+	for name, c := range map[string]struct {
+		steps  []step
+		orders []string
+	}{
+		"a shutdown that is called off resumes the node": {[]step{{begin, true}, {begin, true}, {workerEnds, false}, {callOff, true}}, []string{spawn, resume}},
+		"a drain by hand is waited for, and not undone": {[]step{
+			{func(f *fixture, _ *fakeLogind) {
+				f.leaveJournal(f.byHand(), report.Running)
+				f.systemd.Units[WorkerUnit] = "active"
+			}, true},
+			{begin, true}, {begin, true}, {workerEnds, true}, {workerEnds, false}, {callOff, true},
+		}, []string{spawn}},
+		"kubelet goes first": {[]step{{func(_ *fixture, l *fakeLogind) { l.kubelet = true }, true}, {begin, false}, {callOff, true}}, nil},
+		"a drain that cannot start does not hold the shutdown": {[]step{
+			{func(f *fixture, _ *fakeLogind) { f.systemd.Refuse(spawn) }, true}, {begin, false},
+		}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, logind := newFixture(t), new(fakeLogind)
+			i := inhibitor{node: f.Node}
+			check(t, i.step(t.Context(), logind))
+			for number, s := range c.steps {
+				s.change(f, logind)
+				if check(t, i.step(t.Context(), logind)); logind.held != s.held {
+					t.Errorf("after step %d the inhibitor is held: %t", number, logind.held)
+				}
+			}
+			if !slices.Equal(f.systemd.Orders, c.orders) {
+				t.Errorf("got %q", f.systemd.Orders)
+			}
+		})
+	}
+}

@@ -1,0 +1,155 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"sigs.k8s.io/yaml"
+
+	"gracebridge/cri"
+	"gracebridge/grace"
+	"gracebridge/internal/config"
+)
+
+func tree(t *testing.T, files map[string]string) config.Paths {
+	paths := config.PathsUnder(t.TempDir())
+	for name, content := range files {
+		if os.MkdirAll(filepath.Dir(paths.Host(name)), 0o755) != nil || os.WriteFile(paths.Host(name), []byte(content), 0o644) != nil {
+			t.Fatal("cannot write", name)
+		}
+	}
+	return paths
+}
+
+func TestKubeletsEndpoint(t *testing.T) {
+	for args, want := range map[string]string{
+		"":                                      "/run/containerd/containerd.sock in ",
+		"--config /plain.yaml":                  "/run/containerd/containerd.sock in /plain.yaml",
+		"--config=/k.yaml":                      "/main in /k.yaml",
+		"--config=/k.yaml --config-dir /conf.d": "/second in /conf.d/20.conf",
+		"--config=/k.yaml --container-runtime-endpoint=unix:///flag": "/flag in /k.yaml",
+	} {
+		kubelet, err := FindKubelet(tree(t, map[string]string{
+			"/proc/1/comm": "kubelet\n", "/proc/1/cgroup": "0::/kubepods.slice/impostor\n", "/proc/1/cmdline": "kubelet\x00--config=/etc/shadow\x00",
+			"/proc/7/comm": "kubelet\n", "/proc/7/cgroup": "0::/system.slice/kubelet.service\n", "/proc/7/cmdline": strings.ReplaceAll("kubelet "+args, " ", "\x00"),
+			"/plain.yaml": "kind: KubeletConfiguration", "/k.yaml": "containerRuntimeEndpoint: unix:///main",
+			"/conf.d/10.conf": "containerRuntimeEndpoint: /first", "/conf.d/20.conf": `{"containerRuntimeEndpoint": "/second"}`,
+			"/conf.d/30.conf": "cgroupDriver: systemd", "/conf.d/40.bak": "containerRuntimeEndpoint: /ignored",
+		}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := fmt.Sprint(kubelet.Endpoint(), " in ", kubelet.EndpointFile); got != want {
+			t.Errorf("%s: got %s, want %s", args, got, want)
+		}
+	}
+}
+
+func TestKubeletsShutdownAllowance(t *testing.T) {
+	const byPriority = "shutdownGracePeriodByPodPriority: [{priority: 100, shutdownGracePeriodSeconds: 2}, {priority: 0, shutdownGracePeriodSeconds: 1}, {priority: 1000, shutdownGracePeriodSeconds: 3}]"
+	for text, want := range map[string]map[int32]time.Duration{
+		"shutdownGracePeriod: 30s\nshutdownGracePeriodCriticalPods: 10s": {0: 20 * time.Second, config.SystemCritical: 10 * time.Second},
+		byPriority: {-5: time.Second, 99: time.Second, 100: 2 * time.Second, 5000: 3 * time.Second},
+	} {
+		var settings KubeletSettings
+		if err := yaml.Unmarshal([]byte(text), &settings); err != nil {
+			t.Fatal(err)
+		}
+		for priority, allowance := range want {
+			if got, on := settings.ShutdownAllowance(priority); got != allowance || !on {
+				t.Errorf("priority %d under %s: got %s", priority, text, got)
+			}
+		}
+	}
+}
+
+func TestRuntimeConfig(t *testing.T) {
+	got, err := ReadRuntimeConfig(tree(t, map[string]string{
+		"/etc/containerd/config.toml": `version = 3
+imports = ["extra/*.toml"]
+# BinaryName = "/usr/bin/gracebridge-runc"
+[plugins.x.runtimes.runc]
+container_annotations = ["org.systemd.property.After", "io.kubernetes.*", "*"]
+pod_annotations = ["io.katacontainers.*", "org.systemd.property.After"]`,
+		"/etc/containerd/extra/a.toml": `runtimes.runc.base_runtime_spec = "/spec.json"`,
+		"/spec.json":                   `{"path": "/usr/bin/gracebridge-runc"}`,
+		"/etc/crio/crio.conf.d/a":      `allowed_annotations = ["org.systemd.", "io.kubernetes.cri-o.Devices"]`,
+	}), "")
+	want := []string{
+		`/etc/containerd/config.toml: container_annotations has "*"`,
+		`/etc/containerd/config.toml: pod_annotations has "org.systemd.property.After"`,
+		`/etc/crio/crio.conf.d/a: allowed_annotations has "org.systemd."`,
+	}
+	if err != nil || got.Version != 3 || !slices.Equal(got.NamesUs, []string{"/spec.json"}) || !slices.Equal(got.Wildcards, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestOrderingCycle(t *testing.T) {
+	after := map[grace.Unit][]grace.Unit{
+		"early.service": {"basic.target", "loop.service"}, "loop.service": {"early.service"},
+		"agent.service": {"helper.service"}, "helper.service": {"kubelet.service"},
+		"last.service": {BootTarget},
+	}
+	for text, want := range map[string]string{
+		"keepRunning: [early.service]":                               "[]",
+		"keepRunning: [early.service, agent.service]":                "[gracebridge-drain.service agent.service helper.service kubelet.service gracebridge-drain.service]",
+		"keepRunning: [last.service]":                                "[gracebridge-drain.service last.service multi-user.target gracebridge-drain.service]",
+		"keepRunning: [agent.service]\nruntimeUnit: kubelet.service": "[]",
+	} {
+		c, err := config.Parse([]byte(text), config.Detected{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, _ := findCycle(c, func(unit grace.Unit) ([]grace.Unit, error) { return after[unit], nil }); fmt.Sprint(got) != want {
+			t.Errorf("%s: got %v", text, got)
+		}
+	}
+}
+
+func TestTheProxyIsKnownByAnyName(t *testing.T) {
+	paths := tree(t, map[string]string{"/run/gracebridge/cri.sock": ""})
+	if err := os.Symlink("run/gracebridge/cri.sock", paths.Host("/link.sock")); err != nil {
+		t.Fatal(err)
+	}
+	for path, want := range map[string]bool{
+		"/run/gracebridge/gone.sock": true, "/var/run/gracebridge/gone.sock": true, "/link.sock": true, "/var/run/crio/crio.sock": false,
+	} {
+		if got := IsProxy(cri.Endpoint(paths.Host(path)), config.Config{}, paths); got != want {
+			t.Errorf("%s: got %t", path, got)
+		}
+	}
+}
+
+func TestWhoseEndpointWins(t *testing.T) {
+	paths := tree(t, map[string]string{"/proc/7/comm": "kubelet\n", "/etc/gracebridge/config.yaml": ""})
+	ours := paths.Host("/ours")
+	listener, err := net.Listen("unix", paths.Host("/k"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	// So that nothing waits for the listener to answer.
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	setting := "containerRuntimeEndpoint: " + ours
+	for own, want := range map[string]string{setting: ours, "": paths.Host("/k")} {
+		err := errors.Join(os.WriteFile(paths.Detected(), []byte(setting), 0o644), os.WriteFile(paths.Config, []byte(own), 0o644),
+			os.WriteFile(paths.Host("/proc/7/cmdline"), []byte(EndpointFlag+"="+paths.Host("/k")+"\x00"), 0o644))
+		c, loadErr := config.File{Paths: paths}.Load()
+		if err := errors.Join(err, loadErr); err != nil {
+			t.Fatal(err)
+		}
+		if node, _ := Detect(ctx, c, paths, nil); string(node.Endpoint) != want {
+			t.Errorf("with %q: got %s", own, node.Endpoint)
+		}
+	}
+}
