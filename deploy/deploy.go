@@ -21,6 +21,17 @@ const BinDir = "/usr/bin"
 // DrainOrderDropIn is where DrainOrder goes, below a unit directory.
 const DrainOrderDropIn = string(grace.DrainUnit) + ".d/10-order.conf"
 
+// DrainFirstDropIns returns the drop-ins that make a shutdown run the drain before it
+// stops any service. The keys are paths below a unit directory.
+func DrainFirstDropIns() map[string][]byte {
+	const name = "/10-gracebridge.conf"
+	return map[string][]byte{
+		"service.d" + name: bridge.UnitText("Written by gracebridge. At a shutdown, no service stops until the pods have.",
+			bridge.Ordering(grace.Settings{Before: []grace.Unit{node.DrainFirstUnit}})...),
+		string(node.DrainFirstUnit) + ".d" + name: bridge.UnitText("Written by gracebridge. Hides service.d" + name + ", which would order this unit before itself."),
+	}
+}
+
 // DrainOrder returns the drop-in that orders the drain unit after the runtime and the
 // units in keepRunning, and before kubelet.
 func DrainOrder(c config.Config) []byte {

@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"flag"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -18,6 +19,7 @@ var update = flag.Bool("update", false, "write the rendered drop-ins")
 func TestDropInsAreWhatTheCodeRenders(t *testing.T) {
 	defaults := config.Default()
 	files := bridge.PrefixDropIns(defaults.Policy())
+	maps.Copy(files, DrainFirstDropIns())
 	files[DrainOrderDropIn] = DrainOrder(defaults)
 	for name, want := range files {
 		path := filepath.Join("systemd", name)
@@ -34,13 +36,16 @@ func TestDropInsAreWhatTheCodeRenders(t *testing.T) {
 
 func TestUnitsAreTiedByOrderingAlone(t *testing.T) {
 	units, _ := filepath.Glob("systemd/gracebridge*.s*[et]")
-	if len(units) != 3 {
+	if len(units) != 4 {
 		t.Fatalf("found %v", units)
 	}
 	for _, unit := range units {
 		text, _ := os.ReadFile(unit)
-		if tie := regexp.MustCompile(`(?m)^(Requires|Requisite|RequiredBy|BindsTo|PartOf|Conflicts)=.*`).Find(text); tie != nil {
-			t.Errorf("%s has %s", unit, tie)
+		for _, tie := range regexp.MustCompile(`(?m)^(Requires|Requisite|RequiredBy|BindsTo|PartOf|Conflicts)=.*`).FindAllString(string(text), -1) {
+			// Every unit with default dependencies has the first, and the second ties two of our own.
+			if tie != "Conflicts=shutdown.target" && tie != "PartOf=gracebridge-drain.service" {
+				t.Errorf("%s has %s", unit, tie)
+			}
 		}
 	}
 }

@@ -44,6 +44,7 @@ wait
 	requireContains(t, n.Run(unpacked+" install"), "in distribution.service, and kubelet in distribution.service", "The node is protected")
 	requireRefusal(t, n, "gracebridge drain --yes", "is both kubelet and the runtime")
 	n.Shutdown("systemctl reboot")
+	requireInOrder(t, n.Journal(), "slow: Finished", "Stopping systemd-logind.service")
 	requireScore(t, n, len(outcomes))
 
 	n.PowerOn()

@@ -16,7 +16,7 @@ import (
 
 var (
 	drainNode    = &shared{setup: setup{drain: true, nri: true, pods: scoreboardPods()}}
-	idleNode     = &shared{setup: setup{drain: true, nri: true, pods: idlePods()}}
+	idleNode     = &shared{setup: setup{drain: true, nri: true, pods: idlePods(), files: awkwardServices()}}
 	cgroupfsNode = &shared{setup: setup{drain: true, nri: true, cgroupfs: true, pods: idlePods()}}
 )
 
@@ -32,8 +32,8 @@ func TestDrainScores(t *testing.T) {
 				t.Error("not reported as a halt")
 			}
 		},
-		"the daemon dead, by the power button": func(_ *testing.T, n *node.Node) {
-			n.Run("systemctl kill -s KILL gracebridge; systemctl stop gracebridge")
+		"the daemon dead and only the backstop unit, by the power button": func(_ *testing.T, n *node.Node) {
+			n.Run("systemctl kill -s KILL gracebridge; systemctl stop gracebridge " + firstUnit)
 			n.PressPowerButton()
 			n.WaitOff()
 		},
@@ -66,7 +66,7 @@ func TestDrainScores(t *testing.T) {
 				r := n.Record("deadline")
 				return r.Has("signal") && r.End()-r.At("signal") > 8*time.Second && n.Record("hooked").Has("signal")
 			})
-			n.Run("date -s '+1 day'; systemctl kill --kill-who=control -s KILL gracebridge-drain")
+			n.Run("date -s '+1 day'; systemctl kill --kill-who=control -s KILL " + firstUnit)
 			n.WaitOff()
 			if r := lastReport(t, n); r.Takeovers != 1 || r.Err() != nil || reported(t, r, "cut-off").Hook.Outcome != report.Interrupted {
 				t.Errorf("the report: %+v", r)
@@ -96,7 +96,7 @@ func TestDrainScores(t *testing.T) {
 		if r := n.Record("slow"); !r.InOrder("signal", "done") || lastReport(t, n).Count(report.Finished) > 0 {
 			t.Errorf("kubelet did not go first: %v", r)
 		}
-		requireScore(t, n, len(outcomes))
+		requireScore(t, n, kubeletOutcomes)
 	})
 	t.Run("cgroupfs", func(t *testing.T) {
 		t.Parallel()

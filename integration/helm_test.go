@@ -73,8 +73,12 @@ func TestHelmChart(t *testing.T) {
 		t.Error("the Node keeps its label:", label)
 	}
 
-	upgrade("config.apiServerTimeout=20s")
+	c.Run("printf '" + kopsShutdown + "' >>" + kubeletConfig)
+	upgrade("config.apiServerTimeout=20s", "replaceKubeletShutdown=true")
 	c.Eventually("the chart has rolled out again", rolledOut)
+	if settings := c.ReadFile(kubeletConfig); strings.Contains(settings, "shutdownGracePeriod") {
+		t.Error("kubelet's graceful shutdown is still on:", settings)
+	}
 	c.Shutdown(powerOff)
 	requireScore(t, c.Node, len(outcomes))
 }

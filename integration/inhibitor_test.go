@@ -22,8 +22,7 @@ func inhibit(n *node.Node) {
 }
 
 func kubeletShutsDownGracefully(n *node.Node) {
-	n.Run("echo 'shutdownGracePeriod: 120s\nshutdownGracePeriodCriticalPods: 60s' >>" + kubeletConfig + "; systemctl restart kubelet")
-	waitForInhibitor(n, "kubelet")
+	turnOnKubeletShutdown(n, "shutdownGracePeriod: 120s\nshutdownGracePeriodCriticalPods: 60s\n")
 	n.Eventually("kubelet has found its pods", func() bool {
 		return strings.Count(n.Try("busybox wget -qO- http://127.0.0.1:10255/pods").Stdout, `"phase":"Running"`) == len(scoreboardPods())
 	})

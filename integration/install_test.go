@@ -50,8 +50,8 @@ func TestInstallAloneProtects(t *testing.T) {
 			if restarted := property(n, "kubelet", "MainPID") != kubelet; restarted != (mode == "proxy") || reloads(n) != 1 {
 				t.Errorf("kubelet restarted: %t; %d reloads", restarted, reloads(n))
 			}
-			if codes := findings(t, n, "gracebridge"); codes != nil {
-				t.Error("a healthy node has findings:", codes)
+			if codes := findings(t, n, "gracebridge"); !slices.Equal(codes, []string{"stop-signal-ignored"}) {
+				t.Error("want only the pod behind a shell to be found, got", codes)
 			}
 			n.Shutdown(powerOff)
 			requireScore(t, n, len(outcomes))
@@ -61,7 +61,7 @@ func TestInstallAloneProtects(t *testing.T) {
 			}
 			n.PowerOn()
 			waitForRestart(n, recordNames(bareNode.pods)...)
-			if codes := findings(t, n, "gracebridge"); !slices.Equal(codes, []string{"killed-last-time"}) {
+			if codes := findings(t, n, "gracebridge"); !slices.Equal(codes, []string{"stop-signal-ignored", "killed-last-time"}) {
 				t.Error("after a boot:", codes)
 			}
 			n.Shutdown(powerOff)
@@ -82,7 +82,7 @@ func TestInstallAndUndo(t *testing.T) {
 	}
 
 	step("doctor works before install", func(t *testing.T, n *node.Node) {
-		if codes := findings(t, n, unpacked); !slices.Equal(codes, []string{"no-way-in", "scopes-differ", "drain-inactive"}) {
+		if codes := findings(t, n, unpacked); !slices.Equal(codes, []string{"no-way-in", "scopes-differ", "drain-inactive", "stop-signal-ignored"}) {
 			t.Error(codes)
 		}
 		requireRefusal(t, n, "cp "+unpacked+" /tmp/; setpriv --reuid=65534 /tmp/gracebridge status", "needs root")

@@ -188,7 +188,7 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 	t.Parallel()
 	c := joinCluster(t, idleNode.boot(t))
 	c.configure(patientConfig + "shutdownGracePeriod: 60s")
-	c.Eventually("the node is labelled", func() bool { return c.node().Labels[kube.GraceLabel] == "21" })
+	c.Eventually("the node is labelled", func() bool { return c.node().Labels[kube.GraceLabel] == "42" })
 
 	picky := pod("picky", 300)
 	picky.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
@@ -214,10 +214,44 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 
 	c.configure(patientConfig + "shutdownGracePeriod: 10m")
 	c.waitUntilReady("picky", "greedy")
-	if label := c.node().Labels[kube.GraceLabel]; label != "399" || warnings() != 1 {
+	if label := c.node().Labels[kube.GraceLabel]; label != "420" || warnings() != 1 {
 		t.Errorf("the label is %q, with %d warnings", label, warnings())
+	}
+
+	if !testing.Short() {
+		c.requireTheLabelToFollowTheNode("420")
 	}
 
 	c.Run("gracebridge drain --yes --hand-over")
 	c.Eventually("the pod that was handed over is replaced", func() bool { return len(c.pods("greedy")) == 2 })
+}
+
+func (c cluster) requireTheLabelToFollowTheNode(usual string) {
+	await := func(want string) {
+		c.Eventually("the label is '"+want+"'", func() bool { return c.node().Labels[kube.GraceLabel] == want })
+	}
+	changes := must(c.api.CoreV1().Nodes().Watch(c.t.Context(), metav1.ListOptions{}))(c.t)
+	c.Run("systemctl restart gracebridge-drain; systemctl restart gracebridge")
+	time.AfterFunc(20*time.Second, changes.Stop)
+	for change := range changes.ResultChan() {
+		if node, ok := change.Object.(*corev1.Node); ok && node.Labels[kube.GraceLabel] != usual {
+			c.t.Error("a restart changed the label:", node.Labels)
+		}
+	}
+
+	c.Run("systemctl stop gracebridge-drain")
+	await("")
+	c.Run("systemctl start gracebridge-drain")
+	await(usual)
+
+	turnOnKubeletShutdown(c.Node, kopsShutdown)
+	await("20")
+	c.Eventually("a pod is told what kubelet allows", func() bool {
+		return slices.ContainsFunc(c.events("GracePeriodExceedsBudget"), func(e corev1.Event) bool {
+			return e.InvolvedObject.Name == "picky" && strings.Contains(e.Message, "the pod gets 20s. That is all that kubelet's")
+		})
+	})
+
+	c.Run("systemctl disable --now gracebridge gracebridge-drain")
+	await("")
 }

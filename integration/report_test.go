@@ -59,7 +59,7 @@ func TestReportAfterAReboot(t *testing.T) {
 	requireContains(t, n.Run("gracebridge status"), "IN FORCE", "finisher-node", "container-annotation")
 	// The manual sends people to these.
 	requireContains(t, n.Run("journalctl -u gracebridge"), "Ready")
-	requireContains(t, n.Run("systemctl status gracebridge-drain"), "active (exited)")
+	requireContains(t, n.Run("systemctl status "+firstUnit), "active (exited)")
 	requireContains(t, n.Run("systemctl cat "+string(status(t, n)["finisher"].Scope)), "10-gracebridge.conf")
 
 	t.Run("and after a power cut mid-drain", func(t *testing.T) {
@@ -67,7 +67,7 @@ func TestReportAfterAReboot(t *testing.T) {
 		addPods(t, n, pods[2])
 		n.Begin(powerOff)
 		n.Eventually("the unit shows progress", func() bool {
-			return strings.Contains(property(n, "gracebridge-drain", "StatusText"), "3 of 4 pods stopped")
+			return strings.Contains(property(n, firstUnit, "StatusText"), "3 of 4 pods stopped")
 		})
 		n.CutPower()
 		if r := lastReport(t, n); r.Outcome != report.Running || reported(t, r, "last").Outcome != report.Running || reported(t, r, "finisher").Outcome != report.Finished {

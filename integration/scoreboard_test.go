@@ -4,7 +4,6 @@ package integration
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -23,6 +22,9 @@ const (
 // bridgeOutcomes is how many of the outcomes need only the scopes' settings.
 const bridgeOutcomes = 5
 
+// kubeletOutcomes is how many hold under kubectl delete. The last needs a signal to every process.
+const kubeletOutcomes = 8
+
 // bridgePods show the first outcomes. They are sized to the node's default stop
 // timeout of 10 s, and to a runtime that takes a few seconds to stop.
 func bridgePods() []*corev1.Pod {
@@ -39,7 +41,9 @@ func bridgePods() []*corev1.Pod {
 func scoreboardPods() []*corev1.Pod {
 	signal := pod("signal", 60)
 	signal.Spec.Containers[0].Image = node.SignalImage
-	return append(bridgePods(), pod("launcher", 60, "-need=2s", "-launcher"), signal, withHook(pod("hooked", 60), time.Second))
+	// The second command keeps the shell from replacing itself with the first.
+	wrapped := databasePod("wrapped", 10, "/bin/sh", "-c", "/workload -name wrapped; exit")
+	return append(bridgePods(), pod("launcher", 60, "-need=2s", "-launcher"), signal, withHook(pod("hooked", 60), time.Second), wrapped)
 }
 
 // outcomes are judged on the disk of a node that is off.
@@ -62,15 +66,8 @@ var outcomes = []struct {
 		return n.Record("chatty").Has("done")
 	}},
 	{"its last log lines are kept", func(n *node.Node) bool {
-		for _, dir := range n.ReadDir("/var/log/pods") {
-			if strings.HasPrefix(dir, "default_chatty") {
-				dir = "/var/log/pods/" + dir + "/chatty/"
-				// A kubelet that is still up begins a new log, for a container that cannot start.
-				said := n.Record("chatty").All("last words")
-				return len(said) > 0 && slices.ContainsFunc(n.ReadDir(dir), func(log string) bool { return strings.Contains(n.ReadFile(dir+log), said[0].What) })
-			}
-		}
-		return false
+		said := n.Record("chatty").All("last words")
+		return len(said) > 0 && strings.Contains(containerLog(n, "chatty"), said[0].What)
 	}},
 	{"only the container's first process is signalled", func(n *node.Node) bool {
 		launcher, worker := n.Record("launcher"), n.Record("launcher-worker")
@@ -83,6 +80,9 @@ var outcomes = []struct {
 	}},
 	{"preStop runs", func(n *node.Node) bool {
 		return n.Record("hooked").InOrder("hook", "hook-done", "signal", "done")
+	}},
+	{"a process behind a shell ends cleanly", func(n *node.Node) bool {
+		return n.Record("wrapped").Has("done")
 	}},
 }
 
@@ -111,17 +111,19 @@ func TestScoreboard(t *testing.T) {
 		return n
 	}
 	columns := []struct {
-		name  string
-		boot  func(testing.TB) *node.Node
-		end   string
+		name string
+		boot func(testing.TB) *node.Node
+		end  string
+		// score counts the first outcomes that hold, and shell says whether the last does.
 		score int
+		shell bool
 		held  []bool
 	}{
-		{name: "stock", boot: bareNode.boot, end: powerOff},
-		{name: "kubelet", boot: graceful, end: powerOff, score: len(outcomes)},
-		{name: "bypassed", boot: graceful, end: bypassLogind},
-		{name: "bridge", boot: proxyNode.boot, end: powerOff, score: bridgeOutcomes},
-		{name: "drain", boot: drainNode.boot, end: powerOff, score: len(outcomes)},
+		{name: "stock", boot: bareNode.boot, end: powerOff, shell: true},
+		{name: "kubelet", boot: graceful, end: powerOff, score: kubeletOutcomes},
+		{name: "bypassed", boot: graceful, end: bypassLogind, shell: true},
+		{name: "bridge", boot: proxyNode.boot, end: powerOff, score: bridgeOutcomes, shell: true},
+		{name: "drain", boot: drainNode.boot, end: powerOff, score: kubeletOutcomes, shell: true},
 	}
 	for i := range columns {
 		column := &columns[i]
@@ -132,7 +134,7 @@ func TestScoreboard(t *testing.T) {
 			for row, outcome := range outcomes {
 				held := outcome.holds(n)
 				column.held = append(column.held, held)
-				if want := row < column.score; held != want {
+				if want := row < column.score || row == kubeletOutcomes && column.shell; held != want {
 					t.Errorf("%s: got %t, want %t", outcome.name, held, want)
 				}
 			}

@@ -12,11 +12,6 @@ import (
 	"gracebridge/internal/term"
 )
 
-type diagnosis struct {
-	Protected bool            `json:"protected"`
-	Checks    []doctor.Result `json:"checks"`
-}
-
 var errUnprotected = errors.New("the node is not protected")
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -47,15 +42,14 @@ needs root.`,
 	return command
 }
 
-func (a *app) diagnose(ctx context.Context, c config.Config) diagnosis {
+func (a *app) diagnose(ctx context.Context, c config.Config) doctor.Diagnosis {
 	ctx, cancel := context.WithTimeout(ctx, 2*readTimeout)
 	defer cancel()
-	results := doctor.Judge(doctor.Gather(ctx, c, a.paths))
-	return diagnosis{doctor.Protected(results), results}
+	return doctor.Diagnose(doctor.Gather(ctx, c, a.paths))
 }
 
-func printDiagnosis(out term.Terminal, d diagnosis) error {
-	colours := map[doctor.Verdict]term.Colour{doctor.Fail: term.Red, doctor.Warn: term.Yellow, doctor.Unknown: term.Yellow}
+func printDiagnosis(out term.Terminal, d doctor.Diagnosis) error {
+	colours := map[doctor.Verdict]term.Colour{doctor.Pass: term.Green, doctor.Fail: term.Red, doctor.Warn: term.Yellow, doctor.Unknown: term.Yellow}
 	passed := 0
 	for _, r := range d.Checks {
 		if r.Verdict == doctor.Pass {
@@ -67,10 +61,7 @@ func printDiagnosis(out term.Terminal, d diagnosis) error {
 			fmt.Fprintln(out, "  Fix:", r.Fix)
 		}
 	}
-	summary := fmt.Sprintf("%d of %d checks pass.", passed, len(d.Checks))
-	if d.Protected {
-		summary += out.Paint(term.Green, " The node is protected.")
-	}
-	_, err := fmt.Fprintln(out, summary)
+	conclusion, verdict := d.Conclusion()
+	_, err := fmt.Fprintf(out, "%d of %d checks pass. %s\n", passed, len(d.Checks), out.Paint(colours[verdict], conclusion))
 	return err
 }

@@ -31,7 +31,8 @@ mode. Every mode has the drain, repair and, where the runtime has it on, NRI.
   runc   prints the runtime's lines for the wrapper
   hook   sets up the OCI hook, or prints containerd's lines for it
 
-Needs root.`,
+--replace-kubelet-shutdown holds for later runs too, until one sets it to false.
+That, or uninstall, restores kubelet's files. Needs root.`,
 		Example: "  gracebridge install --dry-run\n  gracebridge install --mode proxy",
 		Args:    cobra.NoArgs,
 	}
@@ -40,6 +41,7 @@ Needs root.`,
 	command.Flags().Var(&options.Mode, "mode", "the way in (default: the installed one, or auto)")
 	command.Flags().Var(&binDir, "bin-dir", "put the programs here (default /usr/local/bin, unless they are in such a place)")
 	configFrom := command.Flags().String("config-from", "", "make `FILE` the node's configuration, if it is good")
+	replace := command.Flags().Bool("replace-kubelet-shutdown", false, "turn off kubelet's own graceful shutdown, and restart kubelet")
 	dryRun, enter := dryRunFlag(command), hostRootFlag(command)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -65,6 +67,9 @@ Needs root.`,
 
 		if usual := config.PathsUnder(a.paths.Root); a.paths != usual {
 			command.PrintErrf("Warning: the units use %s and %s, whatever --config and --state-dir say; see --config-from.\n", usual.Config, usual.StateDir)
+		}
+		if command.Flags().Changed("replace-kubelet-shutdown") {
+			options.ReplaceKubeletShutdown = replace
 		}
 		options.BinDir, options.Endpoint = string(binDir), a.runtimeEndpoint
 		err = a.withInstaller(command, a.withFlags(c), *dryRun, func(ctx context.Context, in *install.Installer) error {

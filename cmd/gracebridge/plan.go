@@ -12,6 +12,7 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/forecast"
 	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/drain/report"
 	"gracebridge/internal/term"
 )
 
@@ -19,8 +20,9 @@ func (a *app) planCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "plan",
 		Short: "Show what a shutdown now would do, and how long it could take",
-		Long: `Show the phases of a drain, their pods, and the time that each pod is sure of
-even if all before it take all of theirs. It changes nothing, and needs root.`,
+		Long: `Show the phases of a drain, their pods, and the time that each pod gets even if
+all before it take all of theirs. ALLOWANCE is with the pods that the node has now.
+WORST CASE holds whatever other pods come. It changes nothing, and needs root.`,
 		Example: "  gracebridge plan --budget 90s",
 		Args:    cobra.NoArgs,
 	}
@@ -44,16 +46,20 @@ even if all before it take all of theirs. It changes nothing, and needs root.`,
 
 func printPlan(out term.Terminal, p plan.Plan) error {
 	var rows []term.Row
-	guessed := 0
+	var remarks []string
+	guessed, limits := 0, map[plan.Limit]bool{}
 	for _, phase := range p.Phases {
 		for _, pod := range phase.Pods {
-			row := term.Row{Cells: []string{phase.Name, phase.Deadline.String(), pod.Namespace, pod.Name, pod.Asked.String(), pod.Allowance.String()}}
-			if pod.CutShort {
+			row := term.Row{Cells: []string{phase.Name, phase.Deadline.String(), pod.Namespace, pod.Name, pod.Asked.String(), pod.WorstCase.String(), pod.Allowance.String()}}
+			if limits[pod.LimitedBy] = true; pod.CutShort {
 				row.Cells[len(row.Cells)-1] += " (cut short)"
 				row.Colour = term.Yellow
 			}
 			if pod.Guessed {
 				guessed++
+			}
+			for _, container := range pod.IgnoresStopSignal {
+				remarks = append(remarks, term.Clean(fmt.Sprintf("%s/%s %s: %s.", pod.Namespace, pod.Name, container, report.IgnoresStopSignal)))
 			}
 			rows = append(rows, row)
 		}
@@ -62,12 +68,21 @@ func printPlan(out term.Terminal, p plan.Plan) error {
 		_, err := fmt.Fprintln(out, "No pods are running.")
 		return err
 	}
-	if err := out.Print([]string{"PHASE", "ENDS BY", "NAMESPACE", "POD", "ASKED", "ALLOWANCE"}, rows); err != nil {
+	if err := out.Print([]string{"PHASE", "ENDS BY", "NAMESPACE", "POD", "ASKED", "WORST CASE", "ALLOWANCE"}, rows); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "\nThe pods take at most %s of the %s budget, and then their sandboxes and volumes.\n", p.Longest, p.Budget)
+	if limits[plan.ByKubelet] {
+		remarks = append(remarks, "Kubelet's own graceful shutdown goes first, and cuts pods short.\n'gracebridge install --replace-kubelet-shutdown' turns it off.")
+	}
+	if limits[plan.BySystemd] {
+		remarks = append(remarks, "systemd would force the power off before the budget ends, so the drain ends sooner.")
+	}
 	if guessed > 0 {
-		fmt.Fprintf(out, "The priorities and sidecars of %d of %d pods are not known, and count as 0 and none:\nthe daemon has not had them from the API server.\n", guessed, len(rows))
+		remarks = append(remarks, fmt.Sprintf("The priorities and sidecars of %d of %d pods are not known, and count as 0 and none:\nthe daemon has not had them from the API server.", guessed, len(rows)))
+	}
+	fmt.Fprintf(out, "\nThe pods take at most %s of the %s budget, and then their sandboxes and volumes.\n", p.Longest, p.Budget)
+	for _, remark := range remarks {
+		fmt.Fprintln(out, remark)
 	}
 	return nil
 }

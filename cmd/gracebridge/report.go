@@ -93,6 +93,9 @@ func printReport(out term.Terminal, r *report.Report) error {
 			if c.Hook != nil && c.Hook.Outcome != report.Succeeded {
 				remarks = append(remarks, fmt.Sprintf("%s %s: preStop %s %s", pod, c.Name, c.Hook.Outcome, c.Hook.Error))
 			}
+			for _, remark := range c.SignalRemarks() {
+				remarks = append(remarks, fmt.Sprintf("%s %s: %s", pod, c.Name, remark))
+			}
 			if c.Reason != "" {
 				remarks = append(remarks, fmt.Sprintf("%s %s: %s", pod, c.Name, c.Reason))
 			}

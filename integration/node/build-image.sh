@@ -76,8 +76,32 @@ busybox() {
 	rm -rf debian root
 }
 
+# Debian's Redis and PostgreSQL with a shell and their libraries, and an empty database.
+databases() {
+	local postgres=/usr/lib/postgresql/15/bin
+	local programs=(/bin/dash /usr/bin/redis-server /usr/bin/redis-cli "$postgres"/{postgres,psql})
+	mmdebstrap --quiet --variant=extract --include=dash,redis-server,postgresql-15 "$1" debian
+	mkdir -p debian/{dev,postgres} root/{etc,tmp}
+	install -m 666 /dev/null debian/dev/null
+	ln -sf dash debian/bin/sh
+	echo postgres:x:999:999::/postgres:/bin/sh | tee debian/etc/passwd >root/etc/passwd
+	chown 999:999 debian/postgres
+	chroot --userspec=999:999 debian $postgres/initdb --no-sync --no-locale --auth=trust --wal-segsize=1 /postgres
+	for program in "${programs[@]}"; do
+		echo "$program"
+		chroot debian /lib/x86_64-linux-gnu/ld-linux-x86-64.so.2 --list "$program" | grep -o '=> /[^ ]*' | cut -c4-
+	done | sort -u | sed 's#^/##' | (cd debian && xargs cp -L --parents -t ../root)
+	install -D debian/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2 root/lib64/ld-linux-x86-64.so.2
+	(cd debian && cp -a --parents postgres bin/sh usr/share/postgresql/15/timezonesets ../root)
+	mkdir -p root/usr/lib/postgresql/15/lib root/usr/share/zoneinfo
+	sed -i -E '/^(log_)?timezone/d' root/postgres/postgresql.conf
+	chmod 1777 root/tmp
+	tar -C root --numeric-owner -cf databases.tar .
+	rm -rf debian root
+}
+
 disk() {
-	local debian=$1 runtime=$2 crictl=$3 kubernetes=$4
+	local debian=$1 runtime=$2 crictl=$3 kubernetes=$4 databases=$5
 	mkdir root
 	tar -C root -xf "$debian/root.tar"
 	mv root/boot/vmlinuz-* kernel
@@ -85,6 +109,8 @@ disk() {
 	# Debian's containerd and runc stay in /usr, behind these on the PATH.
 	cp "$runtime"/* "$crictl"/* "$kubernetes/kubelet" root/usr/local/bin/
 	ln -s "$kubernetes" control-plane
+	mkdir -p root/srv/databases
+	tar -C root/srv/databases --numeric-owner -xf "$databases/databases.tar"
 	# A scenario starts only the services that it asks for.
 	rm -rf root/etc/systemd/system/{multi-user,timers,remote-fs,getty}.target.wants
 	cp -r "$here/rootfs/." root/
@@ -101,5 +127,6 @@ debian=$(cached debian "$DEBIAN_SUITE")
 runtime=$(cached runtime "$CONTAINERD_VERSION" "$RUNC_VERSION")
 crictl=$(cached crictl "$CRI_TOOLS_VERSION")
 kubernetes=$(cached kubernetes "$KUBERNETES_VERSION" "$ETCD_VERSION" "$HELM_VERSION")
+databases=$(cached databases "$DEBIAN_SUITE")
 overlay=$(cd "$here/rootfs" && find . -type f -print0 | sort -z | xargs -0 sha256sum | sha256sum)
-cached disk "$debian" "$runtime" "$crictl" "$kubernetes" "$overlay"
+cached disk "$debian" "$runtime" "$crictl" "$kubernetes" "$databases" "$overlay"

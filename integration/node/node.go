@@ -208,16 +208,16 @@ func (n *Node) Eventually(what string, done func() bool) {
 
 func (n *Node) within(limit time.Duration, what string, done func() bool) {
 	n.t.Helper()
-	for deadline := time.Now().Add(limit); ; {
+	for start := time.Now(); ; {
 		asked := time.Now()
 		if done() {
 			return
 		}
-		if asked.After(deadline) {
+		if asked.Sub(start) > limit {
 			n.t.Fatalf("gave up waiting until %s", what)
 		}
-		// Asking must leave the node most of its one CPU.
-		time.Sleep(min(max(2*time.Since(asked), 400*time.Millisecond), 3*time.Second))
+		// Asking must leave the node most of its one CPU, and more so in a long wait.
+		time.Sleep(min(max(2*time.Since(asked), time.Since(start)/15, 400*time.Millisecond), 3*time.Second))
 	}
 }
 

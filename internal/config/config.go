@@ -31,6 +31,7 @@ type Config struct {
 
 	Phases                          []Phase       `yaml:"phases"`
 	ShutdownGracePeriodCriticalPods time.Duration `yaml:"shutdownGracePeriodCriticalPods"`
+	LastCall                        LastCall      `yaml:"lastCall"`
 	KeepRunning                     []grace.Unit  `yaml:"keepRunning"`
 	Inhibit                         bool          `yaml:"inhibit"`
 	VolumeTimeout                   time.Duration `yaml:"volumeTimeout"`
@@ -65,6 +66,7 @@ func Default() Config {
 			"nfs-client.target", "rpcbind.service", "rpc-statd.service", "rpc-gssd.service",
 		},
 		APIServerTimeout: 3 * time.Second,
+		LastCall:         LastCall(10 * time.Second),
 		VolumeTimeout:    30 * time.Second,
 	}
 	c.Retention.Reports.AfterFinished = 30 * 24 * time.Hour

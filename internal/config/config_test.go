@@ -63,6 +63,7 @@ func TestErrorsNameTheKeyAndWhatWasExpected(t *testing.T) {
 		"\ninhibit: maybe":                                         `line 2: inhibit: expected true or false, got "maybe"`,
 		"keepRunning: a.service":                                   "keepRunning: expected a list",
 		"keepRunning:\n- a.service\n-\n":                           "keepRunning[1]: expected a value",
+		"lastCall: never":                                          "lastCall: expected a duration such as 90s, 5m or 720h, or off",
 		"nri: on":                                                  `nri: expected "key: value" lines`,
 		"logging:\n\tlevel: debug":                                 "the file has a tab",
 		"minGracePeriod=5s":                                        `line 1: expected "key: value" lines`,
@@ -122,7 +123,7 @@ func TestFilesOfTheFirstReleaseOpenWhole(t *testing.T) {
 		MinGracePeriod: 3 * time.Second, ShutdownGracePeriod: 10 * time.Minute, ShutdownGracePeriodCriticalPods: time.Minute,
 		GracePeriodField: 11, LiveReload: new(true), Inhibit: true, Listen: "/run/gracebridge/own.sock",
 		KeepRunning: []grace.Unit{"iscsid.service"}, VolumeTimeout: 45 * time.Second, APIServerTimeout: 20 * time.Second,
-		NodeName: "010", MetricsAddress: "127.0.0.1:9837",
+		LastCall: LastCall(10 * time.Second), NodeName: "010", MetricsAddress: "127.0.0.1:9837",
 		Phases: []Phase{
 			{Name: "1.10"},
 			{Name: "databases", Reserve: 5 * time.Minute, Match: []Rule{{Namespace: "db", Selector: "app in (postgres, mysql)", DaemonSet: new(false)}}},
@@ -148,5 +149,13 @@ func TestAChosenSettingOverridesADetectedOne(t *testing.T) {
 	want := Machine{KubeletUnit: "k3s.service", Kubeconfig: "/chosen", StaticPodPath: "/a: #b", KubeletRootDir: "/var/lib/kubelet"}
 	if got := c.Machine(); err != nil || parseErr != nil || got != want {
 		t.Errorf("got %+v, %v, %v", got, err, parseErr)
+	}
+}
+
+func TestTheLastCallCanBeTurnedOff(t *testing.T) {
+	for text, want := range map[string]time.Duration{"": 10 * time.Second, "30s": 30 * time.Second, "off": 0, "false": 0, "0s": 0} {
+		if c, err := Parse([]byte("lastCall: "+text), Detected{}); err != nil || time.Duration(c.LastCall) != want {
+			t.Errorf("%q: got %s, %v", text, time.Duration(c.LastCall), err)
+		}
 	}
 }

@@ -84,6 +84,23 @@ func (f *FieldNumber) Set(text string) error {
 	return nil
 }
 
+// LastCall is how long a container's other processes get between SIGTERM and the kill.
+// Zero turns the last call off.
+type LastCall time.Duration
+
+// Set also takes off, and false, which is what Helm makes of off.
+func (l *LastCall) Set(text string) error {
+	if text == "off" || text == "false" {
+		text = "0s"
+	}
+	d, err := parseDuration(text)
+	if err != nil {
+		return fmt.Errorf("%w, or off", err)
+	}
+	*l = LastCall(d)
+	return nil
+}
+
 // LogFormat is text or json.
 type LogFormat string
 

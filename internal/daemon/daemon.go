@@ -96,7 +96,10 @@ func (d Daemon) Run(ctx context.Context) error {
 		})
 	}
 	parts.Go(func() { d.pruneReports(ctx) })
-	parts.Go(func() { (&kube.Watcher{Config: d.Config, Paths: d.Paths, Log: d.Log}).Run(ctx) })
+	parts.Go(func() {
+		(&kube.Watcher{Config: d.Config, Paths: d.Paths, Log: d.Log, Standing: d.standingReader()}).Run(ctx)
+		d.withdrawIfStopped(ctx)
+	})
 	if d.Config.Inhibit {
 		parts.Go(func() { trigger.NewNode(d.Config, d.Paths, d.Log).Inhibit(ctx) })
 	}

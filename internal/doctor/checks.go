@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"gracebridge/grace"
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
+	"gracebridge/internal/node"
+	"gracebridge/internal/term"
 )
 
 var checks = []check{
@@ -20,13 +21,16 @@ var checks = []check{
 	{"drain-inactive", Fail, "Run 'gracebridge install'.", drainInactive},
 	{"drain-misordered", Fail, "Run 'gracebridge install', which writes the order from the configuration.", drainMisordered},
 	{"ordering-cycle", Fail, "Take the second unit out of keepRunning, or order it earlier; then run 'gracebridge install'.", orderingCycle},
+	{"kubelet-cuts-short", Fail, "Run 'gracebridge install --replace-kubelet-shutdown', or raise shutdownGracePeriod in kubelet's configuration.", kubeletCutsShort},
+	{"drain-not-first", Warn, "Run 'gracebridge install'. With liveReload off, reload systemd when that is safe.", drainNotFirst},
+	{"shutdown-rival", Warn, "Disable any that stops containers. Order the others with Before=gracebridge-drain-first.service, as 'gracebridge install' does.", shutdownRival},
 	{"kubelet-unit-missing", Warn, "Set kubeletUnit to the unit that runs kubelet; then run 'gracebridge install'.", kubeletUnitMissing},
 	{"cgroupfs-driver", Warn, "Use the systemd cgroup driver in both kubelet and the runtime.", cgroupfsDriver},
 	{"cgroup-v1", Warn, "Boot with systemd.unified_cgroup_hierarchy=1.", cgroupV1},
 	{"budget-too-long", Warn, "Lower shutdownGracePeriod, or raise JobTimeoutSec of poweroff.target and reboot.target.", budgetTooLong},
 	{"pods-cut-short", Warn, "Raise shutdownGracePeriod or the phase's reserve; see 'gracebridge plan'.", podsCutShort},
 	{"kubelet-no-inhibitor", Warn, "Take shutdownGracePeriod out of kubelet's configuration; the drain does that work.", kubeletNoInhibitor},
-	{"kubelet-cuts-short", Warn, "Take shutdownGracePeriod out of kubelet's configuration, or raise it.", kubeletCutsShort},
+	{"stop-signal-ignored", Warn, "Start the program with exec, or behind an init such as tini, or give it a handler for the signal.", stopSignalIgnored},
 	{"wildcard-annotations", Warn, "List exact keys, and only in container_annotations.", wildcardAnnotations},
 	{"crio-socket-name", Warn, "Use a socket whose path ends in run/crio/crio.sock, as 'gracebridge install --mode proxy' does.", crioSocketName},
 	{"storage-phase", Warn, "Give the storage pods a later phase in the configuration.", storagePhase},
@@ -96,8 +100,9 @@ func cgroupV1(f Facts) (string, error) {
 }
 
 func budgetTooLong(f Facts) (string, error) {
-	forced := cmp.Or(f.Units.Value.ForcedAfter, plan.ForcedPowerOff)
-	return findingIf(f.Config.ShutdownGracePeriod >= forced, "shutdownGracePeriod is %s, and systemd forces the power off after %s", f.Config.ShutdownGracePeriod, forced), nil
+	limits, budget := f.Pods.Value.Limits, f.Config.ShutdownGracePeriod
+	return findingIf(limits.Budget(budget) < budget, "shutdownGracePeriod is %s, but systemd forces the power off after %s, so a shutdown's drain gets %s",
+		term.Seconds(budget), term.Seconds(limits.ForcedAfter), term.Seconds(limits.Budget(budget))), f.Pods.Err
 }
 
 // eachPod calls visit with each pod, the index of its phase, and its place in the plan.
@@ -113,32 +118,54 @@ func (f Facts) eachPod(visit func(pod plan.Pod, phase int, planned plan.PlannedP
 	}
 }
 
-func podsCutShort(f Facts) (string, error) {
-	var names []string
+// cutShort names the pods that get less than they ask for, either because of kubelet or not.
+func (f Facts) cutShort(byKubelet bool) (names []string) {
 	f.eachPod(func(_ plan.Pod, _ int, p plan.PlannedPod) {
-		if p.CutShort {
+		if p.CutShort && (p.LimitedBy == plan.ByKubelet) == byKubelet {
 			names = append(names, fmt.Sprintf("%s/%s (%s of %s)", p.Namespace, p.Name, p.Allowance, p.Asked))
 		}
 	})
-	return some("these may get less than they ask for", names), f.Pods.Err
+	return names
 }
 
-func kubeletNoInhibitor(f Facts) (string, error) {
-	missing := shutsDownGracefully(f.Node.Value) && !f.KubeletInhibits.Value && f.KubeletInhibits.Err == nil
-	return findingIf(missing, "kubelet's graceful shutdown is configured, but does nothing: kubelet holds no inhibitor"), f.KubeletInhibits.Err
+func podsCutShort(f Facts) (string, error) {
+	return some("these may get less than they ask for", f.cutShort(false)), f.Pods.Err
 }
 
 func kubeletCutsShort(f Facts) (string, error) {
-	if !f.KubeletInhibits.Value {
-		return "", f.KubeletInhibits.Err
-	}
+	return some("kubelet's own graceful shutdown goes first, and gives these less than they ask for", f.cutShort(true)), f.Pods.Err
+}
+
+func kubeletNoInhibitor(f Facts) (string, error) {
+	kubelet := f.Node.Value.Kubelet
+	idle := f.Pods.Err == nil && kubelet != nil && len(kubelet.ShutdownLevels()) > 0 && len(f.Pods.Value.Limits.Kubelet) == 0
+	return findingIf(idle, "kubelet's graceful shutdown is configured, but does nothing: kubelet holds no inhibitor"), f.Pods.Err
+}
+
+func stopSignalIgnored(f Facts) (string, error) {
 	var names []string
-	f.eachPod(func(pod plan.Pod, _ int, p plan.PlannedPod) {
-		if theirs, _ := f.Node.Value.Kubelet.ShutdownAllowance(pod.Priority); theirs < time.Duration(min(p.Allowance, p.Asked)) {
-			names = append(names, fmt.Sprintf("%s/%s (%s, not %s)", p.Namespace, p.Name, theirs, p.Allowance))
+	f.eachPod(func(_ plan.Pod, _ int, p plan.PlannedPod) {
+		for _, container := range p.IgnoresStopSignal {
+			names = append(names, fmt.Sprintf("%s/%s %s", p.Namespace, p.Name, container))
 		}
 	})
-	return some("kubelet's graceful shutdown goes first, and gives these less than the drain would", names), f.Pods.Err
+	return some("the first process of these containers ignores its stop signal, so kubectl delete kills them when their grace period ends", names), f.Pods.Err
+}
+
+func drainNotFirst(f Facts) (string, error) {
+	switch first := f.First.Value; {
+	// Without the drain unit there is no drain to go first, and drain-inactive says so.
+	case f.First.Err != nil || !f.Units.Value.DrainActive:
+		return "", f.First.Err
+	case !first.Active:
+		return fmt.Sprintf("%s is not active, so the host's services would stop during the drain", node.DrainFirstUnit), nil
+	default:
+		return findingIf(!first.Ordered, "systemd has not loaded the drop-in that keeps the host's services running during the drain"), nil
+	}
+}
+
+func shutdownRival(f Facts) (string, error) {
+	return some("a shutdown would start these services while pods are still stopping", f.First.Value.Rivals), f.First.Err
 }
 
 func wildcardAnnotations(f Facts) (string, error) {

@@ -1,7 +1,10 @@
 // Package doctor says what would go wrong at a node's next shutdown.
 package doctor
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // Verdict is what a check found.
 type Verdict string
@@ -46,6 +49,34 @@ func Judge(facts Facts) []Result {
 		}
 	}
 	return results
+}
+
+// Diagnosis is all that doctor has to say.
+type Diagnosis struct {
+	Protected bool `json:"protected"`
+	// PodsCutShort counts the running pods that would get less time than they ask for.
+	PodsCutShort int      `json:"podsCutShort"`
+	Checks       []Result `json:"checks"`
+}
+
+// Diagnose runs the checks, and sums them up.
+func Diagnose(facts Facts) Diagnosis {
+	results := Judge(facts)
+	return Diagnosis{Protected(results), facts.Pods.Value.Plan.CutShort(), results}
+}
+
+// Conclusion is doctor's last sentence. It calls the node protected, and no more, only if every check has passed.
+func (d Diagnosis) Conclusion() (string, Verdict) {
+	switch {
+	case !d.Protected:
+		return "The node is not protected.", Fail
+	case d.PodsCutShort > 0:
+		return fmt.Sprintf("The node is protected, but a shutdown would cut short %d of its pods.", d.PodsCutShort), Warn
+	case slices.ContainsFunc(d.Checks, func(r Result) bool { return r.Verdict != Pass }):
+		return "The node is protected, but see the warnings above.", Warn
+	default:
+		return "The node is protected.", Pass
+	}
 }
 
 // Protected reports whether every check that could fail has passed.

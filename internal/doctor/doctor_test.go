@@ -23,7 +23,7 @@ func pod(name, container string) plan.Pod {
 
 func (f *Facts) replan() {
 	planner, _ := plan.NewPlanner(f.Config)
-	f.Pods.Value.Plan = planner.Plan(f.Pods.Value.Live, f.Config.ShutdownGracePeriod)
+	f.Pods.Value.Plan = planner.Plan(f.Pods.Value.Live, f.Config.ShutdownGracePeriod, f.Pods.Value.Limits)
 }
 
 // healthy has a database whose volume a CSI driver serves.
@@ -31,7 +31,8 @@ func healthy() Facts {
 	f := Facts{Config: config.Default()}
 	f.Node.Value = node.Layout{Runtime: grace.CRIO, CgroupDriver: "systemd", Kubelet: &node.Kubelet{}}
 	f.Node.Value.Kubelet.ContainerRuntimeEndpoint = "unix:///run/gracebridge/run/crio/crio.sock"
-	f.Units.Value = Units{DaemonActive: true, DrainActive: true, ForcedAfter: 30 * time.Minute}
+	f.Units.Value = Units{DaemonActive: true, DrainActive: true}
+	f.First.Value, f.Pods.Value.Limits = First{Active: true, Ordered: true}, plan.Limits{ForcedAfter: 30 * time.Minute}
 	f.Containers.Value = []survey.Container{{Scope: "crio-ab.scope", Asked: new(term.Seconds(0)), Protected: true}}
 	f.Pods.Value.Live = []plan.Pod{pod("database", "main"), pod("csi", "node-driver-registrar")}
 	f.Pods.Value.Live[1].DaemonSet = true
@@ -69,8 +70,11 @@ func TestEachCheckFiresAlone(t *testing.T) {
 		"pods-cut-short":       func(f *Facts) { f.Config.ShutdownGracePeriod = 20 * time.Second },
 		"kubelet-no-inhibitor": func(f *Facts) { f.Node.Value.Kubelet.ShutdownGracePeriod.Duration = time.Hour },
 		"kubelet-cuts-short": func(f *Facts) {
-			f.Node.Value.Kubelet.ShutdownGracePeriod.Duration, f.KubeletInhibits.Value = 10*time.Second, true
+			f.Pods.Value.Limits.Kubelet = []plan.KubeletLevel{{Time: 20 * time.Second}}
 		},
+		"drain-not-first":      func(f *Facts) { f.First.Value.Ordered = false },
+		"shutdown-rival":       func(f *Facts) { f.First.Value.Rivals = []string{"kill-all.service"} },
+		"stop-signal-ignored":  func(f *Facts) { f.Pods.Value.Live[0].Containers[0].IgnoresStopSignal = true },
 		"wildcard-annotations": func(f *Facts) { f.RuntimeConfig.Value.Wildcards = []string{"*"} },
 		"crio-socket-name":     func(f *Facts) { f.Node.Value.Kubelet.ContainerRuntimeEndpoint = "/run/gracebridge/cri.sock" },
 		"storage-phase":        func(f *Facts) { f.Pods.Value.Live[1].DaemonSet = false },
@@ -86,6 +90,9 @@ func TestEachCheckFiresAlone(t *testing.T) {
 		f.replan()
 		if got := found(f); !slices.Equal(got, []string{c.code}) || Protected(Judge(f)) != (c.verdict == Warn) {
 			t.Errorf("%s: found %v", c.code, got)
+		}
+		if last, _ := Diagnose(f).Conclusion(); last == "The node is protected." || strings.Contains(last, "cut short") != (c.code == "pods-cut-short") {
+			t.Errorf("%s: the last line is %q", c.code, last)
 		}
 		if !strings.Contains(string(manual), "`"+c.code+"` | "+string(c.verdict)) {
 			t.Errorf("%s is not in the manual", c.code)

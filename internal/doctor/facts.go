@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
+	"slices"
+	"strings"
 
 	"gracebridge/cri"
 	"gracebridge/grace"
@@ -37,12 +38,12 @@ type Facts struct {
 	ProxyErr      error
 	RuntimeConfig Fact[node.RuntimeConfig]
 	Units         Fact[Units]
+	First         Fact[First]
 	Cycle         Fact[[]grace.Unit]
 	Containers    Fact[[]survey.Container]
 	Pods          Fact[forecast.Forecast]
 	// VolumeUsers are by pod UID.
-	VolumeUsers     Fact[map[string]bool]
-	KubeletInhibits Fact[bool]
+	VolumeUsers Fact[map[string]bool]
 	// LastReport is that of the last drain that touched a pod, or nil.
 	LastReport Fact[*report.Report]
 }
@@ -52,8 +53,14 @@ type Units struct {
 	DaemonActive, DrainActive, KubeletMissing bool
 	// DrainLacks are the orderings that the drain unit should have, and has not.
 	DrainLacks []string
-	// ForcedAfter is how long systemd lets a power-off take.
-	ForcedAfter time.Duration
+}
+
+// First is the state of the unit that runs the drain before any service stops.
+type First struct {
+	// Ordered is set if systemd has loaded the drop-in that orders services before it.
+	Active, Ordered bool
+	// Rivals are services that a shutdown would start during the drain.
+	Rivals []string
 }
 
 // Gather changes nothing, and gets as far as it can with each fact.
@@ -73,67 +80,60 @@ func Gather(ctx context.Context, c config.Config, paths config.Paths) Facts {
 	}
 	f.RuntimeConfig = fact(node.ReadRuntimeConfig(paths, machine.RuntimeConfigFile))
 	f.VolumeUsers = fact(volume.Host{KubeletRoot: paths.Host(string(c.Machine().KubeletRootDir))}.Users())
-	f.KubeletInhibits = fact(kubeletInhibits(ctx, machine, paths))
 	if f.LastReport = fact(journal.HistoryAt(paths).LastToStopPods()); errors.Is(f.LastReport.Err, report.ErrNone) {
 		f.LastReport.Err = nil
 	}
 
-	f.Units.Err, f.Cycle.Err = systemdErr, systemdErr
+	f.Units.Err, f.Cycle.Err, f.First.Err = systemdErr, systemdErr, systemdErr
 	if systemdErr == nil {
+		f.First = fact(readFirst(ctx, manager))
 		f.Units, f.Cycle = fact(readUnits(ctx, manager, f.Config)), fact(node.OrderingCycle(ctx, manager, f.Config))
 	}
 
-	listed, err := []cri.Pod(nil), f.Node.Err
-	if err == nil {
-		listed, err = listPods(ctx, machine.Endpoint)
+	if f.Pods.Err = f.Node.Err; f.Pods.Err == nil {
+		f.Pods = fact(takeForecast(ctx, machine.Endpoint, c, paths))
 	}
-	f.Pods.Err, f.Containers.Err = err, cmp.Or(err, systemdErr)
-	if err == nil {
-		f.Pods = fact(forecast.New(listed, c, paths, c.ShutdownGracePeriod))
-	}
-	if f.Containers.Err == nil {
-		f.Containers = fact(survey.Of(listed, machine.Runtime, c.Policy()).Status(ctx, bridge.Manager{Manager: manager}, bridge.DropIns{Dir: paths.RuntimeUnits()}, nil))
+	if f.Containers.Err = cmp.Or(f.Pods.Err, systemdErr); f.Containers.Err == nil {
+		running := survey.Of(f.Pods.Value.Listed, machine.Runtime, c.Policy())
+		f.Containers = fact(running.Status(ctx, bridge.Manager{Manager: manager}, bridge.DropIns{Dir: paths.RuntimeUnits()}, nil))
 	}
 	return f
 }
 
-func listPods(ctx context.Context, endpoint cri.Endpoint) ([]cri.Pod, error) {
+func takeForecast(ctx context.Context, endpoint cri.Endpoint, c config.Config, paths config.Paths) (forecast.Forecast, error) {
 	client, err := node.Dial(endpoint)
 	if err != nil {
-		return nil, err
+		return forecast.Forecast{}, err
 	}
 	defer client.Close()
-	return cri.ListPods(ctx, client)
+	return forecast.Take(ctx, client, c, paths, c.ShutdownGracePeriod)
 }
 
-func kubeletInhibits(ctx context.Context, machine node.Layout, paths config.Paths) (bool, error) {
-	if !shutsDownGracefully(machine) {
-		return false, nil
+// readFirst finds out whether the drain goes before every service, and which it does not hold back.
+func readFirst(ctx context.Context, manager *systemd.Manager) (First, error) {
+	status, statusErr := manager.Status(ctx, node.DrainFirstUnit)
+	// The list of the units that it holds back is as of the last reload.
+	heldBack, afterErr := manager.After(ctx, node.DrainFirstUnit)
+	started, startedErr := manager.StartedAtShutdown(ctx)
+	first := First{Active: status.Active(), Ordered: slices.Contains(heldBack, grace.DrainUnit)}
+	for _, unit := range started {
+		if !strings.HasSuffix(string(unit), ".service") || first.Active && slices.Contains(heldBack, unit) {
+			continue
+		}
+		// One that waits for shutdown.target runs after the drain unit, as the rest of the shutdown does.
+		after, _ := manager.After(ctx, unit)
+		if own, _ := manager.Status(ctx, unit); own.Exists && !slices.Contains(after, "shutdown.target") && !slices.Contains(after, grace.DrainUnit) {
+			first.Rivals = append(first.Rivals, string(unit))
+		}
 	}
-	// Without a bus or logind, kubelet holds none.
-	logind, err := systemd.ConnectLogind(ctx, paths.Root)
-	if err != nil {
-		return false, ctx.Err()
-	}
-	defer logind.Close()
-	held, _ := logind.Delays(ctx, "kubelet")
-	return held, ctx.Err()
-}
-
-func shutsDownGracefully(machine node.Layout) bool {
-	if machine.Kubelet == nil {
-		return false
-	}
-	_, on := machine.Kubelet.ShutdownAllowance(0)
-	return on
+	return first, errors.Join(statusErr, afterErr, startedErr)
 }
 
 func readUnits(ctx context.Context, manager *systemd.Manager, c config.Config) (Units, error) {
 	daemon, daemonErr := manager.Status(ctx, node.DaemonUnit)
 	drainUnit, drainErr := manager.Status(ctx, grace.DrainUnit)
 	kubelet, kubeletErr := manager.Status(ctx, c.Machine().KubeletUnit)
-	microseconds, timeoutErr := systemd.Property[uint64](ctx, manager, "poweroff.target", "Unit", "JobTimeoutUSec")
-	u := Units{DaemonActive: daemon.Active(), DrainActive: drainUnit.Active(), KubeletMissing: !kubelet.Exists, ForcedAfter: grace.Seconds(int64(microseconds / 1e6))}
+	u := Units{DaemonActive: daemon.Active(), DrainActive: drainUnit.Active(), KubeletMissing: !kubelet.Exists}
 
 	want := node.DrainOrder(c)
 	want.After = append(want.After, grace.BusUnit)
@@ -141,5 +141,5 @@ func readUnits(ctx context.Context, manager *systemd.Manager, c config.Config) (
 	if drainUnit.Exists {
 		u.DrainLacks, orderErr = bridge.Manager{Manager: manager}.OrderLacking(ctx, grace.DrainUnit, want)
 	}
-	return u, errors.Join(daemonErr, drainErr, kubeletErr, timeoutErr, orderErr)
+	return u, errors.Join(daemonErr, drainErr, kubeletErr, orderErr)
 }

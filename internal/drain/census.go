@@ -30,7 +30,7 @@ type census struct {
 // take lists the pods, waiting for as long as the runtime's process lives and
 // budget remains. If the runtime has died, the drain goes on with the pods in the journal.
 func (c *census) take(ctx context.Context) error {
-	listed, err := c.runtime.List(ctx, c.journal.Time(c.journal.Serving().BudgetEnd()))
+	listed, err := c.runtime.List(ctx, c.journal.Time(c.journal.Serving().End()))
 	if errors.Is(err, pod.ErrRuntimeDead) && len(c.journal.State().Pods) > 0 {
 		if slices.ContainsFunc(c.journal.State().Pods, func(p journal.Pod) bool { return !p.Stopped }) {
 			c.journal.Note("The runtime has died, so the drain signals the remaining containers itself")

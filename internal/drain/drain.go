@@ -97,19 +97,11 @@ func (d Drain) watchForAbort(ctx context.Context) {
 }
 
 func (d Drain) phases(pods *census, cluster *announcer, work *tasks) (phases []*phase) {
-	budgetEnd := d.Journal.Time(d.Journal.Serving().BudgetEnd())
-	for i, deadline := range d.Journal.Schedule(d.Planner) {
-		// A runtime that has just killed many containers is slow to confirm it. Waiting
-		// for that costs no pod any time if no later phase has a reserve.
-		overtime := pod.KillTimeout
-		if deadline.Before(budgetEnd) {
-			overtime = 3 * time.Second
-		}
+	for i, name := range d.Planner.Phases() {
 		phases = append(phases, &phase{
-			later: d.Planner.Phases()[i+1:], journal: d.Journal, pods: pods, cluster: cluster, work: work,
+			name: name, later: d.Planner.Phases()[i+1:], planner: d.Planner, journal: d.Journal, pods: pods, cluster: cluster, work: work,
 			stopper: pod.Stopper{
-				Runtime: d.Runtime, Processes: d.Processes, Journal: d.Journal,
-				Minimum: d.Planner.Minimum(), Deadline: deadline, Overtime: overtime,
+				Runtime: d.Runtime, Processes: d.Processes, Journal: d.Journal, Minimum: d.Planner.Minimum(), LastCall: d.Planner.LastCall(),
 			},
 		})
 	}

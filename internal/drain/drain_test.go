@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"gracebridge/cri"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
@@ -67,7 +68,7 @@ func TestPhases(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 600, need: 5 * second}, fakeContainer{name: "late/b", grace: 600, need: never})
 		n.mounts = map[string]string{"/a": "a", "/b": "late/b"}
 		r := n.drain(60 * second)
-		n.require(t, "0s signal a", "5s sandbox a", "5s unmount /a", "5s signal late/b", "59s kill late/b", "59s sandbox late/b", "59s unmount /b")
+		n.require(t, "0s signal a", "5s sandbox a", "5s unmount /a", "5s signal late/b", "1m0s kill late/b", "1m0s sandbox late/b", "1m0s unmount /b")
 		if reason := find(r, "late/b").Reason; !strings.HasPrefix(reason, "the budget allowed 5") {
 			t.Error(reason)
 		}
@@ -130,7 +131,7 @@ func TestHangsCostABoundedTime(t *testing.T) {
 	onFakeClock(t, "a kill at the deadline, for longer only in the last phase", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 600, need: never, unkillable: true}, fakeContainer{name: "late/b", grace: 600, need: never, unkillable: true})
 		n.drain(60 * second)
-		n.require(t, "56s sandbox a", "1m19s sandbox late/b")
+		n.require(t, "56s sandbox a", "1m26s sandbox late/b")
 	})
 	onFakeClock(t, "a disk", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 30, hook: execHook("2s")})
@@ -209,6 +210,26 @@ func TestAbort(t *testing.T) {
 		r = n.drain(time.Hour)
 		if n.require(t, "0s hook in-hook"); r.Err() != nil || r.Count(report.Finished) != 4 {
 			t.Error(r.Summary())
+		}
+	})
+}
+
+func TestSlowCleanupCostsTheNextPhaseNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newFakeNode(
+			fakeContainer{name: "stuck", grace: 8, need: never, unkillable: true},
+			fakeContainer{name: "late/b", grace: 600, need: never},
+			fakeContainer{name: "last/c", grace: 600, need: never},
+		)
+		n.mounts = map[string]string{"/stuck": "stuck"}
+		listed, _ := cri.ListPods(t.Context(), n)
+		promised := planner.Plan(plan.Live(listed, func(cri.Pod) (plan.Facts, bool) { return plan.Facts{}, true }), 2*time.Minute, plan.Limits{})
+		r := n.drain(2*time.Minute, func(d *Drain) { d.Cluster, d.APIServerTimeout = slowCluster{n, never}, 3*second })
+		for _, phase := range promised.Phases[1:] {
+			pod := phase.Pods[0]
+			if got := n.times("kill", pod.Name)[0] - n.times("signal", pod.Name)[0]; got != time.Duration(pod.Allowance) || find(r, pod.Name).Allowance != pod.Allowance {
+				t.Errorf("%s was promised %s, and got %s", pod.Name, pod.Allowance, got)
+			}
 		}
 	})
 }

@@ -40,6 +40,10 @@ type fakeContainer struct {
 	// hook is the preStop annotation. An exec hook's command is how long it takes.
 	hook       string
 	unkillable bool
+	// child is a second process, which makes the container exit that long after it gets
+	// SIGTERM. deaf means that the first process ignores its stop signal.
+	child time.Duration
+	deaf  bool
 
 	exitAt time.Time
 	killed bool
@@ -276,40 +280,69 @@ func (n *fakeNode) StopContainer(ctx context.Context, r *runtimeapi.StopContaine
 		return nil, err
 	}
 	var c *fakeContainer
+	var hasChild bool
 	timeout := grace.Seconds(r.GetTimeout())
 	n.set(func() {
 		if c = n.containers[r.GetContainerId()]; timeout > 0 && c.signalledBy != n.pid {
 			c.signalledBy = n.pid
 			n.deliver(c, syscall.SIGQUIT)
 		}
+		hasChild = c.child > 0
 		if timeout = min(timeout, time.Until(c.exitAt)); c.unkillable {
 			timeout = never
 		}
 	})
-	if err := n.busy(ctx, timeout); err != nil {
-		return nil, err
+	// The last call can bring the exit forward.
+	for kill, exited := time.Now().Add(timeout), false; !exited && time.Now().Before(kill); {
+		step := time.Until(kill)
+		if hasChild {
+			step = min(step, 100*time.Millisecond)
+		}
+		if err := n.busy(ctx, step); err != nil {
+			return nil, err
+		}
+		n.set(func() { exited = c.exited() })
 	}
 	n.set(func() { n.deliver(c, syscall.SIGKILL) })
 	return &runtimeapi.StopContainerResponse{}, nil
 }
 
+const (
+	firstPID = iota + 1
+	deafPID
+	hookPID
+	childPID
+)
+
+func (*fakeNode) Ignores(pid int, _ syscall.Signal) bool { return pid == deafPID }
+
 func (n *fakeNode) Of(id string) (processes []pod.Process) {
 	n.set(func() {
 		c := n.containers[id]
 		if !c.exited() {
-			processes = append(processes, pod.Process{PID: 1, FromOutside: true})
+			processes = append(processes, pod.Process{PID: map[bool]int{false: firstPID, true: deafPID}[c.deaf], FromOutside: true})
 		}
 		if !c.exited() && time.Now().Before(c.hookEnd) {
-			processes = append(processes, pod.Process{PID: 2, FromOutside: true})
+			processes = append(processes, pod.Process{PID: hookPID, FromOutside: true})
+		}
+		if !c.exited() && c.child > 0 {
+			processes = append(processes, pod.Process{PID: childPID})
 		}
 	})
 	return processes
 }
 
 func (n *fakeNode) Signal(id string, pid int, signal syscall.Signal) {
-	if pid == 1 {
-		n.set(func() { n.deliver(n.containers[id], signal) })
-	}
+	n.set(func() {
+		switch c := n.containers[id]; {
+		case pid <= deafPID:
+			n.deliver(c, signal)
+		case pid == childPID && signal == syscall.SIGTERM:
+			if n.log("last-call", id); c.exitAt.IsZero() || time.Until(c.exitAt) > c.child {
+				c.exitAt = time.Now().Add(c.child)
+			}
+		}
+	})
 }
 
 func (n *fakeNode) StopPodSandbox(ctx context.Context, r *runtimeapi.StopPodSandboxRequest, _ ...grpc.CallOption) (*runtimeapi.StopPodSandboxResponse, error) {
@@ -399,7 +432,7 @@ func (n *fakeNode) request(budget time.Duration) journal.Request {
 }
 
 // The phases are the namespaces that are not named, then "late" and "last".
-var planner, _ = plan.NewPlanner(config.Config{MinGracePeriod: 2 * time.Second, Phases: []config.Phase{
+var planner, _ = plan.NewPlanner(config.Config{MinGracePeriod: 2 * time.Second, LastCall: config.LastCall(10 * time.Second), Phases: []config.Phase{
 	{Name: "first"},
 	{Name: "late", Reserve: 10 * time.Second, Match: []config.Rule{{Namespace: "late"}}},
 	{Name: "last", Reserve: 10 * time.Second, Match: []config.Rule{{Namespace: "last"}}},

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
 	"gracebridge/internal/wait"
 )
@@ -19,8 +20,10 @@ const (
 
 // phase stops a group of pods side by side.
 type phase struct {
+	name string
 	// later has the names of the phases that come after this one.
 	later   []string
+	planner plan.Planner
 	journal *journal.Journal
 	pods    *census
 	cluster *announcer
@@ -47,6 +50,9 @@ func (p *phase) stopPods(ctx context.Context) error {
 		due := p.due()
 		p.cluster.withdraw(ctx, due)
 		p.cluster.handOver(ctx)
+		if count == 0 {
+			p.startClock()
+		}
 		for _, next := range due {
 			// Past its deadline a phase only finishes what it has begun.
 			if count == 0 || time.Now().Before(p.stopper.Deadline) {
@@ -66,6 +72,17 @@ func (p *phase) stopPods(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// startClock comes after the first wait for the API server, so that no pod pays for that.
+func (p *phase) startClock() {
+	p.stopper.Deadline = p.journal.BeginPhase(p.planner, p.name)
+	// A runtime that has just killed many containers is slow to confirm it. Waiting
+	// for that keeps no pod waiting if no later phase has any.
+	p.stopper.Overtime = pod.KillTimeout
+	if slices.ContainsFunc(p.journal.State().Pods, func(other journal.Pod) bool { return slices.Contains(p.later, other.Phase) }) {
+		p.stopper.Overtime = 3 * time.Second
+	}
 }
 
 // due returns the pods whose turn has come, and that have not stopped. It cancels

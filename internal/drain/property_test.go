@@ -33,8 +33,9 @@ func drawNode(t *rapid.T) *fakeNode {
 		for k := range rapid.IntRange(1, 2).Draw(t, "containers") {
 			n.add(fakeContainer{
 				name: fmt.Sprint(name, "-", k), pod: name, grace: grace,
-				need: rapid.SampledFrom([]time.Duration{0, 3100 * time.Millisecond, 25 * second, never}).Draw(t, "need"),
-				hook: rapid.SampledFrom([]string{"", "", execHook("4s"), execHook("1h"), `{"sleep": {"seconds": 6}}`}).Draw(t, "hook"),
+				need:  rapid.SampledFrom([]time.Duration{0, 3100 * time.Millisecond, 25 * second, never}).Draw(t, "need"),
+				child: rapid.SampledFrom([]time.Duration{0, 0, 4 * second, never}).Draw(t, "child"),
+				hook:  rapid.SampledFrom([]string{"", "", execHook("4s"), execHook("1h"), `{"sleep": {"seconds": 6}}`}).Draw(t, "hook"),
 			})
 		}
 	}
@@ -118,8 +119,11 @@ func TestNoFaultCostsAPodItsTimeOrItsOrder(t *testing.T) {
 
 			for name, c := range n.containers {
 				signals, hooks, exit := n.times("signal", name), n.times("hook", name), c.exitAt.Sub(n.start)
-				if len(signals) != 1 || len(hooks) > 1 || !c.exited() {
+				if len(signals) != 1 || len(hooks) > 1 || len(n.times("last-call", name)) > 1 || !c.exited() {
 					t.Fatalf("%s had %d signals and %d hooks, and exited: %t", name, len(signals), len(hooks), c.exited())
+				}
+				if c.killed && c.child > 0 && len(n.times("last-call", name)) == 0 && periods[0].budget == ample && len(periods) == 1 {
+					t.Fatalf("%s was killed without a last call", name)
 				}
 				requireItsTime(t, n, c, periods)
 				for _, e := range n.events {

@@ -39,7 +39,7 @@ func (r releaser) release(ctx context.Context, users map[string]bool, deadline t
 	}
 	hung := r.reconcile()
 
-	// Unflushed data is lost when its server stops, so this may take time from later phases.
+	// Unflushed data is lost when its server stops, so this may delay the later phases.
 	available := max(time.Until(deadline), r.journal.Serving().BudgetEnd().Sub(r.journal.Now())/2, overtime)
 	within, cancel := context.WithTimeout(ctx, min(r.timeout, available))
 	defer cancel()

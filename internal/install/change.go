@@ -58,7 +58,7 @@ func readFile(path string) (*file, error) {
 	return &file{content: content, executable: info.Mode()&0o100 != 0}, err
 }
 
-// change is one path's way from what it is to what it should be.
+// change is what a path holds now, and what it should hold.
 type change struct {
 	path          string
 	before, after *file
@@ -66,11 +66,23 @@ type change struct {
 
 type changes []change
 
-// changesTo leaves out the paths that are right already.
-func changesTo(wanted map[string]*file) (changes, error) {
+// view is the disk, with the files at some paths imagined to have other content.
+type view map[string]*file
+
+func (v view) read(path string) (*file, error) {
+	if imagined, ok := v[path]; ok {
+		return imagined, nil
+	}
+	return readFile(path)
+}
+
+// changesTo returns the changes that the disk needs. It leaves out the paths that are right already.
+func changesTo(wanted map[string]*file) (changes, error) { return view(nil).changesTo(wanted) }
+
+func (v view) changesTo(wanted map[string]*file) (changes, error) {
 	var all changes
 	for _, path := range slices.Sorted(maps.Keys(wanted)) {
-		before, err := readFile(path)
+		before, err := v.read(path)
 		if err != nil {
 			return nil, err
 		}
@@ -121,7 +133,7 @@ func (c change) apply() error {
 			return err
 		}
 		// A unit's drop-in directory goes with its last file.
-		if name := filepath.Base(dir); strings.HasSuffix(name, ".d") && strings.Count(name, ".") > 1 {
+		if name := filepath.Base(dir); name == "service.d" || strings.HasSuffix(name, ".d") && strings.Count(name, ".") > 1 {
 			_ = os.Remove(dir)
 		}
 		return nil

@@ -11,9 +11,9 @@ import (
 	"gracebridge/internal/node"
 )
 
-// planKubelet returns the changes that lead kubelet to the proxy, or away from it.
+// planEndpoint returns the changes that lead kubelet to the proxy, or away from it.
 // It refuses any that could leave kubelet without its runtime.
-func (in *Installer) planKubelet(ctx context.Context, t *transition, machine node.Layout) (changes, error) {
+func (in *Installer) planEndpoint(ctx context.Context, t *transition, machine node.Layout) (changes, error) {
 	onProxy := machine.Kubelet != nil && node.IsProxy(machine.Kubelet.Endpoint(), t.config, in.Paths)
 	if t.record.Mode != Proxy {
 		// A socket that the configuration names stays for as long as the daemon does.
@@ -29,7 +29,7 @@ func (in *Installer) planKubelet(ctx context.Context, t *transition, machine nod
 		if err != nil {
 			return nil, err
 		}
-		return changesTo(wanted)
+		return t.unedited.changesTo(wanted)
 	}
 	switch {
 	case machine.Combined():
@@ -47,14 +47,14 @@ func (in *Installer) planKubelet(ctx context.Context, t *transition, machine nod
 	if err != nil {
 		return nil, err
 	}
-	wanted, err := in.repoint(machine.Kubelet, unitFiles, t.proxy)
+	wanted, err := in.repoint(t.unedited, machine.Kubelet, unitFiles, t.proxy)
 	if err != nil {
 		return nil, err
 	}
 	if !onProxy {
 		t.record.KubeletEndpoint = machine.Kubelet.ContainerRuntimeEndpoint
 	}
-	edits, err := changesTo(wanted)
+	edits, err := t.unedited.changesTo(wanted)
 	if err == nil && edits.touchUnits() && !bridge.MayReloadLive(t.config, in.Paths) {
 		err = errors.New("kubelet's endpoint is in its unit, which needs a reload that liveReload forbids; use --mode auto")
 	}

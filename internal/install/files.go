@@ -3,6 +3,7 @@ package install
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -91,8 +92,12 @@ func (in *Installer) ownFiles(mode Mode, binDir string, machine node.Layout, c c
 	}
 	addUnit(node.DaemonUnit, node.BootTarget)
 	addUnit(grace.DrainUnit, node.BootTarget)
-	add(filepath.Join(unitDir, deploy.DrainOrderDropIn), file{content: deploy.DrainOrder(c)})
-	for path, content := range bridge.PrefixDropIns(c.Policy()) {
+	// The drain unit starts this one, so no target wants it.
+	add(filepath.Join(unitDir, string(node.DrainFirstUnit)), file{content: embedded("systemd/"+string(node.DrainFirstUnit), binDir)})
+	dropIns := bridge.PrefixDropIns(c.Policy())
+	dropIns[deploy.DrainOrderDropIn] = deploy.DrainOrder(c)
+	maps.Copy(dropIns, deploy.DrainFirstDropIns())
+	for path, content := range dropIns {
 		add(filepath.Join(unitDir, path), file{content: content})
 	}
 

@@ -56,6 +56,7 @@ type Systemd interface {
 	bridge.Systemd
 	node.Systemd
 	Start(ctx context.Context, unit grace.Unit) error
+	StartNow(ctx context.Context, unit grace.Unit) error
 	Stop(ctx context.Context, unit grace.Unit) error
 	Restart(ctx context.Context, unit grace.Unit) error
 	Restarts(ctx context.Context, unit grace.Unit) (uint32, error)
@@ -85,6 +86,8 @@ type Options struct {
 	BinDir string
 	// Endpoint is the runtime's socket, if a flag gave it.
 	Endpoint config.Socket
+	// ReplaceKubeletShutdown says whether to turn off kubelet's own graceful shutdown.
+	ReplaceKubeletShutdown *bool
 	// NewConfig, if not nil, replaces the configuration file.
 	NewConfig []byte
 }
@@ -149,6 +152,10 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 	if err := in.run(ctx, t, previous); err != nil {
 		return err
 	}
+	if k := machine.Kubelet; k != nil && len(k.ShutdownLevels()) > 0 && !t.record.ReplaceKubeletShutdown {
+		in.say("\nKubelet's own graceful shutdown is on. It goes before the drain, and may give pods less time.\n" +
+			"To turn it off, run 'gracebridge install --replace-kubelet-shutdown', which restarts kubelet.")
+	}
 	runtimeConfig, _ := node.ReadRuntimeConfig(in.Paths, machine.RuntimeConfigFile)
 	if advice := runtimeAdvice(t.record.Mode, machine.Runtime, runtimeConfig.Version, t.record.BinDir); advice != "" && len(runtimeConfig.NamesUs) == 0 {
 		in.say("\n%s", advice)
@@ -159,6 +166,7 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 func (in *Installer) planInstall(ctx context.Context, options Options, machine node.Layout, previous record) (transition, error) {
 	r := previous
 	r.Mode, r.BinDir = cmp.Or(options.Mode, previous.Mode, Auto), in.binDir(options.BinDir, previous)
+	r.ReplaceKubeletShutdown = *cmp.Or(options.ReplaceKubeletShutdown, &previous.ReplaceKubeletShutdown)
 	r.InRuntimePath = r.InRuntimePath || r.Mode == Runc || r.Mode == Hook
 
 	content, err := config.File{Paths: in.Paths}.Content()
@@ -206,7 +214,9 @@ func (in *Installer) planInstall(ctx context.Context, options Options, machine n
 		return t, err
 	}
 	t.restartDaemon = len(t.own) > 0 || r.Running != previous.Running || previous.Unfinished
-	t.kubelet, err = in.planKubelet(ctx, &t, machine)
+	// Kubelet leaves the proxy before that goes. Otherwise it changes once our units are up.
+	t.kubeletLast = r.Mode == Proxy || len(r.KubeletFiles) == 0
+	err = in.planKubelet(ctx, &t, machine)
 	return t, err
 }
 

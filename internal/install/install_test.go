@@ -66,17 +66,17 @@ func TestRestoreKeepsWhatChangedSince(t *testing.T) {
 
 	r := record{KubeletEndpoint: "unix:///run/crio/crio.sock"}
 	kubelet := &node.Kubelet{EndpointFile: "/config.yaml"}
-	check(t, in.backUp(apply(in.repoint(kubelet, nil, proxyEndpoint(grace.CRIO))), &r))
+	check(t, in.backUp(apply(in.repoint(nil, kubelet, nil, proxyEndpoint(grace.CRIO))), &r))
 	apply(in.restore(transition{record: r}))
 	requireFile(original)
 
-	edits := apply(in.repoint(kubelet, nil, proxyEndpoint(grace.CRIO)))
+	edits := apply(in.repoint(nil, kubelet, nil, proxyEndpoint(grace.CRIO)))
 	check(t, os.WriteFile(path, append(edits[0].after.content, "maxPods: 9\n"...), 0o600))
 	apply(in.restore(transition{record: r}))
 	requireFile(original + "\ncontainerRuntimeEndpoint: unix:///run/crio/crio.sock\nmaxPods: 9\n")
 
 	kubelet.Args = []string{"--container-runtime-endpoint=/from/a/script"}
-	if _, err := in.repoint(kubelet, []string{"/config.yaml"}, "/new"); err == nil {
+	if _, err := in.repoint(nil, kubelet, []string{"/config.yaml"}, "/new"); err == nil {
 		t.Error("claimed to have found the flag")
 	}
 }
@@ -142,7 +142,7 @@ func TestKubeletIsNeverLeftWithoutItsRuntime(t *testing.T) {
 		machine := node.Layout{RuntimeUnit: "a.service", Kubelet: &node.Kubelet{}}
 		machine.Kubelet.ContainerRuntimeEndpoint = c.endpoint
 		plan := transition{record: record{Mode: c.mode}, config: config.Config{Chosen: config.Chosen{ContainerRuntimeEndpoint: "/runtime.sock"}}}
-		if _, err := in.planKubelet(t.Context(), &plan, machine); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := in.planEndpoint(t.Context(), &plan, machine); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}
@@ -154,11 +154,11 @@ func TestTheProxyStaysWhileKubeletMayUseIt(t *testing.T) {
 		"it is not running": {ProxySocket: true},
 		"unreadable":        {ProxySocket: true, Kubelet: &node.Kubelet{}, KubeletErr: errors.New("unreadable")},
 	} {
-		if _, err := in.planKubelet(t.Context(), &transition{}, machine); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := in.planEndpoint(t.Context(), &transition{}, machine); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
-	if _, err := in.planKubelet(t.Context(), &transition{config: config.Config{Listen: "/own.sock"}}, node.Layout{}); err == nil {
+	if _, err := in.planEndpoint(t.Context(), &transition{config: config.Config{Listen: "/own.sock"}}, node.Layout{}); err == nil {
 		t.Error("took away the socket that the configuration names")
 	}
 }
@@ -172,7 +172,7 @@ func TestAnEditThatKubeletWouldMisreadIsRefused(t *testing.T) {
 		"# {a: 1, containerRuntimeEndpoint: /old}\na: 1\n",
 	} {
 		check(t, os.WriteFile(in.Paths.Host("/config.yaml"), []byte(content), 0o600))
-		if _, err := in.repoint(&node.Kubelet{EndpointFile: "/config.yaml"}, nil, "/new"); err == nil || !strings.Contains(err.Error(), "on one line") {
+		if _, err := in.repoint(nil, &node.Kubelet{EndpointFile: "/config.yaml"}, nil, "/new"); err == nil || !strings.Contains(err.Error(), "on one line") {
 			t.Errorf("%q: got %v", content, err)
 		}
 	}
@@ -185,7 +185,7 @@ func TestAKubeletThatWasOnTheProxyBeforeInstall(t *testing.T) {
 	var plan transition
 	check(t, errors.Join(edit.apply(), in.backUp(edit, &plan.record)))
 
-	if _, err := in.planKubelet(t.Context(), &plan, node.Layout{ProxySocket: true}); err == nil || !strings.Contains(err.Error(), "cannot tell") {
+	if _, err := in.planEndpoint(t.Context(), &plan, node.Layout{ProxySocket: true}); err == nil || !strings.Contains(err.Error(), "cannot tell") {
 		t.Errorf("while it is stopped: got %v", err)
 	}
 	if _, err := in.restore(plan); err == nil {

@@ -23,15 +23,15 @@ const (
 	kubeletSteady = 5 * time.Second
 )
 
-// repointKubelet changes kubelet's files, and restarts it unless it was stopped.
+// reconfigureKubelet changes kubelet's files, and restarts it unless it was stopped.
 // Its containers keep running.
-func (in *Installer) repointKubelet(ctx context.Context, t transition) error {
+func (in *Installer) reconfigureKubelet(ctx context.Context, t transition) error {
 	unit := t.record.KubeletUnit
 	if err := t.kubelet.apply(); err != nil {
 		return err
 	}
 	for _, c := range t.kubelet {
-		in.say("Changed kubelet's endpoint in %s", c.path)
+		in.say("Changed kubelet's settings in %s", c.path)
 	}
 	if stale, _ := in.systemd.NeedsReload(ctx, unit); stale {
 		if bridge.MayReloadLive(t.config, in.Paths) {
@@ -84,8 +84,10 @@ func (in *Installer) awaitKubelet(ctx context.Context, t transition) error {
 		case healthySince.IsZero():
 			healthySince = time.Now()
 		case time.Since(healthySince) < kubeletSteady:
-		case node.IsProxy(kubelet.Endpoint(), t.config, in.Paths) != (t.record.Mode == Proxy):
+		case len(t.record.KubeletFiles) > 0 && node.IsProxy(kubelet.Endpoint(), t.config, in.Paths) != (t.record.Mode == Proxy):
 			return fmt.Errorf("kubelet came up with the endpoint %s, which something else sets", kubelet.ContainerRuntimeEndpoint)
+		case t.record.ReplaceKubeletShutdown && len(kubelet.ShutdownLevels()) > 0:
+			return fmt.Errorf("kubelet came up with its graceful shutdown on: something writes it to %v again", kubelet.ShutdownFiles)
 		default:
 			return nil
 		}

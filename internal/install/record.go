@@ -30,6 +30,10 @@ type record struct {
 	KubeletEndpoint string `json:"kubeletEndpoint,omitempty"`
 	// KubeletFiles have a backup each. The values are digests of what we wrote.
 	KubeletFiles map[string]string `json:"kubeletFiles,omitempty"`
+	// ReplaceKubeletShutdown is set while kubelet's own graceful shutdown is to be kept off.
+	// KubeletShutdown has the files that were edited for that, by path.
+	ReplaceKubeletShutdown bool                    `json:"replaceKubeletShutdown,omitempty"`
+	KubeletShutdown        map[string]shutdownEdit `json:"kubeletShutdown,omitempty"`
 	// InRuntimePath is set once containers may have been created through our wrapper or hook.
 	InRuntimePath bool `json:"inRuntimePath,omitempty"`
 
@@ -53,7 +57,7 @@ func (in *Installer) backupFile(path string) string {
 // loadRecord returns the zero record on a node where nothing is installed.
 func (in *Installer) loadRecord() (record, error) {
 	var r record
-	content, err := safefile.Read(in.recordFile(), 1<<20)
+	content, err := safefile.Read(in.recordFile(), 16<<20)
 	if errors.Is(err, fs.ErrNotExist) {
 		return r, nil
 	}

@@ -41,13 +41,13 @@ func withKey(content []byte, url string) []byte {
 
 // repoint returns kubelet's files as they would be with that endpoint. The flag,
 // if kubelet has it, comes from one of unitFiles.
-func (in *Installer) repoint(kubelet *node.Kubelet, unitFiles []string, to cri.Endpoint) (map[string]*file, error) {
+func (in *Installer) repoint(files view, kubelet *node.Kubelet, unitFiles []string, to cri.Endpoint) (map[string]*file, error) {
 	wanted := map[string]*file{}
 	edit := func(path string, change func([]byte, string) []byte, only *regexp.Regexp) {
 		// A link stays a link.
 		path, _ = filepath.EvalSymlinks(in.Paths.Host(path))
-		if content, err := os.ReadFile(path); err == nil && (only == nil || only.Match(content)) {
-			wanted[path] = &file{content: change(content, to.URL())}
+		if current, _ := files.read(path); current != nil && (only == nil || only.Match(current.content)) {
+			wanted[path] = &file{content: change(current.content, to.URL())}
 		}
 	}
 	var misread error
@@ -100,7 +100,7 @@ func (in *Installer) restore(t transition) (map[string]*file, error) {
 	endpoint := cmp.Or(r.KubeletEndpoint, cri.Endpoint(t.config.Machine().ContainerRuntimeEndpoint).URL())
 	wanted := map[string]*file{}
 	for path, written := range r.KubeletFiles {
-		current, err := readFile(path)
+		current, err := t.unedited.read(path)
 		if err != nil {
 			return nil, err
 		}

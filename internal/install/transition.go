@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -22,7 +23,13 @@ type transition struct {
 	config config.Config
 	proxy  cri.Endpoint
 
-	own, kubelet  changes
+	own, kubelet changes
+	// unedited is kubelet's files with their shutdown settings in place. endpoint is the
+	// part of the changes to kubelet that concerns the proxy, made to that view.
+	unedited view
+	endpoint changes
+	// kubeletLast is set if kubelet changes after our units have, and not before.
+	kubeletLast   bool
 	restartDaemon bool
 	// byHand are our units that ran before anything was installed.
 	byHand []grace.Unit
@@ -52,12 +59,12 @@ func (in *Installer) run(ctx context.Context, t transition, previous record) err
 		}
 	}
 	if t.record.Mode == Proxy {
-		if err := in.backUp(t.kubelet, &t.record); err != nil {
+		if err := in.backUp(t.endpoint, &t.record); err != nil {
 			return err
 		}
 	}
 	t.record.KubeletStale = t.record.KubeletStale || len(t.kubelet) > 0
-	changing := t.restartDaemon || len(t.own) > 0 || t.record.KubeletStale
+	changing := t.restartDaemon || len(t.own) > 0 || t.record.KubeletStale || t.record.ReplaceKubeletShutdown != previous.ReplaceKubeletShutdown
 	if changing {
 		// First, so that a run that is cut off here can be run again, or undone.
 		intent := t.record
@@ -79,6 +86,9 @@ func (in *Installer) run(ctx context.Context, t transition, previous record) err
 	t.record.Unfinished, t.record.KubeletStale = false, false
 	if t.record.Mode != Proxy {
 		t.record.KubeletFiles, t.record.KubeletEndpoint = nil, ""
+	}
+	if !t.record.ReplaceKubeletShutdown {
+		t.record.KubeletShutdown = nil
 	}
 	if !changing && !previous.Unfinished {
 		in.say("Nothing to change.")
@@ -106,7 +116,7 @@ func (in *Installer) retreat(ctx context.Context, t transition, previous record,
 	var rollBackErr error
 	if !previous.Unfinished {
 		in.say("That failed; rolling back.")
-		back := transition{record: previous, config: in.Config, proxy: t.proxy, own: t.own.inverse(), restartDaemon: true}
+		back := transition{record: previous, config: in.Config, proxy: t.proxy, own: t.own.inverse(), restartDaemon: true, kubeletLast: previous.Mode == Proxy}
 		back.record.KubeletUnit = t.record.KubeletUnit
 		back.config.LiveReload = new(bridge.MayReloadLive(in.Config, in.Paths) && bridge.MayReloadLive(t.config, in.Paths))
 		if kubeletTouched {
@@ -130,7 +140,7 @@ func (in *Installer) retreat(ctx context.Context, t transition, previous record,
 	if err == nil && len(t.kubelet) > 0 {
 		in.say("Pointing kubelet back at the runtime.")
 		t.record.Mode = Auto
-		err = in.repointKubelet(ctx, t)
+		err = in.reconfigureKubelet(ctx, t)
 	}
 	return errors.Join(rollBackErr, err)
 }
@@ -138,17 +148,24 @@ func (in *Installer) retreat(ctx context.Context, t transition, previous record,
 // carryOut is in such an order that kubelet never points at a socket without a proxy.
 func (in *Installer) carryOut(ctx context.Context, t transition) (kubeletTouched bool, err error) {
 	mode := t.record.Mode
-	if mode != Proxy {
-		if kubeletTouched = t.record.KubeletStale; kubeletTouched {
-			if err := in.repointKubelet(ctx, t); err != nil {
-				return true, err
-			}
+	if kubeletTouched = t.record.KubeletStale && !t.kubeletLast; kubeletTouched {
+		if err := in.reconfigureKubelet(ctx, t); err != nil {
+			return true, err
 		}
+	}
+	if mode != Proxy {
 		stop := []grace.Unit{node.SocketUnit}
 		if mode == notInstalled {
 			stop = append(stop, node.DaemonUnit, grace.DrainUnit)
 		}
 		if err := in.stop(ctx, stop...); err != nil {
+			return kubeletTouched, err
+		}
+	}
+
+	// systemd would keep running a unit whose file has gone.
+	if slices.ContainsFunc(t.own, func(c change) bool { return c.after == nil && filepath.Base(c.path) == string(node.DrainFirstUnit) }) {
+		if err := in.stop(ctx, node.DrainFirstUnit); err != nil {
 			return kubeletTouched, err
 		}
 	}
@@ -162,10 +179,10 @@ func (in *Installer) carryOut(ctx context.Context, t transition) (kubeletTouched
 	if err := in.updateSystemd(ctx, t); err != nil || mode == notInstalled {
 		return kubeletTouched, err
 	}
-	if err := in.start(ctx, t); err != nil || mode != Proxy || !t.record.KubeletStale {
+	if err := in.start(ctx, t); err != nil || !t.kubeletLast || !t.record.KubeletStale {
 		return kubeletTouched, err
 	}
-	return true, in.repointKubelet(ctx, t)
+	return true, in.reconfigureKubelet(ctx, t)
 }
 
 // updateSystemd makes one reload serve for our units and the running scopes.
@@ -210,6 +227,12 @@ func (in *Installer) start(ctx context.Context, t transition) error {
 	// The drain first: while it is not active, the daemon would reload for each scope.
 	if err := in.systemd.Start(ctx, grace.DrainUnit); err != nil {
 		return err
+	}
+	// A drain unit that was running already has not started it. A rollback may have removed it.
+	if slices.Contains(t.record.Files, in.Paths.Host(filepath.Join(unitDir, string(node.DrainFirstUnit)))) {
+		if err := in.systemd.StartNow(ctx, node.DrainFirstUnit); err != nil {
+			return err
+		}
 	}
 	if t.record.Mode == Proxy {
 		socket, err := in.systemd.Status(ctx, node.SocketUnit)

@@ -45,11 +45,11 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 	}
 
 	t := transition{record: previous, config: in.Config}
-	t.record.Mode, t.record.Files = notInstalled, nil
+	t.record.Mode, t.record.Files, t.record.ReplaceKubeletShutdown = notInstalled, nil, false
 	if t.own, err = changesTo(wanted); err != nil {
 		return err
 	}
-	if t.kubelet, err = in.planKubelet(ctx, &t, machine); err != nil {
+	if err := in.planKubelet(ctx, &t, machine); err != nil {
 		return err
 	}
 	if previous.Mode == notInstalled && !previous.Unfinished {

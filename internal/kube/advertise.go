@@ -17,24 +17,46 @@ import (
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
+	"gracebridge/internal/term"
 )
 
 // GraceLabel is on the Node: the seconds that an ordinary workload is guaranteed at a shutdown.
 const GraceLabel = "gracebridge.io/grace-period-seconds"
 
-// sure allows for a slow API server, and for a timeout's rounding down.
-func (w *Watcher) sure(pod plan.Profile) time.Duration {
-	return max(w.planner.Guarantee(pod, w.Config.ShutdownGracePeriod)-w.Config.APIServerTimeout-time.Second, 0)
+// Standing is what the node can promise at the moment.
+type Standing struct {
+	// Known is false until systemd has answered once.
+	Known bool
+	// Protected is false if a shutdown would not drain the node.
+	Protected bool
+	Limits    plan.Limits
 }
 
-func (w *Watcher) label(ctx context.Context, client *Client) error {
-	if time.Since(w.labelled) < labelInterval {
+// labelValue returns "" for a node that must not have the label.
+func (w *Watcher) labelValue(standing Standing) string {
+	if !standing.Protected {
+		return ""
+	}
+	guarantee := w.planner.Guarantee(plan.Profile{}, w.Config.ShutdownGracePeriod, standing.Limits)
+	return strconv.FormatInt(int64(guarantee.Time/time.Second), 10)
+}
+
+func (w *Watcher) labelIsDue(standing Standing) bool {
+	return standing.Known && (w.labelValue(standing) != w.labelledWith || time.Since(w.labelled) > labelInterval)
+}
+
+func (w *Watcher) label(ctx context.Context, client *Client, standing Standing) (err error) {
+	if !w.labelIsDue(standing) {
 		return nil
 	}
-	sure := w.sure(plan.Profile{})
-	err := client.setGraceLabel(ctx, new(strconv.FormatInt(int64(sure/time.Second), 10)))
+	value := w.labelValue(standing)
+	if value == "" {
+		err = client.RemoveGraceLabel(ctx)
+	} else {
+		err = client.setGraceLabel(ctx, &value)
+	}
 	if err == nil {
-		w.labelled = time.Now()
+		w.labelled, w.labelledWith = time.Now(), value
 	}
 	return err
 }
@@ -46,19 +68,30 @@ func (c *Client) setGraceLabel(ctx context.Context, value *string) error {
 	return c.patch(ctx, c.thisNode, object{"metadata": object{"labels": object{GraceLabel: value}}}).Error()
 }
 
-func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*corev1.Pod) error {
+// warnOfTooMuch tells each pod, once, if a shutdown could give it less than it asks for.
+func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*corev1.Pod, standing Standing) error {
+	if !standing.Protected {
+		return nil
+	}
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+		return pod.Spec.TerminationGracePeriodSeconds == nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	})
+	describe := func(pod *corev1.Pod) (plan.Profile, time.Duration) {
+		return plan.Profile{Facts: factsOf(pod), Namespace: pod.Namespace, Static: runtimeUID(pod) != string(pod.UID)},
+			grace.Seconds(*pod.Spec.TerminationGracePeriodSeconds)
+	}
+	budget, demand := w.Config.ShutdownGracePeriod, plan.Demand{}
 	for _, pod := range pods {
-		known := w.cache.Pods[runtimeUID(pod)]
-		if known.Warned || pod.Spec.TerminationGracePeriodSeconds == nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		profile, asked := describe(pod)
+		demand.Add(w.planner.Phases()[w.planner.PhaseOf(profile)], asked)
+	}
+	for _, pod := range pods {
+		profile, asked := describe(pod)
+		known, worst := w.cache.Pods[runtimeUID(pod)], w.planner.Guarantee(profile, budget, standing.Limits)
+		if known.Warned || asked <= worst.Time {
 			continue
 		}
-		asked := grace.Seconds(*pod.Spec.TerminationGracePeriodSeconds)
-		profile := plan.Profile{Facts: known.Facts, Namespace: pod.Namespace, Static: runtimeUID(pod) != string(pod.UID)}
-		sure := w.sure(profile)
-		if asked <= sure {
-			continue
-		}
-		message := fmt.Sprintf("The pod asks for %s to stop. If node %s shuts down, it is sure of only %s.", asked, client.node, sure.Truncate(time.Second))
+		message := tooMuch(client.node, asked, w.planner.Promise(profile, demand, budget, standing.Limits), worst)
 		if err := client.warn(ctx, pod.ObjectMeta, "GracePeriodExceedsBudget", "", message); err != nil {
 			return err
 		}
@@ -66,6 +99,18 @@ func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*cor
 		w.cache.Pods[runtimeUID(pod)] = known
 	}
 	return nil
+}
+
+func tooMuch(node string, asked time.Duration, today, worst plan.Promise) string {
+	message := fmt.Sprintf("The pod asks for %s to stop. If node %s shuts down with the pods that it has now, the pod gets %s.",
+		term.Seconds(asked), node, term.Seconds(min(asked, today.Time)))
+	if today.LimitedBy == plan.ByKubelet && today.Time < asked {
+		message += " That is all that kubelet's own graceful shutdown allows."
+	}
+	if worst.Time < today.Time {
+		message += fmt.Sprintf(" In the worst case, if the other phases fill up with slow pods, it gets %s.", term.Seconds(worst.Time))
+	}
+	return message
 }
 
 // announce tells each pod that the last drain killed it, once.

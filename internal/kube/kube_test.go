@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -83,6 +84,18 @@ func TestTerminalPhase(t *testing.T) {
 		}}
 		if got := terminalStatus(pod, c.codes)["phase"]; got != c.want {
 			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestTheEventSaysWhichTimeIsWhich(t *testing.T) {
+	const start = "The pod asks for 5m to stop. If node n shuts down with the pods that it has now, the pod gets "
+	for want, promises := range map[string][2]plan.Promise{
+		start + "2m28s. In the worst case, if the other phases fill up with slow pods, it gets 22s.": {{Time: 148 * time.Second}, {Time: 22 * time.Second}},
+		start + "20s. That is all that kubelet's own graceful shutdown allows.":                      {{Time: 20 * time.Second, LimitedBy: plan.ByKubelet}, {Time: 20 * time.Second}},
+	} {
+		if got := tooMuch("n", 5*time.Minute, promises[0], promises[1]); got != want {
+			t.Errorf("got %s", got)
 		}
 	}
 }

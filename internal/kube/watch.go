@@ -28,11 +28,15 @@ type Watcher struct {
 	Config config.Config
 	Paths  config.Paths
 	Log    logrus.FieldLogger
+	// Standing is called every few seconds.
+	Standing func(context.Context) Standing
 
-	planner  plan.Planner
-	cache    cache
-	labelled time.Time
-	said     string
+	planner plan.Planner
+	cache   cache
+	// labelled is when the Node's label was last written, and labelledWith its value then.
+	labelled     time.Time
+	labelledWith string
+	said         string
 }
 
 // Run works until ctx is done, through any absence of the API server.
@@ -97,7 +101,7 @@ func (w *Watcher) watch(ctx context.Context) error {
 				// Let a burst share one write.
 				time.Sleep(200 * time.Millisecond)
 			case <-ticker:
-				due = err != nil || time.Since(w.labelled) > labelInterval || !modified().Equal(loaded)
+				due = err != nil || w.labelIsDue(w.Standing(ctx)) || !modified().Equal(loaded)
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
@@ -130,8 +134,9 @@ func (w *Watcher) sync(ctx context.Context, client *Client, pods []*corev1.Pod) 
 	w.cache.Node, w.cache.Pods = client.node, current
 	// The facts first, as a drain may need them before the API server answers.
 	saveErr := w.cache.save(w.Paths)
+	standing := w.Standing(ctx)
 
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return errors.Join(w.label(ctx, client), w.warnOfTooMuch(ctx, client, pods), w.announce(ctx, client, pods), cmp.Or(saveErr, w.cache.save(w.Paths)))
+	return errors.Join(w.label(ctx, client, standing), w.warnOfTooMuch(ctx, client, pods, standing), w.announce(ctx, client, pods), cmp.Or(saveErr, w.cache.save(w.Paths)))
 }

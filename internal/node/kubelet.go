@@ -15,6 +15,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/safefile"
 )
 
@@ -30,6 +31,8 @@ type Kubelet struct {
 	// EndpointFile is the configuration file that decides the endpoint, unless the
 	// flag does. If none has the key, it is the main one.
 	EndpointFile string
+	// ShutdownFiles are the configuration files that set a time for its graceful shutdown.
+	ShutdownFiles []string
 }
 
 // KubeletSettings are the part of a KubeletConfiguration that matters to us.
@@ -91,6 +94,9 @@ func (k *Kubelet) read(paths config.Paths, file string) error {
 	if own.ContainerRuntimeEndpoint != "" {
 		k.EndpointFile = file
 	}
+	if len(own.ShutdownLevels()) > 0 || own.ShutdownGracePeriodCriticalPods.Duration > 0 {
+		k.ShutdownFiles = append(k.ShutdownFiles, file)
+	}
 	return nil
 }
 
@@ -101,22 +107,14 @@ func (k *Kubelet) Endpoint() cri.Endpoint {
 	return cri.Endpoint(socket)
 }
 
-// ShutdownAllowance is what kubelet's own graceful shutdown gives a pod of that
-// priority. It reports false if that feature is off.
-func (s KubeletSettings) ShutdownAllowance(priority int32) (time.Duration, bool) {
-	if levels := s.ShutdownGracePeriodByPodPriority; len(levels) > 0 {
-		// The highest level that the pod reaches, or else the lowest.
-		best := levels[0]
-		for _, level := range levels {
-			if level.Priority <= priority && level.Priority > best.Priority || best.Priority > priority && level.Priority < best.Priority {
-				best = level
-			}
-		}
-		return time.Duration(best.Seconds) * time.Second, true
+// ShutdownLevels returns the times that kubelet's own graceful shutdown gives pods.
+// It returns none if that feature is off.
+func (s KubeletSettings) ShutdownLevels() (levels []plan.KubeletLevel) {
+	for _, level := range s.ShutdownGracePeriodByPodPriority {
+		levels = append(levels, plan.KubeletLevel{Priority: level.Priority, Time: time.Duration(level.Seconds) * time.Second})
 	}
-	total, critical := s.ShutdownGracePeriod.Duration, s.ShutdownGracePeriodCriticalPods.Duration
-	if priority >= config.SystemCritical {
-		return critical, total > 0
+	if total, critical := s.ShutdownGracePeriod.Duration, s.ShutdownGracePeriodCriticalPods.Duration; total > 0 && levels == nil {
+		return []plan.KubeletLevel{{Time: total - critical}, {Priority: config.SystemCritical, Time: critical}}
 	}
-	return total - critical, total > 0
+	return levels
 }

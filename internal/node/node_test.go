@@ -17,6 +17,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/config"
+	"gracebridge/internal/drain/plan"
 )
 
 func tree(t *testing.T, files map[string]string) config.Paths {
@@ -55,6 +56,7 @@ func TestKubeletsEndpoint(t *testing.T) {
 
 func TestKubeletsShutdownAllowance(t *testing.T) {
 	const byPriority = "shutdownGracePeriodByPodPriority: [{priority: 100, shutdownGracePeriodSeconds: 2}, {priority: 0, shutdownGracePeriodSeconds: 1}, {priority: 1000, shutdownGracePeriodSeconds: 3}]"
+	planner, _ := plan.NewPlanner(config.Default())
 	for text, want := range map[string]map[int32]time.Duration{
 		"shutdownGracePeriod: 30s\nshutdownGracePeriodCriticalPods: 10s": {0: 20 * time.Second, config.SystemCritical: 10 * time.Second},
 		byPriority: {-5: time.Second, 99: time.Second, 100: 2 * time.Second, 5000: 3 * time.Second},
@@ -64,7 +66,8 @@ func TestKubeletsShutdownAllowance(t *testing.T) {
 			t.Fatal(err)
 		}
 		for priority, allowance := range want {
-			if got, on := settings.ShutdownAllowance(priority); got != allowance || !on {
+			pod, limits := plan.Profile{Facts: plan.Facts{Priority: priority}}, plan.Limits{Kubelet: settings.ShutdownLevels()}
+			if got := planner.Guarantee(pod, time.Hour, limits).Time; got != allowance {
 				t.Errorf("priority %d under %s: got %s", priority, text, got)
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"time"
 
 	"github.com/prometheus/procfs"
 
@@ -12,8 +13,9 @@ import (
 
 // Process is a program that is running on the node.
 type Process struct {
-	PID  int
-	Args []string
+	PID     int
+	Args    []string
+	Started time.Time
 }
 
 func processAt(paths config.Paths, pid int) Process {
@@ -21,6 +23,10 @@ func processAt(paths config.Paths, pid int) Process {
 	if proc, err := procfs.NewFS(paths.Host("/proc")); err == nil {
 		if process, err := proc.Proc(pid); err == nil {
 			found.Args, _ = process.CmdLine()
+			if stat, err := process.Stat(); err == nil {
+				started, _ := stat.StartTime()
+				found.Started = time.Unix(int64(started), 0)
+			}
 		}
 	}
 	return found

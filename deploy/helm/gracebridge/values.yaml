@@ -5,6 +5,11 @@ imagePullSecrets: []
 # Going to proxy, or from it, repoints and restarts kubelet on every node.
 mode: auto
 
+# Turn off kubelet's own graceful shutdown, which goes before the drain and may give pods
+# less time. On a node where it is on, this edits kubelet's configuration and restarts
+# kubelet. Setting it back to false restores the configuration.
+replaceKubeletShutdown: false
+
 # If set, this replaces /etc/gracebridge/config.yaml on every node. If it is
 # null, each node's file is left alone.
 config: null

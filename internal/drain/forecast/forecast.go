@@ -1,40 +1,50 @@
-// Package forecast says what the next drain of this node would do.
+// Package forecast says what the next shutdown of this node would do to its pods.
 package forecast
 
 import (
 	"context"
 	"time"
 
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
 	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/drain/pod"
 	"gracebridge/internal/kube"
 )
 
-// Forecast is what a drain would do with the pods that are running now.
+// Forecast is the plan for the pods that are running now.
 type Forecast struct {
-	Live []plan.Pod
-	Plan plan.Plan
+	Listed []cri.Pod
+	Live   []plan.Pod
+	Limits plan.Limits
+	Plan   plan.Plan
 	// Missing says why the facts of some pods could not be read. A drain would lack them too.
 	Missing error
 }
 
-// Take asks the runtime for its pods, and plans their drain.
-func Take(ctx context.Context, runtime cri.Lister, c config.Config, paths config.Paths, budget time.Duration) (Forecast, error) {
-	listed, err := cri.ListPods(ctx, runtime)
-	if err != nil {
-		return Forecast{}, err
-	}
-	return New(listed, c, paths, budget)
-}
-
-// New plans a drain of the listed pods, with the facts that are on disk.
-func New(listed []cri.Pod, c config.Config, paths config.Paths, budget time.Duration) (Forecast, error) {
+// Take asks the runtime for its pods, and plans their drain. It changes nothing.
+func Take(ctx context.Context, client *cri.Client, c config.Config, paths config.Paths, budget time.Duration) (Forecast, error) {
 	planner, err := plan.NewPlanner(c)
 	if err != nil {
 		return Forecast{}, err
 	}
+	f := Forecast{Limits: Limits(ctx, paths)}
+	if f.Listed, err = cri.ListPods(ctx, client); err != nil {
+		return f, err
+	}
 	facts, missing := kube.LoadFacts(c, paths)
-	live := plan.Live(listed, facts)
-	return Forecast{live, planner.Plan(live, budget), missing}, nil
+	f.Live, f.Missing = plan.Live(f.Listed, facts), missing
+
+	runtime, processes := pod.NewCRI(client), &pod.Cgroups{Root: paths.Root}
+	for _, live := range f.Live {
+		for i, container := range live.Containers {
+			if reply, err := runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container.ID}); err == nil {
+				live.Containers[i].IgnoresStopSignal = pod.IgnoresStopSignal(processes, processes.Of(container.ID), pod.StopSignal(ctx, runtime, reply.GetStatus()))
+			}
+		}
+	}
+	f.Plan = planner.Plan(f.Live, budget, f.Limits)
+	return f, nil
 }

@@ -72,6 +72,12 @@ func (j *Journal) BeginSignal(id string, signal Signal) (allowed bool) {
 	return allowed
 }
 
+// BeginLastCall must be called before a container's other processes are signalled.
+func (j *Journal) BeginLastCall(id string) {
+	j.work(func(*State) { j.container(id).LastCall = j.Now() })
+	j.flush()
+}
+
 // CancelSignal undoes BeginSignal for a signal that was never sent.
 func (j *Journal) CancelSignal(id string) { j.change(func(*State) { j.container(id).Signal = nil }) }
 

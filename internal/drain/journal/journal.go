@@ -2,6 +2,7 @@ package journal
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -149,33 +150,39 @@ func (j *Journal) Enter(live []plan.Pod, planner plan.Planner) (leftOut []plan.P
 	return leftOut
 }
 
-// Schedule returns the deadline of each phase. The first process to serve a
-// request fixes them, from the pods that are left by then.
-func (j *Journal) Schedule(planner plan.Planner) (deadlines []time.Time) {
+// BeginPhase returns a phase's deadline. The first call for a request divides the
+// budget among the pods that are left by then.
+//
+// A phase that begins late, because cleaning up before it was slow, still gets all
+// the time that the plan gave it. Its deadline moves, by at most plan.MaxOverrun past the budget.
+func (j *Journal) BeginPhase(planner plan.Planner, name string) (deadline time.Time) {
 	j.change(func(s *State) {
-		demand := plan.Demand{}
-		for _, pod := range s.Pods {
-			if !pod.Stopped {
-				planner.Add(demand, pod.Phase, pod.running())
-			}
+		serving := &s.Serving
+		if !slices.ContainsFunc(serving.Windows, func(w plan.Window) bool { return w.Phase == name }) {
+			serving.Windows = planner.Schedule(s.demand(), serving.Budget)
 		}
-		fixed := map[string]Instant{}
-		for _, window := range planner.Schedule(demand, s.Serving.Budget) {
-			fixed[window.Phase] = cmp.Or(s.Serving.Deadlines[window.Phase], s.Serving.Accepted.Add(window.Deadline))
-			deadlines = append(deadlines, j.Time(fixed[window.Phase]))
+		if _, begun := serving.Deadlines[name]; !begun {
+			window := serving.Windows[slices.IndexFunc(serving.Windows, func(w plan.Window) bool { return w.Phase == name })]
+			moved := min(j.Now().Add(window.End-window.Start), serving.BudgetEnd().Add(plan.MaxOverrun))
+			deadlines := map[string]Instant{name: max(serving.Accepted.Add(window.Deadline), moved)}
+			maps.Copy(deadlines, serving.Deadlines)
+			serving.Deadlines = deadlines
 		}
-		s.Serving.Deadlines = fixed
+		deadline = j.Time(serving.Deadlines[name])
 	})
-	return deadlines
+	return deadline
 }
 
-func (p Pod) running() (containers []plan.Container) {
-	for _, c := range p.Containers {
-		if !c.Exited() {
-			containers = append(containers, c.Container)
+func (s *State) demand() plan.Demand {
+	demand := plan.Demand{}
+	for _, pod := range s.Pods {
+		for _, c := range pod.Containers {
+			if !c.Exited() {
+				demand.Add(pod.Phase, c.Asked)
+			}
 		}
 	}
-	return containers
+	return demand
 }
 
 // SandboxStopped records the result of stopping a sandbox.

@@ -59,6 +59,10 @@ func (c Container) report(origin Instant, spared bool) *report.Container {
 	case spared:
 		r.Outcome = report.Spared
 	}
+	r.IgnoredStopSignal = c.Signal != nil && c.Signal.Ignored
+	if c.LastCall != 0 {
+		r.LastCall = new(term.Seconds(c.LastCall.Sub(c.Time.Began)))
+	}
 	if c.Hook != nil {
 		r.Hook = new(c.Hook.Hook)
 		if r.Hook.Outcome == report.Running && r.Outcome != report.Running {

@@ -3,6 +3,7 @@
 package journal
 
 import (
+	"maps"
 	"slices"
 	"syscall"
 	"time"
@@ -48,7 +49,9 @@ type Serving struct {
 	Request
 	// Accepted is when the request's budget began to run.
 	Accepted Instant
-	// Deadlines are the phases', by name.
+	// Windows divide the budget. They are fixed when the first phase begins.
+	Windows []plan.Window
+	// Deadlines has the deadline of each phase that has begun, by name.
 	Deadlines map[string]Instant
 	// ClusterWait is how long the API server has held the drain up.
 	ClusterWait time.Duration
@@ -58,6 +61,11 @@ type Serving struct {
 
 // BudgetEnd is when the last phase must end.
 func (s Serving) BudgetEnd() Instant { return s.Accepted.Add(s.Budget) }
+
+// End is BudgetEnd, or later if slow cleanup has moved a phase's deadline past that.
+func (s Serving) End() Instant {
+	return slices.Max(slices.AppendSeq([]Instant{s.BudgetEnd()}, maps.Values(s.Deadlines)))
+}
 
 // Pod is a sandbox that the drain found running.
 type Pod struct {
@@ -91,7 +99,9 @@ type Container struct {
 	Time   *Time
 	Hook   *Hook
 	Signal *Signal
-	End    *End
+	// LastCall is when its other processes were sent SIGTERM, or zero.
+	LastCall Instant
+	End      *End
 }
 
 // Exited reports whether the container is known to have no process left.
@@ -115,7 +125,11 @@ type Signal struct {
 	// Sender is the process ID of the runtime that sent it, or zero if the drain
 	// did. Only that same process knows not to send it again.
 	Sender int
-	KillAt Instant
+	// Ignored is set if the container's first process does not react to it.
+	Ignored bool
+	// GraceEnd is the end of the container's allowance. KillAt is later than that if
+	// there is a last call to wait for. LastCallAt is zero if there is none.
+	GraceEnd, LastCallAt, KillAt Instant
 }
 
 // End is what is known of how a container ended.
@@ -132,7 +146,7 @@ func (p Pod) clone() Pod {
 	return p
 }
 
-// clone shares Deadlines, which is replaced and never changed.
+// clone shares Windows and Deadlines, which are replaced and never changed.
 func (s State) clone() State {
 	s.Notes, s.Volumes, s.Pods = slices.Clone(s.Notes), slices.Clone(s.Volumes), slices.Clone(s.Pods)
 	for i, pod := range s.Pods {

@@ -17,13 +17,14 @@ type Planner struct {
 	names     []string
 	selectors map[string]labels.Selector
 	// minimum is what every container gets between its signal and the kill.
-	minimum time.Duration
+	minimum  time.Duration
+	lastCall time.Duration
 }
 
 // NewPlanner fails only on a selector that does not parse. The config package
 // cannot check selectors, because the runc wrapper links it and must link no Kubernetes code.
 func NewPlanner(c config.Config) (Planner, error) {
-	p := Planner{phases: c.Phases, selectors: map[string]labels.Selector{}, minimum: c.MinGracePeriod}
+	p := Planner{phases: c.Phases, selectors: map[string]labels.Selector{}, minimum: c.MinGracePeriod, lastCall: time.Duration(c.LastCall)}
 	for i, phase := range c.Phases {
 		p.names = append(p.names, phase.Name)
 		for j, rule := range phase.Match {
@@ -48,6 +49,9 @@ func (p Planner) Phases() []string { return p.names }
 
 // Minimum returns the least time between a container's signal and its kill.
 func (p Planner) Minimum() time.Duration { return p.minimum }
+
+// LastCall returns how long a container's other processes get after SIGTERM, or zero if that is off.
+func (p Planner) LastCall() time.Duration { return p.lastCall }
 
 // PhaseOf returns the index of the last phase that matches the pod.
 func (p Planner) PhaseOf(pod Profile) int {

@@ -29,54 +29,65 @@ type PlannedPod struct {
 	Name      string       `json:"name"`
 	UID       string       `json:"uid"`
 	Asked     term.Seconds `json:"askedSeconds"`
-	// Allowance is the least that it gets. Time that earlier phases do not use is added.
+	// Allowance is the least that it gets beside the pods that the node has now.
+	// WorstCase is the least that it gets whatever other pods come.
 	Allowance term.Seconds `json:"allowanceSeconds"`
-	CutShort  bool         `json:"cutShort"`
+	WorstCase term.Seconds `json:"worstCaseSeconds"`
+	// CutShort is set if the allowance is less than it asked for. LimitedBy then says why.
+	CutShort  bool  `json:"cutShort"`
+	LimitedBy Limit `json:"limitedBy,omitempty"`
+	// IgnoresStopSignal names the containers whose first process would not react to its stop signal.
+	IgnoresStopSignal []string `json:"ignoresStopSignal,omitempty"`
 	// Guessed means that its priority and sidecars are not known.
 	Guessed bool `json:"guessed,omitempty"`
 }
 
-// Plan sorts the pods into phases, and divides the budget.
-func (p Planner) Plan(pods []Pod, budget time.Duration) Plan {
+// Plan sorts the pods into phases, and says how much time each gets.
+func (p Planner) Plan(pods []Pod, budget time.Duration, limits Limits) Plan {
 	demand, byPhase := Demand{}, map[string][]Pod{}
 	for _, pod := range pods {
 		phase := p.names[p.PhaseOf(pod.Profile)]
 		byPhase[phase] = append(byPhase[phase], pod)
-		p.Add(demand, phase, pod.Containers)
+		demand.Add(phase, pod.Asked())
 	}
 	plan := Plan{Budget: term.Seconds(budget)}
-	for _, window := range p.Schedule(demand, budget) {
+	for _, window := range p.Schedule(demand, limits.Budget(budget)) {
 		planned := PlannedPhase{Name: window.Phase, Reserve: term.Seconds(window.Reserve), Deadline: term.Seconds(window.Deadline), Pods: []PlannedPod{}}
 		for _, pod := range byPhase[window.Phase] {
-			planned.Pods = append(planned.Pods, PlannedPod{
-				Namespace: pod.Namespace,
-				Name:      pod.Name,
-				UID:       pod.UID,
-				Asked:     term.Seconds(pod.Asked()),
-				Allowance: term.Seconds(min(max(pod.Asked(), p.minimum), window.Length())),
-				CutShort:  pod.Asked() > window.Length(),
-				Guessed:   pod.Guessed,
-			})
+			planned.Pods = append(planned.Pods, p.place(pod, p.Promise(pod.Profile, demand, budget, limits), p.Guarantee(pod.Profile, budget, limits)))
 		}
 		plan.Phases, plan.Longest = append(plan.Phases, planned), term.Seconds(window.End)
 	}
 	return plan
 }
 
-// ForcedPowerOff is when systemd ends a power-off or a reboot, whatever still runs.
-const ForcedPowerOff = 30 * time.Minute
+func (p Planner) place(pod Pod, today, worst Promise) PlannedPod {
+	usable := max(pod.Asked(), p.minimum)
+	planned := PlannedPod{
+		Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Guessed: pod.Guessed,
+		Asked:     term.Seconds(pod.Asked()),
+		Allowance: term.Seconds(min(usable, today.Time)),
+		WorstCase: term.Seconds(min(usable, worst.Time)),
+	}
+	if planned.CutShort = pod.Asked() > today.Time; planned.CutShort {
+		planned.LimitedBy = today.LimitedBy
+	}
+	for _, c := range pod.Containers {
+		if c.IgnoresStopSignal {
+			planned.IgnoresStopSignal = append(planned.IgnoresStopSignal, c.Name)
+		}
+	}
+	return planned
+}
 
-// Guarantee is the time that a pod is sure of, whatever other pods the node gets.
-func (p Planner) Guarantee(pod Profile, budget time.Duration) time.Duration {
-	own := p.PhaseOf(pod)
-	reserves := p.reserves(budget)
-	end := budget
-	for _, reserve := range reserves[own+1:] {
-		end -= reserve
+// CutShort counts the pods that get less than they ask for.
+func (p Plan) CutShort() (count int) {
+	for _, phase := range p.Phases {
+		for _, pod := range phase.Pods {
+			if pod.CutShort {
+				count++
+			}
+		}
 	}
-	var start time.Duration
-	if own > 0 {
-		start = end - reserves[own]
-	}
-	return max(min(end, ForcedPowerOff)-start, 0)
+	return count
 }

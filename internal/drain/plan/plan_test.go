@@ -40,7 +40,7 @@ func TestDefaultPhases(t *testing.T) {
 	}, factsByUID(map[string]Facts{"cni": {DaemonSet: true, Priority: config.SystemCritical + 1000}}))
 
 	var got string
-	plan := planner(t, "shutdownGracePeriodCriticalPods: 20s").Plan(pods, 100*time.Second)
+	plan := planner(t, "shutdownGracePeriodCriticalPods: 20s").Plan(pods, 100*time.Second, Limits{})
 	for _, phase := range plan.Phases {
 		got += fmt.Sprintf("%s by %s:", phase.Name, phase.Deadline)
 		for _, pod := range phase.Pods {
@@ -50,11 +50,34 @@ func TestDefaultPhases(t *testing.T) {
 	}
 	const want = `workloads by 1m: web 1m true hosted-etcd 30s false
 daemons by 1m10s: logs 5s false
-critical by 1m30s: cni 25s true apiserver 2s false
+critical by 1m30s: cni 20s true apiserver 2s false
 etcd by 1m40s: etcd 10s true
 `
 	if got != want || time.Duration(plan.Longest) != 100*time.Second {
 		t.Errorf("got, with %s at the longest:\n%swant:\n%s", plan.Longest, got, want)
+	}
+}
+
+func TestAReserveHoldsBackNoMoreThanItsPodsCanUse(t *testing.T) {
+	p := planner(t, "phases: [{name: training}, {name: databases, reserve: 5m, match: [{namespace: d}]}]")
+	pods := Live([]cri.Pod{listedPod("trainer", "api", 360, nil), listedPod("db", "api", 90, nil)}, factsByUID(nil))
+	plan := p.Plan(pods, 8*time.Minute, Limits{})
+	// The database can use its 90 s, the minimum after a hook, and the last call.
+	if got := fmt.Sprint(plan.Phases[1].Reserve, plan.Phases[0].Pods[0].Allowance, plan.Phases[0].Pods[0].WorstCase, plan.CutShort()); got != "1m42s 6m 3m 0" {
+		t.Error(got)
+	}
+}
+
+func TestAPromiseIsTheLeastOfItsLimits(t *testing.T) {
+	p := planner(t, "phases: [{name: all}]")
+	for want, limits := range map[Promise]Limits{
+		{25 * time.Minute, ByBudget}:  {ForcedAfter: 30 * time.Minute, Kubelet: []KubeletLevel{{Time: time.Hour}}},
+		{9 * time.Minute, BySystemd}:  {ForcedAfter: 10 * time.Minute},
+		{20 * time.Second, ByKubelet}: {ForcedAfter: 10 * time.Minute, Kubelet: []KubeletLevel{{Time: 20 * time.Second}}},
+	} {
+		if got := p.Guarantee(Profile{}, 25*time.Minute, limits); got != want {
+			t.Errorf("%+v: got %v", limits, got)
+		}
 	}
 }
 
@@ -78,7 +101,7 @@ func TestPlannerKeepsItsRules(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		plan := planner.Plan(Live(listed, factsByUID(nil)), budget)
+		plan := planner.Plan(Live(listed, factsByUID(nil)), budget, Limits{})
 
 		var promised time.Duration
 		for _, phase := range c.Phases {
@@ -103,7 +126,7 @@ func TestPlannerKeepsItsRules(t *testing.T) {
 				if promised <= budget && allowance < min(asked, c.Phases[i].Reserve) {
 					t.Fatalf("%+v has less than its phase's reserve of %s", pod, c.Phases[i].Reserve)
 				}
-				if sure := planner.Guarantee(Profile{Namespace: pod.Namespace}, budget); allowance < min(asked, sure) {
+				if sure := planner.Guarantee(Profile{Namespace: pod.Namespace}, budget, Limits{}).Time; allowance < min(asked, sure) || pod.WorstCase > pod.Allowance {
 					t.Fatalf("%+v was promised %s", pod, sure)
 				}
 				longest = max(longest, allowance)
@@ -117,7 +140,7 @@ func TestPlannerKeepsItsRules(t *testing.T) {
 				t.Fatalf("%s is in %d phases", pod.GetMetadata().GetName(), count)
 			}
 		}
-		if time.Duration(plan.Longest) != spent {
+		if time.Duration(plan.Longest) < spent || time.Duration(plan.Longest) > budget {
 			t.Fatalf("the longest is %s, and the allowances add up to %s", plan.Longest, spent)
 		}
 	})

@@ -54,6 +54,8 @@ type Container struct {
 	// counts up through the sidecars, from the last declared to the first.
 	Turn       int
 	HasPreStop bool
+	// IgnoresStopSignal is set once its first process has been seen to do so.
+	IgnoresStopSignal bool
 }
 
 // Live returns the pods in the runtime's list that have something to stop.

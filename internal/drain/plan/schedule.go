@@ -5,52 +5,54 @@ import (
 	"time"
 )
 
-// Demand is the longest that each phase could take, by name. A phase without pods has no entry.
+// MaxOverrun is how far slow cleanup may push the last phase past the budget.
+const MaxOverrun = 2 * time.Minute
+
+// Demand is the longest grace period among the pods of each phase, by the phase's
+// name. A phase without pods has no entry.
 type Demand map[string]time.Duration
 
-// Add counts a pod's running containers towards the demand of its phase.
-func (p Planner) Add(demand Demand, phase string, containers []Container) {
-	longest := demand[phase]
-	for _, c := range containers {
-		need := max(c.Asked, p.minimum)
-		// The minimum comes on top of a hook, or a sidecar's wait, that took all the time.
-		if c.HasPreStop || c.Turn > 0 {
-			need = min(c.Asked, math.MaxInt64-p.minimum) + p.minimum
-		}
-		longest = max(longest, need)
+// Add counts a pod that asks for that long.
+func (d Demand) Add(phase string, asked time.Duration) { d[phase] = max(d[phase], asked) }
+
+// worstCase has a pod in every phase that would use any time it is given.
+func (p Planner) worstCase() Demand {
+	demand := Demand{}
+	for _, phase := range p.names {
+		demand[phase] = math.MaxInt64
 	}
-	demand[phase] = longest
+	return demand
 }
 
 // Window is a phase's part of the budget. Its times are counted from the drain's
 // start, and assume that every earlier pod takes all the time that it may.
 type Window struct {
-	Phase   string
+	Phase string
+	// Reserve is what earlier phases must leave to this one.
 	Reserve time.Duration
 	// Start and End are when the phase begins and ends. Deadline is when it must end.
 	Start, End, Deadline time.Duration
 }
 
-// Length returns the time that a pod of the phase can count on.
-func (w Window) Length() time.Duration { return w.Deadline - w.Start }
-
-// Schedule divides a budget among the phases.
+// Schedule divides a budget among the phases. A reserve holds back no more than the
+// phase's pods can use.
 func (p Planner) Schedule(demand Demand, budget time.Duration) []Window {
-	windows := make([]Window, len(p.phases))
+	windows, needs := make([]Window, len(p.phases)), make([]time.Duration, len(p.phases))
 	var reserved time.Duration
 	for i, reserve := range p.reserves(budget) {
-		windows[i].Phase = p.names[i]
-		if _, hasPods := demand[p.names[i]]; hasPods {
-			windows[i].Reserve = reserve
-			reserved += reserve
+		if asked, hasPods := demand[p.names[i]]; hasPods {
+			// A container whose hook takes all its time still gets the minimum, and then the last call.
+			needs[i] = max(asked, asked+p.minimum+p.lastCall)
 		}
+		windows[i] = Window{Phase: p.names[i], Reserve: min(reserve, needs[i])}
+		reserved += windows[i].Reserve
 	}
 	var start time.Duration
 	for i := range windows {
 		w := &windows[i]
 		reserved -= w.Reserve
 		w.Start, w.Deadline = start, budget-reserved
-		w.End = start + min(demand[w.Phase], w.Length())
+		w.End = start + min(needs[i], w.Deadline-start)
 		start = w.End
 	}
 	return windows

@@ -31,7 +31,7 @@ func (s Stopper) conclude(ctx context.Context, id string, result attempt) {
 func judge(c journal.Container, final *runtimeapi.ContainerStatus, result attempt, now journal.Instant) journal.End {
 	end := journal.End{At: now, Exited: true, Outcome: report.Killed}
 	// The timeout that the runtime was given is rounded down to a whole second.
-	overdue := c.Signal != nil && now.Add(time.Second) > c.Signal.KillAt
+	overdue := c.Signal != nil && now.Add(time.Second) > c.Signal.GraceEnd
 	switch exited := final.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED; {
 	case exited:
 		end.ExitCode = new(final.GetExitCode())
@@ -48,7 +48,7 @@ func judge(c journal.Container, final *runtimeapi.ContainerStatus, result attemp
 	case result.err != nil:
 		end.Exited, end.Outcome = false, report.Survived
 		end.Reason = fmt.Sprintf("%s. It was sent SIGKILL, and its exit had not been confirmed %s later",
-			whyTimeRanOut(c), term.Seconds(now.Sub(c.Signal.KillAt).Round(time.Second)))
+			whyTimeRanOut(c), term.Seconds(max(now.Sub(c.Signal.KillAt), 0).Round(time.Second)))
 		if failure, ok := status.FromError(result.err); ok && failure.Code() != codes.Canceled {
 			end.Reason += ": " + failure.Message()
 		}

@@ -30,6 +30,8 @@ type Processes interface {
 	Of(containerID string) []Process
 	// Signal does nothing if the process is no longer in the container.
 	Signal(containerID string, pid int, signal syscall.Signal)
+	// Ignores reports whether it is certain that the signal would have no effect on the process.
+	Ignores(pid int, signal syscall.Signal) bool
 }
 
 // Cgroups finds processes by their container's cgroup, under either cgroup driver.

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 var (
@@ -70,5 +72,29 @@ func TestNoProcessOutsideTheContainerIsSignalled(t *testing.T) {
 	cgroups.Signal(ours, child.Process.Pid, syscall.SIGTERM)
 	if err := child.Wait(); err == nil || err.Error() != "signal: terminated" {
 		t.Error(err)
+	}
+}
+
+func TestWhichProcessesIgnoreTheirStopSignal(t *testing.T) {
+	const none, sigterm = "0000000000000000", "0000000000004000"
+	waiting, collecting := fmt.Sprint(unix.SYS_WAIT4, " 0xffffffff"), fmt.Sprint(unix.SYS_RT_SIGTIMEDWAIT, " 0x7ffe")
+	for name, c := range map[string]struct {
+		pids, blocked, ignored, caught, call string
+		want                                 bool
+	}{
+		"a shell as process 1":                {"77\t1", none, none, "0000000000010002", waiting, true},
+		"a shell in a shared PID namespace":   {"77\t8", none, none, none, waiting, false},
+		"a server with a handler":             {"77\t1", none, none, sigterm, waiting, false},
+		"an init that reads a signalfd":       {"77\t1", sigterm, none, none, waiting, false},
+		"an init in sigtimedwait":             {"77\t1", none, none, none, collecting, false},
+		"a process that we may not look into": {"77\t1", none, none, none, "", false},
+		"a process that set it to be ignored": {"77\t8", none, sigterm, none, "running", true},
+	} {
+		tr := tree{t, t.TempDir()}
+		tr.append("proc/77/status", fmt.Sprintf("Name:\tx\nNSpid:\t%s\nSigBlk:\t%s\nSigIgn:\t%s\nSigCgt:\t%s\n", c.pids, c.blocked, c.ignored, c.caught))
+		tr.append("proc/77/syscall", c.call)
+		if got := (&Cgroups{Root: tr.root}).Ignores(77, syscall.SIGTERM); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
 	}
 }

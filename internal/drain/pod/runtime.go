@@ -36,6 +36,14 @@ type CRI interface {
 	ImageStatus(context.Context, *runtimeapi.ImageStatusRequest, ...grpc.CallOption) (*runtimeapi.ImageStatusResponse, error)
 }
 
+// NewCRI adds the image service to a client. containerd and CRI-O serve it on the same socket.
+func NewCRI(client *cri.Client) CRI {
+	return struct {
+		*cri.Client
+		runtimeapi.ImageServiceClient
+	}{client, runtimeapi.NewImageServiceClient(client.Conn)}
+}
+
 // Runtime is the container runtime, and what the drain has seen of its health. It
 // learns that from List, which the drain calls about once a second.
 type Runtime struct {

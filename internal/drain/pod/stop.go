@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"syscall"
 	"time"
 
@@ -32,6 +33,8 @@ type Stopper struct {
 	Journal   *journal.Journal
 	// Minimum is the least time between a container's signal and its kill.
 	Minimum time.Duration
+	// LastCall is how long its other processes get after SIGTERM, or zero if that is off.
+	LastCall time.Duration
 	// Deadline is the phase's. Past it, each step of cleaning up gets only Overtime.
 	Deadline time.Time
 	Overtime time.Duration
@@ -48,32 +51,41 @@ type Target struct {
 
 // Begin starts a container's time. It must be called before StopContainer.
 func (s Stopper) Begin(c journal.Container) {
-	s.Journal.Begin(c.ID, max(min(c.Asked, time.Until(s.Deadline)), s.Minimum))
+	s.Journal.Begin(c.ID, max(min(c.Asked, time.Until(s.Deadline).Round(time.Second)), s.Minimum))
 }
 
 // StopContainer runs kubelet's sequence for one container: the preStop hook, the wait
-// for earlier containers, the stop signal, and the kill. It skips what an earlier process
-// has done. If ctx ends, it leaves the container as it is.
+// for earlier containers, the stop signal, the last call and the kill. It skips what an earlier
+// process has done. If ctx ends, it leaves the container as it is.
 func (s Stopper) StopContainer(ctx context.Context, target Target) {
-	var timeout time.Duration
-	if signal := s.Journal.Container(target.ID).Signal; signal != nil {
-		timeout = roundUp(max(signal.KillAt.Sub(s.Journal.Now()), s.Minimum))
-	} else {
+	if s.Journal.Container(target.ID).Signal == nil {
 		left, running := s.prepare(ctx, target)
 		if !running {
 			s.conclude(ctx, target.ID, attempt{})
 			return
 		}
 		// The CRI counts in whole seconds. As kubelet does, round the time that is left down.
-		if timeout = max(left.Truncate(time.Second), roundUp(s.Minimum)); !s.signal(ctx, target.ID, timeout) {
+		if !s.signal(ctx, target.ID, max(left.Truncate(time.Second), roundUp(s.Minimum))) {
 			return
 		}
 	}
-	result := s.await(ctx, target.ID, timeout)
-	if result.err != nil && ctx.Err() == nil {
-		result = s.await(ctx, target.ID, 0)
+
+	c := s.Journal.Container(target.ID)
+	timeout := max(c.Signal.KillAt.Sub(s.Journal.Now()), s.Minimum)
+	waiting, kill := context.WithCancel(ctx)
+	var lastCall sync.WaitGroup
+	if c.Signal.LastCallAt != 0 && c.LastCall == 0 {
+		// If the drain was away when the call was due, the processes still get their wait.
+		timeout = max(timeout, c.Signal.KillAt.Sub(c.Signal.LastCallAt))
+		lastCall.Go(func() { s.lastCall(waiting, c, kill) })
 	}
-	s.conclude(ctx, target.ID, result)
+	result := s.await(waiting, c.ID, roundUp(timeout))
+	kill()
+	lastCall.Wait()
+	if result.err != nil && ctx.Err() == nil {
+		result = s.await(ctx, c.ID, 0)
+	}
+	s.conclude(ctx, c.ID, result)
 }
 
 func roundUp(d time.Duration) time.Duration { return max(d, d+time.Second-1).Truncate(time.Second) }
@@ -127,8 +139,8 @@ func (s Stopper) awaitStatus(ctx context.Context, id string) *runtimeapi.Contain
 
 // signal records the signal, and reports whether to go on. A runtime that is alive
 // sends it as part of the call that await makes.
-func (s Stopper) signal(ctx context.Context, id string, timeout time.Duration) bool {
-	signal, direct := journal.Signal{KillAt: s.Journal.Now().Add(timeout)}, s.Runtime.Dead()
+func (s Stopper) signal(ctx context.Context, id string, grace time.Duration) bool {
+	signal, direct := s.schedule(s.Journal.Container(id), grace), s.Runtime.Dead()
 	if !direct {
 		signal.Sender, _ = s.Runtime.PID()
 	}

@@ -28,6 +28,9 @@ func (p *Progress) Next(r *Report) (lines []string) {
 			if c.Hook != nil && c.Hook.Outcome != Running {
 				say(c.ID, "[%s] %s %s: preStop %s after %s: %s", pod.Phase, pod, c.Name, c.Hook.Outcome, c.Hook.Took, c.Hook.Error)
 			}
+			for _, remark := range c.SignalRemarks() {
+				say(c.ID+remark, "[%s] %s %s: %s", pod.Phase, pod, c.Name, remark)
+			}
 			if c.Outcome != Running {
 				say(c.ID+string(c.Outcome), "[%s] %s %s: %s after %s: %s", pod.Phase, pod, c.Name, c.Outcome, c.Took, c.Reason)
 			}

@@ -109,6 +109,24 @@ type Container struct {
 	ExitCode  *int32       `json:"exitCode,omitempty"`
 	// Reason says why it was killed, or survived.
 	Reason string `json:"reason,omitempty"`
+	// IgnoredStopSignal is set if its first process had no handler for its stop signal.
+	IgnoredStopSignal bool `json:"ignoredStopSignal,omitempty"`
+	// LastCall is when its other processes were sent SIGTERM, since Began.
+	LastCall *term.Seconds `json:"lastCallSeconds,omitempty"`
+}
+
+// IgnoresStopSignal is what plan, doctor and the report say of such a container.
+const IgnoresStopSignal = "its first process ignores its stop signal, so kubectl delete kills it when its grace period ends"
+
+// SignalRemarks returns what there is to say of a container's signals, beyond the usual one.
+func (c *Container) SignalRemarks() (remarks []string) {
+	if c.IgnoredStopSignal {
+		remarks = append(remarks, IgnoresStopSignal)
+	}
+	if c.LastCall != nil {
+		remarks = append(remarks, fmt.Sprintf("its other processes were sent SIGTERM after %s", c.LastCall))
+	}
+	return remarks
 }
 
 // Hook is a container's preStop.

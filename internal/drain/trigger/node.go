@@ -25,6 +25,8 @@ type Systemd interface {
 	node.Systemd
 	Start(ctx context.Context, unit grace.Unit) error
 	Stop(ctx context.Context, unit grace.Unit) error
+	StopNow(ctx context.Context, unit grace.Unit) error
+	ForcedAfter(ctx context.Context) time.Duration
 	Spawn(ctx context.Context, unit grace.Unit, description string, command []string) error
 	StartedAt(ctx context.Context, unit grace.Unit) (time.Duration, error)
 	BootedAt(ctx context.Context) (time.Duration, error)

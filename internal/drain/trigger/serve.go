@@ -5,14 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
 	sd "github.com/coreos/go-systemd/v22/daemon"
-	"google.golang.org/grpc"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/cri"
+	"gracebridge/grace"
 	"gracebridge/internal/drain"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
@@ -23,6 +23,9 @@ import (
 	"gracebridge/internal/node"
 	"gracebridge/internal/term"
 )
+
+// kubeletStopTimeout outlasts the 90 s after which systemd, by default, kills a service.
+const kubeletStopTimeout = 100 * time.Second
 
 // Serve drains the node in this process. It first waits for any drain that is under
 // way, and then carries on from where that one stopped.
@@ -135,12 +138,12 @@ func (n Node) assemble(j *journal.Journal) (_ drain.Drain, closeRuntime func() e
 	d := drain.Drain{
 		Journal: j, Planner: planner, Facts: facts,
 		Runtime: &pod.Runtime{
-			CRI:      withImages{client},
+			CRI:      pod.NewCRI(client),
 			PID:      func() (int, bool) { return node.RuntimeProcess(endpoint) },
 			Patience: patience,
 		},
 		Processes:        &pod.Cgroups{Root: n.Paths.Root},
-		StopKubelet:      func(ctx context.Context) error { return n.stopKubelet(ctx, request) },
+		StopKubelet:      func(ctx context.Context) error { return n.stopKubelet(ctx, j) },
 		AskedToAbort:     func() bool { return request.Trigger == report.ByHand && n.store.AskedToAbort(request) },
 		APIServerTimeout: n.Config.APIServerTimeout,
 		Volumes:          volume.Host{KubeletRoot: n.Paths.Host(string(n.Config.Machine().KubeletRootDir)), BeforeUnmount: beforeUnmount},
@@ -154,27 +157,31 @@ func (n Node) assemble(j *journal.Journal) (_ drain.Drain, closeRuntime func() e
 	return d, client.Close, nil
 }
 
-// withImages adds the image service, which containerd and CRI-O serve on the same socket.
-type withImages struct{ *cri.Client }
-
-func (c withImages) ImageStatus(ctx context.Context, request *runtimeapi.ImageStatusRequest, options ...grpc.CallOption) (*runtimeapi.ImageStatusResponse, error) {
-	return runtimeapi.NewImageServiceClient(c.Conn).ImageStatus(ctx, request, options...)
-}
-
-// stopKubelet has nothing to do at a shutdown, where systemd has stopped kubelet already.
-func (n Node) stopKubelet(ctx context.Context, request journal.Request) error {
-	if request.Shutdown != "" {
+// stopKubelet fails only on a node that stays up. A shutdown's drain must go on regardless.
+func (n Node) stopKubelet(ctx context.Context, j *journal.Journal) error {
+	unit, shuttingDown := n.Config.Machine().KubeletUnit, j.Serving().Shutdown != ""
+	err := n.withSystemd(ctx, kubeletStopTimeout, func(ctx context.Context, manager Systemd) error {
+		if !shuttingDown {
+			return manager.Stop(ctx, unit)
+		}
+		// A unit that is also the runtime is not ordered after the drain unit, and must keep running.
+		after, err := manager.After(ctx, unit)
+		if status, _ := manager.Status(ctx, unit); err != nil || !status.Live() || !slices.Contains(after, grace.DrainUnit) {
+			return err
+		}
+		return manager.StopNow(ctx, unit)
+	})
+	if err != nil && shuttingDown && ctx.Err() == nil {
+		j.Note("Kubelet may still be running: " + err.Error())
 		return nil
 	}
-	return n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
-		return manager.Stop(ctx, n.Config.Machine().KubeletUnit)
-	})
+	return err
 }
 
 // exitAfter ends the process if something that has no time limit of its own, such as
 // a write to a log or a disk, holds it long past the time that is left.
 func exitAfter(left time.Duration) (cancel func() bool) {
-	const overrun = 3 * time.Minute
+	const overrun = plan.MaxOverrun + 2*time.Minute
 	return time.AfterFunc(max(left, max(left, 0)+overrun), func() {
 		go fmt.Fprintln(os.Stderr, "gracebridge: the drain is stuck past its budget; giving up")
 		time.Sleep(time.Second)

@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/wait"
 )
 
-// AtShutdown runs whenever the drain unit stops. It drains the node if, and only
+// AtShutdown runs whenever either drain unit stops. It drains the node if, and only
 // if, systemd says that the system is going down.
 func (n Node) AtShutdown(ctx context.Context) error {
 	shutdown, err := n.shutdown(ctx)
@@ -29,13 +30,18 @@ func (n Node) AtShutdown(ctx context.Context) error {
 	case shutdown.Halt:
 		kind = report.Halt
 	}
+	limits := plan.Limits{ForcedAfter: systemd.DefaultForcedAfter}
+	_ = n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
+		limits.ForcedAfter = manager.ForcedAfter(ctx)
+		return nil
+	})
 	return n.Serve(ctx, journal.Request{
 		// Every process that this shutdown starts makes the same request.
 		ID:       fmt.Sprint("shutdown-", shutdown.Job),
 		At:       n.clock.Now(),
 		Trigger:  report.AtShutdown,
 		Shutdown: kind,
-		Budget:   n.Config.ShutdownGracePeriod,
+		Budget:   limits.Budget(n.Config.ShutdownGracePeriod),
 		HandOver: kind != report.Reboot,
 	})
 }

@@ -3,6 +3,7 @@ package trigger
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -277,5 +278,27 @@ func TestInhibitor(t *testing.T) {
 				t.Errorf("got %q", f.systemd.Orders)
 			}
 		})
+	}
+}
+
+func TestAShutdownStopsKubeletUnlessItIsTheRuntimeToo(t *testing.T) {
+	for unit, want := range map[grace.Unit]string{grace.KubeletUnit: "[stop kubelet.service]", "containerd.service": "[]"} {
+		t.Run(string(unit), func(t *testing.T) {
+			f := newFixture(t)
+			f.Config.Chosen.KubeletUnit, f.systemd.Going = unit, powerOff
+			if check(t, f.AtShutdown(t.Context())); fmt.Sprint(f.systemd.Orders) != want {
+				t.Error(f.systemd.Orders)
+			}
+		})
+	}
+}
+
+func TestAShutdownGoesOnIfKubeletWillNotStop(t *testing.T) {
+	f := newFixture(t)
+	f.systemd.Going = powerOff
+	f.systemd.Refuse("stop kubelet.service")
+	check(t, f.AtShutdown(t.Context()))
+	if r := f.reports()[0]; r.Outcome != report.Completed || !strings.Contains(r.Notes[0], "Kubelet may still be running") {
+		t.Errorf("%+v", r)
 	}
 }

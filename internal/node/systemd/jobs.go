@@ -43,6 +43,22 @@ func (m *Manager) Start(ctx context.Context, unit grace.Unit) error {
 	return m.job(ctx, "start", unit, m.conn.StartUnitContext)
 }
 
+// StartNow is Start without waiting for the units that this one is ordered after.
+func (m *Manager) StartNow(ctx context.Context, unit grace.Unit) error {
+	return m.job(ctx, "start", unit, ignoringOrder(m.conn.StartUnitContext))
+}
+
+// StopNow is Stop for a unit whose stop job a shutdown has queued behind the caller.
+func (m *Manager) StopNow(ctx context.Context, unit grace.Unit) error {
+	return m.job(ctx, "stop", unit, ignoringOrder(m.conn.StopUnitContext))
+}
+
+func ignoringOrder(call jobCall) jobCall {
+	return func(ctx context.Context, unit, _ string, result chan<- string) (int, error) {
+		return call(ctx, unit, "ignore-dependencies", result)
+	}
+}
+
 // Stop waits until the unit has stopped.
 func (m *Manager) Stop(ctx context.Context, unit grace.Unit) error {
 	return m.job(ctx, "stop", unit, m.conn.StopUnitContext)

@@ -1,8 +1,14 @@
 package systemd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"gracebridge/grace"
 )
 
 // Shutdown is a power-off, halt or reboot that systemd has queued. The zero value
@@ -35,4 +41,37 @@ func (m *Manager) Shutdown(ctx context.Context) (Shutdown, error) {
 		return Shutdown{}, nil
 	}
 	return Shutdown{Job: starts["shutdown.target"], PowerOff: starts["poweroff.target"] != 0, Halt: starts["halt.target"] != 0}, nil
+}
+
+// DefaultForcedAfter is the job timeout of poweroff.target and reboot.target, as systemd ships them.
+const DefaultForcedAfter = 30 * time.Minute
+
+// ForcedAfter returns how long systemd lets a power-off or a reboot take, whichever
+// is less. It returns zero if neither has a limit.
+func (m *Manager) ForcedAfter(ctx context.Context) (least time.Duration) {
+	for _, target := range []grace.Unit{"poweroff.target", "reboot.target"} {
+		microseconds, err := Property[uint64](ctx, m, target, "Unit", "JobTimeoutUSec")
+		if err != nil {
+			return DefaultForcedAfter
+		}
+		if limit := grace.Seconds(int64(microseconds / 1e6)); microseconds != math.MaxUint64 && limit > 0 {
+			least = min(cmp.Or(least, limit), limit)
+		}
+	}
+	return least
+}
+
+// StartedAtShutdown lists the units that the shutdown targets pull in.
+func (m *Manager) StartedAtShutdown(ctx context.Context) (units []grace.Unit, _ error) {
+	for _, target := range []grace.Unit{"shutdown.target", "poweroff.target", "reboot.target", "halt.target", "umount.target", "final.target"} {
+		for _, tie := range []string{"Wants", "Requires"} {
+			pulled, err := Property[[]grace.Unit](ctx, m, target, "Unit", tie)
+			if err != nil {
+				return nil, err
+			}
+			units = append(units, pulled...)
+		}
+	}
+	slices.Sort(units)
+	return slices.Compact(units), nil
 }

@@ -74,6 +74,12 @@ func (m *Manager) After(ctx context.Context, unit grace.Unit) ([]grace.Unit, err
 	return Property[[]grace.Unit](ctx, m, unit, "Unit", "After")
 }
 
+// Enabled reports false only if it is certain that the unit will not start at the next boot.
+func (m *Manager) Enabled(ctx context.Context, unit grace.Unit) bool {
+	state, _ := Property[string](ctx, m, unit, "Unit", "UnitFileState")
+	return state != "disabled" && state != "masked"
+}
+
 // NeedsReload reports whether a unit's files have changed since systemd read them.
 func (m *Manager) NeedsReload(ctx context.Context, unit grace.Unit) (bool, error) {
 	return Property[bool](ctx, m, unit, "Unit", "NeedDaemonReload")
@@ -91,7 +97,12 @@ type Status struct {
 	Exists bool
 	// State is systemd's ActiveState.
 	State string
+	// Job is the kind of job that is queued or running for it, such as "restart", or "".
+	Job string
 }
+
+// Starting reports whether the unit has been told to start or restart, and has not yet.
+func (s Status) Starting() bool { return s.Job == "start" || s.Job == "restart" }
 
 // Active reports whether the unit has started and is not stopping.
 func (s Status) Active() bool { return s.State == "active" || s.State == "reloading" }
@@ -111,7 +122,7 @@ func (m *Manager) Status(ctx context.Context, unit grace.Unit) (Status, error) {
 	if len(units) == 0 {
 		return Status{Name: unit}, nil
 	}
-	return Status{Name: grace.Unit(units[0].Name), Exists: units[0].LoadState != "not-found", State: units[0].ActiveState}, nil
+	return Status{Name: grace.Unit(units[0].Name), Exists: units[0].LoadState != "not-found", State: units[0].ActiveState, Job: units[0].JobType}, nil
 }
 
 // ActiveUnits lists the running units whose names match a glob.

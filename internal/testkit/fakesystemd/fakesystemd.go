@@ -79,6 +79,15 @@ func (m *Manager) Stop(ctx context.Context, unit grace.Unit) error {
 	return m.order(ctx, "stop", unit, "inactive")
 }
 
+// StartNow is Start.
+func (m *Manager) StartNow(ctx context.Context, unit grace.Unit) error { return m.Start(ctx, unit) }
+
+// StopNow is Stop.
+func (m *Manager) StopNow(ctx context.Context, unit grace.Unit) error { return m.Stop(ctx, unit) }
+
+// ForcedAfter returns systemd's default.
+func (*Manager) ForcedAfter(context.Context) time.Duration { return systemd.DefaultForcedAfter }
+
 // Spawn marks the unit as active, and does not run the command.
 func (m *Manager) Spawn(ctx context.Context, unit grace.Unit, _ string, _ []string) error {
 	return m.order(ctx, "spawn", unit, "active")
@@ -127,8 +136,13 @@ func (*Manager) States(context.Context, []bridge.Target) (map[grace.Unit]bridge.
 	return nil, nil
 }
 
-// After finds no ordering.
-func (*Manager) After(context.Context, grace.Unit) ([]grace.Unit, error) { return nil, nil }
+// After orders kubelet after the drain unit, and nothing else.
+func (*Manager) After(_ context.Context, unit grace.Unit) ([]grace.Unit, error) {
+	if unit == grace.KubeletUnit {
+		return []grace.Unit{grace.DrainUnit}, nil
+	}
+	return nil, nil
+}
 
 // Files finds no unit file.
 func (*Manager) Files(context.Context, grace.Unit) ([]string, error) { return nil, nil }

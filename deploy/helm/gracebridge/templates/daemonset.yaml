@@ -37,6 +37,7 @@ spec:
             {{- else }}
             - install
             - --mode={{ .Values.mode }}
+            - --replace-kubelet-shutdown={{ .Values.replaceKubeletShutdown | default false }}
             {{- if .Values.binDir }}
             - --bin-dir={{ .Values.binDir }}
             {{- end }}

@@ -1,0 +1,95 @@
+//go:build e2e
+
+package integration
+
+import (
+	"encoding/binary"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"gracebridge/integration/node"
+	"gracebridge/internal/drain/report"
+)
+
+// databases holds Debian's Redis and PostgreSQL on the node, with a shell and their libraries.
+const databases = "/srv/databases"
+
+func databasePod(name string, graceSeconds int64, command ...string) *corev1.Pod {
+	p := pod(name, graceSeconds)
+	c := &p.Spec.Containers[0]
+	c.Command, c.Args = command, nil
+	for _, dir := range []string{"bin", "lib", "lib64", "usr", "postgres"} {
+		p.Spec.Volumes = append(p.Spec.Volumes, hostPath(dir, databases+"/"+dir))
+		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: dir, MountPath: "/" + dir})
+	}
+	return p
+}
+
+// containerLog reads every log of a static pod's only container, on a node that is off.
+func containerLog(n *node.Node, name string) (text string) {
+	for _, dir := range n.ReadDir("/var/log/pods") {
+		if strings.HasPrefix(dir, "default_"+name+"-") {
+			dir = "/var/log/pods/" + dir + "/" + name + "/"
+			for _, log := range n.ReadDir(dir) {
+				text += n.ReadFile(dir + log)
+			}
+		}
+	}
+	return text
+}
+
+func TestEveryProcessGetsItsChance(t *testing.T) {
+	t.Parallel()
+	for name, base := range map[string]*shared{"systemd": idleNode, "cgroupfs": cgroupfsNode} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			if name != "systemd" {
+				long(t)
+			}
+			n := base.boot(t)
+			redis := databasePod("redis", 60, "/bin/sh", "-c", "/usr/bin/redis-server --dir /records --save '3600 1'; echo stopped")
+			postgres := databasePod("postgres", 5, "/usr/lib/postgresql/15/bin/postgres", "-D", "/postgres", "-k", "", "-c", "shared_buffers=4MB")
+			postgres.Spec.SecurityContext = &corev1.PodSecurityContext{RunAsUser: new(int64(999))}
+			for _, p := range []*corev1.Pod{redis, postgres} {
+				n.WriteFile(manifestPath(p), manifest(t, p))
+			}
+			// This one sees every process of the node, and its last call must reach only its own worker.
+			stuck := pod("stuck", 3, "-launcher", "-stubborn")
+			stuck.Spec.HostPID = true
+			addPods(t, n, stuck, inLastPhase(pod("bystander", 60)))
+
+			const psql = "chroot " + databases + " /usr/lib/postgresql/15/bin/psql -h 127.0.0.1 -U postgres"
+			n.Eventually("Redis has a key", func() bool {
+				return strings.HasPrefix(n.Try("chroot "+databases+" /usr/bin/redis-cli set unsaved precious").Stdout, "OK")
+			})
+			n.Eventually("PostgreSQL answers", func() bool { return n.Try(psql+" -c 'select 1'").Status == 0 })
+			n.Run(`systemd-run -u client sh -c "{ echo 'create table kept (a int);'; sleep infinity; } | ` + psql + `"`)
+			n.WaitForJournal("CREATE TABLE")
+
+			requireContains(t, n.Run("gracebridge plan"), "default/redis-node redis: "+report.IgnoresStopSignal)
+			if found := n.Try("gracebridge doctor").Stdout; !strings.Contains(found, "grace period ends: default/redis-node redis\n") {
+				t.Error("doctor does not name Redis, and it alone:", found)
+			}
+			n.Shutdown(powerOff)
+
+			requireContains(t, containerLog(n, "redis"), "Received SIGTERM", "DB saved on disk")
+			requireContains(t, n.ReadFile(node.RecordDir+"/dump.rdb"), "precious")
+			requireContains(t, containerLog(n, "postgres"), "received smart shutdown request", "database system is shut down")
+			// The state in pg_control is 1 after a clean shutdown. Any other means crash recovery.
+			if state := binary.LittleEndian.Uint32([]byte(n.ReadFile(databases + "/postgres/global/pg_control"))[16:]); state != 1 {
+				t.Error("the state of the database is", state)
+			}
+			if worker, bystander := n.Record("stuck-worker"), n.Record("bystander"); !worker.InOrder("signal", "done") ||
+				!bystander.InOrder("signal", "done") || bystander.At("signal") < n.Record("stuck").End() {
+				t.Error("the worker:", worker, "the bystander:", bystander)
+			}
+			r := lastReport(t, n)
+			if redis, postgres := reported(t, r, "redis"), reported(t, r, "postgres"); !redis.IgnoredStopSignal || postgres.IgnoredStopSignal ||
+				postgres.LastCall == nil || *postgres.LastCall < postgres.Asked || postgres.Outcome != report.Finished {
+				t.Errorf("%+v\n%+v", redis, postgres)
+			}
+		})
+	}
+}
