@@ -70,7 +70,7 @@ func TestDistributionWithTheNodesOwnRuntime(t *testing.T) {
 	requireContains(t, n.Run(unpacked+" install"), "in containerd.service, and kubelet in k3s.service", "The node is protected")
 
 	n.Shutdown(powerOff)
-	requireInOrder(t, n.Journal(), "Stopped k3s.service", "Stopping gracebridge-drain.service", "idle: Finished", "Stopping containerd.service")
+	requireInOrder(t, n.Journal(), "Stopped k3s.service", "idle: Finished", "Stopping gracebridge-drain.service", "Stopping containerd.service")
 	if strings.Contains(n.Journal(), "ordering cycle") {
 		t.Error("systemd found an ordering cycle")
 	}

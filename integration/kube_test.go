@@ -188,7 +188,7 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 	t.Parallel()
 	c := joinCluster(t, idleNode.boot(t))
 	c.configure(patientConfig + "shutdownGracePeriod: 60s")
-	c.Eventually("the node is labelled", func() bool { return c.node().Labels[kube.GraceLabel] == "42" })
+	c.Eventually("the node is labelled", func() bool { return c.node().Labels[kube.GraceLabel] == "33" })
 
 	picky := pod("picky", 300)
 	picky.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
@@ -214,12 +214,12 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 
 	c.configure(patientConfig + "shutdownGracePeriod: 10m")
 	c.waitUntilReady("picky", "greedy")
-	if label := c.node().Labels[kube.GraceLabel]; label != "420" || warnings() != 1 {
+	if label := c.node().Labels[kube.GraceLabel]; label != "410" || warnings() != 1 {
 		t.Errorf("the label is %q, with %d warnings", label, warnings())
 	}
 
 	if !testing.Short() {
-		c.requireTheLabelToFollowTheNode("420")
+		c.requireTheLabelToFollowTheNode("410")
 	}
 
 	c.Run("gracebridge drain --yes --hand-over")
@@ -252,6 +252,6 @@ func (c cluster) requireTheLabelToFollowTheNode(usual string) {
 		})
 	})
 
-	c.Run("systemctl disable --now gracebridge gracebridge-drain")
+	c.Run("systemctl disable --now gracebridge")
 	await("")
 }

@@ -17,7 +17,7 @@ const (
 	// standingInterval is how often the standing is read when no unit has started or stopped.
 	standingInterval = 5 * time.Minute
 	// withdrawTimeout fits in the time that systemd gives the daemon to stop.
-	withdrawTimeout = 10 * time.Second
+	withdrawTimeout = 13 * time.Second
 )
 
 // standingReader returns a function that says what the node can promise. It is called
@@ -40,11 +40,17 @@ func (d Daemon) standingReader() func(context.Context) kube.Standing {
 			if err != nil || shutdown.Queued() {
 				return err
 			}
-			drain, err := manager.Status(ctx, grace.DrainUnit)
-			if err == nil {
-				standing = kube.Standing{Known: true, Protected: drain.Active() || drain.Starting(), Limits: forecast.Limits(ctx, d.Paths)}
+			drain, drainErr := manager.Status(ctx, grace.DrainUnit)
+			kubelet, kubeletErr := manager.Status(ctx, d.Config.Machine().KubeletUnit)
+			switch {
+			case drainErr != nil || kubeletErr != nil:
+			case !drain.Active() && !drain.Starting():
+				standing = kube.Standing{Known: true}
+			// While kubelet is down its own graceful shutdown cannot be seen, and the promise would be too large.
+			case kubelet.Active() || !kubelet.Exists:
+				standing = kube.Standing{Known: true, Protected: true, Limits: forecast.Limits(ctx, d.Paths)}
 			}
-			return err
+			return errors.Join(drainErr, kubeletErr)
 		})
 		seen, next = runs, time.Now().Add(standingInterval)
 		if changed || err != nil {

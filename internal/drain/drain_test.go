@@ -227,9 +227,22 @@ func TestSlowCleanupCostsTheNextPhaseNothing(t *testing.T) {
 		r := n.drain(2*time.Minute, func(d *Drain) { d.Cluster, d.APIServerTimeout = slowCluster{n, never}, 3*second })
 		for _, phase := range promised.Phases[1:] {
 			pod := phase.Pods[0]
-			if got := n.times("kill", pod.Name)[0] - n.times("signal", pod.Name)[0]; got != time.Duration(pod.Allowance) || find(r, pod.Name).Allowance != pod.Allowance {
+			if got := n.times("kill", pod.Name)[0] - n.times("signal", pod.Name)[0]; got < time.Duration(pod.Allowance) || time.Duration(find(r, pod.Name).Allowance) != got {
 				t.Errorf("%s was promised %s, and got %s", pod.Name, pod.Allowance, got)
 			}
+		}
+	})
+}
+
+func TestNoHookBeginsAfterAnAbort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newFakeNode(fakeContainer{name: "a", grace: 30, hook: execHook("1s")})
+		n.drain(time.Hour, func(d *Drain) {
+			d.Cluster, d.APIServerTimeout = slowCluster{n, never}, 3*second
+			d.AskedToAbort = func() bool { return time.Since(n.start) > second }
+		})
+		if len(n.events) > 0 {
+			t.Error(n.events)
 		}
 	})
 }

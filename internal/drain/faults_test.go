@@ -42,6 +42,12 @@ func TestAnotherProcessTakesOver(t *testing.T) {
 		n.drain(time.Hour)
 		n.require(t, "0s hook mid-hook", "0s signal signalled", "1m12s kill signalled", "1m10s signal mid-hook", "2m0s signal late/b", "3m0s kill late/b")
 	})
+	onFakeClock(t, "a new request with less time is not held to an earlier deadline", func(t *testing.T) {
+		n := newFakeNode(fakeContainer{name: "a", grace: 3600, need: never, child: never}, fakeContainer{name: "late/b", grace: 5})
+		n.serve(endAfter(10*second, errTerminated), n.request(2*time.Hour))
+		n.drain(time.Minute)
+		n.require(t, "0s signal a", "50s last-call a", "1m0s kill a", "1m0s signal late/b")
+	})
 	onFakeClock(t, "an unmount that SIGTERM cut short is tried again", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 30})
 		n.mounts, n.unmountTime = map[string]string{"/a": "a"}, 5*second
@@ -104,6 +110,15 @@ func TestTheRuntimeFails(t *testing.T) {
 		time.AfterFunc(fault, func() { n.stall(never) })
 		if r := n.drain(5 * time.Minute); r.Outcome != report.SteppedAside || len(n.events) != 2 || (time.Since(n.start)-305*second).Abs() > 6*second {
 			t.Errorf("%s after %s: %v", r.Outcome, time.Since(n.start), n.events)
+		}
+	})
+	onFakeClock(t, "again and again, and answers in between", func(t *testing.T) {
+		n := newFakeNode(fakeContainer{name: "a", grace: 50, need: never, hook: execHook("1h")})
+		for at := 500 * time.Millisecond; at < 10*time.Minute; at += 5 * second {
+			time.AfterFunc(at, func() { n.stall(4 * second) })
+		}
+		if r := n.drain(time.Minute); r.Count(report.Killed) != 1 || time.Since(n.start) > 75*second {
+			t.Errorf("%s after %s", r.Summary(), time.Since(n.start))
 		}
 	})
 	onFakeClock(t, "and is restarted", func(t *testing.T) {

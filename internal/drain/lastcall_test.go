@@ -38,7 +38,7 @@ func TestLastCall(t *testing.T) {
 	onFakeClock(t, "inside the phase's time", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "cut-short", grace: 600, need: never, child: never}, fakeContainer{name: "just-fits", grace: 56, need: never, child: never})
 		n.drain(time.Minute)
-		n.require(t, "50s last-call cut-short", "56s last-call just-fits", "1m0s kill cut-short", "1m0s kill just-fits")
+		n.require(t, "50s last-call cut-short", "50s last-call just-fits", "1m0s kill cut-short", "1m0s kill just-fits")
 	})
 	onFakeClock(t, "a process that is alone by then dies on time", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 30, need: never, child: never})
@@ -46,6 +46,14 @@ func TestLastCall(t *testing.T) {
 		r := n.drain(time.Hour)
 		if n.require(t, "30s kill a"); find(r, "a").Reason != "its grace period of 30s ran out" {
 			t.Error(find(r, "a").Reason)
+		}
+	})
+	onFakeClock(t, "while the runtime is stalled", func(t *testing.T) {
+		n := newFakeNode(fakeContainer{name: "a", grace: 30, need: never, child: 4 * second})
+		time.AfterFunc(5500*time.Millisecond, func() { n.stall(12 * second) })
+		r := n.drain(time.Hour)
+		if n.require(t, "30s last-call a"); r.Count(report.Finished) != 1 {
+			t.Error(r.Summary())
 		}
 	})
 	onFakeClock(t, "after the drain was away", func(t *testing.T) {

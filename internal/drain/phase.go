@@ -77,6 +77,7 @@ func (p *phase) stopPods(ctx context.Context) error {
 // startClock comes after the first wait for the API server, so that no pod pays for that.
 func (p *phase) startClock() {
 	p.stopper.Deadline = p.journal.BeginPhase(p.planner, p.name)
+	p.stopper.LastCallBy = time.Now().Add(p.planner.BeforeLastCall(time.Until(p.stopper.Deadline)))
 	// A runtime that has just killed many containers is slow to confirm it. Waiting
 	// for that keeps no pod waiting if no later phase has any.
 	p.stopper.Overtime = pod.KillTimeout

@@ -161,6 +161,9 @@ func requireItsTime(t *rapid.T, n *fakeNode, c *fakeContainer, periods []period)
 	for _, p := range periods {
 		if p.began <= signal {
 			serving = p
+		} else if p.began <= kill {
+			// A later request with less time shortens it.
+			serving.budget = min(serving.budget, p.budget)
 		}
 	}
 	began, owed := signal, time.Duration(c.grace)*second

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -64,7 +65,7 @@ func (in *Installer) planKubelet(ctx context.Context, t *transition, machine nod
 		wanted[c.path] = c.after
 	}
 	if t.record.ReplaceKubeletShutdown {
-		if err := in.removeShutdownSettings(wanted, &t.record, machine); err != nil {
+		if err := in.removeShutdownSettings(wanted, t, machine); err != nil {
 			return err
 		}
 	}
@@ -72,9 +73,12 @@ func (in *Installer) planKubelet(ctx context.Context, t *transition, machine nod
 	return err
 }
 
-func (in *Installer) removeShutdownSettings(wanted view, r *record, machine node.Layout) error {
+func (in *Installer) removeShutdownSettings(wanted view, t *transition, machine node.Layout) error {
+	r := &t.record
 	paths := slices.Collect(maps.Keys(r.KubeletShutdown))
 	switch {
+	case machine.Combined() && machine.Kubelet != nil && len(machine.Kubelet.ShutdownFiles) > 0:
+		return fmt.Errorf("%s is both kubelet and the runtime, so --replace-kubelet-shutdown would restart the runtime: turn the setting off in your distribution's configuration", machine.KubeletUnit)
 	case machine.Kubelet != nil:
 		for _, path := range machine.Kubelet.ShutdownFiles {
 			// A link stays a link.
@@ -91,6 +95,12 @@ func (in *Installer) removeShutdownSettings(wanted view, r *record, machine node
 
 	edits := map[string]shutdownEdit{}
 	for _, path := range slices.Compact(paths) {
+		// A file that someone has rewritten with the settings still off is no reason to restart kubelet.
+		if earlier, edited := r.KubeletShutdown[path]; edited && !setsShutdown(path) && !slices.ContainsFunc(t.endpoint, func(c change) bool { return c.path == path }) {
+			edits[path] = earlier
+			delete(wanted, path)
+			continue
+		}
 		original, err := wanted.read(path)
 		if err != nil {
 			return err
@@ -105,6 +115,12 @@ func (in *Installer) removeShutdownSettings(wanted view, r *record, machine node
 	}
 	r.KubeletShutdown = edits
 	return nil
+}
+
+func setsShutdown(path string) bool {
+	var settings node.KubeletSettings
+	content, _ := os.ReadFile(path)
+	return yaml.Unmarshal(content, &settings) == nil && settings.SetsShutdown()
 }
 
 func withoutShutdownKeys(content []byte) ([]byte, error) {

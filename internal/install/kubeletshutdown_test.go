@@ -58,7 +58,10 @@ func TestKubeletGetsItsShutdownBackIfItDoesNotComeUp(t *testing.T) {
 func TestUninstallKeepsLaterChangesToKubeletsFile(t *testing.T) {
 	f := withKubeletShutdown(t)
 	check(t, f.install(t.Context(), Options{ReplaceKubeletShutdown: new(true)}))
-	f.write(kubeletFile, f.kubeletText()+"maxPods: 9\n")
+	f.write(kubeletFile, f.kubeletText()+"maxPods:   9\n")
+	f.manager.Refuse("restart kubelet.service")
+	check(t, f.install(t.Context(), Options{}))
+	f.manager.Refuse()
 	check(t, f.Uninstall(t.Context()))
 	if text := f.kubeletText(); !strings.HasSuffix(text, "maxPods: 9\nshutdownGracePeriod: 30s\nshutdownGracePeriodCriticalPods: 10s\n") {
 		t.Error(text)

@@ -133,6 +133,8 @@ func (in *Installer) retreat(ctx context.Context, t transition, previous record,
 		rollBackErr = fmt.Errorf("rolling back failed too; run install or uninstall again: %w", rollBackErr)
 	}
 
+	// Only the endpoint goes back, so work from the files as they are on the disk.
+	t.unedited = nil
 	wanted, err := in.restore(t)
 	if err == nil {
 		t.kubelet, err = changesTo(wanted)

@@ -25,7 +25,7 @@ const GraceLabel = "gracebridge.io/grace-period-seconds"
 
 // Standing is what the node can promise at the moment.
 type Standing struct {
-	// Known is false until systemd has answered once.
+	// Known is false until the daemon has been able to look once.
 	Known bool
 	// Protected is false if a shutdown would not drain the node.
 	Protected bool

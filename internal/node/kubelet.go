@@ -94,7 +94,7 @@ func (k *Kubelet) read(paths config.Paths, file string) error {
 	if own.ContainerRuntimeEndpoint != "" {
 		k.EndpointFile = file
 	}
-	if len(own.ShutdownLevels()) > 0 || own.ShutdownGracePeriodCriticalPods.Duration > 0 {
+	if own.SetsShutdown() {
 		k.ShutdownFiles = append(k.ShutdownFiles, file)
 	}
 	return nil
@@ -105,6 +105,11 @@ func (k *Kubelet) Endpoint() cri.Endpoint {
 	var socket config.Socket
 	_ = socket.Set(k.ContainerRuntimeEndpoint)
 	return cri.Endpoint(socket)
+}
+
+// SetsShutdown reports whether any of the times of kubelet's graceful shutdown is set.
+func (s KubeletSettings) SetsShutdown() bool {
+	return len(s.ShutdownLevels()) > 0 || s.ShutdownGracePeriodCriticalPods.Duration > 0
 }
 
 // ShutdownLevels returns the times that kubelet's own graceful shutdown gives pods.

@@ -7,8 +7,8 @@ mode: auto
 
 # Turn off kubelet's own graceful shutdown, which goes before the drain and may give pods
 # less time. On a node where it is on, this edits kubelet's configuration and restarts
-# kubelet. Setting it back to false restores the configuration.
-replaceKubeletShutdown: false
+# kubelet. Setting it to false restores the configuration. If it is null, each node keeps its choice.
+replaceKubeletShutdown: null
 
 # If set, this replaces /etc/gracebridge/config.yaml on every node. If it is
 # null, each node's file is left alone.

@@ -36,20 +36,39 @@ func (j *Journal) SetStopSignal(id string, signal syscall.Signal) {
 	j.store.writeNow()
 }
 
-// Begin gives a container its time, from now. It keeps the time that it has if
-// this request gave it, or if it has had its signal.
-func (j *Journal) Begin(id string, allowance time.Duration) {
+// Begin gives a container its time, from now, unless this request has done so. One that
+// has had its signal keeps its time, as far as that fits before the phase's deadline.
+func (j *Journal) Begin(id string, allowance time.Duration, deadline Instant) {
 	j.work(func(s *State) {
-		if c := j.container(id); c.Signal == nil && (c.Time == nil || c.Time.Request != s.Serving.ID) {
+		switch c := j.container(id); {
+		case c.Time != nil && c.Time.Request == s.Serving.ID:
+		case c.Signal == nil:
 			c.Time = &Time{Request: s.Serving.ID, Began: j.Now(), Allowance: allowance}
+		case c.Signal.KillAt > deadline:
+			signal := *c.Signal
+			signal.LastCallAt = min(signal.LastCallAt, max(deadline-(signal.KillAt-signal.LastCallAt), j.Now()))
+			signal.GraceEnd, signal.KillAt = min(signal.GraceEnd, deadline), deadline
+			c.Signal = &signal
+			c.Time = &Time{Request: s.Serving.ID, Began: c.Time.Began, Allowance: min(c.Time.Allowance, deadline.Sub(c.Time.Began))}
 		}
 	})
 }
 
-// BeginHook must be called before a hook runs, so that no later process runs it again.
-func (j *Journal) BeginHook(id string) {
-	j.work(func(*State) { j.container(id).Hook = &Hook{Began: j.Now(), Hook: report.Hook{Outcome: report.Running}} })
+// BeginHook must be called before a hook runs, so that no later process runs it
+// again. It reports false if an abort has spared the pod.
+func (j *Journal) BeginHook(id string) bool {
+	return j.intend(id, func(c *Container) { c.Hook = &Hook{Began: j.Now(), Hook: report.Hook{Outcome: report.Running}} })
+}
+
+// intend stores a step before it is taken, unless an abort has spared the pod.
+func (j *Journal) intend(id string, step func(*Container)) (allowed bool) {
+	j.work(func(s *State) {
+		if allowed = !s.Serving.Spares(s.Pods[j.pods[id]]); allowed {
+			step(j.container(id))
+		}
+	})
 	j.flush()
+	return allowed
 }
 
 // EndHook records how a hook ended.
@@ -62,21 +81,12 @@ func (j *Journal) EndHook(id string, result report.Hook) {
 
 // BeginSignal must be called before a container is signalled, so that no later
 // process signals it again. It reports false if an abort has spared the pod.
-func (j *Journal) BeginSignal(id string, signal Signal) (allowed bool) {
-	j.work(func(s *State) {
-		if allowed = !s.Serving.Spares(s.Pods[j.pods[id]]); allowed {
-			j.container(id).Signal = &signal
-		}
-	})
-	j.flush()
-	return allowed
+func (j *Journal) BeginSignal(id string, signal Signal) bool {
+	return j.intend(id, func(c *Container) { c.Signal = &signal })
 }
 
 // BeginLastCall must be called before a container's other processes are signalled.
-func (j *Journal) BeginLastCall(id string) {
-	j.work(func(*State) { j.container(id).LastCall = j.Now() })
-	j.flush()
-}
+func (j *Journal) BeginLastCall(id string) { j.intend(id, func(c *Container) { c.LastCall = j.Now() }) }
 
 // CancelSignal undoes BeginSignal for a signal that was never sent.
 func (j *Journal) CancelSignal(id string) { j.change(func(*State) { j.container(id).Signal = nil }) }

@@ -164,6 +164,9 @@ func (j *Journal) BeginPhase(planner plan.Planner, name string) (deadline time.T
 		if _, begun := serving.Deadlines[name]; !begun {
 			window := serving.Windows[slices.IndexFunc(serving.Windows, func(w plan.Window) bool { return w.Phase == name })]
 			moved := min(j.Now().Add(window.End-window.Start), serving.BudgetEnd().Add(plan.MaxOverrun))
+			if serving.ForcedAfter > 0 {
+				moved = min(moved, serving.At.Add(serving.ForcedAfter))
+			}
 			deadlines := map[string]Instant{name: max(serving.Accepted.Add(window.Deadline), moved)}
 			maps.Copy(deadlines, serving.Deadlines)
 			serving.Deadlines = deadlines

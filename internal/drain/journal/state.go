@@ -21,6 +21,8 @@ type Request struct {
 	Trigger  report.Trigger
 	Shutdown report.Shutdown
 	Budget   time.Duration
+	// ForcedAfter is how long after the request systemd forces the power off, or zero.
+	ForcedAfter time.Duration
 	// HandOver says that the node is not coming straight back.
 	HandOver bool
 }

@@ -40,7 +40,7 @@ func TestDefaultPhases(t *testing.T) {
 	}, factsByUID(map[string]Facts{"cni": {DaemonSet: true, Priority: config.SystemCritical + 1000}}))
 
 	var got string
-	plan := planner(t, "shutdownGracePeriodCriticalPods: 20s").Plan(pods, 100*time.Second, Limits{})
+	plan := planner(t, "shutdownGracePeriodCriticalPods: 20s\nlastCall: off").Plan(pods, 100*time.Second, Limits{})
 	for _, phase := range plan.Phases {
 		got += fmt.Sprintf("%s by %s:", phase.Name, phase.Deadline)
 		for _, pod := range phase.Pods {
@@ -48,7 +48,7 @@ func TestDefaultPhases(t *testing.T) {
 		}
 		got += "\n"
 	}
-	const want = `workloads by 1m: web 1m true hosted-etcd 30s false
+	const want = `workloads by 1m3s: web 1m3s true hosted-etcd 30s false
 daemons by 1m10s: logs 5s false
 critical by 1m30s: cni 20s true apiserver 2s false
 etcd by 1m40s: etcd 10s true
@@ -63,13 +63,13 @@ func TestAReserveHoldsBackNoMoreThanItsPodsCanUse(t *testing.T) {
 	pods := Live([]cri.Pod{listedPod("trainer", "api", 360, nil), listedPod("db", "api", 90, nil)}, factsByUID(nil))
 	plan := p.Plan(pods, 8*time.Minute, Limits{})
 	// The database can use its 90 s, the minimum after a hook, and the last call.
-	if got := fmt.Sprint(plan.Phases[1].Reserve, plan.Phases[0].Pods[0].Allowance, plan.Phases[0].Pods[0].WorstCase, plan.CutShort()); got != "1m42s 6m 3m 0" {
+	if got := fmt.Sprint(plan.Phases[1].Reserve, plan.Phases[0].Pods[0].Allowance, plan.Phases[0].Pods[0].WorstCase, plan.CutShort()); got != "1m42s 6m 2m50s 0" {
 		t.Error(got)
 	}
 }
 
 func TestAPromiseIsTheLeastOfItsLimits(t *testing.T) {
-	p := planner(t, "phases: [{name: all}]")
+	p := planner(t, "phases: [{name: all}]\nlastCall: off")
 	for want, limits := range map[Promise]Limits{
 		{25 * time.Minute, ByBudget}:  {ForcedAfter: 30 * time.Minute, Kubelet: []KubeletLevel{{Time: time.Hour}}},
 		{9 * time.Minute, BySystemd}:  {ForcedAfter: 10 * time.Minute},
@@ -123,7 +123,7 @@ func TestPlannerKeepsItsRules(t *testing.T) {
 				if allowance < 0 || allowance > max(asked, c.MinGracePeriod) || pod.CutShort != (allowance < asked) {
 					t.Fatalf("%+v", pod)
 				}
-				if promised <= budget && allowance < min(asked, c.Phases[i].Reserve) {
+				if promised <= budget && allowance < min(asked, planner.BeforeLastCall(c.Phases[i].Reserve).Truncate(time.Second)) {
 					t.Fatalf("%+v has less than its phase's reserve of %s", pod, c.Phases[i].Reserve)
 				}
 				if sure := planner.Guarantee(Profile{Namespace: pod.Namespace}, budget, Limits{}).Time; allowance < min(asked, sure) || pod.WorstCase > pod.Allowance {

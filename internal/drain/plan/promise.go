@@ -54,11 +54,17 @@ type Promise struct {
 	LimitedBy Limit
 }
 
+// BeforeLastCall returns how much of a phase's time passes before the last call must be
+// made. That leaves the last call its wait, but no more than a fifth of the phase.
+func (p Planner) BeforeLastCall(phase time.Duration) time.Duration {
+	return phase - min(p.lastCall, phase/5)
+}
+
 // Promise is the one place that decides what a pod is told. Its time is the least
 // that the schedule, systemd and kubelet allow, in whole seconds as the CRI counts them.
 func (p Planner) Promise(pod Profile, demand Demand, budget time.Duration, limits Limits) Promise {
 	window := p.Schedule(demand, limits.Budget(budget))[p.PhaseOf(pod)]
-	promise := Promise{(window.Deadline - window.Start).Truncate(time.Second), ByBudget}
+	promise := Promise{p.BeforeLastCall(window.Deadline - window.Start).Truncate(time.Second), ByBudget}
 	if limits.Budget(budget) < budget {
 		promise.LimitedBy = BySystemd
 	}

@@ -29,8 +29,8 @@ func (s Stopper) preStop(ctx, within context.Context, target Target) {
 		return
 	}
 	result := report.Hook{Outcome: report.Succeeded}
-	if c.Hook == nil {
-		s.Journal.BeginHook(c.ID)
+	if c.Hook == nil && !s.Journal.BeginHook(c.ID) {
+		return
 	}
 	began := s.Journal.Time(s.Journal.Container(c.ID).Hook.Began)
 	switch {
@@ -49,7 +49,8 @@ func (s Stopper) preStop(ctx, within context.Context, target Target) {
 	switch {
 	case ctx.Err() != nil:
 		return
-	case err != nil && within.Err() != nil:
+	// The runtime is told the deadline too, and may be the first to notice it.
+	case err != nil && (within.Err() != nil || time.Until(s.Deadline)-s.Minimum < 100*time.Millisecond):
 		result.Outcome = report.TimedOut
 	case err != nil:
 		result.Outcome, result.Error = report.Failed, fmt.Sprintf("%.512s", err)

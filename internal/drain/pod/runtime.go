@@ -57,6 +57,8 @@ type Runtime struct {
 	dead bool
 	// listing is when the List that is under way began, or zero.
 	listing time.Time
+	// giveUp ends the allowance for stalls, so that a runtime that is always slow cannot hold a drain for ever.
+	giveUp time.Time
 	// stalls is the total length of the calls to List that were slow.
 	stalls time.Duration
 }
@@ -66,7 +68,7 @@ func (r *Runtime) List(ctx context.Context, giveUp time.Time) ([]cri.Pod, error)
 	if r.Dead() {
 		return nil, ErrRuntimeDead
 	}
-	r.update(func() { r.listing = time.Now() })
+	r.update(func() { r.listing, r.giveUp = time.Now(), giveUp })
 	defer r.update(func() { r.stalls, r.listing = r.stalls+r.stall(), time.Time{} })
 
 	for lastAlive := time.Now(); ; {
@@ -109,7 +111,7 @@ func (r *Runtime) stall() time.Duration {
 	if r.listing.IsZero() || time.Since(r.listing) < slowAnswer {
 		return 0
 	}
-	return time.Since(r.listing)
+	return max(min(time.Since(r.listing), r.giveUp.Sub(r.listing)), 0)
 }
 
 // stopwatch returns a function that says for how long the runtime has been stalled since now.

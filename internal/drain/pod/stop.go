@@ -35,6 +35,8 @@ type Stopper struct {
 	Minimum time.Duration
 	// LastCall is how long its other processes get after SIGTERM, or zero if that is off.
 	LastCall time.Duration
+	// LastCallBy is the latest that they get it, so that the wait fits in the phase.
+	LastCallBy time.Time
 	// Deadline is the phase's. Past it, each step of cleaning up gets only Overtime.
 	Deadline time.Time
 	Overtime time.Duration
@@ -51,7 +53,7 @@ type Target struct {
 
 // Begin starts a container's time. It must be called before StopContainer.
 func (s Stopper) Begin(c journal.Container) {
-	s.Journal.Begin(c.ID, max(min(c.Asked, time.Until(s.Deadline).Round(time.Second)), s.Minimum))
+	s.Journal.Begin(c.ID, max(min(c.Asked, time.Until(s.Deadline).Round(time.Second)), s.Minimum), s.Journal.Instant(s.Deadline))
 }
 
 // StopContainer runs kubelet's sequence for one container: the preStop hook, the wait
@@ -105,7 +107,9 @@ func (s Stopper) prepare(ctx context.Context, target Target) (left time.Duration
 	if ctx.Err() == nil && (len(target.After) > 0 || c.HasPreStop) {
 		remaining := func() time.Duration { return c.Time.Allowance - (time.Since(began) - stalled()) }
 		// The signal cannot wait so long that the minimum would overrun the phase.
-		before, cancel := s.Runtime.withTimeout(ctx, min(remaining(), time.Until(s.Deadline)-s.Minimum))
+		inPhase, cancel := context.WithDeadline(ctx, s.Deadline.Add(-s.Minimum))
+		defer cancel()
+		before, cancel := s.Runtime.withTimeout(inPhase, remaining())
 		defer cancel()
 		s.preStop(ctx, before, target)
 		for _, done := range target.After {

@@ -161,8 +161,12 @@ func (n Node) assemble(j *journal.Journal) (_ drain.Drain, closeRuntime func() e
 func (n Node) stopKubelet(ctx context.Context, j *journal.Journal) error {
 	unit, shuttingDown := n.Config.Machine().KubeletUnit, j.Serving().Shutdown != ""
 	err := n.withSystemd(ctx, kubeletStopTimeout, func(ctx context.Context, manager Systemd) error {
-		if !shuttingDown {
+		// A shutdown may have begun since a drain by hand did. An ordinary stop would then
+		// wait for the drain unit, which waits for this process.
+		if shutdown, _ := manager.Shutdown(ctx); !shuttingDown && !shutdown.Queued() {
 			return manager.Stop(ctx, unit)
+		} else if !shuttingDown {
+			return manager.StopNow(ctx, unit)
 		}
 		// A unit that is also the runtime is not ordered after the drain unit, and must keep running.
 		after, err := manager.After(ctx, unit)

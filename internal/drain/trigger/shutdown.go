@@ -37,12 +37,13 @@ func (n Node) AtShutdown(ctx context.Context) error {
 	})
 	return n.Serve(ctx, journal.Request{
 		// Every process that this shutdown starts makes the same request.
-		ID:       fmt.Sprint("shutdown-", shutdown.Job),
-		At:       n.clock.Now(),
-		Trigger:  report.AtShutdown,
-		Shutdown: kind,
-		Budget:   limits.Budget(n.Config.ShutdownGracePeriod),
-		HandOver: kind != report.Reboot,
+		ID:          fmt.Sprint("shutdown-", shutdown.Job),
+		At:          n.clock.Now(),
+		Trigger:     report.AtShutdown,
+		Shutdown:    kind,
+		Budget:      limits.Budget(n.Config.ShutdownGracePeriod),
+		ForcedAfter: limits.ForcedAfter,
+		HandOver:    kind != report.Reboot,
 	})
 }
 

@@ -302,3 +302,11 @@ func TestAShutdownGoesOnIfKubeletWillNotStop(t *testing.T) {
 		t.Errorf("%+v", r)
 	}
 }
+
+func TestADrainByHandThatAShutdownOvertakesStillStopsKubelet(t *testing.T) {
+	f := newFixture(t)
+	f.systemd.Going = powerOff
+	if check(t, f.Serve(t.Context(), f.byHand())); f.systemd.Units[grace.KubeletUnit] != "inactive" {
+		t.Error(f.systemd.Orders)
+	}
+}

@@ -74,16 +74,21 @@ func (m *Manager) Restart(ctx context.Context, unit grace.Unit) error {
 	return m.order(ctx, "restart", unit, "active")
 }
 
-// Stop marks the unit as inactive.
+// Stop marks the unit as inactive. During a shutdown it fails, where systemd would wait for the drain.
 func (m *Manager) Stop(ctx context.Context, unit grace.Unit) error {
+	if m.Going.Queued() {
+		return errors.New("the job waits for the drain unit")
+	}
+	return m.StopNow(ctx, unit)
+}
+
+// StopNow marks the unit as inactive.
+func (m *Manager) StopNow(ctx context.Context, unit grace.Unit) error {
 	return m.order(ctx, "stop", unit, "inactive")
 }
 
 // StartNow is Start.
 func (m *Manager) StartNow(ctx context.Context, unit grace.Unit) error { return m.Start(ctx, unit) }
-
-// StopNow is Stop.
-func (m *Manager) StopNow(ctx context.Context, unit grace.Unit) error { return m.Stop(ctx, unit) }
 
 // ForcedAfter returns systemd's default.
 func (*Manager) ForcedAfter(context.Context) time.Duration { return systemd.DefaultForcedAfter }

@@ -37,7 +37,9 @@ spec:
             {{- else }}
             - install
             - --mode={{ .Values.mode }}
-            - --replace-kubelet-shutdown={{ .Values.replaceKubeletShutdown | default false }}
+            {{- if kindIs "bool" .Values.replaceKubeletShutdown }}
+            - --replace-kubelet-shutdown={{ .Values.replaceKubeletShutdown }}
+            {{- end }}
             {{- if .Values.binDir }}
             - --bin-dir={{ .Values.binDir }}
             {{- end }}
