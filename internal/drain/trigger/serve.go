@@ -106,7 +106,7 @@ func (n Node) openJournal(ctx context.Context, request journal.Request) *journal
 }
 
 // assemble connects a drain to this node's runtime, kubelet, mounts and cluster.
-func (n Node) assemble(j *journal.Journal) (_ drain.Drain, closeRuntime func() error, _ error) {
+func (n Node) assemble(j *journal.Journal) (_ drain.Drain, closeRuntime func(), _ error) {
 	request := j.Serving().Request
 	if n.BadConfig != nil {
 		j.Note("Bad configuration: " + n.BadConfig.Error())
@@ -154,7 +154,7 @@ func (n Node) assemble(j *journal.Journal) (_ drain.Drain, closeRuntime func() e
 	} else if !errors.Is(err, kube.ErrNoKubeconfig) {
 		j.Note("Cannot connect to the API server: " + err.Error())
 	}
-	return d, client.Close, nil
+	return d, func() { _ = client.Close() }, nil
 }
 
 // stopKubelet fails only on a node that stays up. A shutdown's drain must go on regardless.

@@ -77,7 +77,7 @@ func (f *fixture) reports() (all []*report.Report) {
 }
 
 // leaveJournal stores the journal of a drain that has killed one container.
-func (f *fixture) leaveJournal(request journal.Request, outcome report.Outcome) journal.State {
+func (f *fixture) leaveJournal(request journal.Request, outcome report.Outcome) {
 	state := journal.Accept(nil, request, journal.Starts{}, f.clock.Now())
 	state.Pods = []journal.Pod{{SandboxID: "a", Stopped: true, Containers: []journal.Container{{
 		Container: plan.Container{ID: "b"}, Time: &journal.Time{}, End: &journal.End{Outcome: report.Killed, Exited: true},
@@ -85,7 +85,6 @@ func (f *fixture) leaveJournal(request journal.Request, outcome report.Outcome) 
 	check(f.t, report.Store{Dir: f.Paths.Reports()}.Save(state.Report()))
 	state.Serving.Outcome = outcome
 	check(f.t, f.store.Save(state))
-	return state
 }
 
 func (f *fixture) byHand() journal.Request { return f.NewRequest(report.ByHand, time.Minute, false) }
