@@ -11,7 +11,7 @@ import (
 	"gracebridge/grace"
 )
 
-// Repair is what came of comparing scopes with the rule.
+// Repair is the result of comparing scopes with the settings that they should have.
 type Repair struct {
 	// States has each scope that is running.
 	States map[grace.Unit]State
@@ -20,8 +20,8 @@ type Repair struct {
 	DrainActive      bool
 	// Written counts the drop-ins that were missing or outdated.
 	Written int
-	// Urgent is when the latest drop-in was written that only a live reload would
-	// apply. It is zero if the drain unit's reload is in time for all of them.
+	// Urgent is zero unless a scope needs a reload before the next shutdown, because it
+	// would not wait for the drain. Then it is when the newest such drop-in was written.
 	Urgent time.Time
 }
 
@@ -48,7 +48,7 @@ func (d DropIns) Repair(ctx context.Context, manager Systemd, targets []Target) 
 			continue
 		}
 		differs := len(state.Differences(target.Want)) > 0
-		// An outdated drop-in would spoil a right scope at the next reload.
+		// A scope that is right now would take on an outdated drop-in at the next reload.
 		if (differs || !d.written(target.Unit).IsZero()) && !d.Holds(target) {
 			if err := d.Write(target.Unit, target.Want); err != nil {
 				firstErr = cmp.Or(firstErr, err)

@@ -24,7 +24,7 @@ func (s State) Differences(want grace.Settings) []string {
 	if want.Timeout > 0 && s.Timeout != want.Timeout.Truncate(time.Microsecond) {
 		differences = append(differences, fmt.Sprintf("timeout is %s, not %s", s.Timeout, want.Timeout))
 	}
-	// The rest of the order means nothing to a shutdown without this.
+	// Without default dependencies a shutdown does not stop the scope, so its ordering has no effect.
 	if !s.DefaultDependencies {
 		return append(differences, "not stopped in order")
 	}
@@ -50,7 +50,7 @@ type Systemd interface {
 	Reload(ctx context.Context) error
 }
 
-// Target is a scope and what the rule says of it.
+// Target is a scope and the settings that it should have.
 type Target struct {
 	Unit grace.Unit
 	Want grace.Settings
@@ -91,7 +91,7 @@ func (m Manager) States(ctx context.Context, targets []Target) (map[grace.Unit]S
 	return states, nil
 }
 
-// OrderLacking is State.Differences for the order of a unit of any kind.
+// OrderLacking lists the orderings that a unit of any kind should have and does not.
 func (m Manager) OrderLacking(ctx context.Context, unit grace.Unit, want grace.Settings) ([]string, error) {
 	state, err := m.order(ctx, unit, want, map[grace.Unit]grace.Unit{})
 	if err != nil {

@@ -35,7 +35,7 @@ func (c *Client) warn(ctx context.Context, pod metav1.ObjectMeta, reason, occasi
 	return ignoreGone(err)
 }
 
-// whyKilled is "" for a pod that finished.
+// whyKilled explains each container that did not finish. It returns "" if all did.
 func whyKilled(pod *report.Pod) string {
 	var reasons []string
 	for _, c := range pod.Containers {

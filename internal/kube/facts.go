@@ -38,7 +38,7 @@ func LoadFacts(c config.Config, paths config.Paths) (plan.FactSource, error) {
 	}, errors.Join(cacheErr, manifestErr)
 }
 
-// manifestOf goes by name: kubelet appends the node's to the manifest's.
+// manifestOf matches by name. Kubelet names a static pod after its manifest and its node, as in etcd-node1.
 func manifestOf(pod cri.Pod, manifests []*corev1.Pod) (best *corev1.Pod) {
 	if !pod.Static() {
 		return nil

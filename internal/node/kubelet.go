@@ -100,7 +100,7 @@ func (k *Kubelet) read(paths config.Paths, file string) error {
 	return nil
 }
 
-// Endpoint is the socket that kubelet takes for the runtime's.
+// Endpoint returns the socket on which kubelet expects the runtime.
 func (k *Kubelet) Endpoint() cri.Endpoint {
 	var socket config.Socket
 	_ = socket.Set(k.ContainerRuntimeEndpoint)

@@ -30,7 +30,7 @@ type Container struct {
 	// Asked is nil if the pod asked for no grace period.
 	Asked  *term.Seconds `json:"askedSeconds"`
 	Source grace.Source  `json:"source,omitempty"`
-	// Wanted is the rule's timeout, and InForce is systemd's.
+	// Wanted is the timeout that the scope should have, and InForce is the one that it has.
 	Wanted  term.Seconds `json:"wantedSeconds,omitempty"`
 	InForce term.Seconds `json:"inForceSeconds,omitempty"`
 	State   ScopeState   `json:"state"`
@@ -40,8 +40,8 @@ type Container struct {
 	Reason      string `json:"reason,omitempty"`
 }
 
-// Status reads back the scope of each running container. A pod that is
-// terminating, by its sandbox's ID, has a row even once it has none.
+// Status returns a row for each running container. terminating has the sandbox IDs of
+// the pods that a drain is stopping. Each of those keeps a row after its containers have exited.
 func (s Survey) Status(ctx context.Context, manager bridge.Systemd, dropIns bridge.DropIns, terminating map[string]bool) ([]Container, error) {
 	states, err := manager.States(ctx, s.Targets())
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package survey sets what the runtime runs beside what the rule says of it.
+// Package survey lists the runtime's containers with the settings that their scopes should have.
 package survey
 
 import (
@@ -35,7 +35,7 @@ type Survey struct {
 	Known map[grace.Unit]bool
 }
 
-// Take asks the runtime.
+// Take lists the containers and sandboxes that the runtime has now.
 func Take(ctx context.Context, client *cri.Client, policy grace.Policy) (Survey, error) {
 	runtime, err := client.Runtime(ctx)
 	if err != nil {
@@ -66,7 +66,7 @@ func Of(pods []cri.Pod, runtime grace.Runtime, policy grace.Policy) Survey {
 		sandbox, _ := grace.ParseID(pod.GetId())
 		for _, c := range pod.Containers {
 			period, warning := pod.GracePeriod(c)
-			// One that is only created may have its scope already.
+			// A container that has been created and not started may have its scope already.
 			live := c.GetState() != runtimeapi.ContainerState_CONTAINER_EXITED
 			add(c.GetId(), live, sandbox, Entry{Pod: pod, Container: c, Period: period, Warning: warning})
 		}

@@ -22,7 +22,7 @@ import (
 	"gracebridge/internal/drain/journal"
 )
 
-// Metrics are one daemon's.
+// Metrics holds the counters and gauges of one daemon.
 type Metrics struct {
 	Reloads, RepairErrors prometheus.Counter
 	NRIRegistered         prometheus.Gauge

@@ -18,7 +18,7 @@ const UnmountVerb = "unmount-volume"
 // Host is the mount namespace that we run in.
 type Host struct {
 	KubeletRoot string
-	// BeforeUnmount may refuse.
+	// BeforeUnmount is called before each unmount, which its error prevents.
 	BeforeUnmount func() error
 }
 
@@ -30,7 +30,7 @@ func (h Host) Unused(remaining map[string]bool) ([][]Mount, error) {
 	return unused(table, resolve(h.KubeletRoot), remaining), err
 }
 
-// Users are the UIDs of the pods that have such a mount. It works from any mount namespace.
+// Users returns the UIDs of the pods that have a network or block volume. It works from any mount namespace.
 func (h Host) Users() (map[string]bool, error) {
 	file, err := os.Open("/proc/1/mountinfo")
 	if err != nil {
@@ -80,15 +80,15 @@ func Unmount(path string) error {
 		openErr = nil
 	}
 	unmountErr := unix.Unmount(path, unix.UMOUNT_NOFOLLOW)
-	// Its driver may have got there first. The error cannot say so: a server's
-	// fault can give the same.
+	// The volume's driver may have unmounted it first. A failing server can give the
+	// same error, so look at the mount table.
 	if unmountErr != nil && !mounted(path) {
 		openErr, unmountErr = nil, nil
 	}
 	return errors.Join(os.NewSyscallError("flush", cmp.Or(openErr, flushErr)), os.NewSyscallError("unmount", unmountErr))
 }
 
-// mounted says yes if it cannot tell.
+// mounted reports true if the path is a mount point, or if the table cannot be read.
 func mounted(path string) bool {
 	found, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(path))
 	return err != nil || len(found) > 0
