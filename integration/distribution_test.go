@@ -43,6 +43,9 @@ wait
 	requireRefusal(t, n, unpacked+" install --mode proxy", "is both kubelet and the runtime")
 	requireContains(t, n.Run(unpacked+" install"), "in distribution.service, and kubelet in distribution.service", "The node is protected")
 	requireRefusal(t, n, "gracebridge drain --yes", "is both kubelet and the runtime")
+	// Kubelet runs on here, and deletes a container's log once it has failed to start the
+	// next one. The link holds the log as a log shipper does, to show what the runtime wrote.
+	n.Run("cd /var/log/pods/default_chatty-*/chatty && for log in *.log; do ln $log held-$log; done")
 	n.Shutdown("systemctl reboot")
 	requireInOrder(t, n.Journal(), "slow: Finished", "Stopping systemd-logind.service")
 	requireScore(t, n, len(outcomes))
