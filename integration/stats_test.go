@@ -48,7 +48,7 @@ var sampleValue = regexp.MustCompile(`\} .*`)
 // podSeries is the shape of what kubelet reports of the pods, without the numbers.
 func podSeries(n *node.Node, pods int) map[string]bool {
 	var series map[string]bool
-	n.Eventually("kubelet has figures for every container", func() bool {
+	n.Eventually("kubelet has figures for every pod and container", func() bool {
 		get := func(path string) string { return n.Try("busybox wget -qO- http://127.0.0.1:10255" + path).Stdout }
 		var summary struct {
 			Pods []struct{ Containers []map[string]json.RawMessage }
@@ -66,17 +66,22 @@ func podSeries(n *node.Node, pods int) map[string]bool {
 				}
 			}
 		}
-		named := 0
+		containers, podSlices := 0, 0
 		for line := range strings.Lines(get("/metrics/cadvisor")) {
 			// A container gets these series only once it has touched a disk.
 			if strings.Contains(line, `namespace="default"`) && !strings.Contains(line, "device=") {
 				series[sampleValue.ReplaceAllString(line, "}")] = true
-				if strings.HasPrefix(line, "container_last_seen") && !strings.Contains(line, `container=""`) && !strings.Contains(line, `container="POD"`) {
-					named++
+				switch {
+				case !strings.HasPrefix(line, "container_last_seen"):
+				case strings.Contains(line, `,name=""`):
+					// Kubelet names a pod's slice only after it has read the pod's manifest.
+					podSlices++
+				case !strings.Contains(line, `container=""`) && !strings.Contains(line, `container="POD"`):
+					containers++
 				}
 			}
 		}
-		return complete == pods && named == pods
+		return complete == pods && containers == pods && podSlices == pods
 	})
 	return series
 }
