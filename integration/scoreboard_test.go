@@ -94,6 +94,11 @@ func requireScore(t testing.TB, n *node.Node, count int) {
 			t.Error("does not hold:", outcome.name)
 		}
 	}
+	logRecordsOnFailure(t, n)
+}
+
+func logRecordsOnFailure(t testing.TB, n *node.Node) {
+	t.Helper()
 	if t.Failed() {
 		for _, name := range n.ReadDir(node.RecordDir) {
 			t.Log(name, n.Record(name))
@@ -138,6 +143,7 @@ func TestScoreboard(t *testing.T) {
 					t.Errorf("%s: got %t, want %t", outcome.name, held, want)
 				}
 			}
+			logRecordsOnFailure(t, n)
 		})
 	}
 	t.Cleanup(func() {
