@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -148,26 +147,29 @@ func TestHangsCostABoundedTime(t *testing.T) {
 	})
 }
 
-// busyRuntime runs out of its own time at the first stop of a sandbox.
+// busyRuntime cannot stop a sandbox until it has caught up, and runs out of its own time if it is asked before.
 type busyRuntime struct {
 	pod.CRI
-	asked atomic.Bool
+	until time.Time
 }
 
-func (r *busyRuntime) StopPodSandbox(ctx context.Context, request *runtimeapi.StopPodSandboxRequest, options ...grpc.CallOption) (*runtimeapi.StopPodSandboxResponse, error) {
-	if !r.asked.Swap(true) {
+func (r busyRuntime) StopPodSandbox(ctx context.Context, request *runtimeapi.StopPodSandboxRequest, options ...grpc.CallOption) (*runtimeapi.StopPodSandboxResponse, error) {
+	if time.Now().Before(r.until) {
 		return nil, status.Error(codes.DeadlineExceeded, "the shim is slow")
 	}
 	return r.CRI.StopPodSandbox(ctx, request, options...)
 }
 
-func TestStoppingASandboxIsTriedAgainAfterTheRuntimesOwnTimeout(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n := newFakeNode(fakeContainer{name: "a", grace: 30})
-		if err := n.drain(time.Hour, func(d *Drain) { d.Runtime.CRI = &busyRuntime{CRI: n} }).Err(); err != nil {
-			t.Error(err)
-		}
-	})
+func TestABusyRuntimeHasAMinuteToStopASandbox(t *testing.T) {
+	for busy, wantStopped := range map[time.Duration]bool{second: true, 55 * second: true, 65 * second: false} {
+		onFakeClock(t, busy.String(), func(t *testing.T) {
+			n := newFakeNode(fakeContainer{name: "a", grace: 30})
+			err := n.drain(time.Hour, func(d *Drain) { d.Runtime.CRI = busyRuntime{n, n.start.Add(busy)} }).Err()
+			if stopped := err == nil; stopped != wantStopped {
+				t.Errorf("stopped is %t: %v", stopped, err)
+			}
+		})
+	}
 }
 
 func TestTheSummaryCountsAKillThatWasNotConfirmed(t *testing.T) {

@@ -15,7 +15,9 @@ import (
 	"gracebridge/internal/wait"
 )
 
-const sandboxTimeout = 30 * time.Second
+// sandboxTimeout leaves room for containerd's own retries. When many pods end at once on a
+// busy node, it gives up on each exit after 10 s, and works through them again one by one.
+const sandboxTimeout = time.Minute
 
 // StopSandbox gives back a pod's network, once its containers have been stopped.
 func (s Stopper) StopSandbox(ctx context.Context, pod journal.Pod) {
