@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -25,8 +26,19 @@ const bridgeOutcomes = 5
 // kubeletOutcomes is how many hold under kubectl delete. The last needs a signal to every process.
 const kubeletOutcomes = 8
 
-// bridgePods show the first outcomes. They are sized to the node's default stop
-// timeout of 10 s, and to a runtime that takes a few seconds to stop.
+// logOutcomes are the places of the outcomes that hold for as long as the runtime reads the pod's log.
+var logOutcomes = []int{3, 4}
+
+// chattyDelay is how long after its signal the chatty pod writes to its log.
+const chattyDelay = 8 * time.Second
+
+// runtimeReadTheLog reports whether the runtime was still there when the chatty pod wrote.
+// On a stock node that is a race: containerd handles the exit of every pod before it stops.
+func runtimeReadTheLog(n *node.Node) bool {
+	return n.Logged("Stopped containerd.service").End() > n.Record("chatty").At("signal")+chattyDelay
+}
+
+// bridgePods show the first outcomes. They are sized to the node's default stop timeout of 10 s.
 func bridgePods() []*corev1.Pod {
 	shared := pod("shared", 60, "-need=6s")
 	shared.Spec.ShareProcessNamespace = new(true)
@@ -34,7 +46,7 @@ func bridgePods() []*corev1.Pod {
 		pod("slow", 60, "-need=14s"),
 		pod("stubborn", 3, "-stubborn"),
 		shared,
-		pod("chatty", 60, "-need=8s", "-chatty"),
+		pod("chatty", 60, "-need="+chattyDelay.String(), "-chatty"),
 	}
 }
 
@@ -139,7 +151,10 @@ func TestScoreboard(t *testing.T) {
 			for row, outcome := range outcomes {
 				held := outcome.holds(n)
 				column.held = append(column.held, held)
-				if want := row < column.score || row == kubeletOutcomes && column.shell; held != want {
+				want := row < column.score || row == kubeletOutcomes && column.shell
+				if held && !want && slices.Contains(logOutcomes, row) && runtimeReadTheLog(n) {
+					t.Logf("%s, but only because the runtime was slow to stop", outcome.name)
+				} else if held != want {
 					t.Errorf("%s: got %t, want %t", outcome.name, held, want)
 				}
 			}

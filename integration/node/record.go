@@ -1,6 +1,7 @@
 package node
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -31,6 +32,19 @@ func (n *Node) Record(name string) Record {
 			record = nil
 		}
 		record = append(record, Event{at, what})
+	}
+	return record
+}
+
+// Logged returns when systemd logged the text during this boot, on the clock of the records.
+func (n *Node) Logged(text string) Record {
+	n.t.Helper()
+	var record Record
+	line := regexp.MustCompile(`(?m)^\[ *([0-9.]+)\] systemd\[1\]: ` + regexp.QuoteMeta(text))
+	for _, match := range line.FindAllStringSubmatch(n.Journal(), -1) {
+		at, err := time.ParseDuration(match[1] + "s")
+		n.check(err)
+		record = append(record, Event{at, text})
 	}
 	return record
 }
