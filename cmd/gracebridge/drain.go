@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,17 +27,19 @@ func (a *app) drainCommand() *cobra.Command {
 	var budget time.Duration
 	command := &cobra.Command{
 		Use:   "drain",
-		Short: "Stop kubelet, then every pod, now",
-		Long: `Stop kubelet, then every pod, as a shutdown would. The drain runs in a service
-of its own, and goes on if this command ends. Asked again while it runs, it shows
-the same drain. 'gracebridge resume' brings the node back afterwards, and
-'gracebridge resume --abort' takes back a drain that is under way. Needs root.`,
+		Short: "Cordon the node, and stop kubelet and every pod, now",
+		Long: `Cordon the node, and stop kubelet and every pod, as a shutdown would. Where one
+unit is both kubelet and the runtime, it only hands over the pods that can move.
+The drain runs in a service of its own, and goes on if this command ends. Asked
+again while it runs, it shows the same drain. 'gracebridge resume' brings the node
+back afterwards, and 'gracebridge resume --abort' takes back a drain that is under
+way. Needs root.`,
 		Example: "  gracebridge drain --yes --budget 90s",
 		Args:    cobra.NoArgs,
 	}
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
 	command.Flags().BoolVar(&wait, "wait", true, "return only when everything has stopped")
-	command.Flags().BoolVar(&handOver, "hand-over", false, "mark the pods that a controller will replace as terminal, as at a power-off")
+	command.Flags().BoolVar(&handOver, "hand-over", false, "send the pods that can move to other nodes, as at a power-off")
 	budgetFlag(command, &budget)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -75,17 +78,21 @@ the same drain. 'gracebridge resume' brings the node back afterwards, and
 		if err != nil {
 			return err
 		}
+		if slices.ContainsFunc(final.Pods, func(pod *report.Pod) bool { return pod.LeftRunning }) {
+			command.Println("One unit is both kubelet and the runtime, so the other pods keep running, and stop at the shutdown.")
+		}
 		return final.Err()
 	}
 	return command
 }
 
 func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, budget time.Duration) error {
-	if _, err := node.Check(command.Context()); err != nil {
+	_, onlyHandOver, err := node.Check(command.Context())
+	if err != nil {
 		return err
 	}
 	var next forecast.Forecast
-	err := a.withRuntime(command.Context(), func(ctx context.Context, c config.Config, client *cri.Client) (err error) {
+	err = a.withRuntime(command.Context(), func(ctx context.Context, c config.Config, client *cri.Client) (err error) {
 		next, err = forecast.Take(ctx, client, c, a.paths, budget)
 		return err
 	})
@@ -96,7 +103,11 @@ func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, budget tim
 	if len(next.Live) == 1 {
 		pods = "the one pod"
 	}
-	return confirm(command, fmt.Sprintf("Stop kubelet and %s on node %s, within %s?", pods, term.Clean(kube.NodeName(node.Config, a.paths)), term.Seconds(budget)))
+	question := "Stop kubelet and %s on node %s, within %s?"
+	if onlyHandOver {
+		question = "Hand over what can move of %s on node %s, within %s?"
+	}
+	return confirm(command, fmt.Sprintf(question, pods, term.Clean(kube.NodeName(node.Config, a.paths)), term.Seconds(budget)))
 }
 
 func confirm(command *cobra.Command, question string) error {

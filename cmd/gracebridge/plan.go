@@ -22,7 +22,8 @@ func (a *app) planCommand() *cobra.Command {
 		Short: "Show what a shutdown now would do, and how long it could take",
 		Long: `Show the phases of a drain, their pods, and the time that each pod gets even if
 all before it take all of theirs. ALLOWANCE is with the pods that the node has now.
-WORST CASE holds whatever other pods come. It changes nothing, and needs root.`,
+WORST CASE holds whatever other pods come. The last column says whether the pod
+moves to another node, and why not. It changes nothing, and needs root.`,
 		Example: "  gracebridge plan --budget 90s",
 		Args:    cobra.NoArgs,
 	}
@@ -47,7 +48,7 @@ WORST CASE holds whatever other pods come. It changes nothing, and needs root.`,
 func printPlan(out term.Terminal, p plan.Plan) error {
 	var rows []term.Row
 	var remarks []string
-	guessed, limits := 0, map[plan.Limit]bool{}
+	guessed, leaves, limits := 0, false, map[plan.Limit]bool{}
 	for _, phase := range p.Phases {
 		for _, pod := range phase.Pods {
 			row := term.Row{Cells: []string{phase.Name, phase.Deadline.String(), pod.Namespace, pod.Name, pod.Asked.String(), pod.WorstCase.String(), pod.Allowance.String()}}
@@ -55,6 +56,8 @@ func printPlan(out term.Terminal, p plan.Plan) error {
 				row.Cells[len(row.Cells)-1] += " (cut short)"
 				row.Colour = term.Yellow
 			}
+			row.Cells = append(row.Cells, describeRoute(pod))
+			leaves = leaves || pod.Route != plan.Stays
 			if pod.Guessed {
 				guessed++
 			}
@@ -68,8 +71,11 @@ func printPlan(out term.Terminal, p plan.Plan) error {
 		_, err := fmt.Fprintln(out, "No pods are running.")
 		return err
 	}
-	if err := out.Print([]string{"PHASE", "ENDS BY", "NAMESPACE", "POD", "ASKED", "WORST CASE", "ALLOWANCE"}, rows); err != nil {
+	if err := out.Print([]string{"PHASE", "ENDS BY", "NAMESPACE", "POD", "ASKED", "WORST CASE", "ALLOWANCE", "AT A POWER-OFF"}, rows); err != nil {
 		return err
+	}
+	if leaves {
+		remarks = append(remarks, "The pods that do not stay are ended first, so a drain can take longer, within the budget.")
 	}
 	if limits[plan.ByKubelet] {
 		remarks = append(remarks, "Kubelet's own graceful shutdown goes first, and cuts pods short.\n'gracebridge install --replace-kubelet-shutdown' turns it off.")
@@ -85,4 +91,15 @@ func printPlan(out term.Terminal, p plan.Plan) error {
 		fmt.Fprintln(out, remark)
 	}
 	return nil
+}
+
+func describeRoute(pod plan.PlannedPod) string {
+	text := string(pod.Route)
+	if pod.Route == plan.MovesOnceStopped {
+		text = "moves once stopped"
+	}
+	if pod.RouteReason != "" {
+		text += ": " + pod.RouteReason
+	}
+	return text
 }

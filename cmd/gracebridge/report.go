@@ -24,7 +24,8 @@ func (a *app) reportCommand() *cobra.Command {
 		Use:   "report [ID]",
 		Short: "Show what happened at the last shutdown",
 		Long: `Show the report of the last drain, or of an earlier one. In the timeline, ░ is a
-preStop hook and █ is the time from then to the container's end. Needs root.`,
+preStop hook and █ is the time from then to the container's end. ▒ is a wait for
+an eviction or for a volume. Needs root.`,
 		Example: "  gracebridge report\n  gracebridge report --list",
 		Args:    cobra.MaximumNArgs(1),
 	}
@@ -79,16 +80,26 @@ func printReport(out term.Terminal, r *report.Report) error {
 		if pod.Error != "" {
 			remarks = append(remarks, fmt.Sprintf("%s: its sandbox did not stop: %s", pod, pod.Error))
 		}
-		if len(pod.Containers) == 0 && !pod.Stopped {
+		if e := pod.Eviction; e != nil {
+			rows = append(rows, waitRow(r, pod, "(eviction)", e.Began, e.Accepted, map[bool]string{false: "evicted", true: "deleted"}[e.Deleted], "not accepted"))
+			if e.Refusal != "" {
+				remarks = append(remarks, fmt.Sprintf("%s: %s", pod, e))
+			}
+		}
+		if pod.LeftRunning {
+			rows = append(rows, term.Row{Cells: []string{pod.Phase, pod.String(), "", "", "", "", "left running"}})
+		} else if len(pod.Containers) == 0 && !pod.Stopped {
 			rows = append(rows, term.Row{Colour: term.Yellow, Cells: []string{pod.Phase, pod.String(), "", "", "", "", "not reached"}})
 		}
+		var ended term.Seconds
 		for _, c := range pod.Containers {
+			ended = max(ended, c.Began+c.Took)
 			result := string(c.Outcome)
 			if c.ExitCode != nil {
 				result += fmt.Sprintf(" (%d)", *c.ExitCode)
 			}
 			rows = append(rows, term.Row{Colour: outcomeColour(c.Outcome), Cells: []string{
-				pod.Phase, pod.String(), c.Name, c.Allowance.String(), c.Took.String(), timeline(c, r.Took), result,
+				pod.Phase, pod.String(), c.Name, c.Allowance.String(), c.Took.String(), containerTimeline(c, r.Took), result,
 			}})
 			if c.Hook != nil && c.Hook.Outcome != report.Succeeded {
 				remarks = append(remarks, fmt.Sprintf("%s %s: preStop %s %s", pod, c.Name, c.Hook.Outcome, c.Hook.Error))
@@ -99,6 +110,9 @@ func printReport(out term.Terminal, r *report.Report) error {
 			if c.Reason != "" {
 				remarks = append(remarks, fmt.Sprintf("%s %s: %s", pod, c.Name, c.Reason))
 			}
+		}
+		for _, a := range pod.Attachments {
+			rows = append(rows, waitRow(r, pod, "(volume "+a.Volume+")", ended, a.Free, "free", "not released"))
 		}
 	}
 	for _, v := range r.Volumes {
@@ -114,17 +128,34 @@ func printReport(out term.Terminal, r *report.Report) error {
 	return err
 }
 
-func timeline(c *report.Container, total term.Seconds) string {
+// waitRow shows a wait for the cluster. Its end is nil if what was waited for never came.
+func waitRow(r *report.Report, pod *report.Pod, what string, began term.Seconds, end *term.Seconds, success, failure string) term.Row {
+	if end == nil {
+		return term.Row{Colour: term.Yellow, Cells: []string{pod.Phase, pod.String(), what, "", "", timeline(began, began, r.Took, r.Took, "▒"), failure}}
+	}
+	return term.Row{Colour: term.Green, Cells: []string{
+		pod.Phase, pod.String(), what, "", max(*end-began, 0).String(), timeline(began, began, *end, r.Took, "▒"), success + " at " + end.String(),
+	}}
+}
+
+func containerTimeline(c *report.Container, total term.Seconds) string {
+	signal := c.Began
+	if c.Hook != nil {
+		signal += c.Hook.Took
+	}
+	return timeline(c.Began, signal, c.Began+c.Took, total, "█")
+}
+
+// timeline draws a hook from began to hookEnd, and the mark from there to ended.
+func timeline(began, hookEnd, ended, total term.Seconds, mark string) string {
 	const width = 16
 	column := func(at term.Seconds) int {
 		return int(min(max(math.Round(float64(at)/float64(max(total, 1))*width), 0), width))
 	}
-	start := min(column(c.Began), width-1)
-	end, signal := max(column(c.Began+c.Took), start+1), start
-	if c.Hook != nil {
-		signal = min(max(column(c.Began+c.Hook.Took), start), end)
-	}
-	return strings.Repeat("·", start) + strings.Repeat("░", signal-start) + strings.Repeat("█", end-signal) + strings.Repeat("·", width-end)
+	start := min(column(began), width-1)
+	end := max(column(ended), start+1)
+	signal := min(max(column(hookEnd), start), end)
+	return strings.Repeat("·", start) + strings.Repeat("░", signal-start) + strings.Repeat(mark, end-signal) + strings.Repeat("·", width-end)
 }
 
 func outcomeColour(outcome report.Outcome) term.Colour {

@@ -30,3 +30,20 @@ ml/trainer main: preStop Failed exit status 1: \x1b[2Jgone
 		t.Errorf("a damaged report hid a whole one:\n%s", out)
 	}
 }
+
+func TestTheTimelineShowsTheHandOver(t *testing.T) {
+	f := newFixture(t)
+	f.write("var/lib/gracebridge/reports/00000001-a.json", `{"formatVersion": 1, "id": "a", "outcome": "Completed", "tookSeconds": 80, "pods": [{
+		"namespace": "ns", "name": "db", "phase": "workloads", "stopped": true,
+		"eviction": {"beganSeconds": 0, "refusal": "the budget is spent", "acceptedSeconds": 20, "deleted": true},
+		"containers": [{"name": "main", "beganSeconds": 20, "allowanceSeconds": 30, "tookSeconds": 20, "outcome": "Finished"}],
+		"attachments": [{"volume": "data", "freeSeconds": 60}, {"volume": "logs"}]}]}`)
+	f.expect(0, `PHASE      POD    CONTAINER      ALLOWED  TOOK  TIMELINE          RESULT
+workloads  ns/db  (eviction)              20s   ▒▒▒▒············  deleted at 20s
+workloads  ns/db  main           30s      20s   ····████········  Finished
+workloads  ns/db  (volume data)           20s   ········▒▒▒▒····  free at 1m
+workloads  ns/db  (volume logs)                 ········▒▒▒▒▒▒▒▒  not released
+
+ns/db: deleted at 20s, because its eviction was still refused after 20s: the budget is spent
+`, "report")
+}

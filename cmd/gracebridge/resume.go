@@ -10,10 +10,11 @@ func (a *app) resumeCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "resume",
 		Short: "Start kubelet again after a drain",
-		Long: `Start kubelet again after a drain, which starts the pods. With --abort, first take
-back a drain by hand that is still under way: pods that have had no signal keep
-running, and those that have had one get their time. If the drain unmounted volumes,
-kubelet is not started, since a pod could write to the bare directory. Needs root.`,
+		Long: `Start kubelet again after a drain, which starts the pods, and lift the drain's
+cordon. With --abort, first take back a drain by hand that is still under way: pods
+that have had no signal and were not evicted keep running, and the others get their
+time. If the drain unmounted volumes, kubelet is not started, since a pod could
+write to the bare directory. Needs root.`,
 		Example: "  gracebridge resume\n  gracebridge resume --abort",
 		Args:    cobra.NoArgs,
 	}

@@ -19,6 +19,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The configuration file is bad, and a fallback is in use. Run gracebridge doctor.
+      - alert: GracebridgeCordonLeft
+        expr: gracebridge_cordon_left == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The node is still cordoned after a drain. Run gracebridge resume.
       - alert: GracebridgeRuntimeUnavailable
         expr: sum without (method) (rate(gracebridge_proxy_calls_total{code="Unavailable"}[2m])) > 0
         for: 5m

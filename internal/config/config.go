@@ -42,6 +42,11 @@ type Config struct {
 		} `yaml:"reports"`
 	} `yaml:"retention"`
 
+	HandOver      HandOver `yaml:"handOver"`
+	HandOverKinds []Kind   `yaml:"handOverKinds"`
+	// DisruptionBudgetWait is zero if a refused eviction is not tried again.
+	DisruptionBudgetWait time.Duration `yaml:"disruptionBudgetWait"`
+
 	NodeName         string        `yaml:"nodeName"`
 	APIServerTimeout time.Duration `yaml:"apiServerTimeout"`
 
@@ -68,6 +73,9 @@ func Default() Config {
 		APIServerTimeout: 3 * time.Second,
 		LastCall:         LastCall(10 * time.Second),
 		VolumeTimeout:    30 * time.Second,
+
+		HandOver:             AtPowerOff,
+		DisruptionBudgetWait: 2 * time.Minute,
 	}
 	c.Retention.Reports.AfterFinished = 30 * 24 * time.Hour
 	c.Retention.Reports.MaxCount = 50

@@ -64,9 +64,11 @@ func TestErrorsNameTheKeyAndWhatWasExpected(t *testing.T) {
 		"keepRunning: a.service":                                   "keepRunning: expected a list",
 		"keepRunning:\n- a.service\n-\n":                           "keepRunning[1]: expected a value",
 		"lastCall: never":                                          "lastCall: expected a duration such as 90s, 5m or 720h, or off",
-		"nri: on":                                                  `nri: expected "key: value" lines`,
-		"logging:\n\tlevel: debug":                                 "the file has a tab",
-		"minGracePeriod=5s":                                        `line 1: expected "key: value" lines`,
+		"handOver: poweroff":                                       "handOver: expected one of powerOff, always, never",
+		"handOverKinds: [CloneSet, statefulsets]":                  "handOverKinds[1]: expected a kind such as",
+		"nri: on":                  `nri: expected "key: value" lines`,
+		"logging:\n\tlevel: debug": "the file has a tab",
+		"minGracePeriod=5s":        `line 1: expected "key: value" lines`,
 	} {
 		if _, err := Parse([]byte(content), Detected{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %s", content, err, want)
@@ -123,6 +125,7 @@ func TestFilesOfTheFirstReleaseOpenWhole(t *testing.T) {
 		MinGracePeriod: 3 * time.Second, ShutdownGracePeriod: 10 * time.Minute, ShutdownGracePeriodCriticalPods: time.Minute,
 		GracePeriodField: 11, LiveReload: new(true), Inhibit: true, Listen: "/run/gracebridge/own.sock",
 		KeepRunning: []grace.Unit{"iscsid.service"}, VolumeTimeout: 45 * time.Second, APIServerTimeout: 20 * time.Second,
+		HandOver: AtPowerOff, DisruptionBudgetWait: 2 * time.Minute,
 		LastCall: LastCall(10 * time.Second), NodeName: "010", MetricsAddress: "127.0.0.1:9837",
 		Phases: []Phase{
 			{Name: "1.10"},

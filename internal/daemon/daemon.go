@@ -97,7 +97,10 @@ func (d Daemon) Run(ctx context.Context) error {
 	}
 	parts.Go(func() { d.pruneReports(ctx) })
 	parts.Go(func() {
-		(&kube.Watcher{Config: d.Config, Paths: d.Paths, Log: d.Log, Standing: d.standingReader()}).Run(ctx)
+		(&kube.Watcher{
+			Config: d.Config, Paths: d.Paths, Log: d.Log, Standing: d.standingReader(),
+			Drained: trigger.NewNode(d.Config, d.Paths, d.Log).Drained, CordonLeft: measured.CordonLeft,
+		}).Run(ctx)
 		d.withdrawIfStopped(ctx)
 	})
 	if d.Config.Inhibit {

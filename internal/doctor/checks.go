@@ -34,6 +34,7 @@ var checks = []check{
 	{"wildcard-annotations", Warn, "List exact keys, and only in container_annotations.", wildcardAnnotations},
 	{"crio-socket-name", Warn, "Use a socket whose path ends in run/crio/crio.sock, as 'gracebridge install --mode proxy' does.", crioSocketName},
 	{"storage-phase", Warn, "Give the storage pods a later phase in the configuration.", storagePhase},
+	{"cordon-left", Warn, "Run 'gracebridge resume'. After a boot the daemon lifts it: see 'journalctl -u gracebridge'.", cordonLeft},
 	{"killed-last-time", Warn, "See 'gracebridge report' for why.", killedLastTime},
 }
 
@@ -207,6 +208,10 @@ func storagePhase(f Facts) (string, error) {
 		}
 	})
 	return some("these serve storage, and stop no later than "+lastUser+", which has a volume", names), cmp.Or(f.Pods.Err, f.VolumeUsers.Err)
+}
+
+func cordonLeft(f Facts) (string, error) {
+	return findingIf(f.CordonLeft.Value, "no drain is running, and the Node still has the last one's cordon and load balancer label"), f.CordonLeft.Err
 }
 
 func killedLastTime(f Facts) (string, error) {

@@ -78,6 +78,7 @@ func TestEachCheckFiresAlone(t *testing.T) {
 		"wildcard-annotations": func(f *Facts) { f.RuntimeConfig.Value.Wildcards = []string{"*"} },
 		"crio-socket-name":     func(f *Facts) { f.Node.Value.Kubelet.ContainerRuntimeEndpoint = "/run/gracebridge/cri.sock" },
 		"storage-phase":        func(f *Facts) { f.Pods.Value.Live[1].DaemonSet = false },
+		"cordon-left":          func(f *Facts) { f.CordonLeft.Value = true },
 		"killed-last-time":     func(f *Facts) { f.LastReport.Value.Pods[0].Containers[0].Outcome = report.Killed },
 	}
 	manual, err := os.ReadFile("../../docs/troubleshooting.md")

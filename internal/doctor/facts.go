@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"gracebridge/cri"
 	"gracebridge/grace"
@@ -16,6 +17,7 @@ import (
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/drain/volume"
+	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
 )
@@ -46,6 +48,7 @@ type Facts struct {
 	VolumeUsers Fact[map[string]bool]
 	// LastReport is that of the last drain that touched a pod, or nil.
 	LastReport Fact[*report.Report]
+	CordonLeft Fact[bool]
 }
 
 // Units is what systemd says of ours.
@@ -84,6 +87,8 @@ func Gather(ctx context.Context, c config.Config, paths config.Paths) Facts {
 		f.LastReport.Err = nil
 	}
 
+	f.CordonLeft = fact(readCordonLeft(ctx, c, paths))
+
 	f.Units.Err, f.Cycle.Err, f.First.Err = systemdErr, systemdErr, systemdErr
 	if systemdErr == nil {
 		f.First = fact(readFirst(ctx, manager))
@@ -98,6 +103,18 @@ func Gather(ctx context.Context, c config.Config, paths config.Paths) Facts {
 		f.Containers = fact(running.Status(ctx, bridge.Manager{Manager: manager}, bridge.DropIns{Dir: paths.RuntimeUnits()}, nil))
 	}
 	return f
+}
+
+func readCordonLeft(ctx context.Context, c config.Config, paths config.Paths) (bool, error) {
+	cluster, err := kube.Connect(c, paths)
+	if errors.Is(err, kube.ErrNoKubeconfig) || journal.StoreAt(paths).Draining() {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	return cluster.Cordoned(ctx)
 }
 
 func takeForecast(ctx context.Context, endpoint cri.Endpoint, c config.Config, paths config.Paths) (forecast.Forecast, error) {

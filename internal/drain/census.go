@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
@@ -12,6 +13,7 @@ import (
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
+	"gracebridge/internal/kube"
 )
 
 // census keeps the journal up to date with the pods that the runtime lists.
@@ -41,10 +43,22 @@ func (c *census) take(ctx context.Context) error {
 		return err
 	}
 	c.listed = containersBySandbox(listed)
-	if c.leftOut = c.journal.Enter(plan.Live(listed, c.facts), c.planner); len(c.leftOut) > 0 {
+	if c.leftOut = c.journal.Enter(plan.Live(listed, c.facts, time.Now()), c.planner); len(c.leftOut) > 0 {
 		c.journal.Note("Some pods keep being started again, and are left to systemd")
 	}
 	return nil
+}
+
+// stillRunning returns the UIDs of the pods that have not stopped, and whether any pod has.
+func (c *census) stillRunning() (uids map[string]bool, anyStopped bool) {
+	uids = map[string]bool{}
+	for _, left := range c.leftOut {
+		uids[left.UID] = true
+	}
+	for _, p := range c.journal.State().Pods {
+		uids[p.UID], anyStopped = uids[p.UID] || !p.Stopped, anyStopped || p.Stopped
+	}
+	return uids, anyStopped
 }
 
 func containersBySandbox(pods []cri.Pod) map[string][]*runtimeapi.Container {
@@ -85,21 +99,21 @@ func (c *census) learnStopSignals(ctx context.Context) {
 	}
 }
 
-// exitCodes returns a function that asks the runtime for the exit codes in a sandbox, by
-// container name. The journal lacks those of containers that ended before their turn.
-func (c *census) exitCodes(sandboxID string) func(context.Context) map[string]int32 {
+// exits returns a function that asks the runtime how the containers of a sandbox ended, by
+// their names. The journal lacks those that ended before their turn.
+func (c *census) exits(sandboxID string) func(context.Context) map[string]kube.Exit {
 	containers := slices.SortedFunc(slices.Values(c.listed[sandboxID]), func(a, b *runtimeapi.Container) int {
 		return cmp.Compare(a.GetMetadata().GetAttempt(), b.GetMetadata().GetAttempt())
 	})
-	return func(ctx context.Context) map[string]int32 {
-		codes := map[string]int32{}
+	return func(ctx context.Context) map[string]kube.Exit {
+		exits := map[string]kube.Exit{}
 		for _, container := range containers {
 			name := container.GetMetadata().GetName()
 			reply, _ := c.runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container.GetId()})
-			if delete(codes, name); reply.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_EXITED {
-				codes[name] = reply.GetStatus().GetExitCode()
+			if delete(exits, name); reply.GetStatus().GetState() == runtimeapi.ContainerState_CONTAINER_EXITED {
+				exits[name] = kube.Exit{Code: reply.GetStatus().GetExitCode(), Message: pod.TerminationMessage(reply.GetStatus())}
 			}
 		}
-		return codes
+		return exits
 	}
 }

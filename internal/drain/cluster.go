@@ -3,106 +3,93 @@ package drain
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"sync"
-	"time"
+	"sync/atomic"
 
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/wait"
 )
 
-// Cluster is the API server, as far as a drain writes to it.
-type Cluster interface {
-	MarkNotReady(ctx context.Context, cause string) error
-	// Withdraw takes a pod out of its Services.
-	Withdraw(ctx context.Context, pod journal.Pod) error
-	// HandOver reports whether it marked the pod as terminal. The codes are by container name.
-	HandOver(ctx context.Context, stopped journal.Pod, exitCodes map[string]int32) (bool, error)
-}
-
-// announcer tells the cluster of a drain's progress. All its writes together may hold
-// the drain up for timeout. After that they go on with nobody waiting for them.
+// announcer tells the cluster of a drain's progress.
 type announcer struct {
-	cluster Cluster
-	timeout time.Duration
-	journal *journal.Journal
-	pods    *census
-	volumes Volumes
+	*link
+	mayCordon bool
+	planner   plan.Planner
+	pods      *census
+	volumes   Volumes
 
-	pending []<-chan struct{}
-	sent    map[string]bool
-	failed  sync.Once
+	cordoned atomic.Bool
 }
 
-// send begins a write, unless one with that key was begun before.
-func (a *announcer) send(ctx context.Context, key string, write func() error) {
-	if a.cluster == nil || a.sent[key] {
+// announce cordons the Node, and learns what the API server knows of its pods. The Node
+// stays ready, since an unready one's pods are evicted after five minutes.
+func (a *announcer) announce(ctx context.Context) {
+	if a.cluster == nil {
 		return
 	}
-	if a.sent == nil {
-		a.sent = map[string]bool{}
-	}
-	done := make(chan struct{})
-	a.sent[key], a.pending = true, append(a.pending, done)
-	// The drain never waits for this goroutine, because a credential plugin that hangs heeds no context.
-	go func() {
-		defer close(done)
-		if err := write(); err != nil && ctx.Err() == nil {
-			a.failed.Do(func() { a.journal.Note("Some updates did not reach the API server: " + err.Error()) })
-		}
-	}()
-}
-
-// await waits for the writes begun so far, for what is left of the timeout.
-func (a *announcer) await(ctx context.Context) {
-	if len(a.pending) == 0 {
-		return
-	}
-	start := time.Now()
-	within, cancel := context.WithTimeout(ctx, a.timeout-a.journal.Serving().ClusterWait)
-	defer cancel()
-	for _, done := range a.pending {
-		select {
-		case <-done:
-		case <-within.Done():
-		}
-	}
-	if !allClosed(a.pending) && ctx.Err() == nil {
-		a.journal.Note(fmt.Sprintf("The API server has held the drain up for %s, so the drain no longer waits for it", a.timeout))
-	}
-	a.pending = nil
-	a.journal.WaitedForCluster(time.Since(start))
-}
-
-func (a *announcer) markNotReady(ctx context.Context) {
 	request := a.journal.Serving()
-	a.send(ctx, "node", func() error {
-		return a.cluster.MarkNotReady(ctx, cmp.Or(string(request.Shutdown), string(request.Trigger)))
+	a.follow(ctx)
+	if a.mayCordon {
+		a.send(ctx, "cordon", func(ctx context.Context) error {
+			err := a.cluster.Cordon(ctx, cmp.Or(string(request.Shutdown), string(request.Trigger)), a.journal.Time(request.BudgetEnd()))
+			a.cordoned.Store(err == nil)
+			return err
+		})
+	} else if request.HandOver {
+		a.journal.Note("No pod is moved, because the daemon is not enabled, and so nothing would lift a cordon at the next boot")
+	}
+	a.await(ctx)
+}
+
+// route returns the route that a pod takes now. Without a cordon, a pod that moved could come straight back.
+func (a *announcer) route(pod journal.Pod) plan.Route {
+	route := a.journal.Serving().Route(pod)
+	if !a.cordoned.Load() {
+		return route.WithoutHandOver()
+	}
+	return route
+}
+
+// keepLease renews kubelet's Lease from now until the drain ends.
+func (a *announcer) keepLease(ctx context.Context) {
+	if a.cluster == nil {
+		return
+	}
+	a.work.background(func() {
+		for ; ctx.Err() == nil; wait.For(ctx, quietInterval) {
+			a.noteRefusal(a.ask(ctx, quietInterval, a.cluster.RenewLease))
+		}
 	})
 }
 
-// withdraw returns once the pods that are about to stop get no more traffic.
+// withdraw returns once the pods that are about to stop get no more traffic. A deleted pod
+// is left as it is: it has left its Services, and can still serve one that has no other pod.
 func (a *announcer) withdraw(ctx context.Context, pods []journal.Pod) {
-	begun := len(a.pending)
+	begun := len(a.sent)
 	for _, pod := range pods {
-		a.send(ctx, "withdraw "+pod.SandboxID, func() error { return a.cluster.Withdraw(ctx, pod) })
+		if !pod.Deleted() {
+			a.send(ctx, "withdraw "+pod.SandboxID, func(ctx context.Context) error { return a.cluster.Withdraw(ctx, pod) })
+		}
 	}
-	if len(a.pending) > begun {
+	if len(a.sent) > begun {
 		a.await(ctx)
 	}
 }
 
-// handOver lets controllers replace the pods that have stopped, and whose volumes
-// another node may now mount. It needs the runtime, for their exit codes.
-func (a *announcer) handOver(ctx context.Context) {
-	if request := a.journal.Serving(); a.cluster == nil || !request.HandOver || request.Aborting || a.pods.runtime.Dead() {
+// finishPods lets controllers replace the pods that have stopped for good, and whose
+// volumes are unmounted. It needs the runtime, for their exit codes.
+func (a *announcer) finishPods(ctx context.Context) {
+	if a.cluster == nil || a.journal.Serving().Aborting || a.pods.runtime.Dead() {
 		return
 	}
 	pods := a.journal.State().Pods
-	stopped := slices.DeleteFunc(slices.Clone(pods), func(pod journal.Pod) bool {
-		return !pod.Stopped || pod.HandedOver || a.sent["hand over "+pod.SandboxID]
+	due := slices.DeleteFunc(slices.Concat(pods, a.withoutSandbox(pods)), func(pod journal.Pod) bool {
+		seen, _ := a.lastSeen(pod.UID)
+		return !pod.Stopped || pod.Concluded || a.sent["finish "+pod.UID] || a.route(pod) == plan.Stays && seen.Facts.Deletion == nil
 	})
-	if len(stopped) == 0 {
+	if len(due) == 0 {
 		return
 	}
 	held, err := a.volumes.Users()
@@ -117,17 +104,68 @@ func (a *announcer) handOver(ctx context.Context) {
 	for _, pod := range a.pods.leftOut {
 		held[pod.UID] = true
 	}
-	for _, pod := range stopped {
-		if held[pod.UID] {
+	for _, pod := range due {
+		if !held[pod.UID] {
+			a.finish(ctx, pod)
+		}
+	}
+}
+
+func (a *announcer) finish(ctx context.Context, pod journal.Pod) {
+	exits, route := a.pods.exits(pod.SandboxID), a.route(pod)
+	moves := route == plan.Moves || route == plan.MovesOnceStopped && !succeeded(regularOnly(pod).Containers)
+	a.send(ctx, "finish "+pod.UID, func(ctx context.Context) error {
+		// A pod that can restart is never made terminal unless it is going. Some operators would keep it for ever.
+		if moves {
+			if err := a.cluster.Delete(ctx, pod, 0); err != nil {
+				return err
+			}
+		}
+		err := a.cluster.Finish(ctx, pod, exits(ctx))
+		if err == nil && pod.SandboxID != "" {
+			a.journal.Concluded(pod.SandboxID)
+		}
+		return err
+	})
+}
+
+// withoutSandbox returns the node's pods that the runtime does not run, once kubelet can no
+// longer start them. One that has yet to start can be moved, whatever its restart policy.
+func (a *announcer) withoutSandbox(running []journal.Pod) (pods []journal.Pod) {
+	if a.journal.KubeletRuns() {
+		return nil
+	}
+	entered := make(map[string]bool, len(running))
+	for _, pod := range running {
+		entered[pod.UID] = true
+	}
+	for uid, seen := range a.latest().Pods {
+		if entered[uid] {
 			continue
 		}
-		exitCodes := a.pods.exitCodes(pod.SandboxID)
-		a.send(ctx, "hand over "+pod.SandboxID, func() error {
-			marked, err := a.cluster.HandOver(ctx, pod, exitCodes(ctx))
-			if marked {
-				a.journal.HandedOver(pod.SandboxID)
-			}
-			return err
-		})
+		pod := journal.Pod{Namespace: seen.Namespace, Name: seen.Name, UID: uid, Stopped: true, Route: plan.Stays}
+		seen.Facts.NeverRestarts = false
+		if route, _ := a.planner.Route(plan.Pod{Profile: plan.Profile{Facts: seen.Facts}}); seen.Pending && route != plan.Stays {
+			pod.Route = plan.Moves
+		}
+		pods = append(pods, pod)
 	}
+	return pods
+}
+
+// signOff makes the remaining pods and the Node unready. With any outcome but
+// Running, it also publishes the drain's result.
+func (a *announcer) signOff(ctx context.Context, outcome report.Outcome) {
+	request, key := a.journal.Serving(), "sign off "+string(outcome)
+	if a.cluster == nil || request.Aborting || request.OnlyHandOver || a.sent[key] {
+		return
+	}
+	var result string
+	if outcome != report.Running {
+		final := a.journal.State().Report()
+		final.Outcome = outcome
+		result = final.Summary()
+	}
+	a.send(ctx, key, func(ctx context.Context) error { return a.cluster.SignOff(ctx, result) })
+	a.await(ctx)
 }

@@ -1,4 +1,5 @@
-// Package drain stops a node's pods as kubelet would, in phases and within a budget.
+// Package drain ends a node's pods, in phases and within a budget. It has kubelet end
+// those that it can, and stops the others as kubelet would.
 package drain
 
 import (
@@ -20,16 +21,83 @@ type Drain struct {
 	Facts     plan.FactSource
 	Runtime   *pod.Runtime
 	Processes pod.Processes
-	// StopKubelet returns once kubelet can no longer start pods again.
-	StopKubelet func(context.Context) error
+	Kubelet   Kubelet
 	// AskedToAbort reports whether the operator wants the drain taken back.
 	AskedToAbort func() bool
 
 	// Cluster is nil on a node that has none.
-	Cluster          Cluster
-	APIServerTimeout time.Duration
-	Volumes          Volumes
-	VolumeTimeout    time.Duration
+	Cluster Cluster
+	// MayCordon is false if nothing would lift a cordon at the next boot. No pod is moved then.
+	MayCordon            bool
+	APIServerTimeout     time.Duration
+	DisruptionBudgetWait time.Duration
+	Volumes              Volumes
+	VolumeTimeout        time.Duration
+}
+
+// sequence holds the parts that the steps of a drain share.
+type sequence struct {
+	journal *journal.Journal
+	work    *tasks
+	pods    *census
+	cluster *announcer
+	kubelet *kubelet
+	volumes releaser
+	phases  []*phase
+}
+
+// run is a drain, from first to last.
+func (s sequence) run(ctx context.Context) error {
+	// This comes first so that a node whose pods cannot be stopped is left as it is.
+	if err := s.pods.take(ctx); err != nil {
+		return err
+	}
+	s.work.background(func() { s.pods.learnStopSignals(ctx) })
+	s.cluster.announce(ctx)
+
+	for _, phase := range s.phases {
+		if err := phase.handOver(ctx); err != nil {
+			return err
+		}
+		if !phase.needsKubeletStopped() {
+			continue
+		}
+		if err := s.stopKubelet(ctx); err != nil {
+			return err
+		}
+		if err := phase.stopPods(ctx); err != nil {
+			return err
+		}
+		if s.journal.Serving().Aborting {
+			continue
+		}
+		s.volumes.release(ctx, phase.volumeUsers(), phase.stopper.Deadline, phase.stopper.Overtime)
+		// The API server may be a pod of the next phase.
+		s.cluster.finishPods(ctx)
+		s.cluster.await(ctx)
+	}
+
+	s.cluster.signOff(ctx, report.Completed)
+	return nil
+}
+
+// stopKubelet does nothing the second time.
+func (s sequence) stopKubelet(ctx context.Context) error {
+	if s.kubelet.toldToStop {
+		return nil
+	}
+	s.cluster.keepLease(ctx)
+	if err := s.kubelet.stop(ctx); err != nil {
+		return err
+	}
+	if err := s.pods.take(ctx); err != nil {
+		return err
+	}
+	// Kubelet may have left a mount of a pod that it ended, and the pod that serves it may be the next to stop.
+	if users, anyStopped := s.pods.stillRunning(); anyStopped && !s.journal.Serving().Aborting {
+		s.volumes.release(ctx, users, time.Now(), briefOvertime)
+	}
+	return nil
 }
 
 // Run serves the request, unless that has been done. If ctx ends first, it leaves
@@ -41,7 +109,12 @@ func (d Drain) Run(ctx context.Context) error {
 	working, stop := context.WithCancel(ctx)
 	work := newTasks()
 	work.background(func() { d.watchForAbort(working) })
-	err := d.sequence(working, work)
+	s := d.sequence(work)
+	err := s.run(working)
+	// The node goes down with pods that the drain never reached, and they must not stay ready endpoints.
+	if err != nil && ctx.Err() == nil && d.Journal.Serving().Shutdown != "" && s.kubelet.stop(working) == nil {
+		s.cluster.signOff(working, report.SteppedAside)
+	}
 	stop()
 	work.wait()
 	if ctx.Err() != nil {
@@ -49,42 +122,6 @@ func (d Drain) Run(ctx context.Context) error {
 	}
 	d.Journal.End(err)
 	return err
-}
-
-// sequence is a drain, from first to last.
-func (d Drain) sequence(ctx context.Context, work *tasks) error {
-	pods := &census{runtime: d.Runtime, journal: d.Journal, planner: d.Planner, facts: d.Facts}
-	cluster := &announcer{cluster: d.Cluster, timeout: d.APIServerTimeout, journal: d.Journal, pods: pods, volumes: d.Volumes}
-	volumes := releaser{volumes: d.Volumes, timeout: d.VolumeTimeout, journal: d.Journal}
-
-	// This comes first so that a node whose pods cannot be stopped keeps its kubelet.
-	if err := pods.take(ctx); err != nil {
-		return err
-	}
-	if err := d.StopKubelet(ctx); err != nil {
-		return err
-	}
-	if err := pods.take(ctx); err != nil {
-		return err
-	}
-	work.background(func() { pods.learnStopSignals(ctx) })
-	cluster.markNotReady(ctx)
-
-	for _, phase := range d.phases(pods, cluster, work) {
-		if err := phase.stopPods(ctx); err != nil {
-			return err
-		}
-		if d.Journal.Serving().Aborting {
-			continue
-		}
-		volumes.release(ctx, phase.volumeUsers(), phase.stopper.Deadline, phase.stopper.Overtime)
-		cluster.handOver(ctx)
-		// The API server may be a pod of the next phase.
-		if phase.stoppedSomething() || phase.last() {
-			cluster.await(ctx)
-		}
-	}
-	return nil
 }
 
 func (d Drain) watchForAbort(ctx context.Context) {
@@ -96,14 +133,23 @@ func (d Drain) watchForAbort(ctx context.Context) {
 	d.Journal.Abort()
 }
 
-func (d Drain) phases(pods *census, cluster *announcer, work *tasks) (phases []*phase) {
+func (d Drain) sequence(work *tasks) sequence {
+	api := &link{cluster: d.Cluster, timeout: d.APIServerTimeout, journal: d.Journal, work: work}
+	pods := &census{runtime: d.Runtime, journal: d.Journal, planner: d.Planner, facts: api.withFacts(d.Facts)}
+	s := sequence{
+		journal: d.Journal, work: work, pods: pods,
+		cluster: &announcer{link: api, mayCordon: d.MayCordon, planner: d.Planner, pods: pods, volumes: d.Volumes},
+		kubelet: &kubelet{Kubelet: d.Kubelet, journal: d.Journal},
+		volumes: releaser{volumes: d.Volumes, timeout: d.VolumeTimeout, journal: d.Journal},
+	}
 	for i, name := range d.Planner.Phases() {
-		phases = append(phases, &phase{
-			name: name, later: d.Planner.Phases()[i+1:], planner: d.Planner, journal: d.Journal, pods: pods, cluster: cluster, work: work,
+		s.phases = append(s.phases, &phase{
+			name: name, later: d.Planner.Phases()[i+1:], planner: d.Planner, journal: d.Journal, pods: pods, cluster: s.cluster, kubelet: s.kubelet, work: work,
+			budgetWait: d.DisruptionBudgetWait, releaseWait: d.VolumeTimeout + kubeletCleanup, exitedAt: map[string]time.Time{},
 			stopper: pod.Stopper{
 				Runtime: d.Runtime, Processes: d.Processes, Journal: d.Journal, Minimum: d.Planner.Minimum(), LastCall: d.Planner.LastCall(),
 			},
 		})
 	}
-	return phases
+	return s
 }

@@ -185,7 +185,7 @@ func TestTheSummaryCountsAKillThatWasNotConfirmed(t *testing.T) {
 func TestAKubeletThatWillNotStopKeepsItsPods(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 30})
-		r := n.drain(time.Hour, func(d *Drain) { d.StopKubelet = func(context.Context) error { return errors.New("refused") } })
+		r := n.drain(time.Hour, func(d *Drain) { d.Kubelet = noKubelet{err: errors.New("refused")} })
 		if r.Outcome != report.SteppedAside || len(n.events) > 0 || r.TouchedAPod() {
 			t.Error(r.Summary(), n.events)
 		}
@@ -225,8 +225,8 @@ func TestSlowCleanupCostsTheNextPhaseNothing(t *testing.T) {
 		)
 		n.mounts = map[string]string{"/stuck": "stuck"}
 		listed, _ := cri.ListPods(t.Context(), n)
-		promised := planner.Plan(plan.Live(listed, func(cri.Pod) (plan.Facts, bool) { return plan.Facts{}, true }), 2*time.Minute, plan.Limits{})
-		r := n.drain(2*time.Minute, func(d *Drain) { d.Cluster, d.APIServerTimeout = slowCluster{n, never}, 3*second })
+		promised := planner.Plan(plan.Live(listed, func(cri.Pod) (plan.Facts, bool) { return plan.Facts{}, true }, time.Now()), 2*time.Minute, plan.Limits{})
+		r := n.drain(2*time.Minute, func(d *Drain) { d.Cluster, d.APIServerTimeout = &fakeCluster{fakeNode: n, upAt: never}, 3*second })
 		for _, phase := range promised.Phases[1:] {
 			pod := phase.Pods[0]
 			if got := n.times("kill", pod.Name)[0] - n.times("signal", pod.Name)[0]; got < time.Duration(pod.Allowance) || time.Duration(find(r, pod.Name).Allowance) != got {
@@ -240,11 +240,11 @@ func TestNoHookBeginsAfterAnAbort(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 30, hook: execHook("1s")})
 		n.drain(time.Hour, func(d *Drain) {
-			d.Cluster, d.APIServerTimeout = slowCluster{n, never}, 3*second
+			// The abort comes while the pod is being taken out of its Services.
+			d.Cluster, d.APIServerTimeout = &fakeCluster{fakeNode: n, downAt: second / 10, upAt: never}, 3*second
+			d.Kubelet = noKubelet{stopTime: second / 2}
 			d.AskedToAbort = func() bool { return time.Since(n.start) > second }
 		})
-		if len(n.events) > 0 {
-			t.Error(n.events)
-		}
+		n.requireNo(t, "hook", "signal")
 	})
 }

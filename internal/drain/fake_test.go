@@ -438,6 +438,18 @@ var planner, _ = plan.NewPlanner(config.Config{MinGracePeriod: 2 * time.Second, 
 	{Name: "last", Reserve: 10 * time.Second, Match: []config.Rule{{Namespace: "last"}}},
 }})
 
+// noKubelet is a kubelet that is not running. Stopping it gives the error.
+type noKubelet struct {
+	err      error
+	stopTime time.Duration
+}
+
+func (noKubelet) Answers(context.Context) bool { return false }
+func (k noKubelet) Stop(context.Context) error {
+	time.Sleep(k.stopTime)
+	return k.err
+}
+
 // serve is one process of the drain. It returns the report as that process left it.
 func (n *fakeNode) serve(ctx context.Context, request journal.Request, adjust ...func(*Drain)) *report.Report {
 	j := journal.Open(journal.Accept(n.stored, request, journal.Starts{}, n.clock().Now()), n.clock(), func(s journal.State) {
@@ -453,7 +465,7 @@ func (n *fakeNode) serve(ctx context.Context, request journal.Request, adjust ..
 			n.set(func() { pid = n.pid })
 			return pid, pid != 0
 		}},
-		StopKubelet:  func(context.Context) error { return nil },
+		Kubelet:      noKubelet{},
 		AskedToAbort: func() bool { return false },
 	}
 	for _, change := range adjust {

@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"context"
 	"slices"
 	"strings"
 	"testing"
@@ -143,12 +142,7 @@ func TestTheRuntimeFails(t *testing.T) {
 	onFakeClock(t, "before the drain has seen a pod", func(t *testing.T) {
 		n := newNode()
 		n.kill()
-		r := n.drain(time.Hour, func(d *Drain) {
-			d.StopKubelet = func(context.Context) error {
-				t.Error("kubelet was stopped")
-				return nil
-			}
-		})
+		r := n.drain(time.Hour, func(d *Drain) { d.Kubelet = &fakeCluster{fakeNode: n, endKubelet: func() {}} })
 		if r.Outcome != report.SteppedAside || time.Since(n.start) != 5*second || len(n.events) > 0 {
 			t.Errorf("%s after %s: %v", r.Outcome, time.Since(n.start), n.events)
 		}

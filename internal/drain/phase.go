@@ -8,6 +8,7 @@ import (
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
+	"gracebridge/internal/drain/report"
 	"gracebridge/internal/wait"
 )
 
@@ -16,6 +17,8 @@ const (
 	pollInterval = time.Second
 	// settle lets containers that exit together share one look at the runtime.
 	settle = 20 * time.Millisecond
+	// briefOvertime is what each step of cleaning up gets past a deadline, while other pods wait.
+	briefOvertime = 3 * time.Second
 )
 
 // phase stops a group of pods side by side.
@@ -27,62 +30,114 @@ type phase struct {
 	journal *journal.Journal
 	pods    *census
 	cluster *announcer
+	kubelet *kubelet
 	work    *tasks
 	stopper pod.Stopper
+	// budgetWait limits the wait for a disruption budget, and releaseWait that for kubelet to release a pod.
+	budgetWait, releaseWait time.Duration
 
-	// begun has a channel for each task of this phase, which is closed when that has ended.
+	// spareEnd is the latest that the phase can end and take nothing from a later one.
+	spareEnd time.Time
+	// exitedAt has the time since which each sandbox's containers have been known to have exited.
+	exitedAt map[string]time.Time
+	// begun has a channel for each container and sandbox that this phase stops, which is closed when that has ended.
 	begun []<-chan struct{}
 }
 
-func (p *phase) last() bool             { return len(p.later) == 0 }
-func (p *phase) stoppedSomething() bool { return len(p.begun) > 0 }
+func (p *phase) last() bool { return len(p.later) == 0 }
 
 // stopPods returns once no pod of this phase, or of an earlier one, is left to stop.
 func (p *phase) stopPods(ctx context.Context) error {
-	for ctx.Err() == nil {
+	// Past its deadline a phase takes on no newcomers.
+	unbegun := map[string]bool{}
+	for _, next := range p.due() {
+		unbegun[next.SandboxID] = true
+	}
+	for first := true; ctx.Err() == nil; first = false {
 		// This is read before the list, which a task that is under way would outdate.
 		count, idle := len(p.begun), allClosed(p.begun)
-		if count > 0 {
+		if !first {
 			if err := p.pods.take(ctx); err != nil {
 				return err
 			}
 		}
-		due := p.due()
-		p.cluster.withdraw(ctx, due)
-		p.cluster.handOver(ctx)
-		if count == 0 {
-			p.startClock()
-		}
-		for _, next := range due {
-			// Past its deadline a phase only finishes what it has begun.
-			if count == 0 || time.Now().Before(p.stopper.Deadline) {
+		ready, waiting := p.readyToStop(ctx)
+		p.cluster.withdraw(ctx, ready)
+		p.cluster.finishPods(ctx)
+		p.startClock()
+		for _, next := range ready {
+			if unbegun[next.SandboxID] || time.Now().Before(p.stopper.Deadline) {
 				p.stopContainers(ctx, next)
 			}
+			delete(unbegun, next.SandboxID)
 			p.stopSandbox(ctx, next)
 		}
-		if idle && len(p.begun) == count {
+		if idle && !waiting && len(p.begun) == count {
 			return nil
 		}
-
-		select {
-		case <-p.work.ended:
-			wait.For(ctx, settle)
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
-		}
+		p.pause(ctx)
 	}
 	return ctx.Err()
 }
 
-// startClock comes after the first wait for the API server, so that no pod pays for that.
+// readyToStop returns the pods that are due, less those that are still waiting for the cluster.
+func (p *phase) readyToStop(ctx context.Context) (ready []journal.Pod, waiting bool) {
+	ready = p.due()
+	static := slices.DeleteFunc(slices.Clone(ready), func(next journal.Pod) bool { return !next.Static })
+	if slices.ContainsFunc(ready, p.couldUseKubelet) {
+		p.startClock()
+		// A kubelet that could not be stopped would run the hook of a deleted pod too, so that is left to it.
+		if time.Now().Before(p.stopper.Deadline) && p.kubelet.up(ctx) {
+			ready, waiting = p.advance(ctx, ready)
+		} else {
+			ready, waiting = p.evictFirst(ctx, ready, p.need(static...))
+		}
+	}
+	// A static pod may be the API server, or this node's way to it.
+	evicting := slices.ContainsFunc(p.due(), func(next journal.Pod) bool { return p.work.running(evictTask(next.SandboxID)) })
+	if p.need(static...) > 0 && evicting && p.cluster.usable() {
+		return slices.DeleteFunc(ready, func(next journal.Pod) bool { return next.Static }), true
+	}
+	if p.need(static...) > 0 {
+		p.cluster.signOff(ctx, report.Running)
+	}
+	return ready, waiting
+}
+
+// evictFirst holds back each pod that moves until it has been evicted, so that its replacement
+// starts at once. It leaves the pod its own time, and at least reserve.
+func (p *phase) evictFirst(ctx context.Context, due []journal.Pod, reserve time.Duration) (ready []journal.Pod, waiting bool) {
+	ready = slices.DeleteFunc(due, func(next journal.Pod) bool {
+		held := p.cluster.route(next) == plan.Moves && p.cluster.usable() && p.evicting(ctx, next, p.spareEnd.Add(-max(p.need(next), reserve)))
+		waiting = waiting || held
+		return held
+	})
+	return ready, waiting
+}
+
+// pause returns when a task has ended, or it is time to look again.
+func (p *phase) pause(ctx context.Context) {
+	select {
+	case <-p.work.ended:
+		wait.For(ctx, settle)
+	case <-time.After(pollInterval):
+	case <-ctx.Done():
+	}
+}
+
+// startClock comes as late as it can, so that no pod pays for a wait for the API server.
+// It does nothing the second time.
 func (p *phase) startClock() {
-	p.stopper.Deadline = p.journal.BeginPhase(p.planner, p.name)
+	if !p.stopper.Deadline.IsZero() {
+		return
+	}
+	p.stopper.Deadline, p.spareEnd = p.journal.BeginPhase(p.planner, p.name)
 	p.stopper.LastCallBy = time.Now().Add(p.planner.BeforeLastCall(time.Until(p.stopper.Deadline)))
 	// A runtime that has just killed many containers is slow to confirm it. Waiting
 	// for that keeps no pod waiting if no later phase has any.
 	p.stopper.Overtime = pod.KillTimeout
 	if slices.ContainsFunc(p.journal.State().Pods, func(other journal.Pod) bool { return slices.Contains(p.later, other.Phase) }) {
-		p.stopper.Overtime = 3 * time.Second
+		p.stopper.Overtime = briefOvertime
 	}
 }
 
@@ -105,27 +160,40 @@ func (p *phase) due() (due []journal.Pod) {
 	return due
 }
 
+// stopContainers stops a pod's containers through the runtime, and takes over any that kubelet has not ended.
 func (p *phase) stopContainers(ctx context.Context, next journal.Pod) {
-	for i, c := range next.Containers {
-		if c.Exited() || p.work.started(c.ID) {
+	if next.Route == plan.Moves {
+		p.work.end(evictTask(next.SandboxID))
+	}
+	for _, c := range next.Containers {
+		if p.work.end(watchTask(c.ID)); p.work.started(c.ID) || p.journal.Container(c.ID).Exited() {
 			continue
 		}
-		target := pod.Target{ID: c.ID, SandboxID: next.SandboxID, Listed: p.pods.container(next.SandboxID, c.ID)}
-		for _, earlier := range next.Containers[:i] {
-			if earlier.Turn < c.Turn && p.work.started(earlier.ID) {
-				target.After = append(target.After, p.work.byID[earlier.ID].done)
-			}
-		}
+		target := p.target(next, c)
 		p.stopper.Begin(c)
 		p.begun = append(p.begun, p.work.start(ctx, c.ID, func(ctx context.Context) { p.stopper.StopContainer(ctx, target) }))
 	}
+}
+
+// target says what a container's signal must wait for.
+func (p *phase) target(next journal.Pod, c journal.Container) pod.Target {
+	target := pod.Target{ID: c.ID, SandboxID: next.SandboxID, HostIP: next.HostIP, Listed: p.pods.container(next.SandboxID, c.ID)}
+	for _, earlier := range next.Containers {
+		for _, task := range []string{earlier.ID, watchTask(earlier.ID)} {
+			if earlier.Turn < c.Turn && !earlier.Debugger && p.work.started(task) {
+				target.After = append(target.After, p.work.byID[task].done)
+			}
+		}
+	}
+	return target
 }
 
 // stopSandbox waits until every container has an end in the journal, because stopping
 // a sandbox kills those that are left.
 func (p *phase) stopSandbox(ctx context.Context, next journal.Pod) {
 	pending := func(c journal.Container) bool {
-		return !c.Exited() && (c.End == nil || !allClosed([]<-chan struct{}{p.work.byID[c.ID].done}))
+		c = p.journal.Container(c.ID)
+		return !c.Exited() && (c.End == nil || !closed(p.work.byID[c.ID].done))
 	}
 	if !p.work.started(next.SandboxID) && !slices.ContainsFunc(next.Containers, pending) {
 		p.begun = append(p.begun, p.work.start(ctx, next.SandboxID, func(ctx context.Context) { p.stopper.StopSandbox(ctx, next) }))

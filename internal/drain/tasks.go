@@ -2,17 +2,18 @@ package drain
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"gracebridge/internal/wait"
 )
 
-// tasks runs this process's work on containers and sandboxes, at most once for each.
+// tasks runs this process's work on containers and sandboxes, at most once for each ID.
 type tasks struct {
 	// ended rings whenever a task has ended.
-	ended   wait.Bell
-	byID    map[string]task
-	running sync.WaitGroup
+	ended wait.Bell
+	byID  map[string]task
+	all   sync.WaitGroup
 }
 
 type task struct {
@@ -27,7 +28,7 @@ func (t *tasks) start(ctx context.Context, id string, work func(context.Context)
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	t.byID[id] = task{done, cancel}
-	t.running.Go(func() {
+	t.all.Go(func() {
 		defer t.ended.Ring()
 		defer close(done)
 		defer cancel()
@@ -37,19 +38,31 @@ func (t *tasks) start(ctx context.Context, id string, work func(context.Context)
 }
 
 // background runs work that no phase waits for.
-func (t *tasks) background(work func()) { t.running.Go(work) }
+func (t *tasks) background(work func()) { t.all.Go(work) }
 
 func (t *tasks) started(id string) bool { return t.byID[id].done != nil }
 
-func (t *tasks) wait() { t.running.Wait() }
+func (t *tasks) running(id string) bool { return t.started(id) && !closed(t.byID[id].done) }
+
+// end cancels a task, if there is one, and waits for it.
+func (t *tasks) end(id string) {
+	if t.started(id) {
+		t.byID[id].cancel()
+		<-t.byID[id].done
+	}
+}
+
+func (t *tasks) wait() { t.all.Wait() }
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
 
 func allClosed(channels []<-chan struct{}) bool {
-	for _, c := range channels {
-		select {
-		case <-c:
-		default:
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(channels, func(c <-chan struct{}) bool { return !closed(c) })
 }

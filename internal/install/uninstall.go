@@ -67,8 +67,8 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 	if cluster, err := kube.Connect(in.Config, in.Paths); err == nil {
 		ctx, cancel := context.WithTimeout(ctx, max(in.Config.APIServerTimeout, 10*time.Second))
 		defer cancel()
-		if err := cluster.RemoveGraceLabel(ctx); err != nil {
-			in.say("The Node keeps its %s label: %v", kube.GraceLabel, err)
+		if err := cluster.RemoveMarks(ctx); err != nil {
+			in.say("The Node keeps its %s label, and a drain's cordon if it has one: %v", kube.GraceLabel, err)
 		}
 	}
 	return nil

@@ -74,7 +74,7 @@ func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*cor
 		return nil
 	}
 	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
-		return pod.Spec.TerminationGracePeriodSeconds == nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+		return pod.Spec.TerminationGracePeriodSeconds == nil || finished(pod)
 	})
 	describe := func(pod *corev1.Pod) (plan.Profile, time.Duration) {
 		return plan.Profile{Facts: factsOf(pod), Namespace: pod.Namespace, Static: runtimeUID(pod) != string(pod.UID)},

@@ -7,10 +7,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"gracebridge/grace"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/safefile"
@@ -30,6 +33,7 @@ type cache struct {
 
 type cachedPod struct {
 	plan.Facts
+	Volumes []Volume `json:"volumes,omitempty"`
 	// Warned is set once the pod has been told that it asks for too much.
 	Warned bool `json:"warned,omitempty"`
 }
@@ -72,9 +76,13 @@ func runtimeUID(pod *corev1.Pod) string {
 }
 
 func factsOf(pod *corev1.Pod) plan.Facts {
-	facts := plan.Facts{Labels: pod.Labels}
+	facts := plan.Facts{Labels: pod.Labels, HostIP: pod.Status.HostIP}
 	if owner := metav1.GetControllerOf(pod); owner != nil {
 		facts.DaemonSet = owner.Kind == "DaemonSet"
+		facts.Controller = config.Kind(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String())
+	}
+	if pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil {
+		facts.Deletion = &plan.Deletion{Grace: grace.Seconds(*pod.DeletionGracePeriodSeconds), Deadline: pod.DeletionTimestamp.Time}
 	}
 	// Only the API server turns a class into a number, so a manifest may lack one.
 	switch {
@@ -90,6 +98,17 @@ func factsOf(pod *corev1.Pod) plan.Facts {
 			facts.Sidecars = append(facts.Sidecars, c.Name)
 		}
 	}
+	for _, c := range pod.Spec.EphemeralContainers {
+		facts.Debuggers = append(facts.Debuggers, c.Name)
+	}
+	facts.Probed = slices.ContainsFunc(pod.Spec.Containers, probed)
+	facts.RestartsOnFailure = pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
 	facts.NeverRestarts = pod.Spec.RestartPolicy == corev1.RestartPolicyNever
 	return facts
+}
+
+func probed(c corev1.Container) bool {
+	return slices.ContainsFunc([]*corev1.Probe{c.LivenessProbe, c.StartupProbe}, func(probe *corev1.Probe) bool {
+		return probe != nil && (probe.TerminationGracePeriodSeconds != nil || c.Lifecycle != nil && c.Lifecycle.PreStop != nil)
+	})
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +26,9 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/node"
 )
+
+// fieldManager is the name under which the API server records our changes. It takes it from the user agent.
+const fieldManager = "gracebridge"
 
 // ErrNoKubeconfig means that the node belongs to no cluster, or not yet.
 var ErrNoKubeconfig = errors.New("kubelet's kubeconfig is at none of the usual paths")
@@ -50,6 +54,13 @@ type Client struct {
 	rest       *rest.RESTClient
 	kubeconfig string
 	node       string
+
+	// looking guards the fields below it during Look.
+	looking sync.Mutex
+	// volumes has the persistent volumes of each pod whose claims have been read, by its UID.
+	volumes        map[string][]Volume
+	onlyAPIServer  bool
+	apiServersRead time.Time
 }
 
 // NodeName returns the name of this node's Node object. It takes it from the
@@ -87,11 +98,18 @@ func Connect(c config.Config, paths config.Paths) (*Client, error) {
 	}
 	settings.APIPath, settings.GroupVersion = "/api", &corev1.SchemeGroupVersion
 	settings.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	settings.UserAgent, settings.WarningHandler = "gracebridge", rest.NoWarnings{}
+	settings.UserAgent, settings.WarningHandler = fieldManager, rest.NoWarnings{}
 	// A drain writes to all its pods at once.
 	settings.QPS = -1
 
-	client := &Client{kubeconfig: kubeconfig, node: NodeName(c, paths)}
+	client := &Client{kubeconfig: kubeconfig, node: NodeName(c, paths), volumes: map[string][]Volume{}}
+	// A bound claim never changes, so what the daemon has read spares a drain those requests.
+	cached, _ := loadCache(paths)
+	for uid, pod := range cached.Pods {
+		if client.onlyAPIServer = pod.BesideOnlyAPIServer; pod.Volumes != nil {
+			client.volumes[uid] = pod.Volumes
+		}
+	}
 	client.rest, err = rest.RESTClientFor(settings)
 	return client, err
 }

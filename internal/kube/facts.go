@@ -33,7 +33,7 @@ func LoadFacts(c config.Config, paths config.Paths) (plan.FactSource, error) {
 		}
 		facts := factsOf(manifest)
 		// Its mirror pod has the number of any other class.
-		facts.Priority = cmp.Or(facts.Priority, known.Priority)
+		facts.Priority, facts.HostIP = cmp.Or(facts.Priority, known.Priority), known.HostIP
 		return facts, true
 	}, errors.Join(cacheErr, manifestErr)
 }

@@ -3,24 +3,28 @@ package kube
 import (
 	"context"
 	"errors"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
 	informer "k8s.io/client-go/tools/cache"
 
 	"gracebridge/internal/wait"
 )
 
-// watchPods returns, once it has them all, a function that lists the node's pods.
-func (c *Client) watchPods(ctx context.Context, changed wait.Bell, fail context.CancelCauseFunc) (func() []*corev1.Pod, error) {
-	source := informer.NewListWatchFromClient(c.rest, "pods", metav1.NamespaceAll, fields.OneTermEqualSelector("spec.nodeName", c.node))
-	pods := informer.NewSharedInformer(source, &corev1.Pod{}, 0)
-	_, err := pods.AddEventHandler(informer.ResourceEventHandlerFuncs{
+// watchObjects returns, once it has them all, a function that lists the objects whose field has the node's name.
+func watchObjects[T runtime.Object](
+	ctx context.Context, c *Client, example T, resource, field string, changed wait.Bell, fail context.CancelCauseFunc,
+) (func() []T, error) {
+	source := informer.NewListWatchFromClient(c.rest, resource, metav1.NamespaceAll, fields.OneTermEqualSelector(field, c.node))
+	objects := informer.NewSharedInformer(source, example, 0)
+	_, err := objects.AddEventHandler(informer.ResourceEventHandlerFuncs{
 		AddFunc: func(any) { changed.Ring() }, UpdateFunc: func(_, _ any) { changed.Ring() }, DeleteFunc: func(any) { changed.Ring() },
 	})
-	err = errors.Join(err, pods.SetTransform(slim), pods.SetWatchErrorHandler(func(_ *informer.Reflector, err error) {
+	err = errors.Join(err, objects.SetTransform(slim), objects.SetWatchErrorHandler(func(_ *informer.Reflector, err error) {
 		if !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
 			fail(err)
 		}
@@ -28,14 +32,14 @@ func (c *Client) watchPods(ctx context.Context, changed wait.Bell, fail context.
 	if err != nil {
 		return nil, err
 	}
-	go pods.RunWithContext(ctx)
-	if !informer.WaitForCacheSync(ctx.Done(), pods.HasSynced) {
+	go objects.RunWithContext(ctx)
+	if !informer.WaitForCacheSync(ctx.Done(), objects.HasSynced) {
 		return nil, context.Cause(ctx)
 	}
-	return func() (list []*corev1.Pod) {
-		for _, item := range pods.GetStore().List() {
-			if pod, ok := item.(*corev1.Pod); ok {
-				list = append(list, pod)
+	return func() (list []T) {
+		for _, item := range objects.GetStore().List() {
+			if object, ok := item.(T); ok {
+				list = append(list, object)
 			}
 		}
 		return list
@@ -52,11 +56,34 @@ func slim(item any) (any, error) {
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion,
 			Labels: pod.Labels, OwnerReferences: pod.OwnerReferences,
+			DeletionTimestamp: pod.DeletionTimestamp, DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
 		},
 		Spec: corev1.PodSpec{
 			Priority: pod.Spec.Priority, RestartPolicy: pod.Spec.RestartPolicy, TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
+			NodeSelector: pod.Spec.NodeSelector,
 		},
-		Status: corev1.PodStatus{Phase: pod.Status.Phase},
+		Status: corev1.PodStatus{Phase: pod.Status.Phase, HostIP: pod.Status.HostIP},
+	}
+	if i := slices.IndexFunc(pod.ManagedFields, setsNodeName); i >= 0 {
+		kept.ManagedFields = []metav1.ManagedFieldsEntry{pod.ManagedFields[i]}
+	}
+	if i := slices.IndexFunc(pod.Spec.Tolerations, toleratesCordon); i >= 0 {
+		kept.Spec.Tolerations = []corev1.Toleration{pod.Spec.Tolerations[i]}
+	}
+	// A probe's headers may hold a secret, so this stands for the container that has one.
+	if slices.ContainsFunc(pod.Spec.Containers, probed) {
+		kept.Spec.Containers = []corev1.Container{{LivenessProbe: &corev1.Probe{TerminationGracePeriodSeconds: new(int64)}}}
+	}
+	if pod.Spec.Affinity != nil {
+		kept.Spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.PersistentVolumeClaim != nil {
+			kept.Spec.Volumes = append(kept.Spec.Volumes, volume)
+		}
+	}
+	for _, c := range pod.Spec.EphemeralContainers {
+		kept.Spec.EphemeralContainers = append(kept.Spec.EphemeralContainers, corev1.EphemeralContainer{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: c.Name}})
 	}
 	if uid, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
 		kept.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: uid}

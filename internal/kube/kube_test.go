@@ -82,7 +82,11 @@ func TestTerminalPhase(t *testing.T) {
 			ContainerStatuses:     []corev1.ContainerStatus{{Name: "a"}, {Name: "b"}},
 			InitContainerStatuses: []corev1.ContainerStatus{{Name: "side"}},
 		}}
-		if got := terminalStatus(pod, c.codes)["phase"]; got != c.want {
+		exits := map[string]Exit{}
+		for name, code := range c.codes {
+			exits[name] = Exit{Code: code}
+		}
+		if got := terminalStatus(pod, exits)["phase"]; got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

@@ -16,16 +16,6 @@ const (
 	drainMessage = "gracebridge is stopping the node's pods"
 )
 
-// MarkNotReady lasts until kubelet next reports the node's status.
-func (c *Client) MarkNotReady(ctx context.Context, cause string) error {
-	now := metav1.Now()
-	return c.patch(ctx, func(r *rest.Request) *rest.Request { return c.thisNode(r).SubResource("status") },
-		object{"status": object{"conditions": []corev1.NodeCondition{{
-			Type: corev1.NodeReady, Status: corev1.ConditionFalse, Reason: drainReason, Message: drainMessage + " (" + cause + ")",
-			LastHeartbeatTime: now, LastTransitionTime: now,
-		}}}}).Error()
-}
-
 // Withdraw takes the pod out of its Services, and marks it as disrupted.
 func (c *Client) Withdraw(ctx context.Context, pod journal.Pod) error {
 	// The control plane clears the condition from a pod that lives on, unless it has
@@ -34,45 +24,42 @@ func (c *Client) Withdraw(ctx context.Context, pod journal.Pod) error {
 	if pod.NeverRestarts {
 		reason = corev1.PodReasonTerminationByKubelet
 	}
-	// A static pod's mirror in the API server has another UID.
-	uid := pod.UID
-	if pod.Static {
-		uid = ""
-	}
-	_, err := c.patchPod(ctx, pod.Namespace, pod.Name, uid, object{"conditions": []corev1.PodCondition{
+	return c.patchStatus(ctx, pod, object{"conditions": []corev1.PodCondition{
 		condition(corev1.PodReady, corev1.ConditionFalse, drainReason),
 		condition(corev1.DisruptionTarget, corev1.ConditionTrue, reason),
 	}})
-	return ignoreGone(err)
 }
 
-// HandOver marks a stopped pod as terminal if a controller will then replace it.
-func (c *Client) HandOver(ctx context.Context, stopped journal.Pod, exitCodes map[string]int32) (bool, error) {
-	// An empty patch, for the pod in its reply: its containers' statuses can only be
-	// written whole.
-	pod, err := c.patchPod(ctx, stopped.Namespace, stopped.Name, "", object{})
-	if err != nil || string(pod.UID) != stopped.UID || !replaceable(pod) {
-		return false, ignoreGone(err)
+// Exit is how a container ended.
+type Exit struct {
+	Code int32
+	// Message is its termination message.
+	Message string
+}
+
+// Finish does what kubelet would for a pod that has stopped for good. It gives the pod
+// its final phase, and removes it if it has been deleted. The exits are by container name.
+func (c *Client) Finish(ctx context.Context, stopped journal.Pod, exits map[string]Exit) error {
+	// An empty patch, for the pod in its reply: its containers' statuses can only be written whole.
+	pod := new(corev1.Pod)
+	if err := c.patch(ctx, statusOf(stopped), object{}).Into(pod); err != nil || string(pod.UID) != stopped.UID {
+		return c.unlessGone(ctx, stopped, err)
 	}
-	_, err = c.patchPod(ctx, stopped.Namespace, stopped.Name, stopped.UID, terminalStatus(pod, exitCodes))
-	return err == nil, ignoreGone(err)
-}
-
-func replaceable(pod *corev1.Pod) bool {
-	owner := metav1.GetControllerOf(pod)
-	ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-	return !ended && owner != nil && owner.Kind != "DaemonSet" && owner.Kind != "Node"
+	if err := c.patchStatus(ctx, stopped, terminalStatus(pod, exits)); err != nil || pod.DeletionTimestamp == nil {
+		return err
+	}
+	return c.Delete(ctx, stopped, 0)
 }
 
 // terminalStatus is kubelet's: Succeeded only if every regular container exited 0.
-func terminalStatus(pod *corev1.Pod, exitCodes map[string]int32) object {
+func terminalStatus(pod *corev1.Pod, exits map[string]Exit) object {
 	end := func(statuses []corev1.ContainerStatus) (succeeded bool) {
 		succeeded = len(statuses) > 0
 		for i := range statuses {
 			s := &statuses[i]
-			if code, exited := exitCodes[s.Name]; exited && s.State.Terminated == nil {
-				terminated := &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error", FinishedAt: metav1.Now(), ContainerID: s.ContainerID}
-				if code == 0 {
+			if exit, exited := exits[s.Name]; exited && s.State.Terminated == nil {
+				terminated := &corev1.ContainerStateTerminated{ExitCode: exit.Code, Message: exit.Message, Reason: "Error", FinishedAt: metav1.Now(), ContainerID: s.ContainerID}
+				if exit.Code == 0 {
 					terminated.Reason = "Completed"
 				}
 				if s.State.Running != nil {
@@ -87,6 +74,9 @@ func terminalStatus(pod *corev1.Pod, exitCodes map[string]int32) object {
 	phase := corev1.PodFailed
 	if end(pod.Status.InitContainerStatuses); end(pod.Status.ContainerStatuses) {
 		phase = corev1.PodSucceeded
+	}
+	if finished(pod) {
+		phase = pod.Status.Phase
 	}
 	return object{
 		"phase":                 phase,
@@ -106,16 +96,22 @@ func condition(kind corev1.PodConditionType, status corev1.ConditionStatus, reas
 	return corev1.PodCondition{Type: kind, Status: status, Reason: reason, Message: drainMessage, LastTransitionTime: metav1.Now()}
 }
 
-// patchPod fails, given a UID, if another pod has taken the name.
-func (c *Client) patchPod(ctx context.Context, namespace, name, uid string, status object) (*corev1.Pod, error) {
+func podNamed(pod journal.Pod) func(*rest.Request) *rest.Request {
+	return func(r *rest.Request) *rest.Request { return r.Namespace(pod.Namespace).Resource("pods").Name(pod.Name) }
+}
+
+func statusOf(pod journal.Pod) func(*rest.Request) *rest.Request {
+	return func(r *rest.Request) *rest.Request { return podNamed(pod)(r).SubResource("status") }
+}
+
+// patchStatus does nothing if the pod has gone, or another has taken its name.
+func (c *Client) patchStatus(ctx context.Context, pod journal.Pod, status object) error {
 	patch := object{"status": status}
-	if uid != "" {
-		patch["metadata"] = object{"uid": uid}
+	// A static pod's mirror in the API server has another UID.
+	if !pod.Static {
+		patch["metadata"] = object{"uid": pod.UID}
 	}
-	pod := new(corev1.Pod)
-	return pod, c.patch(ctx, func(r *rest.Request) *rest.Request {
-		return r.Namespace(namespace).Resource("pods").Name(name).SubResource("status")
-	}, patch).Into(pod)
+	return c.unlessGone(ctx, pod, c.patch(ctx, statusOf(pod), patch).Error())
 }
 
 func ignoreGone(err error) error {

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"gracebridge/internal/config"
+	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/wait"
 )
@@ -30,6 +31,10 @@ type Watcher struct {
 	Log    logrus.FieldLogger
 	// Standing is called every few seconds.
 	Standing func(context.Context) Standing
+	// Drained reports whether a drain has begun that kubelet has not come back from.
+	Drained func(context.Context) bool
+	// CordonLeft is told whether the Node has a drain's cordon with no drain running.
+	CordonLeft func(bool)
 
 	planner plan.Planner
 	cache   cache
@@ -85,14 +90,20 @@ func (w *Watcher) watch(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	changed := wait.NewBell()
-	pods, err := client.watchPods(ctx, changed, cancel)
+	pods, err := watchObjects(ctx, client, &corev1.Pod{}, "pods", "spec.nodeName", changed, cancel)
+	if err != nil {
+		return err
+	}
+	nodes, err := watchObjects(ctx, client, &corev1.Node{}, "nodes", "metadata.name", changed, cancel)
 	if err != nil {
 		return err
 	}
 	w.Log.WithField("node", client.node).Info("Watching the node's pods")
 
 	for ticker := time.Tick(retryInterval); modified().Equal(loaded); {
-		err := w.sync(ctx, client, pods())
+		// The list is empty until kubelet has registered the node.
+		node := append(nodes(), &corev1.Node{})[0]
+		err := w.sync(ctx, client, node, pods())
 		w.complain(ctx, err)
 		for due := false; !due; {
 			select {
@@ -101,7 +112,7 @@ func (w *Watcher) watch(ctx context.Context) error {
 				// Let a burst share one write.
 				time.Sleep(200 * time.Millisecond)
 			case <-ticker:
-				due = err != nil || w.labelIsDue(w.Standing(ctx)) || !modified().Equal(loaded)
+				due = err != nil || announced(node) || w.labelIsDue(w.Standing(ctx)) || !modified().Equal(loaded)
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
@@ -126,17 +137,41 @@ func (w *Watcher) connect(ctx context.Context) (*Client, error) {
 	return client, ignoreGone(err)
 }
 
-func (w *Watcher) sync(ctx context.Context, client *Client, pods []*corev1.Pod) error {
-	current := make(map[string]cachedPod, len(pods))
-	for _, pod := range pods {
-		current[runtimeUID(pod)] = cachedPod{Facts: factsOf(pod), Warned: w.cache.Pods[runtimeUID(pod)].Warned}
-	}
-	w.cache.Node, w.cache.Pods = client.node, current
+func (w *Watcher) sync(ctx context.Context, client *Client, node *corev1.Node, pods []*corev1.Pod) error {
 	// The facts first, as a drain may need them before the API server answers.
-	saveErr := w.cache.save(w.Paths)
+	saveErr := w.remember(client, pods)
 	standing := w.Standing(ctx)
 
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return errors.Join(w.label(ctx, client, standing), w.warnOfTooMuch(ctx, client, pods, standing), w.announce(ctx, client, pods), cmp.Or(saveErr, w.cache.save(w.Paths)))
+	return errors.Join(
+		w.uncordon(ctx, client, node), w.label(ctx, client, standing), client.lookUp(ctx, node, pods),
+		w.warnOfTooMuch(ctx, client, pods, standing), w.announce(ctx, client, pods), cmp.Or(w.remember(client, pods), saveErr),
+	)
+}
+
+func (w *Watcher) remember(client *Client, pods []*corev1.Pod) error {
+	current := make(map[string]cachedPod, len(pods))
+	for _, pod := range pods {
+		uid := runtimeUID(pod)
+		current[uid] = cachedPod{Facts: client.factsOf(pod), Volumes: client.volumes[uid], Warned: w.cache.Pods[uid].Warned}
+	}
+	w.cache.Node, w.cache.Pods = client.node, current
+	return w.cache.save(w.Paths)
+}
+
+// uncordon lifts a drain's cordon once the node is back. The patch fails if the Node has
+// changed since it was read, so it cannot undo the cordon of a drain that began meanwhile.
+func (w *Watcher) uncordon(ctx context.Context, client *Client, node *corev1.Node) error {
+	if w.CordonLeft(announced(node) && !journal.StoreAt(w.Paths).Draining()); !announced(node) || w.Drained(ctx) {
+		return nil
+	}
+	err := client.patch(ctx, client.thisNode, uncordonPatch(node)).Error()
+	if err == nil {
+		w.Log.Info("The node is back, so what the drain put on the Node is lifted")
+	}
+	if apierrors.IsConflict(err) {
+		return nil
+	}
+	return err
 }

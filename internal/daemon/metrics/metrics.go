@@ -32,6 +32,7 @@ type Metrics struct {
 	durations   *prometheus.HistogramVec
 	containers  *prometheus.GaugeVec
 	drainActive *prometheus.GaugeVec
+	cordonLeft  *prometheus.GaugeVec
 	repairs     prometheus.Counter
 }
 
@@ -51,7 +52,8 @@ func New(history journal.History, badConfig bool) *Metrics {
 		repairs:       with.NewCounter(counter("gracebridge_repairs_total", "Drop-ins written for running scopes whose settings differed.")),
 		NRIRegistered: with.NewGauge(gauge("gracebridge_nri_registered", "Whether the NRI plugin is registered.")),
 		containers:    with.NewGaugeVec(gauge("gracebridge_containers", "Running containers at the last pass of repair."), []string{"protected"}),
-		// A vector, so that it is absent until it is known.
+		// These two are vectors, so that they are absent until they are known.
+		cordonLeft:  with.NewGaugeVec(gauge("gracebridge_cordon_left", "Whether the Node has a drain's cordon, with no drain running."), nil),
 		drainActive: with.NewGaugeVec(gauge("gracebridge_drain_unit_active", "Whether the drain unit was active at the last pass of repair."), nil),
 		calls:       with.NewCounterVec(counter("gracebridge_proxy_calls_total", "Proxied calls that have ended."), []string{"method", "code"}),
 		durations: with.NewHistogramVec(prometheus.HistogramOpts{
@@ -90,6 +92,9 @@ func (m *Metrics) Repaired(repair bridge.Repair, containers []survey.Container) 
 		m.containers.WithLabelValues(strconv.FormatBool(protected)).Set(count)
 	}
 }
+
+// CordonLeft records whether the Node has a drain's cordon, with no drain running.
+func (m *Metrics) CordonLeft(left bool) { m.cordonLeft.WithLabelValues().Set(oneIf(left)) }
 
 // Serve listens in the background until stop is called, which is never nil.
 func (m *Metrics) Serve(address string, ready func(context.Context) error) (stop func(), err error) {

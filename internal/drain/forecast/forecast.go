@@ -35,7 +35,7 @@ func Take(ctx context.Context, client *cri.Client, c config.Config, paths config
 		return f, err
 	}
 	facts, missing := kube.LoadFacts(c, paths)
-	f.Live, f.Missing = plan.Live(f.Listed, facts), missing
+	f.Live, f.Missing = plan.Live(f.Listed, facts, time.Now()), missing
 
 	runtime, processes := pod.NewCRI(client), &pod.Cgroups{Root: paths.Root}
 	for _, live := range f.Live {

@@ -14,7 +14,7 @@ type Starts struct{ Boot, Kubelet Instant }
 // Current reports whether the state still describes the node's pods. It does not
 // after a soft reboot, which keeps /run, or once kubelet has started them again.
 func (s *State) Current(starts Starts) bool {
-	return s != nil && s.Origin >= max(starts.Boot, starts.Kubelet)
+	return s != nil && s.Origin >= starts.Boot && max(s.Origin, s.KubeletStopped) >= starts.Kubelet
 }
 
 // Accept returns the state with which a process serves a request, given the one

@@ -19,7 +19,7 @@ func (j *Journal) container(id string) *Container {
 	return nil
 }
 
-// Container returns a container that has been given its time.
+// Container returns a container that is in the journal.
 func (j *Journal) Container(id string) Container {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -38,9 +38,14 @@ func (j *Journal) SetStopSignal(id string, signal syscall.Signal) {
 
 // Begin gives a container its time, from now, unless this request has done so. One that
 // has had its signal keeps its time, as far as that fits before the phase's deadline.
+//
+// One that kubelet has failed to end gets its time anew, because it may have had no signal.
+// If it has, the runtime does not send a second.
 func (j *Journal) Begin(id string, allowance time.Duration, deadline Instant) {
 	j.work(func(s *State) {
 		switch c := j.container(id); {
+		case c.Time != nil && c.Time.Kubelet > 0:
+			c.Time, c.Signal = &Time{Request: s.Serving.ID, Began: j.Now(), Allowance: allowance}, nil
 		case c.Time != nil && c.Time.Request == s.Serving.ID:
 		case c.Signal == nil:
 			c.Time = &Time{Request: s.Serving.ID, Began: j.Now(), Allowance: allowance}
@@ -101,4 +106,4 @@ func (j *Journal) EndContainer(id string, end End) {
 }
 
 // Spares reports whether the pod is to be left running, because the drain was aborted.
-func (s Serving) Spares(pod Pod) bool { return s.Aborting && !pod.Signalled() }
+func (s Serving) Spares(pod Pod) bool { return s.Aborting && !pod.Signalled() && !pod.Deleted() }

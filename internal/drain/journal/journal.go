@@ -1,13 +1,10 @@
 package journal
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
 )
 
@@ -68,6 +65,13 @@ func (j *Journal) State() State {
 	return j.state.clone()
 }
 
+// Pod returns a copy of a pod that is in the journal.
+func (j *Journal) Pod(sandboxID string) Pod {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.state.Pods[j.pods[sandboxID]].clone()
+}
+
 // Serving returns the request that is being served.
 func (j *Journal) Serving() Serving {
 	j.mu.Lock()
@@ -110,84 +114,6 @@ func (j *Journal) Note(note string) {
 	})
 }
 
-// Enter brings the journal up to date with the pods that are running. It returns
-// those that it leaves out, because they keep being started again.
-func (j *Journal) Enter(live []plan.Pod, planner plan.Planner) (leftOut []plan.Pod) {
-	// A kubelet that shares the runtime's unit is still up, and answers each stopped
-	// sandbox with a new one. Chasing those would never end.
-	const maxSandboxes = 2
-	j.change(func(s *State) {
-		sandboxes, running := map[string]int{}, map[string]bool{}
-		for _, pod := range s.Pods {
-			sandboxes[pod.UID]++
-		}
-		for _, pod := range live {
-			if _, known := j.pods[pod.SandboxID]; !known {
-				if sandboxes[pod.UID] >= maxSandboxes {
-					leftOut = append(leftOut, pod)
-					continue
-				}
-				phase := planner.PhaseOf(pod.Profile)
-				j.pods[pod.SandboxID], s.Finished = len(s.Pods), false
-				s.Pods = append(s.Pods, Pod{
-					Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, SandboxID: pod.SandboxID,
-					Static: pod.Static, NeverRestarts: pod.NeverRestarts, Phase: planner.Phases()[phase], PhaseIndex: phase,
-				})
-			}
-			i := j.pods[pod.SandboxID]
-			for _, c := range pod.Containers {
-				if running[c.ID] = true; j.container(c.ID) == nil {
-					j.pods[c.ID], s.Pods[i].Containers = i, append(s.Pods[i].Containers, Container{Container: c})
-				}
-			}
-			slices.SortStableFunc(s.Pods[i].Containers, func(a, b Container) int { return cmp.Compare(a.Turn, b.Turn) })
-		}
-		// A container that ended by itself before its turn is no part of the drain.
-		for i := range s.Pods {
-			s.Pods[i].Containers = slices.DeleteFunc(s.Pods[i].Containers, func(c Container) bool { return c.Time == nil && !running[c.ID] })
-		}
-	})
-	return leftOut
-}
-
-// BeginPhase returns a phase's deadline. The first call for a request divides the
-// budget among the pods that are left by then.
-//
-// A phase that begins late, because cleaning up before it was slow, still gets all
-// the time that the plan gave it. Its deadline moves, by at most plan.MaxOverrun past the budget.
-func (j *Journal) BeginPhase(planner plan.Planner, name string) (deadline time.Time) {
-	j.change(func(s *State) {
-		serving := &s.Serving
-		if !slices.ContainsFunc(serving.Windows, func(w plan.Window) bool { return w.Phase == name }) {
-			serving.Windows = planner.Schedule(s.demand(), serving.Budget)
-		}
-		if _, begun := serving.Deadlines[name]; !begun {
-			window := serving.Windows[slices.IndexFunc(serving.Windows, func(w plan.Window) bool { return w.Phase == name })]
-			moved := min(j.Now().Add(window.End-window.Start), serving.BudgetEnd().Add(plan.MaxOverrun))
-			if serving.ForcedAfter > 0 {
-				moved = min(moved, serving.At.Add(serving.ForcedAfter))
-			}
-			deadlines := map[string]Instant{name: max(serving.Accepted.Add(window.Deadline), moved)}
-			maps.Copy(deadlines, serving.Deadlines)
-			serving.Deadlines = deadlines
-		}
-		deadline = j.Time(serving.Deadlines[name])
-	})
-	return deadline
-}
-
-func (s *State) demand() plan.Demand {
-	demand := plan.Demand{}
-	for _, pod := range s.Pods {
-		for _, c := range pod.Containers {
-			if !c.Exited() {
-				demand.Add(pod.Phase, c.Asked)
-			}
-		}
-	}
-	return demand
-}
-
 // SandboxStopped records the result of stopping a sandbox.
 func (j *Journal) SandboxStopped(sandboxID string, err error) {
 	j.work(func(s *State) {
@@ -196,16 +122,6 @@ func (j *Journal) SandboxStopped(sandboxID string, err error) {
 			pod.Error = err.Error()
 		}
 	})
-}
-
-// HandedOver records that a pod was marked terminal, for its controller to replace.
-func (j *Journal) HandedOver(sandboxID string) {
-	j.change(func(s *State) { s.Pods[j.pods[sandboxID]].HandedOver = true })
-}
-
-// WaitedForCluster adds to the time that the API server has held the drain up.
-func (j *Journal) WaitedForCluster(d time.Duration) {
-	j.change(func(s *State) { s.Serving.ClusterWait += d })
 }
 
 // SetVolume records how far the release of a mount has got.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/term"
 )
@@ -30,7 +31,14 @@ func (s State) Report() *report.Report {
 	for _, pod := range slices.SortedStableFunc(slices.Values(s.Pods), byPhase) {
 		reported := &report.Pod{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, SandboxID: pod.SandboxID, Phase: pod.Phase,
-			Stopped: pod.Stopped, Error: pod.Error, HandedOver: pod.HandedOver, Containers: []*report.Container{},
+			Stopped: pod.Stopped, Error: pod.Error, HandedOver: pod.Concluded && pod.HasController, Containers: []*report.Container{},
+			LeftRunning: !pod.Stopped && s.Serving.OnlyHandOver && s.Serving.Route(pod) == plan.Stays,
+		}
+		if e := pod.Eviction; e != nil {
+			reported.Eviction = &report.Eviction{Began: s.since(e.Began), Refusal: e.Refusal, Accepted: s.sinceIfSet(e.Accepted), Deleted: e.Deleted}
+		}
+		for _, a := range pod.Attachments {
+			reported.Attachments = append(reported.Attachments, report.Attachment{Volume: a.Volume, Free: s.sinceIfSet(a.Free)})
 		}
 		for _, c := range pod.Containers {
 			if c.Time != nil {
@@ -48,9 +56,18 @@ func (s State) Report() *report.Report {
 	return r
 }
 
+func (s State) since(at Instant) term.Seconds { return term.Seconds(at.Sub(s.Origin)) }
+
+func (s State) sinceIfSet(at Instant) *term.Seconds {
+	if at == 0 {
+		return nil
+	}
+	return new(s.since(at))
+}
+
 func (c Container) report(origin Instant, spared bool) *report.Container {
 	r := &report.Container{
-		Name: c.Name, ID: c.ID, Outcome: report.Running,
+		Name: c.Name, ID: c.ID, Outcome: report.Running, ByKubelet: c.ByKubelet,
 		Began: term.Seconds(c.Time.Began.Sub(origin)), Asked: term.Seconds(c.Asked), Allowance: term.Seconds(c.Time.Allowance),
 	}
 	switch {

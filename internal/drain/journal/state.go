@@ -23,8 +23,11 @@ type Request struct {
 	Budget   time.Duration
 	// ForcedAfter is how long after the request systemd forces the power off, or zero.
 	ForcedAfter time.Duration
-	// HandOver says that the node is not coming straight back.
+	// HandOver sends the pods that can move to other nodes.
 	HandOver bool
+	// OnlyHandOver leaves kubelet and the other pods running. It is for a node that stays
+	// up, and whose kubelet cannot be stopped without the runtime.
+	OnlyHandOver bool
 }
 
 // State is the content of a journal. It covers one drain, which lasts from the
@@ -40,6 +43,8 @@ type State struct {
 	Finished  bool
 	Takeovers int
 	Notes     []string
+	// KubeletStopped is zero for as long as kubelet may be acting on deletions.
+	KubeletStopped Instant
 
 	Serving Serving
 	Pods    []Pod
@@ -55,10 +60,10 @@ type Serving struct {
 	Windows []plan.Window
 	// Deadlines has the deadline of each phase that has begun, by name.
 	Deadlines map[string]Instant
-	// ClusterWait is how long the API server has held the drain up.
-	ClusterWait time.Duration
-	Aborting    bool
-	Outcome     report.Outcome
+	// APIServerWasGone is set once the drain has waited for it in vain.
+	APIServerWasGone bool
+	Aborting         bool
+	Outcome          report.Outcome
 }
 
 // BudgetEnd is when the last phase must end.
@@ -71,22 +76,53 @@ func (s Serving) End() Instant {
 
 // Pod is a sandbox that the drain found running.
 type Pod struct {
-	Namespace, Name, UID, SandboxID string
-	Static, NeverRestarts           bool
-	Phase                           string
+	Namespace, Name, UID, SandboxID      string
+	Static, NeverRestarts, HasController bool
+	HostIP                               string
+	// Probed is as in plan.Facts.
+	Probed bool
+	// Route is the one that it takes at a hand-over. Serving.Route gives the one in force.
+	Route plan.Route
+	Phase string
 	// PhaseIndex only orders the report. The phases may be changed between two requests.
 	PhaseIndex int
 	// Stopped is set once the sandbox has stopped, and Error if it would not.
-	Stopped    bool
-	Error      string
-	HandedOver bool
+	Stopped bool
+	Error   string
+	// Eviction is nil until the drain first asks the API server to take the pod off the node.
+	Eviction *Eviction
+	// Concluded is set once the API server has the pod as finished, or no longer has it.
+	Concluded bool
+	// Attachments are the volumes that kubelet has been seen to hold for it.
+	Attachments []Attachment
 	// Containers are in the order in which they are signalled.
 	Containers []Container
 }
 
-// Signalled reports whether any container of the pod has had its stop signal.
+// Signalled reports whether any container of the pod has had its stop signal, or is getting it from kubelet.
 func (p Pod) Signalled() bool {
-	return slices.ContainsFunc(p.Containers, func(c Container) bool { return c.Signal != nil })
+	return slices.ContainsFunc(p.Containers, func(c Container) bool { return c.Signal != nil || c.ByKubelet })
+}
+
+// Deleted reports whether the API server has accepted the pod's deletion, from the drain or from anyone else.
+func (p Pod) Deleted() bool {
+	return p.Route == plan.Terminating || p.Eviction != nil && p.Eviction.Accepted != 0
+}
+
+// Eviction is the drain's attempt to take a pod off the node. It is replaced, and never changed.
+type Eviction struct {
+	Began Instant
+	// Refusal is the API server's latest reason for refusing, such as a disruption budget.
+	Refusal string
+	// Accepted is zero until the pod is terminating. Deleted says that this took a plain deletion.
+	Accepted Instant
+	Deleted  bool
+}
+
+// Attachment is a persistent volume of a pod. Free is zero until another node may attach it.
+type Attachment struct {
+	Volume string
+	Free   Instant
 }
 
 // Container passes through four stages, and each fills in more of its fields. It
@@ -97,6 +133,8 @@ type Container struct {
 	plan.Container
 	// StopSignal is zero until the runtime has named it.
 	StopSignal syscall.Signal
+	// ByKubelet is set once kubelet may have begun to end it. The drain then never runs its hook.
+	ByKubelet bool
 
 	Time   *Time
 	Hook   *Hook
@@ -114,6 +152,8 @@ type Time struct {
 	Request   string
 	Began     Instant
 	Allowance time.Duration
+	// Kubelet is the grace period that kubelet counts, or zero if the drain stops the container itself.
+	Kubelet time.Duration
 }
 
 // Hook is a preStop hook that has begun.
@@ -144,7 +184,7 @@ type End struct {
 }
 
 func (p Pod) clone() Pod {
-	p.Containers = slices.Clone(p.Containers)
+	p.Containers, p.Attachments = slices.Clone(p.Containers), slices.Clone(p.Attachments)
 	return p
 }
 

@@ -19,12 +19,18 @@ type Planner struct {
 	// minimum is what every container gets between its signal and the kill.
 	minimum  time.Duration
 	lastCall time.Duration
+
+	handOver      config.HandOver
+	handOverKinds []config.Kind
 }
 
 // NewPlanner fails only on a selector that does not parse. The config package
 // cannot check selectors, because the runc wrapper links it and must link no Kubernetes code.
 func NewPlanner(c config.Config) (Planner, error) {
-	p := Planner{phases: c.Phases, selectors: map[string]labels.Selector{}, minimum: c.MinGracePeriod, lastCall: time.Duration(c.LastCall)}
+	p := Planner{
+		phases: c.Phases, selectors: map[string]labels.Selector{}, minimum: c.MinGracePeriod, lastCall: time.Duration(c.LastCall),
+		handOver: c.HandOver, handOverKinds: c.HandOverKinds,
+	}
 	for i, phase := range c.Phases {
 		p.names = append(p.names, phase.Name)
 		for j, rule := range phase.Match {

@@ -9,7 +9,7 @@ import (
 // Plan is what a drain would do if every pod took all the time that it may.
 type Plan struct {
 	Budget term.Seconds `json:"budgetSeconds"`
-	// Longest leaves out the time to stop sandboxes and unmount volumes.
+	// Longest leaves out the time to stop sandboxes and unmount volumes, and the spare time that a hand-over uses.
 	Longest term.Seconds `json:"longestSeconds"`
 	// Phases has every configured phase, in order, with or without pods.
 	Phases []PlannedPhase `json:"phases"`
@@ -36,6 +36,9 @@ type PlannedPod struct {
 	// CutShort is set if the allowance is less than it asked for. LimitedBy then says why.
 	CutShort  bool  `json:"cutShort"`
 	LimitedBy Limit `json:"limitedBy,omitempty"`
+	// Route is what becomes of it at a power-off.
+	Route       Route  `json:"route"`
+	RouteReason string `json:"routeReason,omitempty"`
 	// IgnoresStopSignal names the containers whose first process would not react to its stop signal.
 	IgnoresStopSignal []string `json:"ignoresStopSignal,omitempty"`
 	// Guessed means that its priority and sidecars are not known.
@@ -69,6 +72,7 @@ func (p Planner) place(pod Pod, today, worst Promise) PlannedPod {
 		Allowance: term.Seconds(min(usable, today.Time)),
 		WorstCase: term.Seconds(min(usable, worst.Time)),
 	}
+	planned.Route, planned.RouteReason = p.routeAtPowerOff(pod)
 	if planned.CutShort = pod.Asked() > today.Time; planned.CutShort {
 		planned.LimitedBy = today.LimitedBy
 	}

@@ -9,6 +9,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/cri"
+	"gracebridge/internal/config"
 )
 
 // defaultGracePeriod is what Kubernetes gives a pod whose spec names none.
@@ -20,8 +21,28 @@ type Facts struct {
 	DaemonSet bool              `json:"daemonSet,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`
 	// Sidecars are in the order of their declaration.
-	Sidecars      []string `json:"sidecars,omitempty"`
-	NeverRestarts bool     `json:"neverRestarts,omitempty"`
+	Sidecars []string `json:"sidecars,omitempty"`
+	// Debuggers are its ephemeral containers, as kubectl debug adds them.
+	Debuggers         []string `json:"debuggers,omitempty"`
+	NeverRestarts     bool     `json:"neverRestarts,omitempty"`
+	RestartsOnFailure bool     `json:"restartsOnFailure,omitempty"`
+	// Probed is set if a failed probe would have kubelet run a container's hook, or kill it
+	// before its grace period ends. Such a container must not be stopped behind kubelet's back.
+	Probed bool `json:"probed,omitempty"`
+	// HostIP is the node's address, which a pod on the host's network shares.
+	HostIP string `json:"hostIP,omitempty"`
+
+	Controller config.Kind `json:"controller,omitempty"`
+	// Tie says why a replacement would come back to this node, or could run on no other.
+	Tie                 string    `json:"tie,omitempty"`
+	BesideOnlyAPIServer bool      `json:"besideOnlyAPIServer,omitempty"`
+	Deletion            *Deletion `json:"deletion,omitempty"`
+}
+
+// Deletion is a request to delete a pod, whose grace period replaces the pod's own.
+type Deletion struct {
+	Grace    time.Duration `json:"grace"`
+	Deadline time.Time     `json:"deadline"`
 }
 
 // FactSource looks up a pod's facts. It reports false for a pod that it does not know.
@@ -43,23 +64,28 @@ type Pod struct {
 	// Guessed is set if the facts come from the runtime alone, which knows
 	// neither priorities nor sidecars.
 	Guessed bool
+	// Terminating is set if it has been deleted, and the deadline of that has not passed.
+	// A pod that outlives the deadline was never reached by kubelet.
+	Terminating bool
 }
 
 // Container is a running container.
 type Container struct {
 	ID, Name string
-	// Asked is its grace period.
+	// Asked is its grace period, or what is left of that if the pod is terminating.
 	Asked time.Duration
 	// Turn orders the signals within a pod. It is zero for a regular container, and
 	// counts up through the sidecars, from the last declared to the first.
-	Turn       int
+	Turn int
+	// Debugger is set for an ephemeral container. No sidecar waits for one.
+	Debugger   bool
 	HasPreStop bool
 	// IgnoresStopSignal is set once its first process has been seen to do so.
 	IgnoresStopSignal bool
 }
 
 // Live returns the pods in the runtime's list that have something to stop.
-func Live(listed []cri.Pod, known FactSource) []Pod {
+func Live(listed []cri.Pod, known FactSource, now time.Time) []Pod {
 	var live []Pod
 	for _, pod := range listed {
 		running := pod.Running()
@@ -76,25 +102,37 @@ func Live(listed []cri.Pod, known FactSource) []Pod {
 			Profile: Profile{Facts: facts, Namespace: meta.GetNamespace(), Static: pod.Static()},
 			Name:    meta.GetName(), UID: meta.GetUid(), SandboxID: pod.GetId(), Guessed: !ok,
 		}
+		found.Terminating = facts.Deletion != nil && facts.Deletion.Deadline.After(now)
 		for _, c := range running {
-			found.Containers = append(found.Containers, describe(pod, c, facts.Sidecars))
+			described := describe(pod, c, facts)
+			if found.Terminating {
+				// The API server rounds the deadline down to a whole second.
+				described.Asked = min(facts.Deletion.Grace, facts.Deletion.Deadline.Sub(now).Truncate(time.Second)+time.Second)
+			} else if facts.Deletion != nil {
+				described.Asked = max(described.Asked, facts.Deletion.Grace)
+			}
+			found.Containers = append(found.Containers, described)
 		}
 		live = append(live, found)
 	}
 	return live
 }
 
-func describe(pod cri.Pod, c *runtimeapi.Container, sidecars []string) Container {
+func describe(pod cri.Pod, c *runtimeapi.Container, facts Facts) Container {
 	hook, unreadable := cri.PreStop(c)
 	described := Container{ID: c.GetId(), Name: c.GetMetadata().GetName(), Asked: defaultGracePeriod, HasPreStop: hook != nil || unreadable != nil}
 	if period, _ := pod.GracePeriod(c); period.Known() {
 		described.Asked = period.Duration
 	}
-	if i := slices.Index(sidecars, described.Name); i >= 0 {
-		described.Turn = len(sidecars) - i
+	if i := slices.Index(facts.Sidecars, described.Name); i >= 0 {
+		described.Turn = len(facts.Sidecars) - i
 	}
+	described.Debugger = slices.Contains(facts.Debuggers, described.Name)
 	return described
 }
+
+// Regular reports whether the container is neither a sidecar nor a debugger.
+func (c Container) Regular() bool { return c.Turn == 0 && !c.Debugger }
 
 // Asked returns the longest grace period among the pod's containers.
 func (p Pod) Asked() (asked time.Duration) {

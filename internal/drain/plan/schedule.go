@@ -32,6 +32,14 @@ type Window struct {
 	Reserve time.Duration
 	// Start and End are when the phase begins and ends. Deadline is when it must end.
 	Start, End, Deadline time.Duration
+	// Spare is how long after End the phase can go on, and leave every later one its planned time.
+	Spare time.Duration
+}
+
+// Need returns the longest that stopping a container can take. One whose hook takes
+// all its time still gets the minimum, and then the last call.
+func (p Planner) Need(asked time.Duration) time.Duration {
+	return max(asked, asked+p.minimum+p.lastCall)
 }
 
 // Schedule divides a budget among the phases. A reserve holds back no more than the
@@ -41,8 +49,7 @@ func (p Planner) Schedule(demand Demand, budget time.Duration) []Window {
 	var reserved time.Duration
 	for i, reserve := range p.reserves(budget) {
 		if asked, hasPods := demand[p.names[i]]; hasPods {
-			// A container whose hook takes all its time still gets the minimum, and then the last call.
-			needs[i] = max(asked, asked+p.minimum+p.lastCall)
+			needs[i] = p.Need(asked)
 		}
 		windows[i] = Window{Phase: p.names[i], Reserve: min(reserve, needs[i])}
 		reserved += windows[i].Reserve
@@ -54,6 +61,10 @@ func (p Planner) Schedule(demand Demand, budget time.Duration) []Window {
 		w.Start, w.Deadline = start, budget-reserved
 		w.End = start + min(needs[i], w.Deadline-start)
 		start = w.End
+	}
+	for i, spare := len(windows)-1, budget; i >= 0; i-- {
+		spare = min(spare, windows[i].Deadline-windows[i].End)
+		windows[i].Spare = spare
 	}
 	return windows
 }

@@ -2,6 +2,7 @@ package pod
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,11 +22,11 @@ import (
 )
 
 // preStop runs the container's hook until within ends. It never runs a hook that an
-// earlier process began, except to sleep for the rest of a sleep hook's time.
+// earlier process or kubelet began, except to sleep for the rest of an earlier process's sleep hook.
 func (s Stopper) preStop(ctx, within context.Context, target Target) {
 	c := s.Journal.Container(target.ID)
 	hook, err := cri.PreStop(target.Listed)
-	if hook == nil && err == nil || c.Asked == 0 || c.Hook != nil && c.Hook.Outcome != report.Running {
+	if hook == nil && err == nil || c.Asked == 0 || c.ByKubelet || c.Hook != nil && c.Hook.Outcome != report.Running {
 		return
 	}
 	result := report.Hook{Outcome: report.Succeeded}
@@ -42,7 +43,7 @@ func (s Stopper) preStop(ctx, within context.Context, target Target) {
 	case hook.Exec != nil:
 		err = s.exec(within, c.ID, hook.Exec.Command)
 	case hook.HTTPGet != nil:
-		err = s.get(within, target.SandboxID, hook.HTTPGet)
+		err = s.get(within, target, hook.HTTPGet)
 	default:
 		err = errors.New("only exec, httpGet and sleep hooks can be run")
 	}
@@ -78,10 +79,15 @@ func (s Stopper) exec(ctx context.Context, id string, command []string) error {
 	return err
 }
 
-func (s Stopper) get(ctx context.Context, sandboxID string, action *corev1.HTTPGetAction) error {
+func (s Stopper) get(ctx context.Context, target Target, action *corev1.HTTPGetAction) error {
 	if action.Host == "" {
-		reply, err := s.Runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: sandboxID})
-		if action.Host = reply.GetStatus().GetNetwork().GetIp(); action.Host == "" {
+		reply, err := s.Runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: target.SandboxID})
+		action.Host = reply.GetStatus().GetNetwork().GetIp()
+		// containerd gives no address for a pod on the host's network.
+		if reply.GetStatus().GetLinux().GetNamespaces().GetOptions().GetNetwork() == runtimeapi.NamespaceMode_NODE {
+			action.Host = cmp.Or(action.Host, target.HostIP, "localhost")
+		}
+		if action.Host == "" {
 			return errors.Join(errors.New("the hook names no host, and the pod has no IP address"), err)
 		}
 	}

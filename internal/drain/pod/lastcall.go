@@ -41,12 +41,20 @@ func (s Stopper) lastCall(ctx context.Context, c journal.Container, kill func())
 	if !wait.For(ctx, c.Signal.LastCallAt.Sub(s.Journal.Now())) {
 		return
 	}
-	if processes := s.Processes.Of(c.ID); len(processes) > 1 {
-		s.Journal.BeginLastCall(c.ID)
-		for _, other := range processes[1:] {
-			s.Processes.Signal(c.ID, other.PID, syscall.SIGTERM)
-		}
-	} else if c.Signal.KillAt > c.Signal.GraceEnd && wait.For(ctx, c.Signal.GraceEnd.Sub(s.Journal.Now())) {
+	if !s.signalOthers(c.ID) && c.Signal.KillAt > c.Signal.GraceEnd && wait.For(ctx, c.Signal.GraceEnd.Sub(s.Journal.Now())) {
 		kill()
 	}
+}
+
+// signalOthers reports false if the container has no process but its first.
+func (s Stopper) signalOthers(id string) bool {
+	processes := s.Processes.Of(id)
+	if len(processes) < 2 {
+		return false
+	}
+	s.Journal.BeginLastCall(id)
+	for _, other := range processes[1:] {
+		s.Processes.Signal(id, other.PID, syscall.SIGTERM)
+	}
+	return true
 }

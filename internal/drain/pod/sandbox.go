@@ -46,6 +46,10 @@ func (s Stopper) stopSandbox(ctx context.Context, id string, timeout time.Durati
 	defer cancel()
 	for !s.Runtime.Dead() {
 		_, err := s.Runtime.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: id})
+		// Kubelet may have removed it.
+		if status.Code(err) == codes.NotFound {
+			return nil
+		}
 		// A busy containerd gives up on a shim well before our own timeout.
 		if code := status.Code(err); ctx.Err() == nil && code != codes.Unavailable && code != codes.DeadlineExceeded || err == nil {
 			return err

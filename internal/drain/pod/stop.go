@@ -45,15 +45,31 @@ type Stopper struct {
 // Target is a container to stop.
 type Target struct {
 	ID, SandboxID string
+	// HostIP is the node's address, if that is known.
+	HostIP string
 	// Listed holds the container's preStop hook. It is nil if the runtime never listed it to this process.
 	Listed *runtimeapi.Container
 	// After has a channel for each container that must have stopped before this one is signalled.
 	After []<-chan struct{}
 }
 
+func (t Target) awaitEarlier(ctx context.Context) {
+	for _, done := range t.After {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+}
+
 // Begin starts a container's time. It must be called before StopContainer.
 func (s Stopper) Begin(c journal.Container) {
-	s.Journal.Begin(c.ID, max(min(c.Asked, time.Until(s.Deadline).Round(time.Second)), s.Minimum), s.Journal.Instant(s.Deadline))
+	s.Journal.Begin(c.ID, s.Allow(c.Asked), s.Journal.Instant(s.Deadline))
+}
+
+// Allow returns how much of that time the phase can still give.
+func (s Stopper) Allow(asked time.Duration) time.Duration {
+	return max(min(asked, time.Until(s.Deadline).Round(time.Second)), s.Minimum)
 }
 
 // StopContainer runs kubelet's sequence for one container: the preStop hook, the wait
@@ -112,12 +128,7 @@ func (s Stopper) prepare(ctx context.Context, target Target) (left time.Duration
 		before, cancel := s.Runtime.withTimeout(inPhase, remaining())
 		defer cancel()
 		s.preStop(ctx, before, target)
-		for _, done := range target.After {
-			select {
-			case <-done:
-			case <-before.Done():
-			}
-		}
+		target.awaitEarlier(before)
 		current = s.awaitStatus(ctx, c.ID)
 		left = remaining()
 	}

@@ -23,6 +23,11 @@ func (p *Progress) Next(r *Report) (lines []string) {
 		say(note, "%s", note)
 	}
 	for _, pod := range r.Pods {
+		if e := pod.Eviction; e != nil && e.Accepted != nil {
+			say(pod.SandboxID+"accepted", "[%s] %s: %s", pod.Phase, pod, e)
+		} else if e != nil && e.Refusal != "" {
+			say(pod.SandboxID, "[%s] %s: waiting, as its eviction was refused: %s", pod.Phase, pod, e.Refusal)
+		}
 		for _, c := range pod.Containers {
 			say(c.ID, "[%s] %s %s: stopping, with %s allowed", pod.Phase, pod, c.Name, c.Allowance)
 			if c.Hook != nil && c.Hook.Outcome != Running {
@@ -33,6 +38,11 @@ func (p *Progress) Next(r *Report) (lines []string) {
 			}
 			if c.Outcome != Running {
 				say(c.ID+string(c.Outcome), "[%s] %s %s: %s after %s: %s", pod.Phase, pod, c.Name, c.Outcome, c.Took, c.Reason)
+			}
+		}
+		for _, a := range pod.Attachments {
+			if a.Free != nil {
+				say(pod.SandboxID+a.Volume, "[%s] %s: %s", pod.Phase, pod, a)
 			}
 		}
 		if pod.HandedOver {
@@ -54,8 +64,14 @@ func (p *Progress) Next(r *Report) (lines []string) {
 
 // Summary returns the state of the drain in one line, which accounts for every container.
 func (r *Report) Summary() string {
+	stopped := 0
+	for _, pod := range r.Pods {
+		if pod.Stopped {
+			stopped++
+		}
+	}
 	text := fmt.Sprintf("%s after %s of %s: %d of %d pods stopped; containers: %d finished, %d killed",
-		r.Outcome, r.Took, r.Budget, len(r.Pods)-len(r.Remaining()), len(r.Pods), r.Count(Finished), r.SentSIGKILL())
+		r.Outcome, r.Took, r.Budget, stopped, len(r.Pods), r.Count(Finished), r.SentSIGKILL())
 	add := func(format string, outcome Outcome) {
 		if count := r.Count(outcome); count > 0 {
 			text += fmt.Sprintf(format, count)

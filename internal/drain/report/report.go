@@ -88,9 +88,13 @@ type Pod struct {
 	// Stopped is set once the sandbox has stopped, and Error if it would not.
 	Stopped bool   `json:"stopped"`
 	Error   string `json:"error,omitempty"`
-	// HandedOver is set if the pod was marked terminal, for its controller to replace.
-	HandedOver bool         `json:"handedOver,omitempty"`
-	Containers []*Container `json:"containers"`
+	// LeftRunning is set if a drain that only hands pods over left it for the shutdown to stop.
+	LeftRunning bool `json:"leftRunning,omitempty"`
+	// HandedOver is set if the pod was removed or marked terminal, for its controller to replace.
+	HandedOver  bool         `json:"handedOver,omitempty"`
+	Eviction    *Eviction    `json:"eviction,omitempty"`
+	Attachments []Attachment `json:"attachments,omitempty"`
+	Containers  []*Container `json:"containers"`
 }
 
 func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
@@ -107,6 +111,8 @@ type Container struct {
 	Hook      *Hook        `json:"hook,omitempty"`
 	Outcome   Outcome      `json:"outcome"`
 	ExitCode  *int32       `json:"exitCode,omitempty"`
+	// ByKubelet is set if its hook and its signal were left to kubelet.
+	ByKubelet bool `json:"byKubelet,omitempty"`
 	// Reason says why it was killed, or survived.
 	Reason string `json:"reason,omitempty"`
 	// IgnoredStopSignal is set if its first process had no handler for its stop signal.
@@ -166,10 +172,10 @@ func (r *Report) TouchedAPod() bool {
 	})
 }
 
-// Remaining returns the pods whose sandboxes have not stopped.
+// Remaining returns the pods whose sandboxes have not stopped, and were meant to.
 func (r *Report) Remaining() (pods []*Pod) {
 	for _, pod := range r.Pods {
-		if !pod.Stopped {
+		if !pod.Stopped && !pod.LeftRunning {
 			pods = append(pods, pod)
 		}
 	}

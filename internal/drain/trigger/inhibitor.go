@@ -19,6 +19,7 @@ const (
 // logind is the part of systemd-logind that the inhibitor uses.
 type logind interface {
 	Preparing(ctx context.Context) (bool, error)
+	StaysOff(ctx context.Context) bool
 	Delays(ctx context.Context, who string) (bool, error)
 	Delay(ctx context.Context, who, why string) (io.Closer, error)
 }
@@ -73,7 +74,7 @@ func (i *inhibitor) release() {
 // watch returns when the bus, or logind, has failed.
 func (i *inhibitor) watch(ctx context.Context) error {
 	if i.stage == idle {
-		if _, err := i.node.Check(ctx); err != nil {
+		if _, _, err := i.node.Check(ctx); err != nil {
 			return err
 		}
 	}
@@ -144,7 +145,7 @@ func (i *inhibitor) startDrain(ctx context.Context, logind logind) bool {
 	n.Log.Info("The system is going down; draining")
 	earlier, _ := n.store.Load()
 	drainedBefore := earlier.Current(n.starts(ctx))
-	switch err := n.Start(ctx, n.NewRequest(report.ByInhibitor, n.Config.ShutdownGracePeriod, false)); {
+	switch err := n.Start(ctx, n.NewRequest(report.ByInhibitor, n.Config.ShutdownGracePeriod, n.Config.HandOver.Applies(logind.StaysOff(ctx)))); {
 	case err == nil:
 		i.stage, i.mayResume = draining, !drainedBefore
 	case !errors.Is(err, ErrUnderWay):

@@ -27,20 +27,20 @@ const (
 // ErrUnderWay means that the drain of an earlier request is still running.
 var ErrUnderWay = errors.New("a drain is already under way")
 
-// NewRequest returns a request to drain the node while it is up.
+// NewRequest returns a request to drain the node while it is up. The configuration may ask for a hand-over too.
 func (n Node) NewRequest(trigger report.Trigger, budget time.Duration, handOver bool) journal.Request {
 	now := n.clock.Now()
-	return journal.Request{ID: fmt.Sprint(trigger, "-", now), At: now, Trigger: trigger, Budget: budget, HandOver: handOver}
+	return journal.Request{ID: fmt.Sprint(trigger, "-", now), At: now, Trigger: trigger, Budget: budget, HandOver: handOver || n.Config.HandOver.Applies(false)}
 }
 
-// Check says why this node cannot be drained while it is up, if it cannot.
-func (n Node) Check(ctx context.Context) (cri.Endpoint, error) {
-	endpoint, err := node.RuntimeEndpoint(n.Config, n.Paths, nil)
-	if err != nil {
-		return "", err
+// Check says why this node cannot be drained while it is up, if it cannot. Where one unit is both
+// kubelet and the runtime, kubelet cannot be stopped, so a drain can only hand pods over.
+func (n Node) Check(ctx context.Context) (endpoint cri.Endpoint, onlyHandOver bool, err error) {
+	if endpoint, err = node.RuntimeEndpoint(n.Config, n.Paths, nil); err != nil {
+		return "", false, err
 	}
 	kubeletUnit := n.Config.Machine().KubeletUnit
-	return endpoint, n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
+	err = n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
 		runtimeUnit, err := node.UnitAt(ctx, manager, endpoint)
 		if err != nil {
 			return fmt.Errorf("the runtime does not answer: %w", err)
@@ -50,13 +50,13 @@ func (n Node) Check(ctx context.Context) (cri.Endpoint, error) {
 		case err != nil:
 			return err
 		case kubelet.Name == runtimeUnit:
-			return fmt.Errorf("%s is both kubelet and the runtime, so kubelet cannot be stopped first; the node is still drained at shutdown", runtimeUnit)
+			onlyHandOver = true
 		case !kubelet.Exists:
-			return fmt.Errorf("cannot stop kubelet, as there is no %s: set kubeletUnit. If %s runs kubelet too, the node can be drained only at shutdown",
-				kubeletUnit, runtimeUnit)
+			return fmt.Errorf("cannot stop kubelet, as there is no %s: set kubeletUnit, to %s if that runs kubelet too", kubeletUnit, runtimeUnit)
 		}
 		return nil
 	})
+	return endpoint, onlyHandOver, err
 }
 
 // Start has a service of its own serve the request, so that the drain outlives this process.
@@ -64,9 +64,13 @@ func (n Node) Start(ctx context.Context, request journal.Request) error {
 	if n.store.Draining() {
 		return ErrUnderWay
 	}
-	endpoint, err := n.Check(ctx)
+	endpoint, onlyHandOver, err := n.Check(ctx)
 	if err != nil {
 		return err
+	}
+	// An operator who drains such a node can only mean a hand-over.
+	if request.OnlyHandOver = onlyHandOver; onlyHandOver && request.Trigger == report.ByHand {
+		request.HandOver = request.HandOver || n.Config.HandOver.Applies(true)
 	}
 	// The drain would wait its whole budget for a runtime that hangs. Say so now instead.
 	if err := node.PingAt(ctx, endpoint); err != nil {

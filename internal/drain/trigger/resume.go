@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"gracebridge/internal/drain/report"
+	"gracebridge/internal/kube"
 )
 
 var errShuttingDown = errors.New("the node is shutting down, so its drain cannot be taken back")
@@ -24,7 +25,17 @@ func (n Node) Abort(ctx context.Context) error {
 	return n.store.AskToAbort(n.clock.Now())
 }
 
-// Resume starts kubelet after a drain, and kubelet starts the pods.
+// Drained reports whether a drain is running, or has ended and kubelet has not been started since. If
+// it cannot tell, it reports true.
+func (n Node) Drained(ctx context.Context) bool {
+	shutdown, shutdownErr := n.shutdown(ctx)
+	running, runningErr := n.Running(ctx)
+	state, _ := n.store.Load()
+	return shutdownErr != nil || runningErr != nil || shutdown.Queued() || running || state.Current(n.starts(ctx))
+}
+
+// Resume starts kubelet after a drain, and kubelet starts the pods. It also lifts the drain's
+// cordon. If the API server does not take that, the daemon keeps trying.
 func (n Node) Resume(ctx context.Context) error {
 	if running, err := n.Running(ctx); err != nil {
 		return err
@@ -41,5 +52,17 @@ func (n Node) Resume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return n.store.Forget()
+	if err := n.store.Forget(); err != nil {
+		return err
+	}
+	cluster, err := kube.Connect(n.Config, n.Paths)
+	if err == nil {
+		ctx, cancel := context.WithTimeout(ctx, n.Config.APIServerTimeout)
+		defer cancel()
+		err = cluster.Uncordon(ctx)
+	}
+	if err != nil && !errors.Is(err, kube.ErrNoKubeconfig) {
+		n.Log.WithError(err).Warn("The Node may still be cordoned. The daemon lifts the cordon when the API server answers")
+	}
+	return nil
 }

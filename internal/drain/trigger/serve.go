@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
 	sd "github.com/coreos/go-systemd/v22/daemon"
 
 	"gracebridge/cri"
-	"gracebridge/grace"
 	"gracebridge/internal/drain"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
@@ -23,9 +21,6 @@ import (
 	"gracebridge/internal/node"
 	"gracebridge/internal/term"
 )
-
-// kubeletStopTimeout outlasts the 90 s after which systemd, by default, kills a service.
-const kubeletStopTimeout = 100 * time.Second
 
 // Serve drains the node in this process. It first waits for any drain that is under
 // way, and then carries on from where that one stopped.
@@ -39,7 +34,7 @@ func (n Node) Serve(ctx context.Context, request journal.Request) error {
 	defer j.Close()
 	defer exitAfter(j.Serving().BudgetEnd().Sub(j.Now()))()
 
-	d, closeRuntime, err := n.assemble(j)
+	d, closeRuntime, err := n.assemble(ctx, j)
 	if err != nil {
 		j.End(err)
 		return err
@@ -106,7 +101,7 @@ func (n Node) openJournal(ctx context.Context, request journal.Request) *journal
 }
 
 // assemble connects a drain to this node's runtime, kubelet, mounts and cluster.
-func (n Node) assemble(j *journal.Journal) (_ drain.Drain, closeRuntime func(), _ error) {
+func (n Node) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain, closeRuntime func(), _ error) {
 	request := j.Serving().Request
 	if n.BadConfig != nil {
 		j.Note("Bad configuration: " + n.BadConfig.Error())
@@ -142,44 +137,30 @@ func (n Node) assemble(j *journal.Journal) (_ drain.Drain, closeRuntime func(), 
 			PID:      func() (int, bool) { return node.RuntimeProcess(endpoint) },
 			Patience: patience,
 		},
-		Processes:        &pod.Cgroups{Root: n.Paths.Root},
-		StopKubelet:      func(ctx context.Context) error { return n.stopKubelet(ctx, j) },
-		AskedToAbort:     func() bool { return request.Trigger == report.ByHand && n.store.AskedToAbort(request) },
-		APIServerTimeout: n.Config.APIServerTimeout,
-		Volumes:          volume.Host{KubeletRoot: n.Paths.Host(string(n.Config.Machine().KubeletRootDir)), BeforeUnmount: beforeUnmount},
-		VolumeTimeout:    n.Config.VolumeTimeout,
+		Processes:            &pod.Cgroups{Root: n.Paths.Root},
+		Kubelet:              kubelet{n, j},
+		DisruptionBudgetWait: n.Config.DisruptionBudgetWait,
+		AskedToAbort:         func() bool { return request.Trigger == report.ByHand && n.store.AskedToAbort(request) },
+		APIServerTimeout:     n.Config.APIServerTimeout,
+		Volumes:              volume.Host{KubeletRoot: n.Paths.Host(string(n.Config.Machine().KubeletRootDir)), BeforeUnmount: beforeUnmount},
+		VolumeTimeout:        n.Config.VolumeTimeout,
 	}
 	if cluster, err := kube.Connect(n.Config, n.Paths); err == nil {
-		d.Cluster = cluster
+		d.Cluster, d.MayCordon = cluster, n.mayCordon(ctx)
 	} else if !errors.Is(err, kube.ErrNoKubeconfig) {
 		j.Note("Cannot connect to the API server: " + err.Error())
 	}
 	return d, func() { _ = client.Close() }, nil
 }
 
-// stopKubelet fails only on a node that stays up. A shutdown's drain must go on regardless.
-func (n Node) stopKubelet(ctx context.Context, j *journal.Journal) error {
-	unit, shuttingDown := n.Config.Machine().KubeletUnit, j.Serving().Shutdown != ""
-	err := n.withSystemd(ctx, kubeletStopTimeout, func(ctx context.Context, manager Systemd) error {
-		// A shutdown may have begun since a drain by hand did. An ordinary stop would then
-		// wait for the drain unit, which waits for this process.
-		if shutdown, _ := manager.Shutdown(ctx); !shuttingDown && !shutdown.Queued() {
-			return manager.Stop(ctx, unit)
-		} else if !shuttingDown {
-			return manager.StopNow(ctx, unit)
-		}
-		// A unit that is also the runtime is not ordered after the drain unit, and must keep running.
-		after, err := manager.After(ctx, unit)
-		if status, _ := manager.Status(ctx, unit); err != nil || !status.Live() || !slices.Contains(after, grace.DrainUnit) {
-			return err
-		}
-		return manager.StopNow(ctx, unit)
-	})
-	if err != nil && shuttingDown && ctx.Err() == nil {
-		j.Note("Kubelet may still be running: " + err.Error())
+// mayCordon reports whether the daemon will be there at the next boot, to lift a cordon.
+func (n Node) mayCordon(ctx context.Context) (may bool) {
+	_ = n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
+		daemon, _ := manager.Status(ctx, node.DaemonUnit)
+		may = daemon.Exists && manager.Enabled(ctx, node.DaemonUnit)
 		return nil
-	}
-	return err
+	})
+	return may
 }
 
 // exitAfter ends the process if something that has no time limit of its own, such as

@@ -43,7 +43,7 @@ func (n Node) AtShutdown(ctx context.Context) error {
 		Shutdown:    kind,
 		Budget:      limits.Budget(n.Config.ShutdownGracePeriod),
 		ForcedAfter: limits.ForcedAfter,
-		HandOver:    kind != report.Reboot,
+		HandOver:    n.Config.HandOver.Applies(kind != report.Reboot),
 	})
 }
 

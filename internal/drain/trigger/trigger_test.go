@@ -171,10 +171,9 @@ func TestADamagedJournalDoesNotStopADrain(t *testing.T) {
 
 func TestADrainByHandIsRefused(t *testing.T) {
 	for want, fault := range map[string]func(*fixture){
-		"no container runtime found":      func(f *fixture) { f.stopRuntime() },
-		"is both kubelet and the runtime": func(f *fixture) { f.Config.Chosen.KubeletUnit = "containerd.service" },
-		"there is no k3s.service":         func(f *fixture) { f.Config.Chosen.KubeletUnit = "k3s.service" },
-		"already under way":               func(f *fixture) { f.systemd.Fail = func(string) error { return systemd.ErrUnitExists } },
+		"no container runtime found": func(f *fixture) { f.stopRuntime() },
+		"there is no k3s.service":    func(f *fixture) { f.Config.Chosen.KubeletUnit = "k3s.service" },
+		"already under way":          func(f *fixture) { f.systemd.Fail = func(string) error { return systemd.ErrUnitExists } },
 	} {
 		t.Run(want, func(t *testing.T) {
 			f := newFixture(t)
@@ -222,6 +221,8 @@ func TestAnAbortDoesNotReachALaterRequest(t *testing.T) {
 type fakeLogind struct{ preparing, held, kubelet bool }
 
 func (l *fakeLogind) Preparing(context.Context) (bool, error) { return l.preparing, nil }
+
+func (*fakeLogind) StaysOff(context.Context) bool { return false }
 
 func (l *fakeLogind) Delays(_ context.Context, who string) (bool, error) {
 	return who == inhibitorName && l.held || who == "kubelet" && l.kubelet, nil
@@ -308,4 +309,47 @@ func TestADrainByHandThatAShutdownOvertakesStillStopsKubelet(t *testing.T) {
 	if check(t, f.Serve(t.Context(), f.byHand())); f.systemd.Units[grace.KubeletUnit] != "inactive" {
 		t.Error(f.systemd.Orders)
 	}
+}
+
+func TestWhenPodsAreHandedOver(t *testing.T) {
+	// Each string is for a power-off, a reboot, drain, and drain --hand-over.
+	for setting, want := range map[config.HandOver]string{
+		config.AtPowerOff: "[true false false true]", config.Always: "[true true true true]", config.Never: "[false false false true]",
+	} {
+		t.Run(string(setting), func(t *testing.T) {
+			f := newFixture(t)
+			f.Config.HandOver = setting
+			var got []bool
+			for _, f.systemd.Going = range []systemd.Shutdown{powerOff, {Job: 8}} {
+				check(t, f.AtShutdown(t.Context()))
+				state, err := f.store.Load()
+				check(t, err)
+				got = append(got, state.Serving.HandOver)
+			}
+			if got = append(got, f.byHand().HandOver, f.NewRequest(report.ByHand, time.Minute, true).HandOver); fmt.Sprint(got) != want {
+				t.Errorf("got %v", got)
+			}
+		})
+	}
+}
+
+func TestANodeIsDrainedUntilKubeletRunsAgain(t *testing.T) {
+	f := newFixture(t)
+	require := func(when string, want bool) {
+		t.Helper()
+		if f.Drained(t.Context()) != want {
+			t.Errorf("%s: want %t", when, want)
+		}
+	}
+	require("after a boot", false)
+	// Kubelet was restarted during the drain, which stopped it afterwards.
+	f.leaveJournal(f.byHand(), report.Running)
+	f.systemd.KubeletStarted = time.Duration(f.clock.Now())
+	state, _ := f.store.Load()
+	check(t, f.Serve(t.Context(), state.Serving.Request))
+	require("after a drain", true)
+	f.systemd.KubeletStarted = time.Duration(f.clock.Now())
+	require("after kubelet has started", false)
+	f.systemd.Going = powerOff
+	require("during a shutdown", true)
 }

@@ -85,3 +85,14 @@ func (l *Logind) Preparing(ctx context.Context) (preparing bool, err error) {
 	err = l.call(ctx, "org.freedesktop.DBus.Properties.Get", &preparing, logindManager, "PreparingForShutdown")
 	return preparing, err
 }
+
+// StaysOff reports whether the shutdown that logind has begun is known to be a power-off or a
+// halt. logind says so from systemd 251 on, unless it was the power button that asked.
+func (l *Logind) StaysOff(ctx context.Context) bool {
+	var scheduled struct {
+		Kind string
+		At   uint64
+	}
+	_ = l.call(ctx, "org.freedesktop.DBus.Properties.Get", &scheduled, logindManager, "ScheduledShutdown")
+	return scheduled.Kind == "poweroff" || scheduled.Kind == "halt"
+}

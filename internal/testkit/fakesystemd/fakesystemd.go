@@ -157,3 +157,6 @@ func (*Manager) NeedsReload(context.Context, grace.Unit) (bool, error) { return 
 
 // Close does nothing.
 func (*Manager) Close() {}
+
+// Enabled reports true for every unit.
+func (*Manager) Enabled(context.Context, grace.Unit) bool { return true }

@@ -1,0 +1,61 @@
+package plan
+
+import (
+	"testing"
+	"time"
+
+	"gracebridge/cri"
+	"gracebridge/internal/config"
+)
+
+func TestRoutes(t *testing.T) {
+	c := config.Default()
+	c.HandOverKinds = []config.Kind{"CloneSet", "Cluster.postgresql.cnpg.io"}
+	planner, _ := NewPlanner(c)
+	move, stay := map[string]string{RouteLabel: "move"}, map[string]string{RouteLabel: "stay"}
+	for _, test := range []struct {
+		facts Facts
+		want  Route
+		why   string
+	}{
+		{Facts{Controller: "ReplicaSet.apps"}, Moves, ""},
+		{Facts{Controller: "StatefulSet.apps"}, Moves, ""},
+		{Facts{Controller: "ReplicationController"}, Moves, ""},
+		{Facts{Controller: "CloneSet.apps.kruise.io"}, Moves, ""},
+		{Facts{Controller: "Cluster.postgresql.cnpg.io"}, Moves, ""},
+		{Facts{Controller: "Cluster.example.com"}, Stays, "Cluster is not in handOverKinds"},
+		{Facts{Controller: "Cluster.example.com", Tie: "it is tied", Labels: move}, Moves, ""},
+		{Facts{Controller: "ReplicaSet.apps", Tie: "it is tied"}, Stays, "it is tied"},
+		{Facts{Controller: "ReplicaSet.apps", Labels: stay}, Stays, "its label says so"},
+		{Facts{Controller: "ReplicaSet.apps", Labels: move, BesideOnlyAPIServer: true}, Stays, "the only API server is on this node"},
+		{Facts{Controller: "DaemonSet.apps", DaemonSet: true, Labels: move}, Stays, "DaemonSet"},
+		{Facts{Labels: move}, Stays, "no controller"},
+		{Facts{Controller: "Job.batch", RestartsOnFailure: true}, MovesOnceStopped, "restartPolicy OnFailure"},
+		{Facts{NeverRestarts: true, Labels: stay}, Ends, "restartPolicy Never"},
+	} {
+		if route, why := planner.Route(Pod{Profile: Profile{Facts: test.facts}}); route != test.want || why != test.why {
+			t.Errorf("%+v: got %s: %s", test.facts, route, why)
+		}
+	}
+}
+
+func TestADeletionReplacesThePodsGracePeriod(t *testing.T) {
+	planner, _ := NewPlanner(config.Default())
+	deletion := &Deletion{Grace: 90 * time.Second, Deadline: time.Unix(1000, 0)}
+	facts := func(cri.Pod) (Facts, bool) { return Facts{Deletion: deletion}, true }
+	for left, want := range map[time.Duration]struct {
+		asked time.Duration
+		route Route
+	}{
+		59500 * time.Millisecond: {60 * time.Second, Terminating},
+		// The node's clock is behind the API server's.
+		time.Hour: {90 * time.Second, Terminating},
+		// Kubelet would have killed it by now, so it cannot have begun.
+		-time.Second: {90 * time.Second, Stays},
+	} {
+		pod := Live([]cri.Pod{listedPod("rolling", "api", 5, nil)}, facts, deletion.Deadline.Add(-left))[0]
+		if route, _ := planner.Route(pod); pod.Asked() != want.asked || route != want.route {
+			t.Errorf("with %s left: %s, %s", left, pod.Asked(), route)
+		}
+	}
+}

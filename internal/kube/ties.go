@@ -1,0 +1,150 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"gracebridge/internal/drain/plan"
+)
+
+// Volume is a persistent volume that a pod has claimed.
+type Volume struct {
+	Name string `json:"name"`
+	// Attachment is its name in the Node's volumesInUse. That is known only for a CSI volume.
+	Attachment string `json:"attachment,omitempty"`
+	// Local is set if no other node can mount it.
+	Local bool `json:"local,omitempty"`
+}
+
+// factsOf adds what lookUp has learned to what a pod says of itself.
+func (c *Client) factsOf(pod *corev1.Pod) plan.Facts {
+	facts := factsOf(pod)
+	volumes, known := c.volumes[string(pod.UID)]
+	facts.BesideOnlyAPIServer, facts.Tie = c.onlyAPIServer, tie(pod, c.node, volumes)
+	if !known && len(claimsOf(pod)) > 0 {
+		facts.Tie = cmp.Or(facts.Tie, "its volumes are not known")
+	}
+	return facts
+}
+
+// tie says why a pod's replacement would come back to the node, or could run on no other.
+func tie(pod *corev1.Pod, node string, volumes []Volume) string {
+	var required *corev1.NodeSelector
+	if affinity := pod.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
+		required = affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	}
+	switch {
+	case slices.ContainsFunc(pod.ManagedFields, setsNodeName):
+		return "its template names this node"
+	case slices.ContainsFunc(pod.Spec.Tolerations, toleratesCordon):
+		return "it tolerates a cordon"
+	case pod.Spec.NodeSelector[corev1.LabelHostname] != "" || selectsOnly(required, node):
+		return "it selects only this node"
+	case slices.ContainsFunc(volumes, func(v Volume) bool { return v.Local }):
+		return "it has a local volume"
+	default:
+		return ""
+	}
+}
+
+// setsNodeName is true only of a pod's creator. The scheduler's binding is not recorded.
+func setsNodeName(entry metav1.ManagedFieldsEntry) bool { return fieldsOf(entry).Spec.NodeName != nil }
+
+func toleratesCordon(t corev1.Toleration) bool {
+	return (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) &&
+		(t.Key == "" || t.Key == corev1.TaintNodeUnschedulable) && (t.Operator == corev1.TolerationOpExists || t.Value == "")
+}
+
+// selectsOnly reports whether each of the selector's terms names one node. Drivers of local
+// storage have labels of their own for that, whose value is the node's name.
+func selectsOnly(selector *corev1.NodeSelector, node string) bool {
+	namesOne := func(r corev1.NodeSelectorRequirement) bool {
+		return r.Operator == corev1.NodeSelectorOpIn && len(r.Values) == 1 && (r.Key == corev1.LabelHostname || r.Values[0] == node)
+	}
+	return selector != nil && !slices.ContainsFunc(selector.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
+		return !slices.ContainsFunc(slices.Concat(term.MatchExpressions, term.MatchFields), namesOne)
+	})
+}
+
+// claimsOf leaves out ephemeral volumes, as a replacement gets new ones.
+func claimsOf(pod *corev1.Pod) (names []string) {
+	for _, volume := range pod.Spec.Volumes {
+		if volume.PersistentVolumeClaim != nil {
+			names = append(names, volume.PersistentVolumeClaim.ClaimName)
+		}
+	}
+	return names
+}
+
+// lookUp reads what the pods' facts depend on and has not been read yet: their volumes,
+// and where the API servers are. What the API server refuses to say stays unknown.
+func (c *Client) lookUp(ctx context.Context, node *corev1.Node, pods []*corev1.Pod) error {
+	if time.Since(c.apiServersRead) > labelInterval {
+		var servers corev1.Endpoints //nolint:staticcheck // A node may not read EndpointSlices.
+		err := c.rest.Get().Namespace(metav1.NamespaceDefault).Resource("endpoints").Name("kubernetes").Do(ctx).Into(&servers)
+		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+			return err
+		}
+		var addresses []string
+		for _, subset := range servers.Subsets {
+			for _, address := range subset.Addresses {
+				addresses = append(addresses, address.IP)
+			}
+		}
+		c.onlyAPIServer, c.apiServersRead = hasOnlyAPIServer(node, pods, addresses), time.Now()
+	}
+
+	present := map[string]bool{}
+	for _, pod := range pods {
+		uid := string(pod.UID)
+		if present[uid] = true; c.volumes[uid] != nil || finished(pod) {
+			continue
+		}
+		if volumes, err := c.readVolumes(ctx, pod); err != nil && !Refused(err) {
+			return err
+		} else if volumes != nil {
+			c.volumes[uid] = volumes
+		}
+	}
+	maps.DeleteFunc(c.volumes, func(uid string, _ []Volume) bool { return !present[uid] })
+	return nil
+}
+
+// hasOnlyAPIServer takes the addresses that the cluster's API servers advertise.
+func hasOnlyAPIServer(node *corev1.Node, pods []*corev1.Pod, servers []string) bool {
+	elsewhere := slices.DeleteFunc(slices.Clone(servers), func(server string) bool {
+		return slices.ContainsFunc(node.Status.Addresses, func(own corev1.NodeAddress) bool { return own.Address == server })
+	})
+	// An API server may advertise an address that the Node does not list.
+	runsOne := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+		return runtimeUID(pod) != string(pod.UID) && pod.Labels["component"] == "kube-apiserver"
+	})
+	return len(servers) > 0 && len(elsewhere) == 0 || len(servers) <= 1 && runsOne
+}
+
+// readVolumes returns nil if the pod has no claim, or one that is not bound yet.
+func (c *Client) readVolumes(ctx context.Context, pod *corev1.Pod) (volumes []Volume, _ error) {
+	for _, name := range claimsOf(pod) {
+		var claim corev1.PersistentVolumeClaim
+		var pv corev1.PersistentVolume
+		if err := c.rest.Get().Namespace(pod.Namespace).Resource("persistentvolumeclaims").Name(name).Do(ctx).Into(&claim); err != nil || claim.Spec.VolumeName == "" {
+			return nil, err
+		}
+		if err := c.rest.Get().Resource("persistentvolumes").Name(claim.Spec.VolumeName).Do(ctx).Into(&pv); err != nil {
+			return nil, err
+		}
+		volume := Volume{Name: pv.Name, Local: pv.Spec.HostPath != nil || pv.Spec.NodeAffinity != nil && selectsOnly(pv.Spec.NodeAffinity.Required, c.node)}
+		if csi := pv.Spec.CSI; csi != nil {
+			volume.Attachment = "kubernetes.io/csi/" + csi.Driver + "^" + csi.VolumeHandle
+		}
+		volumes = append(volumes, volume)
+	}
+	return volumes, nil
+}
