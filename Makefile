@@ -12,9 +12,9 @@ GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 NFPM := $(CACHE)/nfpm-$(NFPM_VERSION)/nfpm
 PROMTOOL := $(or $(shell command -v promtool),$(CACHE)/prometheus/usr/bin/promtool)
 # RUN picks scenarios, as in: make e2e RUN=TestScoreboard. SHORT=1 leaves out the long ones.
-E2E := go test -tags e2e -count=1 -timeout 3h -parallel 100 -v ./integration
+E2E := go test -tags e2e -count=1 -timeout 5h -parallel 100 -v ./integration
 
-.PHONY: build install dist image test lint alerts demo e2e conformance bench demo-node node-tools clean help
+.PHONY: build install dist image test lint alerts demo e2e conformance bench demo-node demo-cluster node-tools clean help
 
 build: ## Build the programs into bin/
 	$(GO_BUILD) -o $(BIN)/ ./cmd/...
@@ -58,6 +58,9 @@ bench: node-tools ## Measure speed and memory beside the peers; BENCH picks some
 
 demo-node: node-tools ## Power off a stock node and bridged ones, and print the scoreboard
 	$(E2E) -run '^TestScoreboard$$'
+
+demo-cluster: node-tools ## Power off one node of two in several ways, and print the cluster's scoreboard
+	$(E2E) -run '^TestClusterScoreboard$$'
 
 node-tools:
 	integration/node/install-tools.sh

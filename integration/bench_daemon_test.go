@@ -164,13 +164,18 @@ func (b *bench) joinControlPlane() {
 		p.Spec.NodeName, p.Spec.Tolerations = "node", []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		must(api.CoreV1().Pods("default").Create(b.Context(), p, create))(b)
 	}
-	ca, client := filepath.Join(b.root, "ca"), filepath.Join(b.root, "client")
-	check(b, os.MkdirAll(filepath.Join(b.root, "etc/kubernetes"), 0o755))
+	writeKubeconfig(b, b.root, api, "node")
+}
+
+// writeKubeconfig gives the node below root its credentials.
+func writeKubeconfig(t testing.TB, root string, api *controlplane.ControlPlane, nodeName string) {
+	ca, client := filepath.Join(root, "ca"), filepath.Join(root, "client")
+	check(t, os.MkdirAll(filepath.Join(root, "etc/kubernetes"), 0o755))
 	for path, content := range map[string]string{
-		ca: api.CertificatePEM, client: api.Issue("system:node:node", "system:nodes"),
-		filepath.Join(b.root, "etc/kubernetes/kubelet.conf"): controlplane.Kubeconfig(api.Address, ca, client),
+		ca: api.CertificatePEM, client: api.Issue("system:node:"+nodeName, "system:nodes"),
+		filepath.Join(root, "etc/kubernetes/kubelet.conf"): controlplane.Kubeconfig(api.Address, ca, client),
 	} {
-		check(b, os.WriteFile(path, []byte(content), 0o600))
+		check(t, os.WriteFile(path, []byte(content), 0o600))
 	}
 }
 

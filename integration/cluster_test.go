@@ -5,16 +5,19 @@ package integration
 import (
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"gracebridge/integration/controlplane"
 	"gracebridge/integration/node"
 	"gracebridge/integration/node/wire"
+	"gracebridge/internal/kube"
 )
 
 const nodeCertificate = "/var/lib/kubelet/pki/kubelet-client-current.pem"
@@ -27,24 +30,47 @@ var (
 	get    = metav1.GetOptions{}
 )
 
-// cluster is a node that has joined a control plane of its own.
+// stockNode has no gracebridge in use.
+var stockNode = &shared{setup: setup{bare: true, pods: idlePods()}}
+
+// cluster is a node that has joined a control plane of the scenario's own.
 type cluster struct {
 	*node.Node
-	api *controlplane.ControlPlane
-	t   *testing.T
+	name string
+	api  *controlplane.ControlPlane
+	t    testing.TB
 }
 
-func joinCluster(t *testing.T, n *node.Node) cluster {
-	c := cluster{n, controlplane.Start(t, artifacts.ControlPlane()), t}
-	n.Forward(c.api.Address)
-	n.WriteFile("/etc/kubernetes/pki/ca.crt", c.api.CertificatePEM)
-	n.WriteFile(nodeCertificate, c.api.Issue("system:node:node", "system:nodes"))
-	n.WriteFile("/etc/kubernetes/kubelet.conf", controlplane.Kubeconfig(wire.ForwardedAddress, "/etc/kubernetes/pki/ca.crt", nodeCertificate))
-	n.WriteFile("/var/lib/kubelet/kubeadm-flags.env", `KUBELET_KUBEADM_ARGS="--kubeconfig=/etc/kubernetes/kubelet.conf"`+"\n")
+func joinCluster(t testing.TB, n *node.Node) cluster {
+	return cluster{n, "node", controlplane.Start(t, artifacts.ControlPlane()), t}.join("kubelet")
+}
+
+// join restarts the unit that runs kubelet.
+func (c cluster) join(unit string) cluster {
+	c.Forward(c.api.Address)
+	c.WriteFile("/etc/kubernetes/pki/ca.crt", c.api.CertificatePEM)
+	c.WriteFile(nodeCertificate, c.api.Issue("system:node:"+c.name, "system:nodes"))
+	c.WriteFile("/etc/kubernetes/kubelet.conf", controlplane.Kubeconfig(wire.ForwardedAddress, "/etc/kubernetes/pki/ca.crt", nodeCertificate))
+	c.WriteFile("/var/lib/kubelet/kubeadm-flags.env", `KUBELET_KUBEADM_ARGS="--kubeconfig=/etc/kubernetes/kubelet.conf --hostname-override=`+c.name+`"`+"\n")
 	// The node's clock stood still while it was frozen.
-	n.Run(fmt.Sprintf("date -s @%d; systemctl restart kubelet", time.Now().Unix()))
+	c.Run(fmt.Sprintf("date -s @%d; systemctl restart %s", time.Now().Unix(), unit))
 	c.waitForNode(corev1.ConditionTrue)
 	return c
+}
+
+// pairs lets one scenario at a time wait for its second node, or each could hold one for ever.
+var pairs sync.Mutex
+
+// twoNodes returns the node that will leave, and a stock one. They take two of the host's CPUs.
+func twoNodes(t testing.TB, leaving *shared) (c, other cluster) {
+	first, second := leaving.freeze(t), stockNode.freeze(t)
+	func() {
+		pairs.Lock()
+		defer pairs.Unlock()
+		c.Node, other.Node = first.Thaw(t), second.Thaw(t)
+	}()
+	c = joinCluster(t, c.Node)
+	return c, cluster{other.Node, "other", c.api, t}.join("kubelet")
 }
 
 func (c cluster) configure(config string) {
@@ -53,43 +79,56 @@ func (c cluster) configure(config string) {
 }
 
 func (c cluster) node() *corev1.Node {
-	found, _ := c.api.CoreV1().Nodes().Get(c.t.Context(), "node", get)
+	found, _ := c.api.CoreV1().Nodes().Get(c.t.Context(), c.name, get)
 	return found
 }
 
-func (c cluster) waitForNode(ready corev1.ConditionStatus) (found corev1.NodeCondition) {
-	c.t.Helper()
-	c.Eventually("the node's readiness is "+string(ready), func() bool {
-		return slices.ContainsFunc(c.node().Status.Conditions, func(condition corev1.NodeCondition) bool {
-			found = condition
-			return condition.Type == corev1.NodeReady && condition.Status == ready
-		})
-	})
-	return found
-}
-
-func (c cluster) create(pods ...*corev1.Pod) {
-	for _, p := range pods {
-		must(c.api.CoreV1().Pods("default").Create(c.t.Context(), p, create))(c.t)
+func (c cluster) readiness() corev1.NodeCondition {
+	for _, condition := range c.node().Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition
+		}
 	}
+	return corev1.NodeCondition{}
 }
 
-// template makes a controller's pods like p, labelled app=<its name>.
-func template(p *corev1.Pod) (*metav1.LabelSelector, corev1.PodTemplateSpec) {
-	labels := map[string]string{"app": p.Name}
-	return &metav1.LabelSelector{MatchLabels: labels}, corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: p.Spec}
+func (c cluster) waitForNode(ready corev1.ConditionStatus) {
+	c.t.Helper()
+	c.Eventually("the node's readiness is "+string(ready), func() bool { return c.readiness().Status == ready })
 }
 
-func (c cluster) createDeployment(p *corev1.Pod) {
-	d := &appsv1.Deployment{ObjectMeta: p.ObjectMeta}
-	d.Spec.Selector, d.Spec.Template = template(p)
-	must(c.api.AppsV1().Deployments("default").Create(c.t.Context(), d, create))(c.t)
+func (c cluster) cordon(on bool) {
+	must(c.api.CoreV1().Nodes().Patch(c.t.Context(), c.name, types.MergePatchType, fmt.Appendf(nil, `{"spec": {"unschedulable": %t}}`, on), metav1.PatchOptions{}))(c.t)
 }
 
-func (c cluster) createDaemonSet(p *corev1.Pod) {
-	d := &appsv1.DaemonSet{ObjectMeta: p.ObjectMeta}
-	d.Spec.Selector, d.Spec.Template = template(p)
-	must(c.api.AppsV1().DaemonSets("default").Create(c.t.Context(), d, create))(c.t)
+// excluded reports whether load balancers are told to avoid the node.
+func (c cluster) excluded() bool {
+	_, labelled := c.node().Labels[corev1.LabelNodeExcludeBalancers]
+	return labelled
+}
+
+func (c cluster) waitUntilSchedulable() {
+	c.t.Helper()
+	c.Eventually("the cordon is lifted", func() bool {
+		n := c.node()
+		return !n.Spec.Unschedulable && !c.excluded() && n.Annotations[kube.DrainAnnotation] == ""
+	})
+}
+
+// comeBack boots the node, and waits until it is schedulable and runs these pods again.
+func (c cluster) comeBack(names ...string) {
+	c.t.Helper()
+	c.PowerOn()
+	c.waitUntilSchedulable()
+	waitForRestart(c.Node, names...)
+	c.waitUntilReady(names...)
+}
+
+// bootTime converts the times in the node's records to the host's. It errs towards an earlier boot.
+func (c cluster) bootTime() time.Time {
+	asked := time.Now()
+	uptime, _, _ := strings.Cut(c.Run("read -r line </proc/uptime; echo $line"), " ")
+	return asked.Add(-must(time.ParseDuration(uptime + "s"))(c.t))
 }
 
 // pods are those that have a container of that name, oldest first.
@@ -103,12 +142,14 @@ func holds(p corev1.Pod, kind corev1.PodConditionType) bool {
 	return slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == kind && c.Status == corev1.ConditionTrue })
 }
 
+func (c cluster) readyHere(name string) bool {
+	return slices.ContainsFunc(c.pods(name), func(p corev1.Pod) bool { return p.Spec.NodeName == c.name && holds(p, corev1.PodReady) })
+}
+
 func (c cluster) waitUntilReady(names ...string) {
 	c.t.Helper()
 	for _, name := range names {
-		c.Eventually(name+" is ready", func() bool {
-			return slices.ContainsFunc(c.pods(name), func(p corev1.Pod) bool { return holds(p, corev1.PodReady) })
-		})
+		c.Eventually(name+" is ready", func() bool { return c.readyHere(name) })
 	}
 }
 

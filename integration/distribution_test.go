@@ -6,14 +6,17 @@ import (
 	"maps"
 	"strings"
 	"testing"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"gracebridge/integration/controlplane"
 	"gracebridge/integration/node"
 )
 
-func TestOneUnitForKubeletAndRuntime(t *testing.T) {
-	t.Parallel()
-	long(t)
-	files := setup{bare: true, pods: scoreboardPods()}.render(t)
+// bootOneUnit boots a node on which distribution.service is both kubelet and the runtime.
+func bootOneUnit(t *testing.T, pods []*corev1.Pod) *node.Node {
+	files := setup{bare: true, pods: pods}.render(t)
 	files.Disable("containerd.service")
 	files.Disable("kubelet.service")
 	files.Enable("distribution.service")
@@ -26,23 +29,31 @@ NotifyAccess=all
 TimeoutStartSec=0
 Delegate=yes
 KillMode=process
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
 ExecStart=/usr/local/bin/distribution
 `),
 		"/usr/local/bin/distribution": node.Text(`#!/bin/sh
 containerd & runtime=$!
 until [ -S ` + containerdSocket + ` ]; do sleep 1; done
-kubelet --config=` + kubeletConfig + ` --node-ip=10.99.0.1 & kubelet=$!
+kubelet --config=` + kubeletConfig + ` --node-ip=10.99.0.1 $KUBELET_KUBEADM_ARGS & kubelet=$!
 trap 'kill $kubelet $runtime; wait; exit' TERM
 until [ -n "$(pidof workload)" ]; do sleep 1; done
 systemd-notify --ready
 wait
 `),
 	})
-	n, pods := artifacts.Boot(t, files), scoreboardPods()
+	n := artifacts.Boot(t, files)
 	waitForPods(n, pods...)
+	return n
+}
+
+func TestOneUnitForKubeletAndRuntime(t *testing.T) {
+	t.Parallel()
+	long(t)
+	pods := scoreboardPods()
+	n := bootOneUnit(t, pods)
 	requireRefusal(t, n, unpacked+" install --mode proxy", "is both kubelet and the runtime")
 	requireContains(t, n.Run(unpacked+" install"), "in distribution.service, and kubelet in distribution.service", "The node is protected")
-	requireRefusal(t, n, "gracebridge drain --yes", "is both kubelet and the runtime")
 	// Kubelet runs on here, and deletes a container's log once it has failed to start the
 	// next one. The link holds the log as a log shipper does, to show what the runtime wrote.
 	n.Run("cd /var/log/pods/default_chatty-*/chatty && for log in *.log; do ln $log held-$log; done")
@@ -55,6 +66,33 @@ wait
 	n.Run("systemctl is-system-running --wait; gracebridge doctor")
 	if strings.Contains(n.Journal(), "ordering cycle") {
 		t.Error("systemd found an ordering cycle")
+	}
+}
+
+func TestOneUnitHandsOver(t *testing.T) {
+	t.Parallel()
+	long(t)
+	c := cluster{bootOneUnit(t, idlePods()), "node", controlplane.Start(t, artifacts.ControlPlane()), t}.join("distribution")
+	c.WriteFile(configFile, patientConfig)
+	c.Run(unpacked + " install")
+	c.createDeployment(withHook(pod("web", 60), time.Second))
+	requireHandedOver := func() {
+		t.Helper()
+		if web := c.pods("web"); len(web) != 1 || web[0].Spec.NodeName != "" || !c.Record("web").InOrder("hook", "signal", "done") {
+			t.Errorf("%v: %+v", c.Record("web"), web)
+		}
+	}
+	c.waitUntilReady("web")
+	requireContains(t, c.Run("gracebridge drain --yes"), "handed over", "stop at the shutdown")
+	if requireHandedOver(); c.Record("idle").Has("signal") {
+		t.Error("a pod that stays was stopped")
+	}
+
+	c.Run("gracebridge resume")
+	c.waitUntilReady("web")
+	c.Shutdown(powerOff)
+	if requireHandedOver(); !c.Record("idle").InOrder("signal", "done") {
+		t.Error(c.Record("idle"))
 	}
 }
 

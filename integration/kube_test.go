@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -89,71 +88,6 @@ func TestPodsStopInThePlannedOrder(t *testing.T) {
 	}
 }
 
-func TestTrafficAndHandOverAtPowerOff(t *testing.T) {
-	t.Parallel()
-	c := joinCluster(t, idleNode.boot(t))
-	c.configure(patientConfig)
-
-	c.createDeployment(withHook(pod("web", 60), 20*time.Second))
-	must(c.api.CoreV1().Services("default").Create(t.Context(), &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: "web"},
-		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": "web"}, Ports: []corev1.ServicePort{{Port: 80}}},
-	}, create))(t)
-	for name, status := range map[string]string{"exits-zero": "-status=0", "exits-one": "-status=1"} {
-		job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}}
-		_, job.Spec.Template = template(pod(name, 60, status))
-		job.Spec.Template.Spec.RestartPolicy, job.Spec.BackoffLimit = corev1.RestartPolicyNever, new(int32(0))
-		job.Spec.PodFailurePolicy = &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{{
-			Action:          batchv1.PodFailurePolicyActionIgnore,
-			OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{{Type: corev1.DisruptionTarget}},
-		}}}
-		must(c.api.BatchV1().Jobs("default").Create(t.Context(), job, create))(t)
-	}
-	c.create(pod("bare", 60))
-	c.createDaemonSet(pod("agent", 60))
-	c.waitUntilReady("web", "exits-zero", "exits-one", "bare", "agent")
-	serving := func() bool {
-		for _, slice := range must(c.api.DiscoveryV1().EndpointSlices("default").List(t.Context(), metav1.ListOptions{}))(t).Items {
-			for _, endpoint := range slice.Endpoints {
-				if *endpoint.Conditions.Ready {
-					return true
-				}
-			}
-		}
-		return false
-	}
-	c.Eventually("the Service has an endpoint", serving)
-
-	c.Begin(powerOff)
-	c.Eventually("the hook runs", func() bool { return c.Record("web").Has("hook") })
-	if web := c.pods("web")[0]; holds(web, corev1.PodReady) || !holds(web, corev1.DisruptionTarget) {
-		t.Errorf("when its hook began: %+v", web.Status.Conditions)
-	}
-	if c.Eventually("the Service has no endpoint", func() bool { return !serving() }); c.Record("web").Has("signal") {
-		t.Error("the pod was signalled before it left its EndpointSlice")
-	}
-	if ready := c.waitForNode(corev1.ConditionFalse); ready.Reason != "NodeShuttingDown" || !strings.Contains(ready.Message, "poweroff") {
-		t.Errorf("%+v", ready)
-	}
-	c.WaitOff()
-	c.Idle()
-
-	c.Eventually("the Deployment and the Job that failed have new pods", func() bool { return len(c.pods("web")) == 2 && len(c.pods("exits-one")) == 2 })
-	c.Eventually("the Job that exited 0 is complete", func() bool {
-		return must(c.api.BatchV1().Jobs("default").Get(t.Context(), "exits-zero", get))(t).Status.CompletionTime != nil
-	})
-	if job := must(c.api.BatchV1().Jobs("default").Get(t.Context(), "exits-one", get))(t); job.Status.Failed != 0 {
-		t.Errorf("the failure was not excused: %+v", job.Status)
-	}
-	for name, want := range map[string]corev1.PodPhase{
-		"web": corev1.PodSucceeded, "exits-one": corev1.PodFailed, "bare": corev1.PodRunning, "agent": corev1.PodRunning, "idle": corev1.PodRunning,
-	} {
-		if p := c.pods(name)[0]; p.Status.Phase != want || holds(p, corev1.PodReady) {
-			t.Errorf("%s: %+v, want %s and not ready", name, p.Status, want)
-		}
-	}
-}
-
 func TestThreeReboots(t *testing.T) {
 	t.Parallel()
 	long(t)
@@ -223,7 +157,9 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 	}
 
 	c.Run("gracebridge drain --yes --hand-over")
-	c.Eventually("the pod that was handed over is replaced", func() bool { return len(c.pods("greedy")) == 2 })
+	if greedy := c.pods("greedy"); len(greedy) != 1 || greedy[0].Spec.NodeName != "" {
+		t.Errorf("the pod was not handed over: %+v", greedy)
+	}
 }
 
 func (c cluster) requireTheLabelToFollowTheNode(usual string) {
@@ -254,4 +190,5 @@ func (c cluster) requireTheLabelToFollowTheNode(usual string) {
 
 	c.Run("systemctl disable --now gracebridge")
 	await("")
+	c.Run("systemctl enable --now gracebridge")
 }

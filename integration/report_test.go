@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -74,4 +75,11 @@ func TestReportAfterAReboot(t *testing.T) {
 			t.Error(r.Summary())
 		}
 	})
+}
+
+// reportedPod finds a pod by the name of one of its containers.
+func reportedPod(t testing.TB, r *report.Report, container string) *report.Pod {
+	t.Helper()
+	c := reported(t, r, container)
+	return r.Pods[slices.IndexFunc(r.Pods, func(p *report.Pod) bool { return slices.Contains(p.Containers, c) })]
 }

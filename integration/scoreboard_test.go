@@ -162,18 +162,36 @@ func TestScoreboard(t *testing.T) {
 		})
 	}
 	t.Cleanup(func() {
-		table := make([]string, len(outcomes)+1)
+		var board scoreboard
+		for _, outcome := range outcomes {
+			board.rows = append(board.rows, outcome.name)
+		}
 		for _, column := range columns {
-			for row, held := range column.held {
-				table[row+1] += fmt.Sprintf("%-10s", map[bool]string{true: "yes", false: "no"}[held])
-			}
-			if column.held != nil {
-				table[0] += fmt.Sprintf("%-10s", column.name)
-			}
+			board.add(column.name, column.held)
 		}
-		for row, outcome := range outcomes {
-			table[row+1] += outcome.name
-		}
-		fmt.Printf("\n%s\n\n", strings.Join(table, "\n"))
+		board.print()
 	})
+}
+
+// scoreboard is a table of outcomes. The first of its lines is the heading.
+type scoreboard struct{ rows, lines []string }
+
+// add leaves out a column that was not run.
+func (s *scoreboard) add(column string, held []bool) {
+	if s.lines == nil {
+		s.lines = make([]string, len(s.rows)+1)
+	}
+	for row, yes := range held {
+		s.lines[row+1] += fmt.Sprintf("%-10s", map[bool]string{true: "yes", false: "no"}[yes])
+	}
+	if held != nil {
+		s.lines[0] += fmt.Sprintf("%-10s", column)
+	}
+}
+
+func (s *scoreboard) print() {
+	for row := 1; row < len(s.lines); row++ {
+		s.lines[row] += s.rows[row-1]
+	}
+	fmt.Printf("\n%s\n\n", strings.Join(s.lines, "\n"))
 }

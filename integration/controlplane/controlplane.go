@@ -66,8 +66,7 @@ func Start(t testing.TB, bin string) *ControlPlane {
 	}
 	common := []string{"--kubeconfig", c.Kubeconfig, "--secure-port=0", "--leader-elect=false"}
 	c.run("kube-scheduler", common...)
-	// An emulated node is slow to come back, and is not to be given up on meanwhile.
-	c.run("kube-controller-manager", append(common, "--node-monitor-grace-period=10m", "--flex-volume-plugin-dir", c.dir)...)
+	c.run("kube-controller-manager", append(common, "--flex-volume-plugin-dir", c.dir)...)
 	return c
 }
 

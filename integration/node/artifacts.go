@@ -12,13 +12,14 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// The images that a node can pull. Each is the workload program.
+// The images that a node can pull. Each but the CSI driver's is the workload program.
 const (
 	Registry      = "localhost:5000"
 	WorkloadImage = Registry + "/workload:1"
 	// SignalImage has STOPSIGNAL SIGUSR1.
 	SignalImage = Registry + "/workload:usr1"
 	PauseImage  = Registry + "/pause:1"
+	CSIImage    = Registry + "/csidriver:1"
 )
 
 // Artifacts are what the nodes of one test run are made from.
@@ -39,17 +40,22 @@ func Build(source, dir string) (*Artifacts, error) {
 		return nil, err
 	}
 	a.machine = strings.TrimSpace(out)
-	if _, err := a.command("go", "build", "-trimpath", "-ldflags=-s", "-o", dir+"/", "./cmd/...", "./integration/agent", "./integration/workload"); err != nil {
+	if _, err := a.command("go", "build", "-trimpath", "-ldflags=-s", "-o", dir+"/", "./cmd/...", "./integration/agent", "./integration/workload", "./integration/csidriver"); err != nil {
 		return nil, err
 	}
 	a.accel = chooseAccelerator(a.machine)
 
-	archive, err := scratchimage.Programs(filepath.Join(dir, "workload"))
-	if err != nil {
-		return nil, err
-	}
-	for name, signal := range map[string]string{WorkloadImage: "", SignalImage: "SIGUSR1", PauseImage: ""} {
-		image, err := scratchimage.New(archive, "amd64", v1.Config{Entrypoint: []string{"/workload"}, StopSignal: signal})
+	for name, config := range map[string]v1.Config{
+		WorkloadImage: {Entrypoint: []string{"/workload"}},
+		SignalImage:   {Entrypoint: []string{"/workload"}, StopSignal: "SIGUSR1"},
+		PauseImage:    {Entrypoint: []string{"/workload"}},
+		CSIImage:      {Entrypoint: []string{"/csidriver"}},
+	} {
+		archive, err := scratchimage.Programs(filepath.Join(dir, config.Entrypoint[0]))
+		if err != nil {
+			return nil, err
+		}
+		image, err := scratchimage.New(archive, "amd64", config)
 		if err == nil {
 			err = a.images.AddImage(name, image)
 		}
@@ -60,7 +66,7 @@ func Build(source, dir string) (*Artifacts, error) {
 	return a, nil
 }
 
-// ControlPlane is the directory with etcd, helm and Kubernetes's servers, for the host.
+// ControlPlane is the directory with etcd, helm, kubectl and Kubernetes's servers, for the host.
 func (a *Artifacts) ControlPlane() string { return filepath.Join(a.machine, "control-plane") }
 
 // ConformanceTools finds or builds critest, and an archive of busybox and its libraries.

@@ -53,8 +53,8 @@ crictl() {
 
 kubernetes() {
 	micromamba create --yes --quiet --prefix "$PWD/env" --channel conda-forge \
-		"kubernetes-node=$1" "kubernetes-server=$1" "etcd=$2" "kubernetes-helm=$3"
-	cp env/bin/{kubelet,kube-apiserver,kube-controller-manager,kube-scheduler,etcd,helm} .
+		"kubernetes-node=$1" "kubernetes-server=$1" "kubernetes-client=$1" "etcd=$2" "kubernetes-helm=$3"
+	cp env/bin/{kubelet,kubectl,kube-apiserver,kube-controller-manager,kube-scheduler,etcd,helm} .
 	rm -rf env
 }
 

@@ -22,8 +22,8 @@ import (
 // patience is how long anything may take on a node that is emulated on a busy host.
 const patience = 6 * time.Minute
 
-// busy limits how many nodes run at once.
-var busy = make(chan struct{}, runtime.NumCPU())
+// busy limits how many nodes run at once. Some scenarios need two.
+var busy = make(chan struct{}, max(runtime.NumCPU(), 2))
 
 // Node is a disk, and the machine that is running on it, if one is.
 type Node struct {
@@ -113,16 +113,19 @@ func (n *Node) Shutdown(script string) time.Duration {
 func (n *Node) WaitOff() {
 	n.t.Helper()
 	// systemd spends minutes of its own on a mount whose server is gone.
-	n.within(2*patience, "the node is down", func() bool {
-		select {
-		case <-n.vm.exited:
-			return true
-		default:
-			console, _ := os.ReadFile(n.consoleFile())
-			return strings.Contains(string(console), "reboot: System halted")
-		}
-	})
+	n.within(2*patience, "the node is down", n.Down)
 	n.CutPower()
+}
+
+// Down reports whether a shutdown has ended.
+func (n *Node) Down() bool {
+	select {
+	case <-n.vm.exited:
+		return true
+	default:
+		console, _ := os.ReadFile(n.consoleFile())
+		return strings.Contains(string(console), "reboot: System halted")
+	}
 }
 
 // CutPower stops the machine where it is.

@@ -23,10 +23,10 @@ import (
 )
 
 type workload struct {
-	name, listen, relay, farewell, write string
-	need                                 time.Duration
-	hook, stubborn, chatty, launcher     bool
-	status                               int
+	name, listen, relay, farewell, write, message string
+	need                                          time.Duration
+	hook, stubborn, chatty, launcher              bool
+	status                                        int
 
 	file *os.File
 }
@@ -44,6 +44,7 @@ func main() {
 	flag.StringVar(&w.relay, "relay", "", "relay the NFS port to this address")
 	flag.StringVar(&w.farewell, "farewell", "", "send a line to this address when stopping")
 	flag.StringVar(&w.write, "write", "", "write a checkpoint to this file when stopping")
+	flag.StringVar(&w.message, "message", "", "leave this termination message")
 	euid := flag.Bool("euid", false, "print the effective user ID, as critest's nonewprivs image does")
 	flag.Parse()
 	if *euid {
@@ -118,6 +119,9 @@ func (w *workload) run(signals <-chan os.Signal) {
 	}
 	if w.write != "" {
 		copy(checkpoint, bytes.Repeat([]byte("c"), len(checkpoint)))
+	}
+	if w.message != "" {
+		check(os.WriteFile("/dev/termination-log", []byte(w.message), 0o644))
 	}
 	w.record("done")
 }

@@ -1,0 +1,193 @@
+//go:build e2e
+
+package integration
+
+import (
+	"encoding/json"
+	"encoding/pem"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	webhooksv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"gracebridge/internal/drain/report"
+)
+
+// TestFaultsOfTheHandOver has one node, so it also shows that a lone node comes back whole.
+func TestFaultsOfTheHandOver(t *testing.T) {
+	t.Parallel()
+	cutOff := func(c cluster) { c.Forward("") }
+	run := func(script string) func(cluster) { return func(c cluster) { c.Run(script) } }
+	slowDriver := func(delay string) func(cluster) {
+		return func(c cluster) {
+			c.installStorage()
+			c.createStatefulSet(withData(pod("db", 60)))
+			c.waitForVolume("db")
+			c.WriteFile("/var/records/unstage-delay", delay)
+		}
+	}
+	deleted := func(why string) func(cluster, *report.Report) bool {
+		return func(c cluster, r *report.Report) bool {
+			e := reportedPod(c.t, r, "web").Eviction
+			return e != nil && e.Deleted && strings.Contains(e.Refusal, why) && time.Duration(*e.Accepted-e.Began) >= 10*time.Second
+		}
+	}
+	freed := func(c cluster, r *report.Report) bool {
+		return slices.ContainsFunc(reportedPod(c.t, r, "db").Attachments, func(a report.Attachment) bool { return a.Free != nil })
+	}
+	handedOver := func(c cluster, r *report.Report) bool { return reportedPod(c.t, r, "web").HandedOver }
+	for name, fault := range map[string]struct {
+		// before comes before the power-off, and during while web's hook runs.
+		before, during func(cluster)
+		// shows says whether the report is that of this fault.
+		shows func(cluster, *report.Report) bool
+	}{
+		"the API server is unreachable": {before: cutOff, shows: func(c cluster, r *report.Report) bool {
+			return reportedPod(c.t, r, "web").Eviction == nil && time.Duration(reported(c.t, r, "web").Began) < 40*time.Second
+		}},
+		"the API server goes half-way": {during: cutOff, shows: func(c cluster, r *report.Report) bool {
+			return reported(c.t, r, "web").ByKubelet && !handedOver(c, r)
+		}},
+		"kubelet is dead": {before: run("systemctl stop kubelet"), shows: func(c cluster, r *report.Report) bool {
+			return !reported(c.t, r, "web").ByKubelet && handedOver(c, r)
+		}},
+		"kubelet hangs": {during: run("systemctl kill -s STOP kubelet"), shows: func(c cluster, r *report.Report) bool {
+			return strings.Contains(strings.Join(r.Notes, ""), "Kubelet does not answer") && handedOver(c, r)
+		}},
+		"a budget refuses the eviction":  {before: func(c cluster) { c.createBudget("web", 0) }, shows: deleted("disruption budget")},
+		"a webhook refuses the eviction": {before: cluster.refuseEvictions, shows: deleted("not today")},
+		"the driver is slow to unstage": {before: slowDriver("15s"), shows: func(c cluster, r *report.Report) bool {
+			return freed(c, r) && c.Record("csi").InOrder("unstaged", "signal") && len(r.Volumes) == 0
+		}},
+		"the driver never unstages": {before: slowDriver("1h"), shows: func(c cluster, r *report.Report) bool {
+			return !freed(c, r) && len(r.Volumes) == 1 && r.Volumes[0].Outcome == report.Succeeded
+		}},
+		"the drain is killed": {during: run("systemctl kill --kill-who=control -s KILL " + firstUnit), shows: func(c cluster, r *report.Report) bool {
+			return r.Takeovers == 1 && reported(c.t, r, "web").ByKubelet && handedOver(c, r)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			long(t)
+			c := joinCluster(t, idleNode.boot(t))
+			c.configure(patientConfig + "disruptionBudgetWait: 10s")
+			c.createDeployment(withHook(pod("web", 50, "-need=12s"), 8*time.Second))
+			c.create(withHook(pod("bare", 30, "-need=2s"), time.Second))
+			c.waitUntilReady("web", "bare")
+			if fault.before != nil {
+				fault.before(c)
+			}
+			c.Begin(powerOff)
+			if fault.during != nil {
+				waitForEvent(c.Node, "web", "hook")
+				fault.during(c)
+			}
+			c.WaitOff()
+
+			for _, name := range []string{"web", "bare"} {
+				if r := c.Record(name); !r.InOrder("hook", "signal", "done") {
+					t.Errorf("%s: %v", name, r)
+				}
+			}
+			if r := lastReport(t, c.Node); r.Err() != nil || time.Duration(r.Took) > 4*time.Minute || !fault.shows(c, r) {
+				t.Errorf("%v: %s", r.Err(), must(json.MarshalIndent(r, "", " "))(t))
+			}
+			c.Forward(c.api.Address)
+			c.comeBack("web", "bare")
+		})
+	}
+}
+
+func TestThePowerIsCutAfterTheCordon(t *testing.T) {
+	t.Parallel()
+	long(t)
+	c := joinCluster(t, idleNode.boot(t))
+	c.configure(patientConfig + "metricsAddress: 127.0.0.1:9837")
+	c.createDeployment(withHook(pod("web", 60), 50*time.Second))
+	c.waitUntilReady("web")
+	c.Run("sync")
+	c.Begin(powerOff)
+	waitForEvent(c.Node, "web", "hook")
+	c.CutPower()
+
+	// The daemon keeps trying for as long as the API server is away.
+	c.Forward("")
+	c.PowerOn()
+	if c.WaitForJournal("Trouble with the API server"); !c.node().Spec.Unschedulable {
+		t.Error("the Node was not cordoned")
+	}
+	c.Forward(c.api.Address)
+	c.waitUntilSchedulable()
+	c.Eventually("only web's replacement is left, and is ready", func() bool {
+		web := c.pods("web")
+		return len(web) == 1 && web[0].DeletionTimestamp == nil && holds(web[0], corev1.PodReady)
+	})
+
+	left := func(value string) {
+		c.Eventually("the metric is "+value, func() bool {
+			return strings.Contains(c.Try("busybox wget -qO- http://127.0.0.1:9837/metrics").Stdout, "gracebridge_cordon_left "+value)
+		})
+	}
+	c.Run("gracebridge drain --yes")
+	left("1")
+	requireContains(t, c.Try("gracebridge doctor").Stdout, "cordon-left")
+	c.Run("gracebridge resume")
+	left("0")
+	c.waitUntilSchedulable()
+
+	// An administrator who lifts our cordon and sets another owns that one.
+	c.Run("gracebridge drain --yes")
+	check(t, c.kubectl("uncordon", "node").Run())
+	check(t, c.kubectl("cordon", "node").Run())
+	c.Run("gracebridge resume")
+	if left("0"); !c.node().Spec.Unschedulable || c.excluded() {
+		t.Errorf("%+v", c.node())
+	}
+}
+
+// refuseEvictions has a webhook on the host's loopback deny them all.
+func (c cluster) refuseEvictions() {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var review admissionv1.AdmissionReview
+		if json.NewDecoder(r.Body).Decode(&review) == nil {
+			review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Result: &metav1.Status{Message: "not today"}}
+			_ = json.NewEncoder(w).Encode(review)
+		}
+	}))
+	c.t.Cleanup(server.Close)
+	must(c.api.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(c.t.Context(), &webhooksv1.ValidatingWebhookConfiguration{
+		ObjectMeta: metav1.ObjectMeta{Name: "refuse"},
+		Webhooks: []webhooksv1.ValidatingWebhook{{
+			Name: "refuse.test.gracebridge.io", SideEffects: new(webhooksv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
+			ClientConfig: webhooksv1.WebhookClientConfig{URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})},
+			Rules: []webhooksv1.RuleWithOperations{{
+				Operations: []webhooksv1.OperationType{webhooksv1.Create},
+				Rule:       webhooksv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods/eviction"}},
+			}},
+		}},
+	}, create))(c.t)
+}
+
+func TestPodsThatTheDrainNeverReachedLeaveTheirServices(t *testing.T) {
+	t.Parallel()
+	long(t)
+	c := joinCluster(t, idleNode.boot(t))
+	c.configure(patientConfig)
+	c.createDeployment(pod("web", 30))
+	c.createService("web")
+	c.Eventually("the Service has an endpoint", c.serving)
+	c.Shutdown("systemctl kill --kill-who=main -s KILL containerd; systemctl stop containerd; " + powerOff)
+	c.Idle()
+	c.waitForNode(corev1.ConditionFalse)
+	if r := lastReport(t, c.Node); r.Outcome != report.SteppedAside || slices.ContainsFunc(c.pods("web"), func(p corev1.Pod) bool { return holds(p, corev1.PodReady) }) {
+		t.Errorf("%s: %+v", r.Summary(), c.pods("web"))
+	}
+	c.Eventually("the Service has no endpoint", func() bool { return !c.serving() })
+}
