@@ -6,10 +6,13 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
 	"gracebridge/internal/drain/report"
+	"gracebridge/internal/kube"
 	"gracebridge/internal/wait"
 )
 
@@ -134,7 +137,7 @@ func (d Drain) watchForAbort(ctx context.Context) {
 }
 
 func (d Drain) sequence(work *tasks) sequence {
-	api := &link{cluster: d.Cluster, timeout: d.APIServerTimeout, journal: d.Journal, work: work}
+	api := &link{cluster: d.Cluster, timeout: d.APIServerTimeout, journal: d.Journal, work: work, writes: semaphore.NewWeighted(kube.MaxWrites)}
 	pods := &census{runtime: d.Runtime, journal: d.Journal, planner: d.Planner, facts: api.withFacts(d.Facts)}
 	s := sequence{
 		journal: d.Journal, work: work, pods: pods,

@@ -34,7 +34,7 @@ func (p *phase) evict(ctx context.Context, next journal.Pod, latest time.Time) {
 	for next.Route == plan.Moves {
 		began, allowed := p.journal.BeginEviction(next.SandboxID)
 		left := func() time.Duration { return min(time.Until(latest), p.budgetWait-time.Since(began)) }
-		if !allowed || p.request(ctx, next, false, left()) {
+		if !allowed || p.cluster.inTurn(ctx, func() error { return p.request(ctx, next, false, left()) }) == nil {
 			return
 		}
 		if left() <= 0 {
@@ -46,12 +46,12 @@ func (p *phase) evict(ctx context.Context, next journal.Pod, latest time.Time) {
 	}
 	// The node is going down regardless.
 	if _, allowed := p.journal.BeginEviction(next.SandboxID); allowed && ctx.Err() == nil {
-		p.request(ctx, next, true, 0)
+		_ = p.cluster.inTurn(ctx, func() error { return p.request(ctx, next, true, 0) })
 	}
 }
 
-// request asks once for an eviction or a deletion, and reports whether the pod is now terminating.
-func (p *phase) request(ctx context.Context, next journal.Pod, deletion bool, left time.Duration) bool {
+// request asks once for an eviction or a deletion, and records the answer in the journal.
+func (p *phase) request(ctx context.Context, next journal.Pod, deletion bool, left time.Duration) error {
 	var asked time.Duration
 	for _, c := range next.Containers {
 		asked = max(asked, c.Asked)
@@ -72,5 +72,5 @@ func (p *phase) request(ctx context.Context, next journal.Pod, deletion bool, le
 	case kubeletRuns && !kube.NotSent(err):
 		p.journal.EvictionUnanswered(next.SandboxID)
 	}
-	return err == nil
+	return err
 }

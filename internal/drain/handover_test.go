@@ -374,3 +374,31 @@ func TestNoFaultOfTheClusterCostsAPodItsTime(t *testing.T) {
 		})
 	})
 }
+
+func TestAFullNodeDoesNotFloodTheAPIServer(t *testing.T) {
+	onFakeClock(t, "evictions take turns, and none is lost", func(t *testing.T) {
+		var pods []fakeContainer
+		for i := range 2 * kube.MaxWrites {
+			pods = append(pods, fakeContainer{name: fmt.Sprint("web", i), grace: 30})
+		}
+		c := newFakeCluster(pods...)
+		c.run(c.powerOffRequest(time.Hour), func(d *Drain) { d.Cluster = slowEvictions{c} })
+		perMoment := map[time.Duration]int{}
+		for _, p := range pods {
+			for _, at := range c.times("evict", p.name) {
+				perMoment[at]++
+			}
+		}
+		if len(perMoment) != 2 || perMoment[second] != kube.MaxWrites || perMoment[2*second] != kube.MaxWrites {
+			t.Error(perMoment)
+		}
+	})
+}
+
+// slowEvictions takes a second over each.
+type slowEvictions struct{ *fakeCluster }
+
+func (c slowEvictions) Evict(ctx context.Context, pod journal.Pod, grace time.Duration) error {
+	time.Sleep(second)
+	return c.fakeCluster.Evict(ctx, pod, grace)
+}

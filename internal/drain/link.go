@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"gracebridge/cri"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
@@ -43,6 +45,7 @@ type link struct {
 	timeout time.Duration
 	journal *journal.Journal
 	work    *tasks
+	writes  *semaphore.Weighted
 
 	sent    map[string]bool
 	pending []<-chan struct{}
@@ -83,6 +86,15 @@ func (l *link) ask(ctx context.Context, timeout time.Duration, request func(cont
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// inTurn makes a write once fewer than kube.MaxWrites are under way, unless ctx ends first.
+func (l *link) inTurn(ctx context.Context, write func() error) error {
+	if err := l.writes.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer l.writes.Release(1)
+	return write()
 }
 
 // silence returns for how long a request has been waiting for any answer.
@@ -175,8 +187,9 @@ func (l *link) send(ctx context.Context, key string, write func(context.Context)
 	done := make(chan struct{})
 	l.sent[key], l.pending = true, append(l.pending, done)
 	answered := sync.OnceFunc(func() { close(done) })
+	attempt := func() error { return l.ask(ctx, requestTimeout, write) }
 	l.work.background(func() {
-		for err := l.ask(ctx, requestTimeout, write); err != nil; err = l.ask(ctx, requestTimeout, write) {
+		for err := l.inTurn(ctx, attempt); err != nil; err = l.inTurn(ctx, attempt) {
 			if l.noteRefusal(err) {
 				answered()
 				wait.For(ctx, refusalInterval)

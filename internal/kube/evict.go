@@ -15,6 +15,10 @@ import (
 	"gracebridge/internal/drain/journal"
 )
 
+// MaxWrites limits the writes that are under way at once. An API server takes 100 requests
+// on a connection, and the client would open another connection for each one beyond that.
+const MaxWrites = 90
+
 // Refused reports whether an error is the API server's own answer, as opposed to a failure to reach it.
 func Refused(err error) bool {
 	status, answered := errors.AsType[*apierrors.StatusError](err)

@@ -26,6 +26,7 @@ func (c *Client) RenewLease(ctx context.Context) error {
 // unready only if the Node was ready until then. It lasts until kubelet runs again.
 func (c *Client) SignOff(ctx context.Context, result string) error {
 	var work errgroup.Group
+	work.SetLimit(MaxWrites)
 	if result != "" {
 		work.Go(func() error {
 			return c.patch(ctx, c.thisNode, object{"metadata": object{"annotations": object{ResultAnnotation: result}}}).Error()
