@@ -51,7 +51,12 @@ func (p *phase) evict(ctx context.Context, next journal.Pod, latest time.Time) {
 }
 
 // request asks once for an eviction or a deletion, and records the answer in the journal.
+// It returns nil if there is no need to ask again.
 func (p *phase) request(ctx context.Context, next journal.Pod, deletion bool, left time.Duration) error {
+	// The operator may have aborted the drain while this request waited for its turn.
+	if p.journal.Serving().Spares(p.journal.Pod(next.SandboxID)) {
+		return nil
+	}
 	var asked time.Duration
 	for _, c := range next.Containers {
 		asked = max(asked, c.Asked)

@@ -376,11 +376,26 @@ func TestNoFaultOfTheClusterCostsAPodItsTime(t *testing.T) {
 }
 
 func TestAFullNodeDoesNotFloodTheAPIServer(t *testing.T) {
-	onFakeClock(t, "evictions take turns, and none is lost", func(t *testing.T) {
-		var pods []fakeContainer
-		for i := range 2 * kube.MaxWrites {
-			pods = append(pods, fakeContainer{name: fmt.Sprint("web", i), grace: 30})
+	var pods []fakeContainer
+	for i := range 2 * kube.MaxWrites {
+		pods = append(pods, fakeContainer{name: fmt.Sprint("web", i), grace: 30, need: 5 * second})
+	}
+	onFakeClock(t, "an abort spares the pods that are waiting for their turn", func(t *testing.T) {
+		c := newFakeCluster(pods...)
+		request := c.request(time.Hour)
+		request.HandOver = true
+		c.run(request, func(d *Drain) {
+			d.Cluster, d.AskedToAbort = slowEvictions{c}, func() bool { return time.Since(c.start) >= second/2 }
+		})
+		var evicted, signalled int
+		for _, p := range pods {
+			evicted, signalled = evicted+len(c.times("evict", p.name)), signalled+len(c.times("signal", p.name))
 		}
+		if evicted != kube.MaxWrites || signalled != kube.MaxWrites {
+			t.Errorf("%d pods were evicted and %d signalled, want %d", evicted, signalled, kube.MaxWrites)
+		}
+	})
+	onFakeClock(t, "evictions take turns, and none is lost", func(t *testing.T) {
 		c := newFakeCluster(pods...)
 		c.run(c.powerOffRequest(time.Hour), func(d *Drain) { d.Cluster = slowEvictions{c} })
 		perMoment := map[time.Duration]int{}
