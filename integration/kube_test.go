@@ -122,7 +122,7 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 	t.Parallel()
 	c := joinCluster(t, idleNode.boot(t))
 	c.configure(patientConfig + "shutdownGracePeriod: 60s")
-	c.Eventually("the node is labelled", func() bool { return c.node().Labels[kube.GraceLabel] == "33" })
+	c.Eventually("the node is labelled", func() bool { return c.node().Labels[kube.GraceLabel] == "24" })
 
 	picky := pod("picky", 300)
 	picky.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
@@ -146,14 +146,14 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 	}
 	c.Eventually("the greedy pod is warned", func() bool { return warnings() > 0 })
 
-	c.configure(patientConfig + "shutdownGracePeriod: 10m")
+	c.configure(patientConfig + "shutdownGracePeriod: 11m")
 	c.waitUntilReady("picky", "greedy")
-	if label := c.node().Labels[kube.GraceLabel]; label != "410" || warnings() != 1 {
+	if label := c.node().Labels[kube.GraceLabel]; label != "320" || warnings() != 1 {
 		t.Errorf("the label is %q, with %d warnings", label, warnings())
 	}
 
 	if !testing.Short() {
-		c.requireTheLabelToFollowTheNode("410")
+		c.requireTheLabelToFollowTheNode("320")
 	}
 
 	c.Run("gracebridge drain --yes --hand-over")

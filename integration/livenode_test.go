@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -40,7 +41,8 @@ func TestLiveNode(t *testing.T) {
 	})
 	t.Run("plan", func(t *testing.T) {
 		got := decode[plan.Plan](t, n.For(t).Run("gracebridge plan --budget 90s -o json"))
-		if pods := got.Phases[2].Pods; len(pods) != 3 || !pods[0].CutShort || time.Duration(got.Longest) != 90*time.Second {
+		critical := slices.IndexFunc(got.Phases, func(p plan.PlannedPhase) bool { return p.Name == "critical" })
+		if pods := got.Phases[critical].Pods; len(pods) != 3 || !pods[0].CutShort || time.Duration(got.Longest) != 90*time.Second {
 			t.Errorf("%+v", got)
 		}
 	})

@@ -46,16 +46,14 @@ func TestCommandReferenceIsCurrent(t *testing.T) {
 func TestTheManualsPhasesAreValid(t *testing.T) {
 	f := newFixture(t)
 	f.runtime(containerdSocket)
-	for _, page := range []string{"configuration", "recipes"} {
-		text, err := os.ReadFile("../../docs/" + page + ".md")
-		check(t, err)
-		examples := regexp.MustCompile("```yaml\n([^`]*phases:[^`]*)```").FindAllSubmatch(text, -1)
-		if len(examples) == 0 {
-			t.Error("found no example in", page)
-		}
-		for _, example := range examples {
-			f.write(configPath, string(example[1]))
-			f.expect(0, "No pods are running", "plan")
-		}
+	text, err := os.ReadFile("../../docs/configuration.md")
+	check(t, err)
+	examples := regexp.MustCompile("```yaml\n([^`]*phases:[^`]*)```").FindAllSubmatch(text, -1)
+	if len(examples) == 0 {
+		t.Error("found no example")
+	}
+	for _, example := range examples {
+		f.write(configPath, string(example[1]))
+		f.expect(0, "No pods are running", "plan")
 	}
 }

@@ -30,6 +30,7 @@ type Config struct {
 	} `yaml:"nri"`
 
 	Phases                          []Phase       `yaml:"phases"`
+	LatePhase                       bool          `yaml:"latePhase"`
 	ShutdownGracePeriodCriticalPods time.Duration `yaml:"shutdownGracePeriodCriticalPods"`
 	LastCall                        LastCall      `yaml:"lastCall"`
 	KeepRunning                     []grace.Unit  `yaml:"keepRunning"`
@@ -64,7 +65,8 @@ func Default() Config {
 		MinGracePeriod:      grace.DefaultMinimum,
 		ShutdownGracePeriod: grace.DefaultMaximum,
 		GracePeriodField:    9,
-		Phases:              defaultPhases(),
+		Phases:              defaultPhases(true),
+		LatePhase:           true,
 		KeepRunning: []grace.Unit{
 			"nss-lookup.target", "systemd-resolved.service",
 			"iscsid.service", "iscsi.service", "open-iscsi.service", "multipathd.service",

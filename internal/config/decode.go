@@ -22,7 +22,8 @@ const maxListLength = 256
 // Parse reads the content of a configuration file, for a node with these detected settings.
 func Parse(content []byte, detected Detected) (Config, error) {
 	c := Default()
-	c.Detected = detected
+	// The default phases depend on another key, so complete fills them in.
+	c.Detected, c.Phases = detected, nil
 	if err := decode(content, &c); err != nil {
 		return c, err
 	}

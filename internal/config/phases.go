@@ -23,23 +23,49 @@ type Rule struct {
 	MinPriority *int32 `yaml:"minPriority"`
 	DaemonSet   *bool  `yaml:"daemonSet"`
 	Static      *bool  `yaml:"static"`
+	Role        Role   `yaml:"role"`
+}
+
+// Role is what a pod provides that other pods on its node need while they stop.
+type Role string
+
+// The roles. Most pods have none.
+const (
+	Storage Role = "storage"
+	Network Role = "network"
+	Etcd    Role = "etcd"
+)
+
+// Set accepts the known roles.
+func (r *Role) Set(text string) error {
+	return oneOf(r, text, string(Storage), string(Network), string(Etcd))
 }
 
 // SystemCritical is the priority of the system-cluster-critical class.
 const SystemCritical int32 = 2_000_000_000
 
-func defaultPhases() []Phase {
-	return []Phase{
-		{Name: "workloads"},
-		{Name: "daemons", Match: []Rule{{DaemonSet: new(true)}}},
-		{Name: "critical", Match: []Rule{{MinPriority: new(SystemCritical)}, {Static: new(true)}}},
-		{Name: "etcd", Match: []Rule{{Static: new(true), Selector: "component=etcd"}}},
+// LateSelector matches the pods that ask to stop after the other workloads.
+const LateSelector = "gracebridge.io/phase=late"
+
+// defaultPhases puts each kind of pod after those that need it. A critical pod may
+// have a volume, and a storage pod may have a pod address.
+func defaultPhases(latePhase bool) []Phase {
+	phases := []Phase{{Name: "workloads"}}
+	if latePhase {
+		phases = append(phases, Phase{Name: "late", Match: []Rule{{Selector: LateSelector}}})
 	}
+	return append(phases,
+		Phase{Name: "daemons", Match: []Rule{{DaemonSet: new(true)}}},
+		Phase{Name: "critical", Match: []Rule{{MinPriority: new(SystemCritical)}, {Static: new(true)}}},
+		Phase{Name: "storage", Match: []Rule{{Role: Storage}}},
+		Phase{Name: "network", Match: []Rule{{Role: Network}}},
+		Phase{Name: "etcd", Match: []Rule{{Static: new(true), Role: Etcd}}},
+	)
 }
 
 func (c *Config) completePhases() error {
 	if len(c.Phases) == 0 {
-		c.Phases = defaultPhases()
+		c.Phases = defaultPhases(c.LatePhase)
 	}
 	names := map[string]bool{}
 	var fallback string
@@ -58,7 +84,7 @@ func (c *Config) completePhases() error {
 		}
 		for j, rule := range phase.Match {
 			if rule == (Rule{}) {
-				return fmt.Errorf("%s.match[%d]: expected namespace, selector, minPriority, daemonSet or static", key, j)
+				return fmt.Errorf("%s.match[%d]: expected namespace, selector, minPriority, daemonSet, static or role", key, j)
 			}
 		}
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"gracebridge/grace"
+	"gracebridge/internal/config"
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/node"
@@ -182,16 +183,11 @@ func crioSocketName(f Facts) (string, error) {
 	return findingIf(!strings.HasSuffix(string(endpoint), "run/crio/crio.sock"), "kubelet does not take %s for CRI-O, and gets its stats another way", endpoint), nil
 }
 
-// servesStorage goes by the names that CSI drivers, Longhorn and Rook use.
+// servesStorage also goes by the names of containers, which are too weak a sign to decide a pod's phase.
 func servesStorage(pod plan.Pod) bool {
-	_, longhorn := pod.Labels["longhorn.io/component"]
-	_, rook := pod.Labels["rook_cluster"]
-	for _, c := range pod.Containers {
-		if strings.HasSuffix(c.Name, "registrar") || slices.Contains([]string{"nfs-server", "nfs-provisioner"}, c.Name) {
-			return true
-		}
-	}
-	return longhorn || rook
+	return pod.Role == config.Storage || slices.ContainsFunc(pod.Containers, func(c plan.Container) bool {
+		return strings.HasSuffix(c.Name, "registrar") || c.Name == "nfs-server" || c.Name == "nfs-provisioner"
+	})
 }
 
 func storagePhase(f Facts) (string, error) {

@@ -76,7 +76,7 @@ func runtimeUID(pod *corev1.Pod) string {
 }
 
 func factsOf(pod *corev1.Pod) plan.Facts {
-	facts := plan.Facts{Labels: pod.Labels, HostIP: pod.Status.HostIP}
+	facts := plan.Facts{Labels: pod.Labels, HostIP: pod.Status.HostIP, Role: traitsOf(pod).Role()}
 	if owner := metav1.GetControllerOf(pod); owner != nil {
 		facts.DaemonSet = owner.Kind == "DaemonSet"
 		facts.Controller = config.Kind(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String())
@@ -94,7 +94,7 @@ func factsOf(pod *corev1.Pod) plan.Facts {
 		facts.Priority = config.SystemCritical + 1000
 	}
 	for _, c := range pod.Spec.InitContainers {
-		if c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+		if isSidecar(c) {
 			facts.Sidecars = append(facts.Sidecars, c.Name)
 		}
 	}
@@ -105,6 +105,31 @@ func factsOf(pod *corev1.Pod) plan.Facts {
 	facts.RestartsOnFailure = pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
 	facts.NeverRestarts = pod.Spec.RestartPolicy == corev1.RestartPolicyNever
 	return facts
+}
+
+func traitsOf(pod *corev1.Pod) plan.Traits {
+	traits := plan.Traits{Labels: pod.Labels, HostNetwork: pod.Spec.HostNetwork}
+	for _, c := range pod.Spec.Containers {
+		traits.Containers = append(traits.Containers, c.Name)
+	}
+	traits.SharesMounts = slices.ContainsFunc(pod.Spec.Containers, sharesMounts) ||
+		slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return isSidecar(c) && sharesMounts(c) })
+	for _, volume := range pod.Spec.Volumes {
+		if volume.HostPath != nil {
+			traits.HostPaths = append(traits.HostPaths, volume.HostPath.Path)
+		}
+	}
+	return traits
+}
+
+func isSidecar(c corev1.Container) bool {
+	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
+}
+
+func sharesMounts(c corev1.Container) bool {
+	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool {
+		return m.MountPropagation != nil && *m.MountPropagation == corev1.MountPropagationBidirectional
+	})
 }
 
 func probed(c corev1.Container) bool {

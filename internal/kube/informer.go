@@ -60,7 +60,8 @@ func slim(item any) (any, error) {
 		},
 		Spec: corev1.PodSpec{
 			Priority: pod.Spec.Priority, RestartPolicy: pod.Spec.RestartPolicy, TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
-			NodeSelector: pod.Spec.NodeSelector,
+			NodeSelector: pod.Spec.NodeSelector, HostNetwork: pod.Spec.HostNetwork,
+			Containers: slimContainers(pod.Spec.Containers), InitContainers: slimContainers(pod.Spec.InitContainers),
 		},
 		Status: corev1.PodStatus{Phase: pod.Status.Phase, HostIP: pod.Status.HostIP},
 	}
@@ -70,15 +71,11 @@ func slim(item any) (any, error) {
 	if i := slices.IndexFunc(pod.Spec.Tolerations, toleratesCordon); i >= 0 {
 		kept.Spec.Tolerations = []corev1.Toleration{pod.Spec.Tolerations[i]}
 	}
-	// A probe's headers may hold a secret, so this stands for the container that has one.
-	if slices.ContainsFunc(pod.Spec.Containers, probed) {
-		kept.Spec.Containers = []corev1.Container{{LivenessProbe: &corev1.Probe{TerminationGracePeriodSeconds: new(int64)}}}
-	}
 	if pod.Spec.Affinity != nil {
 		kept.Spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
 	}
 	for _, volume := range pod.Spec.Volumes {
-		if volume.PersistentVolumeClaim != nil {
+		if volume.PersistentVolumeClaim != nil || volume.HostPath != nil {
 			kept.Spec.Volumes = append(kept.Spec.Volumes, volume)
 		}
 	}
@@ -88,8 +85,20 @@ func slim(item any) (any, error) {
 	if uid, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
 		kept.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: uid}
 	}
-	for _, c := range pod.Spec.InitContainers {
-		kept.Spec.InitContainers = append(kept.Spec.InitContainers, corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy})
-	}
 	return kept, nil
+}
+
+func slimContainers(containers []corev1.Container) []corev1.Container {
+	kept := make([]corev1.Container, len(containers))
+	for i, c := range containers {
+		kept[i] = corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy}
+		// A probe's headers may hold a secret, so this one stands for it.
+		if probed(c) {
+			kept[i].LivenessProbe = &corev1.Probe{TerminationGracePeriodSeconds: new(int64)}
+		}
+		if sharesMounts(c) {
+			kept[i].VolumeMounts = []corev1.VolumeMount{{MountPropagation: new(corev1.MountPropagationBidirectional)}}
+		}
+	}
+	return kept
 }

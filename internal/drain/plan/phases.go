@@ -74,6 +74,7 @@ func (p Planner) matches(rule config.Rule, pod Profile) bool {
 		(rule.MinPriority == nil || pod.Priority >= *rule.MinPriority) &&
 		(rule.DaemonSet == nil || pod.DaemonSet == *rule.DaemonSet) &&
 		(rule.Static == nil || pod.Static == *rule.Static) &&
+		(rule.Role == "" || rule.Role == pod.Role) &&
 		p.selectors[rule.Selector].Matches(labels.Set(pod.Labels))
 }
 

@@ -48,10 +48,13 @@ func TestDefaultPhases(t *testing.T) {
 		}
 		got += "\n"
 	}
-	const want = `workloads by 1m3s: web 1m3s true hosted-etcd 30s false
-daemons by 1m10s: logs 5s false
-critical by 1m30s: cni 20s true apiserver 2s false
-etcd by 1m40s: etcd 10s true
+	const want = `workloads by 1m5s: web 1m5s true hosted-etcd 30s false
+late by 1m5s:
+daemons by 1m12s: logs 5s false
+critical by 1m32s: cni 20s true apiserver 2s false
+storage by 1m32s:
+network by 1m32s:
+etcd by 1m40s: etcd 8s true
 `
 	if got != want || time.Duration(plan.Longest) != 100*time.Second {
 		t.Errorf("got, with %s at the longest:\n%swant:\n%s", plan.Longest, got, want)

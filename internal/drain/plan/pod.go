@@ -20,6 +20,7 @@ type Facts struct {
 	Priority  int32             `json:"priority,omitempty"`
 	DaemonSet bool              `json:"daemonSet,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`
+	Role      config.Role       `json:"role,omitempty"`
 	// Sidecars are in the order of their declaration.
 	Sidecars []string `json:"sidecars,omitempty"`
 	// Debuggers are its ephemeral containers, as kubectl debug adds them.
@@ -94,8 +95,7 @@ func Live(listed []cri.Pod, known FactSource, now time.Time) []Pod {
 		}
 		facts, ok := known(pod)
 		if !ok {
-			facts.Labels = pod.GetLabels()
-			_, facts.DaemonSet = facts.Labels["pod-template-generation"]
+			facts = guess(pod)
 		}
 		meta := pod.GetMetadata()
 		found := Pod{
@@ -116,6 +116,16 @@ func Live(listed []cri.Pod, known FactSource, now time.Time) []Pod {
 		live = append(live, found)
 	}
 	return live
+}
+
+// guess returns the facts that the runtime's own record of a pod shows.
+func guess(pod cri.Pod) Facts {
+	traits := Traits{Labels: pod.GetLabels()}
+	for _, c := range pod.Running() {
+		traits.Containers = append(traits.Containers, c.GetMetadata().GetName())
+	}
+	_, daemonSet := traits.Labels["pod-template-generation"]
+	return Facts{Labels: traits.Labels, DaemonSet: daemonSet, Role: traits.Role()}
 }
 
 func describe(pod cri.Pod, c *runtimeapi.Container, facts Facts) Container {
