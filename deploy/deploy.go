@@ -12,7 +12,7 @@ import (
 
 // Files are written for programs in BinDir.
 //
-//go:embed systemd/*.service systemd/*.socket hooks.d/gracebridge.json stand-in.sh
+//go:embed systemd/*.service systemd/*.socket hooks.d/gracebridge.json stand-in.sh gracebridge-first-boot.service
 var Files embed.FS
 
 // BinDir is where the packages put the programs.

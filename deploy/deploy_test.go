@@ -36,7 +36,7 @@ func TestDropInsAreWhatTheCodeRenders(t *testing.T) {
 
 func TestUnitsAreTiedByOrderingAlone(t *testing.T) {
 	units, _ := filepath.Glob("systemd/gracebridge*.s*[et]")
-	if len(units) != 4 {
+	if len(units) != 5 {
 		t.Fatalf("found %v", units)
 	}
 	for _, unit := range units {

@@ -7,8 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
 	"gracebridge/internal/doctor"
+	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/term"
 )
 
@@ -24,7 +26,7 @@ needs root.`,
 		Example: "  gracebridge doctor -o json",
 		Args:    cobra.NoArgs,
 	}
-	format, enter := outputFlag(command), hostRootFlag(command)
+	format, enter, acceptPending := outputFlag(command), hostRootFlag(command), acceptPendingFlag(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		if err := enter(); err != nil {
 			return err
@@ -34,7 +36,7 @@ needs root.`,
 			return err
 		}
 		d := a.diagnose(command.Context(), c)
-		if err := write(command, format, d, printDiagnosis); err != nil || d.Protected {
+		if err := write(command, format, d, printDiagnosis); err != nil || d.Protected || *acceptPending && d.ProtectedAfterReload {
 			return err
 		}
 		return errors.Join(errUnprotected, needRoot())
@@ -42,10 +44,18 @@ needs root.`,
 	return command
 }
 
+func acceptPendingFlag(command *cobra.Command) *bool {
+	return command.Flags().Bool("accept-pending", false, "also exit 0 if the node is protected from the next boot or reload")
+}
+
 func (a *app) diagnose(ctx context.Context, c config.Config) doctor.Diagnosis {
 	ctx, cancel := context.WithTimeout(ctx, 2*readTimeout)
 	defer cancel()
-	return doctor.Diagnose(doctor.Gather(ctx, c, a.paths))
+	manager, err := systemd.Connect(ctx, a.paths.Root)
+	if err == nil {
+		defer manager.Close()
+	}
+	return doctor.Diagnose(doctor.Gather(ctx, c, a.paths, doctor.Fact[doctor.Systemd]{Value: bridge.Manager{Manager: manager}, Err: err}))
 }
 
 func printDiagnosis(out term.Terminal, d doctor.Diagnosis) error {

@@ -31,7 +31,8 @@ func (a *app) hiddenCommands() []*cobra.Command {
 	}}
 
 	// The Helm chart's pod needs a container that runs, and its image has no other program.
-	idle := &cobra.Command{Use: "idle", Hidden: true, Args: cobra.NoArgs, Run: func(command *cobra.Command, _ []string) {
+	// The unit that keeps kubelet stopped runs this too.
+	idle := &cobra.Command{Use: trigger.IdleVerb, Hidden: true, Args: cobra.NoArgs, Run: func(command *cobra.Command, _ []string) {
 		<-command.Context().Done()
 	}}
 
@@ -46,5 +47,8 @@ func (a *app) hiddenCommands() []*cobra.Command {
 	unmount := &cobra.Command{Use: volume.UnmountVerb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(_ *cobra.Command, args []string) error {
 		return volume.Unmount(args[0])
 	}}
-	return []*cobra.Command{atShutdown, settle, idle, worker, unmount}
+	flush := &cobra.Command{Use: volume.FlushVerb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(_ *cobra.Command, args []string) error {
+		return volume.Flush(args[0])
+	}}
+	return []*cobra.Command{atShutdown, settle, idle, worker, unmount, flush}
 }

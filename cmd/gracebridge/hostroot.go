@@ -16,9 +16,14 @@ func hostRootFlag(command *cobra.Command) (enter func() error) {
 		if *root == "" {
 			return nil
 		}
-		if err := syscall.Chroot(*root); err != nil {
-			return fmt.Errorf("enter %s: %w", *root, err)
-		}
-		return os.Chdir("/")
+		return enterRoot(*root)
 	}
+}
+
+// enterRoot makes a folder this process's root, so that no link in it can lead outside.
+func enterRoot(root string) error {
+	if err := syscall.Chroot(root); err != nil {
+		return fmt.Errorf("enter %s: %w", root, err)
+	}
+	return os.Chdir("/")
 }

@@ -3,8 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"os/signal"
+	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -13,9 +17,11 @@ import (
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
 	"gracebridge/internal/install"
+	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/safefile"
 	"gracebridge/internal/term"
+	"gracebridge/internal/wait"
 )
 
 func (a *app) installCommand() *cobra.Command {
@@ -33,19 +39,27 @@ mode. Every mode has the drain, repair and, where the runtime has it on, NRI.
 
 --replace-kubelet-shutdown holds for later runs too, until one sets it to false.
 That, or uninstall, restores kubelet's files. Needs root.`,
-		Example: "  gracebridge install --dry-run\n  gracebridge install --mode proxy",
+		Example: "  gracebridge install --dry-run\n  gracebridge install --mode proxy\n  gracebridge install --root /mnt/image",
 		Args:    cobra.NoArgs,
 	}
-	var options install.Options
-	var binDir config.Path
-	command.Flags().Var(&options.Mode, "mode", "the way in (default: the installed one, or auto)")
-	command.Flags().Var(&binDir, "bin-dir", "put the programs here (default /usr/local/bin, unless they are in such a place)")
-	configFrom := command.Flags().String("config-from", "", "make `FILE` the node's configuration, if it is good")
-	replace := command.Flags().Bool("replace-kubelet-shutdown", false, "turn off kubelet's own graceful shutdown, and restart kubelet")
-	dryRun, enter := dryRunFlag(command), hostRootFlag(command)
+	var (
+		options      install.Options
+		binDir, root config.Path
+	)
+	flags := command.Flags()
+	flags.Var(&options.Mode, "mode", "the way in (default: the installed one, or auto)")
+	flags.Var(&binDir, "bin-dir", "put the programs here (default: where they are, or the first usual folder that can hold them)")
+	flags.Var(&root, "root", "set up the machine image at `DIR`, which finishes the install when its kubelet first starts")
+	configFrom := flags.String("config-from", "", "make `FILE` the node's configuration, if it is good")
+	replace := flags.Bool("replace-kubelet-shutdown", false, "turn off kubelet's own graceful shutdown, and restart kubelet")
+	awaitKubelet := flags.Bool("wait", false, "first wait until kubelet has started")
+	dryRun, enter, acceptPending := dryRunFlag(command), hostRootFlag(command), acceptPendingFlag(command)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		// Both may be in a container that we are about to leave.
+		if root != "" && (flags.Changed("host-root") || *awaitKubelet || a.runtimeEndpoint != "") {
+			return usageError{errors.New("--root is for a machine that is not running, and cannot be used with --host-root, --wait or --runtime-endpoint")}
+		}
+		// Both may be outside the root that we are about to enter.
 		programs, err := install.ReadPrograms()
 		if err == nil && *configFrom != "" {
 			options.NewConfig, err = safefile.Read(*configFrom, config.MaxFileSize)
@@ -53,11 +67,17 @@ That, or uninstall, restores kubelet's files. Needs root.`,
 		if err = cmp.Or(err, needRoot()); err == nil {
 			err = enter()
 		}
+		if flags.Changed("host-root") {
+			programs.Dir = ""
+		}
+		if err == nil && root != "" && root != "/" {
+			programs.Dir, err = enterImage(string(root), programs.Dir)
+		}
+		if err == nil && *awaitKubelet {
+			err = a.awaitKubelet(command)
+		}
 		if err != nil {
 			return err
-		}
-		if command.Flags().Changed("host-root") {
-			programs.Dir = ""
 		}
 		c, err := a.configFile().LoadOrFallBack()
 		if err != nil && options.NewConfig == nil {
@@ -68,20 +88,55 @@ That, or uninstall, restores kubelet's files. Needs root.`,
 		if usual := config.PathsUnder(a.paths.Root); a.paths != usual {
 			command.PrintErrf("Warning: the units use %s and %s, whatever --config and --state-dir say; see --config-from.\n", usual.Config, usual.StateDir)
 		}
-		if command.Flags().Changed("replace-kubelet-shutdown") {
+		if flags.Changed("replace-kubelet-shutdown") {
 			options.ReplaceKubeletShutdown = replace
 		}
 		options.BinDir, options.Endpoint = string(binDir), a.runtimeEndpoint
 		err = a.withInstaller(command, a.withFlags(c), *dryRun, func(ctx context.Context, in *install.Installer) error {
-			in.Programs = programs
-			return in.Install(ctx, options)
+			in.Programs, in.CanHoldPrograms, in.Repeated = programs, install.CanHoldPrograms, flags.Changed("host-root")
+			if root == "" {
+				return in.Install(ctx, options)
+			}
+			if err := in.InstallImage(options); err != nil || *dryRun || root != "/" {
+				return err
+			}
+			return in.StartFirstBoot(ctx)
 		})
-		if err != nil || *dryRun {
+		if err != nil || *dryRun || root != "" {
 			return err
 		}
-		return a.checkInstalled(command)
+		return a.checkInstalled(command, *acceptPending)
 	}
 	return command
+}
+
+// enterImage returns where a folder is in the image, or "" if it is outside.
+func enterImage(root, dir string) (string, error) {
+	if _, err := os.Stat(filepath.Join(root, "etc")); err != nil {
+		return "", fmt.Errorf("%s is not the root of a machine image: %w", root, err)
+	}
+	inside, isInside := strings.CutPrefix(dir, root+"/")
+	if !isInside {
+		return "", enterRoot(root)
+	}
+	return "/" + inside, enterRoot(root)
+}
+
+// awaitKubelet reads the configuration each time, because cloud-init may be about to write it.
+func (a *app) awaitKubelet(command *cobra.Command) error {
+	started := func() bool {
+		c, _ := a.configFile().LoadOrFallBack()
+		return node.KubeletHasStarted(c, a.paths)
+	}
+	if !started() {
+		command.Println("Waiting for kubelet to start.")
+	}
+	for !started() {
+		if !wait.For(command.Context(), 2*time.Second) {
+			return fmt.Errorf("kubelet has not started: %w", command.Context().Err())
+		}
+	}
+	return nil
 }
 
 func dryRunFlag(command *cobra.Command) *bool {
@@ -107,14 +162,14 @@ func (a *app) withInstaller(command *cobra.Command, c config.Config, dryRun bool
 	return task(ctx, &install.Installer{Config: c, Paths: a.paths, Connect: connect, DryRun: dryRun, Out: command.OutOrStdout()})
 }
 
-func (a *app) checkInstalled(command *cobra.Command) error {
+func (a *app) checkInstalled(command *cobra.Command, acceptPending bool) error {
 	c, err := a.config()
 	if err != nil {
 		return err
 	}
 	d := a.diagnose(command.Context(), c)
 	command.Println()
-	if err := printDiagnosis(term.Detect(command.OutOrStdout()), d); err != nil || d.Protected {
+	if err := printDiagnosis(term.Detect(command.OutOrStdout()), d); err != nil || d.Protected || acceptPending && d.ProtectedAfterReload {
 		return err
 	}
 	return fmt.Errorf("installed, but %w yet", errUnprotected)

@@ -35,8 +35,8 @@ func needRoot() error {
 	return nil
 }
 
-func (a *app) dialRuntime(c config.Config) (*cri.Client, error) {
-	endpoint, err := node.RuntimeEndpoint(c, a.paths, nil)
+func (a *app) dialRuntime(ctx context.Context, c config.Config) (*cri.Client, error) {
+	endpoint, err := node.RuntimeEndpoint(ctx, c, a.paths, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +49,7 @@ func (a *app) withRuntime(ctx context.Context, read func(context.Context, config
 	if err != nil {
 		return err
 	}
-	client, err := a.dialRuntime(c)
+	client, err := a.dialRuntime(ctx, c)
 	if err != nil {
 		return err
 	}

@@ -116,7 +116,7 @@ func printReport(out term.Terminal, r *report.Report) error {
 		}
 	}
 	for _, v := range r.Volumes {
-		remarks = append(remarks, fmt.Sprintf("unmount %s (%s): %s %s", v.Path, v.Type, v.Outcome, v.Error))
+		remarks = append(remarks, fmt.Sprintf("%s %s (%s): %s %s", v.Action(), v.Path, v.Type, v.Outcome, v.Error))
 	}
 	err := out.Print([]string{"PHASE", "POD", "CONTAINER", "ALLOWED", "TOOK", "TIMELINE", "RESULT"}, rows)
 	if len(remarks) > 0 {

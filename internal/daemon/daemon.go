@@ -4,6 +4,7 @@ package daemon
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -90,15 +91,16 @@ func (d Daemon) Run(ctx context.Context) error {
 	defer parts.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	awaitsReload := new(atomic.Bool)
 	if rule.DropIns != nil {
 		parts.Go(func() {
-			(&repairer{Daemon: d, runtime: runtime, dropIns: dropIns, metrics: measured, changed: wait.NewBell()}).run(ctx)
+			(&repairer{Daemon: d, runtime: runtime, dropIns: dropIns, metrics: measured, awaitsReload: awaitsReload, changed: wait.NewBell()}).run(ctx)
 		})
 	}
 	parts.Go(func() { d.pruneReports(ctx) })
 	parts.Go(func() {
 		(&kube.Watcher{
-			Config: d.Config, Paths: d.Paths, Log: d.Log, Standing: d.standingReader(),
+			Config: d.Config, Paths: d.Paths, Log: d.Log, Standing: d.standingReader(awaitsReload),
 			Drained: trigger.NewNode(d.Config, d.Paths, d.Log).Drained, CordonLeft: measured.CordonLeft,
 		}).Run(ctx)
 		d.withdrawIfStopped(ctx)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gracebridge/cri"
@@ -31,6 +32,9 @@ type repairer struct {
 	runtime *cri.Client
 	dropIns bridge.DropIns
 	metrics *metrics.Metrics
+
+	// awaitsReload is set while a container is unprotected until a reload that we may not make.
+	awaitsReload *atomic.Bool
 
 	// changed rings when a container may have come or gone.
 	changed wait.Bell
@@ -129,7 +133,9 @@ func (r *repairer) pass(ctx context.Context) error {
 	r.metrics.Repaired(repair, rows)
 	r.noteMissingScopes(rows)
 
-	if !repair.Urgent.IsZero() && bridge.MayReloadLive(r.Config, r.Paths) {
+	urgent := !repair.Urgent.IsZero()
+	r.awaitsReload.Store(urgent && !bridge.MayReloadLive(r.Config, r.Paths))
+	if urgent && !r.awaitsReload.Load() {
 		reloaded, err := bridge.Reloader{Dir: r.Paths.RunDir()}.Reload(ctx, manager, repair.Urgent)
 		if err != nil {
 			return err

@@ -30,7 +30,7 @@ func (d Daemon) sockets(ctx context.Context) (net.Listener, cri.Endpoint, error)
 		own = passed
 	}
 	d.Config.Listen = config.Socket(own)
-	runtime, err := node.RuntimeEndpoint(d.Config, d.Paths, nil)
+	runtime, err := node.RuntimeEndpoint(ctx, d.Config, d.Paths, nil)
 	if err != nil {
 		return nil, "", err
 	}

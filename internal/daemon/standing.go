@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"gracebridge/grace"
@@ -22,13 +23,14 @@ const (
 
 // standingReader returns a function that says what the node can promise. It is called
 // often, so it asks systemd only when the drain unit or kubelet has started or stopped.
-func (d Daemon) standingReader() func(context.Context) kube.Standing {
+func (d Daemon) standingReader(awaitsReload *atomic.Bool) func(context.Context) kube.Standing {
 	var (
 		standing kube.Standing
 		seen     [2]string
 		next     time.Time
 	)
 	return func(ctx context.Context) kube.Standing {
+		standing.AwaitsReload = awaitsReload.Load()
 		runs := [2]string{d.invocation(grace.DrainUnit), d.invocation(d.Config.Machine().KubeletUnit)}
 		changed := runs != seen
 		if !changed && time.Now().Before(next) {
@@ -48,7 +50,7 @@ func (d Daemon) standingReader() func(context.Context) kube.Standing {
 				standing = kube.Standing{Known: true}
 			// While kubelet is down its own graceful shutdown cannot be seen, and the promise would be too large.
 			case kubelet.Active() || !kubelet.Exists:
-				standing = kube.Standing{Known: true, Protected: true, Limits: forecast.Limits(ctx, d.Paths)}
+				standing.Known, standing.Protected, standing.Limits = true, true, forecast.Limits(ctx, d.Paths)
 			}
 			return errors.Join(drainErr, kubeletErr)
 		})

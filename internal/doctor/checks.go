@@ -2,7 +2,9 @@ package doctor
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -15,6 +17,7 @@ import (
 )
 
 var checks = []check{
+	{"unsupported-system", Fail, "Use kubelet's own graceful shutdown on this node.", unsupportedSystem},
 	{"runtime-unreachable", Fail, "Start the runtime, or set containerRuntimeEndpoint.", runtimeUnreachable},
 	{"proxy-unreachable", Fail, "Run 'gracebridge install --mode proxy', or point kubelet back at the runtime.", proxyUnreachable},
 	{"no-way-in", Fail, "Run 'gracebridge install'; if you have, see 'journalctl -u gracebridge'.", noWayIn},
@@ -35,6 +38,7 @@ var checks = []check{
 	{"wildcard-annotations", Warn, "List exact keys, and only in container_annotations.", wildcardAnnotations},
 	{"crio-socket-name", Warn, "Use a socket whose path ends in run/crio/crio.sock, as 'gracebridge install --mode proxy' does.", crioSocketName},
 	{"storage-phase", Warn, "Give the storage pods a later phase in the configuration.", storagePhase},
+	{"cluster-unreachable", Warn, "Check the network, and that kubeconfig names kubelet's file. Until then a drain cannot hand pods over.", clusterUnreachable},
 	{"cordon-left", Warn, "Run 'gracebridge resume'. After a boot the daemon lifts it: see 'journalctl -u gracebridge'.", cordonLeft},
 	{"killed-last-time", Warn, "See 'gracebridge report' for why.", killedLastTime},
 }
@@ -51,6 +55,17 @@ func some(text string, names []string) string {
 	const most = 5
 	list := strings.Join(names[:min(len(names), most)], "; ")
 	return findingIf(len(names) > 0, "%s: %s%s", text, list, findingIf(len(names) > most, "; and %d more", len(names)-most))
+}
+
+func unsupportedSystem(f Facts) (string, error) {
+	return findingIf(f.System.Check() != nil, "%v", f.System.Check()), nil
+}
+
+func clusterUnreachable(f Facts) (string, error) {
+	if errors.Is(f.CordonLeft.Err, fs.ErrPermission) {
+		return "", f.CordonLeft.Err
+	}
+	return findingIf(f.CordonLeft.Err != nil, "the Node cannot be read with kubelet's credentials: %v", f.CordonLeft.Err), nil
 }
 
 func runtimeUnreachable(f Facts) (string, error) {
@@ -94,7 +109,9 @@ func kubeletUnitMissing(f Facts) (string, error) {
 }
 
 func cgroupfsDriver(f Facts) (string, error) {
-	return findingIf(f.Node.Value.CgroupDriver == "cgroupfs", "containers have no scopes, so nothing protects them if the drain fails"), f.Node.Err
+	machine := f.Node.Value
+	return findingIf(machine.CgroupDriver == "cgroupfs", "containers have no scopes, so nothing protects them if the drain fails%s",
+		findingIf(machine.Combined(), ". Kubelet also runs through the drain and can start them again, so their volumes are flushed and left mounted")), f.Node.Err
 }
 
 func cgroupV1(f Facts) (string, error) {

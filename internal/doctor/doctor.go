@@ -4,6 +4,8 @@ package doctor
 import (
 	"fmt"
 	"slices"
+
+	"gracebridge/internal/bridge/survey"
 )
 
 // Verdict is what a check found.
@@ -54,6 +56,8 @@ func Judge(facts Facts) []Result {
 // Diagnosis is all that doctor has to say.
 type Diagnosis struct {
 	Protected bool `json:"protected"`
+	// ProtectedAfterReload is set if the node lacks only a reload of systemd, which liveReload forbids.
+	ProtectedAfterReload bool `json:"protectedAfterReload"`
 	// PodsCutShort counts the running pods that would get less time than they ask for.
 	PodsCutShort int      `json:"podsCutShort"`
 	Checks       []Result `json:"checks"`
@@ -62,12 +66,25 @@ type Diagnosis struct {
 // Diagnose runs the checks, and sums them up.
 func Diagnose(facts Facts) Diagnosis {
 	results := Judge(facts)
-	return Diagnosis{Protected(results), facts.Pods.Value.Plan.CutShort(), results}
+	d := Diagnosis{Protected: Protected(results), PodsCutShort: facts.Pods.Value.Plan.CutShort(), Checks: results}
+	d.ProtectedAfterReload = !d.Protected && !facts.MayReload && Protected(Judge(afterReload(facts)))
+	return d
+}
+
+// afterReload returns the facts as they will be once systemd has read the files that are in place.
+func afterReload(f Facts) Facts {
+	f.Containers.Value = slices.DeleteFunc(slices.Clone(f.Containers.Value), func(c survey.Container) bool { return c.State == survey.PendingReload })
+	if f.Units.Value.DrainOutdated {
+		f.Units.Value.DrainLacks = nil
+	}
+	return f
 }
 
 // Conclusion is doctor's last sentence. It calls the node protected, and no more, only if every check has passed.
 func (d Diagnosis) Conclusion() (string, Verdict) {
 	switch {
+	case d.ProtectedAfterReload:
+		return "The node is protected from the next boot or reload.", Warn
 	case !d.Protected:
 		return "The node is not protected.", Fail
 	case d.PodsCutShort > 0:

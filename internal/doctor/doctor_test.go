@@ -56,6 +56,8 @@ func TestEachCheckFiresAlone(t *testing.T) {
 		t.Errorf("a healthy node: %v", results)
 	}
 	faults := map[string]func(*Facts){
+		"unsupported-system":   func(f *Facts) { f.System.Unsupported = "it has no systemd" },
+		"cluster-unreachable":  func(f *Facts) { f.CordonLeft.Err = errors.New("unauthorized") },
 		"runtime-unreachable":  func(f *Facts) { f.Node.Err = errors.New("down") },
 		"proxy-unreachable":    func(f *Facts) { f.ProxyErr = errors.New("down") },
 		"no-way-in":            func(f *Facts) { f.Units.Value.DaemonActive = false },
@@ -106,5 +108,27 @@ func TestWhatIsNotKnownIsNotProtected(t *testing.T) {
 	f.Units = Fact[Units]{Err: errors.New("no systemd")}
 	if codes := found(f); codes != nil || Protected(Judge(f)) {
 		t.Errorf("found %v, or took the node for protected", codes)
+	}
+}
+
+func TestANodeThatLacksOnlyAReload(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*Facts)
+		want   bool
+	}{
+		"liveReload is off":                {func(*Facts) {}, true},
+		"the drain's order is pending too": {func(f *Facts) { f.Units.Value.DrainLacks, f.Units.Value.DrainOutdated = []string{"x"}, true }, true},
+		"liveReload is on":                 {func(f *Facts) { f.MayReload = true }, false},
+		"a scope has no drop-in":           {func(f *Facts) { f.Containers.Value[0].State = survey.Differs }, false},
+		"the drain's order is wrong":       {func(f *Facts) { f.Units.Value.DrainLacks = []string{"x"} }, false},
+		"the drain unit is not active":     {func(f *Facts) { f.Units.Value.DrainActive = false }, false},
+	} {
+		f := healthy()
+		f.Containers.Value[0].Protected, f.Containers.Value[0].State = false, survey.PendingReload
+		c.change(&f)
+		d := Diagnose(f)
+		if last, _ := d.Conclusion(); d.Protected || d.ProtectedAfterReload != c.want || strings.Contains(last, "next boot or reload") != c.want {
+			t.Errorf("%s: %s", name, last)
+		}
 	}
 }

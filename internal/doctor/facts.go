@@ -19,7 +19,6 @@ import (
 	"gracebridge/internal/drain/volume"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
-	"gracebridge/internal/node/systemd"
 )
 
 // Fact is a value, or why it is not known.
@@ -34,6 +33,10 @@ func fact[T any](value T, err error) Fact[T] { return Fact[T]{value, err} }
 type Facts struct {
 	// Config has the units that were detected.
 	Config config.Config
+	// System is the operating system, if it needs anything special.
+	System node.Distribution
+	// MayReload says whether gracebridge may reload systemd while pods run.
+	MayReload bool
 	// Node has an error if the runtime is down, and then holds what could be found without it.
 	Node Fact[node.Layout]
 	// ProxyErr is set if kubelet uses our proxy, and cannot reach the runtime through it.
@@ -48,6 +51,7 @@ type Facts struct {
 	VolumeUsers Fact[map[string]bool]
 	// LastReport is that of the last drain that touched a pod, or nil.
 	LastReport Fact[*report.Report]
+	// CordonLeft has an error if kubelet's credentials do not reach the API server.
 	CordonLeft Fact[bool]
 }
 
@@ -56,6 +60,8 @@ type Units struct {
 	DaemonActive, DrainActive, KubeletMissing bool
 	// DrainLacks are the orderings that the drain unit should have, and has not.
 	DrainLacks []string
+	// DrainOutdated is set if the drain unit's files have changed since systemd read them.
+	DrainOutdated bool
 }
 
 // First is the state of the unit that runs the drain before any service stops.
@@ -66,16 +72,28 @@ type First struct {
 	Rivals []string
 }
 
+// Systemd is the part of the service manager that doctor asks.
+type Systemd interface {
+	bridge.Systemd
+	node.Systemd
+	NeedsReload(ctx context.Context, unit grace.Unit) (bool, error)
+	OrderLacking(ctx context.Context, unit grace.Unit, want grace.Settings) ([]string, error)
+	StartedAtShutdown(ctx context.Context) ([]grace.Unit, error)
+}
+
 // Gather changes nothing, and gets as far as it can with each fact.
-func Gather(ctx context.Context, c config.Config, paths config.Paths) Facts {
-	manager, systemdErr := systemd.Connect(ctx, paths.Root)
-	var units node.Systemd
-	if systemdErr == nil {
-		defer manager.Close()
-		units = manager
+func Gather(ctx context.Context, c config.Config, paths config.Paths, connection Fact[Systemd]) Facts {
+	manager, systemdErr := connection.Value, connection.Err
+	if systemdErr != nil {
+		manager = nil
 	}
-	f := Facts{Config: c, Node: fact(node.Detect(ctx, c, paths, units))}
+	f := Facts{System: node.OperatingSystem(paths), MayReload: bridge.MayReloadLive(c, paths), Node: fact(node.Detect(ctx, c, paths, manager))}
 	machine := f.Node.Value
+	// Before install has run, the checks go by what it would find.
+	if f.Node.Err == nil && c.Detected == (config.Detected{}) {
+		c.Detected = machine.Detected(c.Detected)
+	}
+	f.Config = c
 	// The checks go by the units that are running, whatever the configuration says.
 	f.Config.Chosen.RuntimeUnit, f.Config.Chosen.KubeletUnit = cmp.Or(machine.RuntimeUnit, machine.Runtime.Unit()), machine.KubeletUnit
 	if k := machine.Kubelet; k != nil && node.IsProxy(k.Endpoint(), c, paths) {
@@ -100,13 +118,13 @@ func Gather(ctx context.Context, c config.Config, paths config.Paths) Facts {
 	}
 	if f.Containers.Err = cmp.Or(f.Pods.Err, systemdErr); f.Containers.Err == nil {
 		running := survey.Of(f.Pods.Value.Listed, machine.Runtime, c.Policy())
-		f.Containers = fact(running.Status(ctx, bridge.Manager{Manager: manager}, bridge.DropIns{Dir: paths.RuntimeUnits()}, nil))
+		f.Containers = fact(running.Status(ctx, manager, bridge.DropIns{Dir: paths.RuntimeUnits()}, nil))
 	}
 	return f
 }
 
 func readCordonLeft(ctx context.Context, c config.Config, paths config.Paths) (bool, error) {
-	cluster, err := kube.Connect(c, paths)
+	cluster, err := kube.LogIn(ctx, c, paths)
 	if errors.Is(err, kube.ErrNoKubeconfig) || journal.StoreAt(paths).Draining() {
 		return false, nil
 	} else if err != nil {
@@ -127,7 +145,7 @@ func takeForecast(ctx context.Context, endpoint cri.Endpoint, c config.Config, p
 }
 
 // readFirst finds out whether the drain goes before every service, and which it does not hold back.
-func readFirst(ctx context.Context, manager *systemd.Manager) (First, error) {
+func readFirst(ctx context.Context, manager Systemd) (First, error) {
 	status, statusErr := manager.Status(ctx, node.DrainFirstUnit)
 	// The list of the units that it holds back is as of the last reload.
 	heldBack, afterErr := manager.After(ctx, node.DrainFirstUnit)
@@ -146,7 +164,7 @@ func readFirst(ctx context.Context, manager *systemd.Manager) (First, error) {
 	return first, errors.Join(statusErr, afterErr, startedErr)
 }
 
-func readUnits(ctx context.Context, manager *systemd.Manager, c config.Config) (Units, error) {
+func readUnits(ctx context.Context, manager Systemd, c config.Config) (Units, error) {
 	daemon, daemonErr := manager.Status(ctx, node.DaemonUnit)
 	drainUnit, drainErr := manager.Status(ctx, grace.DrainUnit)
 	kubelet, kubeletErr := manager.Status(ctx, c.Machine().KubeletUnit)
@@ -156,7 +174,8 @@ func readUnits(ctx context.Context, manager *systemd.Manager, c config.Config) (
 	want.After = append(want.After, grace.BusUnit)
 	var orderErr error
 	if drainUnit.Exists {
-		u.DrainLacks, orderErr = bridge.Manager{Manager: manager}.OrderLacking(ctx, grace.DrainUnit, want)
+		u.DrainLacks, orderErr = manager.OrderLacking(ctx, grace.DrainUnit, want)
+		u.DrainOutdated, _ = manager.NeedsReload(ctx, grace.DrainUnit)
 	}
 	return u, errors.Join(daemonErr, drainErr, kubeletErr, orderErr)
 }

@@ -143,7 +143,7 @@ func (d Drain) sequence(work *tasks) sequence {
 		journal: d.Journal, work: work, pods: pods,
 		cluster: &announcer{link: api, mayCordon: d.MayCordon, planner: d.Planner, pods: pods, volumes: d.Volumes},
 		kubelet: &kubelet{Kubelet: d.Kubelet, journal: d.Journal},
-		volumes: releaser{volumes: d.Volumes, timeout: d.VolumeTimeout, journal: d.Journal},
+		volumes: releaser{volumes: d.Volumes, kubelet: d.Kubelet, timeout: d.VolumeTimeout, journal: d.Journal},
 	}
 	for i, name := range d.Planner.Phases() {
 		s.phases = append(s.phases, &phase{

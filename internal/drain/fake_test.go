@@ -388,6 +388,11 @@ func (n *fakeNode) Users() (map[string]bool, error) {
 	return users, nil
 }
 
+func (n *fakeNode) Flush(_ context.Context, mount volume.Mount) error {
+	n.set(func() { n.log("flush", mount.Path) })
+	return nil
+}
+
 func (n *fakeNode) Release(ctx context.Context, mount volume.Mount) error {
 	if strings.Contains(mount.Path, "stuck") {
 		<-ctx.Done()
@@ -440,9 +445,12 @@ var planner, _ = plan.NewPlanner(config.Config{MinGracePeriod: 2 * time.Second, 
 
 // noKubelet is a kubelet that is not running. Stopping it gives the error.
 type noKubelet struct {
-	err      error
-	stopTime time.Duration
+	err        error
+	stopTime   time.Duration
+	startsPods bool
 }
+
+func (k noKubelet) CanStartPods(context.Context) bool { return k.startsPods }
 
 func (noKubelet) Answers(context.Context) bool { return false }
 func (k noKubelet) Stop(context.Context) error {

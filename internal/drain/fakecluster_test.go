@@ -125,6 +125,8 @@ func (c *fakeCluster) endPod(name string, seen kube.SeenPod) {
 	}
 }
 
+func (*fakeCluster) CanStartPods(context.Context) bool { return false }
+
 func (c *fakeCluster) hangKubelet() {
 	c.set(func() { c.hung = c.kubelet.Err() == nil })
 	c.endKubelet()

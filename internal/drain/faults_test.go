@@ -148,3 +148,14 @@ func TestTheRuntimeFails(t *testing.T) {
 		}
 	})
 }
+
+func TestNothingIsUnmountedUnderAKubeletThatCanStartPods(t *testing.T) {
+	onFakeClock(t, "a volume is flushed once, in its pod's phase", func(t *testing.T) {
+		n := newFakeNode(fakeContainer{name: "a", grace: 30, need: 2 * second})
+		n.mounts = map[string]string{"/a": "a"}
+		r := n.drain(time.Hour, func(d *Drain) { d.Kubelet = noKubelet{startsPods: true} })
+		if n.require(t, "2s flush /a"); r.Err() != nil || len(n.mounts) != 1 || len(r.Volumes) != 1 || !r.Volumes[0].LeftMounted {
+			t.Error(r.Err(), n.mounts, r.Volumes)
+		}
+	})
+}

@@ -23,6 +23,8 @@ type Kubelet interface {
 	// Stop returns once it can no longer start pods again. At a shutdown it may also leave
 	// a kubelet running that shares the runtime's unit, or that will not stop.
 	Stop(ctx context.Context) error
+	// CanStartPods reports whether a kubelet that Stop has left running could start a container.
+	CanStartPods(ctx context.Context) bool
 }
 
 // kubelet remembers what the drain has seen of Kubelet.

@@ -20,11 +20,14 @@ type Volumes interface {
 	Users() (map[string]bool, error)
 	// Release flushes and unmounts. It returns when ctx is done, even if that hangs.
 	Release(ctx context.Context, mount volume.Mount) error
+	// Flush is Release without the unmount.
+	Flush(ctx context.Context, mount volume.Mount) error
 }
 
 // releaser unmounts the volumes of stopped pods, while the pods that serve them still run.
 type releaser struct {
 	volumes Volumes
+	kubelet Kubelet
 	timeout time.Duration
 	journal *journal.Journal
 }
@@ -38,6 +41,12 @@ func (r releaser) release(ctx context.Context, users map[string]bool, deadline t
 		return
 	}
 	hung := r.reconcile()
+	// Kubelet would start a pod on the bare directory, and what the pod wrote there would be lost.
+	leaveMounted := len(filesystems) > 0 && r.kubelet.CanStartPods(ctx)
+	if leaveMounted {
+		r.journal.Note("Kubelet is still running and can start pods again, so their volumes are flushed and left mounted")
+		filesystems = r.unflushed(filesystems)
+	}
 
 	// Unflushed data is lost when its server stops, so this may delay the later phases.
 	available := max(time.Until(deadline), r.journal.Serving().BudgetEnd().Sub(r.journal.Now())/2, overtime)
@@ -47,10 +56,22 @@ func (r releaser) release(ctx context.Context, users map[string]bool, deadline t
 	for _, mounts := range filesystems {
 		// What hung once would hang again, and so would the file system's other mounts.
 		if !slices.ContainsFunc(mounts, func(m volume.Mount) bool { return hung[m.Path] }) {
-			work.Go(func() { r.releaseFilesystem(ctx, within, mounts) })
+			work.Go(func() { r.releaseFilesystem(ctx, within, mounts, leaveMounted) })
 		}
 	}
 	work.Wait()
+}
+
+// unflushed leaves out the mounts that an earlier phase has flushed. Their server may have stopped since.
+func (r releaser) unflushed(filesystems [][]volume.Mount) [][]volume.Mount {
+	flushed := map[string]bool{}
+	for _, v := range r.journal.State().Volumes {
+		flushed[v.Path] = v.LeftMounted && v.Outcome != report.Running
+	}
+	for i, mounts := range filesystems {
+		filesystems[i] = slices.DeleteFunc(mounts, func(m volume.Mount) bool { return flushed[m.Path] })
+	}
+	return filesystems
 }
 
 // reconcile records as released each mount that has gone with nobody watching, as when
@@ -72,14 +93,18 @@ func (r releaser) reconcile() (hung map[string]bool) {
 	return hung
 }
 
-func (r releaser) releaseFilesystem(ctx, within context.Context, mounts []volume.Mount) {
+func (r releaser) releaseFilesystem(ctx, within context.Context, mounts []volume.Mount, leaveMounted bool) {
+	release := r.volumes.Release
+	if leaveMounted {
+		release = r.volumes.Flush
+	}
 	for _, mount := range mounts {
 		if within.Err() != nil {
 			return
 		}
-		record := report.Volume{Path: mount.Path, Type: mount.Type, Outcome: report.Running}
+		record := report.Volume{Path: mount.Path, Type: mount.Type, Outcome: report.Running, LeftMounted: leaveMounted}
 		r.journal.SetVolume(record)
-		switch err := r.volumes.Release(within, mount); {
+		switch err := release(within, mount); {
 		case err == nil:
 			record.Outcome = report.Succeeded
 		case ctx.Err() != nil:

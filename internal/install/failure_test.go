@@ -30,7 +30,8 @@ type fixture struct {
 	out     strings.Builder
 }
 
-func newFixture(t *testing.T) *fixture {
+// emptyFixture has no file and no runtime.
+func emptyFixture(t *testing.T) *fixture {
 	t.Parallel()
 	// The name of t.TempDir can be too long for a socket.
 	root, err := os.MkdirTemp("", "gb")
@@ -39,8 +40,14 @@ func newFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, manager: fakesystemd.New()}
 	f.Installer = &Installer{
 		Config: config.Default(), Paths: config.PathsUnder(root), Programs: Programs{main: []byte{0}, wrapper: []byte{0}}, Out: &f.out,
-		Connect: func(context.Context) (Systemd, error) { return f.manager, nil },
+		Connect:         func(context.Context) (Systemd, error) { return f.manager, nil },
+		CanHoldPrograms: func(string) bool { return true },
 	}
+	return f
+}
+
+func newFixture(t *testing.T) *fixture {
+	f := emptyFixture(t)
 	socket := f.Paths.Host("/runtime.sock")
 	f.write(kubeletFile, "kind: KubeletConfiguration # as typed\nhealthzPort: 0\ncontainerRuntimeEndpoint: unix://"+socket+"\n")
 	f.write("/proc/7/comm", "kubelet\n")

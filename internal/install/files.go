@@ -2,11 +2,14 @@ package install
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"gracebridge/cri"
 	"gracebridge/deploy"
@@ -48,18 +51,32 @@ func ReadPrograms() (Programs, error) {
 	return p, nil
 }
 
+// CanHoldPrograms reports false for a folder on a mount that is read-only or noexec. The folder need not exist.
+func CanHoldPrograms(dir string) bool {
+	var mount unix.Statfs_t
+	err := unix.Statfs(dir, &mount)
+	if errors.Is(err, unix.ENOENT) && dir != "/" {
+		return CanHoldPrograms(filepath.Dir(dir))
+	}
+	return err == nil && mount.Flags&(unix.ST_RDONLY|unix.ST_NOEXEC) == 0
+}
+
 // binDir leaves programs where a package, or make install, has put them.
-func (in *Installer) binDir(asked string, previous record) string {
+func (in *Installer) binDir(asked string, previous record) (string, error) {
+	usual := node.BinDirs()
 	switch {
 	case asked != "":
-		return asked
-	case slices.Contains([]string{deploy.BinDir, "/usr/local/bin", "/opt/bin"}, in.Programs.Dir):
-		return in.Programs.Dir
+		return asked, nil
+	case in.Programs.Dir == deploy.BinDir || slices.Contains(usual, in.Programs.Dir):
+		return in.Programs.Dir, nil
 	// Where the programs are a package's, they are not ours to replace.
 	case slices.Contains(previous.Files, in.Paths.Host(filepath.Join(previous.BinDir, mainProgram))):
-		return previous.BinDir
+		return previous.BinDir, nil
 	}
-	return "/usr/local/bin"
+	if i := slices.IndexFunc(usual, in.CanHoldPrograms); i >= 0 {
+		return usual[i], nil
+	}
+	return "", fmt.Errorf("each of %v is read-only or does not allow programs to run: name another folder with --bin-dir", usual)
 }
 
 // proxyEndpoint ends, for CRI-O, in the way by which kubelet picks its source of stats.
@@ -76,6 +93,11 @@ func embedded(name, binDir string) []byte {
 	return bytes.ReplaceAll(content, []byte(deploy.BinDir+"/gracebridge"), []byte(binDir+"/gracebridge"))
 }
 
+// enabling returns the link that makes a target start a unit.
+func enabling(unit, target grace.Unit) (path string, link file) {
+	return filepath.Join(unitDir, string(target)+".wants", string(unit)), file{link: "../" + string(unit)}
+}
+
 // ownFiles are all that a mode puts on the node, by path.
 func (in *Installer) ownFiles(mode Mode, binDir string, machine node.Layout, c config.Config) map[string]*file {
 	files := map[string]*file{in.Paths.Detected(): {content: c.Detected.Text()}}
@@ -86,14 +108,18 @@ func (in *Installer) ownFiles(mode Mode, binDir string, machine node.Layout, c c
 		add(filepath.Join(binDir, crunWrapper), file{link: runcWrapper})
 	}
 
-	addUnit := func(unit, target grace.Unit) {
+	addUnit := func(unit grace.Unit) {
 		add(filepath.Join(unitDir, string(unit)), file{content: embedded("systemd/"+string(unit), binDir)})
-		add(filepath.Join(unitDir, string(target)+".wants", string(unit)), file{link: "../" + string(unit)})
 	}
-	addUnit(node.DaemonUnit, node.BootTarget)
-	addUnit(grace.DrainUnit, node.BootTarget)
-	// The drain unit starts this one, so no target wants it.
-	add(filepath.Join(unitDir, string(node.DrainFirstUnit)), file{content: embedded("systemd/"+string(node.DrainFirstUnit), binDir)})
+	// The drain unit starts the last two, so no target wants them.
+	for _, unit := range []grace.Unit{node.DaemonUnit, grace.DrainUnit, node.DrainFirstUnit, node.DrainArmUnit} {
+		addUnit(unit)
+	}
+	add(enabling(grace.DrainUnit, node.BootTarget))
+	// A drain cordons the Node only if the daemon is enabled, and so will be back to lift the cordon.
+	if in.Repeated || !node.OperatingSystem(in.Paths).LosesEtc {
+		add(enabling(node.DaemonUnit, node.BootTarget))
+	}
 	dropIns := bridge.PrefixDropIns(c.Policy())
 	dropIns[deploy.DrainOrderDropIn] = deploy.DrainOrder(c)
 	maps.Copy(dropIns, deploy.DrainFirstDropIns())
@@ -102,7 +128,8 @@ func (in *Installer) ownFiles(mode Mode, binDir string, machine node.Layout, c c
 	}
 
 	if mode == Proxy {
-		addUnit(node.SocketUnit, "sockets.target")
+		addUnit(node.SocketUnit)
+		add(enabling(node.SocketUnit, "sockets.target"))
 		socket := files[in.Paths.Host(filepath.Join(unitDir, string(node.SocketUnit)))]
 		socket.content = bytes.Replace(socket.content, []byte(proxyEndpoint(grace.Containerd)), []byte(proxyEndpoint(machine.Runtime)), 1)
 	}

@@ -74,8 +74,12 @@ type Installer struct {
 	Programs Programs
 	// Connect opens a connection to systemd, which ends with the context.
 	Connect func(context.Context) (Systemd, error)
-	DryRun  bool
-	Out     io.Writer
+	// CanHoldPrograms reports whether programs can be written to a folder of the node, and run from it.
+	CanHoldPrograms func(dir string) bool
+	// Repeated is set if something runs install again at each boot, as the chart's pod does.
+	Repeated bool
+	DryRun   bool
+	Out      io.Writer
 
 	systemd Systemd
 }
@@ -127,6 +131,13 @@ func (in *Installer) begin(ctx context.Context) (_ record, unlock func(), err er
 
 // Install takes the node to a mode from any other, or from half-way.
 func (in *Installer) Install(ctx context.Context, options Options) error {
+	system := node.OperatingSystem(in.Paths)
+	if err := system.Check(); err != nil {
+		return err
+	}
+	if system.LosesEtc && options.Mode == Proxy {
+		return fmt.Errorf("%s loses /etc at each boot, so kubelet would start without the proxy's units; use --mode auto", system.Name)
+	}
 	previous, unlock, err := in.begin(ctx)
 	defer unlock()
 	if err != nil {
@@ -152,6 +163,11 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 	if err := in.run(ctx, t, previous); err != nil {
 		return err
 	}
+	if system.LosesEtc && !in.Repeated {
+		in.say("\n%s loses /etc at each boot, so this install ends at the next one, and no drain cordons the Node or\n"+
+			"hands pods over. The Helm chart installs again at each boot. If a script of yours does, have it\n"+
+			"run 'systemctl enable %s' too.", system.Name, node.DaemonUnit)
+	}
 	if k := machine.Kubelet; k != nil && len(k.ShutdownLevels()) > 0 && !t.record.ReplaceKubeletShutdown {
 		in.say("\nKubelet's own graceful shutdown is on. It goes before the drain, and may give pods less time.\n" +
 			"To turn it off, run 'gracebridge install --replace-kubelet-shutdown', which restarts kubelet.")
@@ -163,26 +179,34 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 	return nil
 }
 
-func (in *Installer) planInstall(ctx context.Context, options Options, machine node.Layout, previous record) (transition, error) {
-	r := previous
-	r.Mode, r.BinDir = cmp.Or(options.Mode, previous.Mode, Auto), in.binDir(options.BinDir, previous)
-	r.ReplaceKubeletShutdown = *cmp.Or(options.ReplaceKubeletShutdown, &previous.ReplaceKubeletShutdown)
-	r.InRuntimePath = r.InRuntimePath || r.Mode == Runc || r.Mode == Hook
-
-	content, err := config.File{Paths: in.Paths}.Content()
-	if options.NewConfig != nil {
-		content, err = options.NewConfig, nil
+// configuration returns the file that the node will have, as text and parsed.
+func (in *Installer) configuration(options Options, detected config.Detected) (content []byte, c config.Config, err error) {
+	if content = options.NewConfig; content == nil {
+		if content, err = (config.File{Paths: in.Paths}).Content(); err != nil {
+			return nil, c, err
+		}
 	}
-	if err != nil {
-		return transition{}, err
-	}
-	detected := machine.Detected(in.Config.Detected)
-	c, err := config.Parse(content, detected)
-	if err == nil {
+	if c, err = config.Parse(content, detected); err == nil {
 		err = plan.Check(c)
 	}
 	if err != nil {
-		return transition{}, fmt.Errorf("the configuration does not fit this node: %w", err)
+		return nil, c, fmt.Errorf("the configuration does not fit this node: %w", err)
+	}
+	return content, c, nil
+}
+
+func (in *Installer) planInstall(ctx context.Context, options Options, machine node.Layout, previous record) (_ transition, err error) {
+	r := previous
+	if r.BinDir, err = in.binDir(options.BinDir, previous); err != nil {
+		return transition{}, err
+	}
+	r.Mode = cmp.Or(options.Mode, previous.Mode, Auto)
+	r.ReplaceKubeletShutdown = *cmp.Or(options.ReplaceKubeletShutdown, &previous.ReplaceKubeletShutdown)
+	r.InRuntimePath = r.InRuntimePath || r.Mode == Runc || r.Mode == Hook
+
+	content, c, err := in.configuration(options, machine.Detected(in.Config.Detected))
+	if err != nil {
+		return transition{}, err
 	}
 	// The digest covers the program too, because a package's upgrade changes nothing else.
 	r.Running, r.KubeletUnit = digest(slices.Concat(content, in.Programs.main)), c.Machine().KubeletUnit
@@ -192,25 +216,8 @@ func (in *Installer) planInstall(ctx context.Context, options Options, machine n
 		return transition{}, fmt.Errorf("these units would each start after the next, and systemd would drop one: %v; take %s out of keepRunning, or order it earlier", cycle, cycle[1])
 	}
 
-	wanted := in.ownFiles(r.Mode, r.BinDir, machine, c)
-	r.Files = slices.Sorted(maps.Keys(wanted))
-	for _, path := range previous.Files {
-		switch {
-		case wanted[path] != nil:
-		case isProgram(path):
-			// This run may be from that very file, and containers may be using it.
-			r.Files = append(r.Files, path)
-		default:
-			wanted[path] = nil
-		}
-	}
-	slices.Sort(r.Files)
-	if options.NewConfig != nil {
-		wanted[in.Paths.Config] = &file{content: content}
-	}
-
 	t := transition{record: r, config: c, proxy: cri.Endpoint(in.Paths.Host(string(proxyEndpoint(machine.Runtime))))}
-	if t.own, err = changesTo(wanted); err != nil {
+	if t.own, t.record.Files, err = in.planFiles(in.ownFiles(r.Mode, r.BinDir, machine, c), options, previous); err != nil {
 		return t, err
 	}
 	t.restartDaemon = len(t.own) > 0 || r.Running != previous.Running || previous.Unfinished
@@ -218,6 +225,28 @@ func (in *Installer) planInstall(ctx context.Context, options Options, machine n
 	t.kubeletLast = r.Mode == Proxy || len(r.KubeletFiles) == 0
 	err = in.planKubelet(ctx, &t, machine)
 	return t, err
+}
+
+// planFiles returns the changes that replace the files of the last run with the wanted
+// ones, and the paths that are ours afterwards.
+func (in *Installer) planFiles(wanted map[string]*file, options Options, previous record) (_ changes, ours []string, err error) {
+	ours = slices.Collect(maps.Keys(wanted))
+	for _, path := range previous.Files {
+		switch {
+		case wanted[path] != nil:
+		case isProgram(path):
+			// This run may be from that very file, and containers may be using it.
+			ours = append(ours, path)
+		default:
+			wanted[path] = nil
+		}
+	}
+	slices.Sort(ours)
+	if options.NewConfig != nil {
+		wanted[in.Paths.Config] = &file{content: options.NewConfig}
+	}
+	all, err := changesTo(wanted)
+	return all, ours, err
 }
 
 func isProgram(path string) bool {

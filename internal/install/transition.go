@@ -37,12 +37,11 @@ type transition struct {
 
 // run carries the transition out, and back again if an install fails.
 func (in *Installer) run(ctx context.Context, t transition, previous record) error {
+	if err := in.checkUnmanaged(t); err != nil {
+		return err
+	}
 	if in.DryRun {
-		fmt.Fprint(in.Out, t.own.diff(), t.kubelet.diff())
-		if len(t.kubelet) > 0 || t.record.KubeletStale {
-			in.say("%s would be restarted.", t.record.KubeletUnit)
-		}
-		in.say("%d files would change.", len(t.own)+len(t.kubelet))
+		in.show(t)
 		return nil
 	}
 
@@ -95,6 +94,41 @@ func (in *Installer) run(ctx context.Context, t transition, previous record) err
 		return nil
 	}
 	return in.saveRecord(t.record)
+}
+
+// checkUnmanaged refuses a change to a file that OpenShift manages.
+func (in *Installer) checkUnmanaged(t transition) error {
+	managed, err := node.ManagedFiles(in.Paths)
+	if err != nil {
+		return fmt.Errorf("cannot tell which files OpenShift's machine config manages: %w", err)
+	}
+	for _, c := range slices.Concat(t.own, t.kubelet) {
+		if slices.Contains(managed, c.path) {
+			return fmt.Errorf("not changing %s: OpenShift's machine config manages it, and would mark the node as degraded. "+
+				"Make the change in a MachineConfig, or use --mode auto without --replace-kubelet-shutdown", c.path)
+		}
+	}
+	return nil
+}
+
+// show prints what a transition would do.
+func (in *Installer) show(t transition) {
+	fmt.Fprint(in.Out, t.own.diff(), t.kubelet.diff())
+	if len(t.kubelet) > 0 || t.record.KubeletStale {
+		in.say("%s would be restarted.", t.record.KubeletUnit)
+	}
+	in.say("%d files would change.", len(t.own)+len(t.kubelet))
+}
+
+// write changes our own files.
+func (in *Installer) write(own changes) error {
+	if err := own.apply(); err != nil {
+		return err
+	}
+	for _, c := range own {
+		in.say("%s %s", map[bool]string{true: "Removed", false: "Wrote"}[c.after == nil], c.path)
+	}
+	return nil
 }
 
 // retreat takes the node back to where it was. Where that is no good place, or
@@ -158,7 +192,7 @@ func (in *Installer) carryOut(ctx context.Context, t transition) (kubeletTouched
 	if mode != Proxy {
 		stop := []grace.Unit{node.SocketUnit}
 		if mode == notInstalled {
-			stop = append(stop, node.DaemonUnit, grace.DrainUnit)
+			stop = append(stop, node.DaemonUnit, node.DrainArmUnit, grace.DrainUnit)
 		}
 		if err := in.stop(ctx, stop...); err != nil {
 			return kubeletTouched, err
@@ -172,11 +206,8 @@ func (in *Installer) carryOut(ctx context.Context, t transition) (kubeletTouched
 		}
 	}
 
-	if err := t.own.apply(); err != nil {
+	if err := in.write(t.own); err != nil {
 		return kubeletTouched, err
-	}
-	for _, c := range t.own {
-		in.say("%s %s", map[bool]string{true: "Removed", false: "Wrote"}[c.after == nil], c.path)
 	}
 	if err := in.updateSystemd(ctx, t); err != nil || mode == notInstalled {
 		return kubeletTouched, err

@@ -21,6 +21,12 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// It would install again as soon as kubelet had started.
+	if !in.DryRun {
+		if err := in.stop(ctx, node.FirstBootUnit); err != nil {
+			return err
+		}
+	}
 	// The runtime may be down, and that is no reason to stay.
 	machine, _ := node.Detect(ctx, in.Config, in.Paths, in.systemd)
 	if err := in.checkUnused(machine, previous); err != nil {
@@ -64,12 +70,14 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 		return err
 	}
 
-	if cluster, err := kube.Connect(in.Config, in.Paths); err == nil {
+	cluster, err := kube.LogIn(ctx, in.Config, in.Paths)
+	if err == nil {
 		ctx, cancel := context.WithTimeout(ctx, max(in.Config.APIServerTimeout, 10*time.Second))
 		defer cancel()
-		if err := cluster.RemoveMarks(ctx); err != nil {
-			in.say("The Node keeps its %s label, and a drain's cordon if it has one: %v", kube.GraceLabel, err)
-		}
+		err = cluster.RemoveMarks(ctx)
+	}
+	if cluster != nil && err != nil {
+		in.say("The Node keeps its %s label, and a drain's cordon if it has one: %v", kube.GraceLabel, err)
 	}
 	return nil
 }

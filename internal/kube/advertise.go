@@ -23,49 +23,63 @@ import (
 // GraceLabel is on the Node: the seconds that an ordinary workload is guaranteed at a shutdown.
 const GraceLabel = "gracebridge.io/grace-period-seconds"
 
+// PendingAnnotation is on the Node while containers from before the install lack their settings.
+const PendingAnnotation = "gracebridge.io/pending"
+
 // Standing is what the node can promise at the moment.
 type Standing struct {
 	// Known is false until the daemon has been able to look once.
 	Known bool
 	// Protected is false if a shutdown would not drain the node.
 	Protected bool
-	Limits    plan.Limits
+	// AwaitsReload is set if containers are unprotected until a reload that liveReload forbids.
+	AwaitsReload bool
+	Limits       plan.Limits
 }
 
-// labelValue returns "" for a node that must not have the label.
-func (w *Watcher) labelValue(standing Standing) string {
+// promise holds the values of GraceLabel and PendingAnnotation. An empty one is not on the Node.
+type promise struct{ seconds, pending string }
+
+func (w *Watcher) promise(standing Standing) (p promise) {
 	if !standing.Protected {
-		return ""
+		return p
 	}
 	guarantee := w.planner.Guarantee(plan.Profile{}, w.Config.ShutdownGracePeriod, standing.Limits)
-	return strconv.FormatInt(int64(guarantee.Time/time.Second), 10)
+	if p.seconds = strconv.FormatInt(int64(guarantee.Time/time.Second), 10); standing.AwaitsReload {
+		p.pending = "protected from the next boot or reload"
+	}
+	return p
 }
 
 func (w *Watcher) labelIsDue(standing Standing) bool {
-	return standing.Known && (w.labelValue(standing) != w.labelledWith || time.Since(w.labelled) > labelInterval)
+	return standing.Known && (w.promise(standing) != w.labelledWith || time.Since(w.labelled) > labelInterval)
 }
 
-func (w *Watcher) label(ctx context.Context, client *Client, standing Standing) (err error) {
+func (w *Watcher) label(ctx context.Context, client *Client, standing Standing) error {
 	if !w.labelIsDue(standing) {
 		return nil
 	}
-	value := w.labelValue(standing)
-	if value == "" {
-		err = client.RemoveGraceLabel(ctx)
-	} else {
-		err = client.setGraceLabel(ctx, &value)
-	}
+	err := client.advertise(ctx, w.promise(standing))
 	if err == nil {
-		w.labelled, w.labelledWith = time.Now(), value
+		w.labelled, w.labelledWith = time.Now(), w.promise(standing)
 	}
 	return err
 }
 
 // RemoveGraceLabel withdraws the node's promise.
-func (c *Client) RemoveGraceLabel(ctx context.Context) error { return c.setGraceLabel(ctx, nil) }
+func (c *Client) RemoveGraceLabel(ctx context.Context) error { return c.advertise(ctx, promise{}) }
 
-func (c *Client) setGraceLabel(ctx context.Context, value *string) error {
-	return c.patch(ctx, c.thisNode, object{"metadata": object{"labels": object{GraceLabel: value}}}).Error()
+func (c *Client) advertise(ctx context.Context, p promise) error {
+	// In a patch, null removes the key.
+	orNull := func(value string) *string {
+		if value == "" {
+			return nil
+		}
+		return &value
+	}
+	return c.patch(ctx, c.thisNode, object{"metadata": object{
+		"labels": object{GraceLabel: orNull(p.seconds)}, "annotations": object{PendingAnnotation: orNull(p.pending)},
+	}}).Error()
 }
 
 // warnOfTooMuch tells each pod, once, if a shutdown could give it less than it asks for.

@@ -6,9 +6,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"strings"
 	"sync"
@@ -20,31 +17,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/node"
 )
 
 // fieldManager is the name under which the API server records our changes. It takes it from the user agent.
 const fieldManager = "gracebridge"
-
-// ErrNoKubeconfig means that the node belongs to no cluster, or not yet.
-var ErrNoKubeconfig = errors.New("kubelet's kubeconfig is at none of the usual paths")
-
-// findKubeconfig takes the configured path, or the first usual one that exists.
-func findKubeconfig(c config.Config, paths config.Paths) (string, error) {
-	if path := c.Machine().Kubeconfig; path != "" {
-		return string(path), nil
-	}
-	for _, path := range node.Kubeconfigs() {
-		if _, err := os.Stat(paths.Host(path)); !errors.Is(err, fs.ErrNotExist) {
-			return paths.Host(path), nil
-		}
-	}
-	return "", ErrNoKubeconfig
-}
 
 // client-go would log beside us, in a format of its own, what it also returns.
 var silenceKlog = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
@@ -52,6 +31,7 @@ var silenceKlog = sync.OnceFunc(func() { klog.SetLogger(logr.Discard()) })
 // Client is the node's connection to the API server.
 type Client struct {
 	rest       *rest.RESTClient
+	settings   *rest.Config
 	kubeconfig string
 	node       string
 
@@ -77,19 +57,9 @@ func NodeName(c config.Config, paths config.Paths) string {
 // Connect prepares a client, and asks the API server nothing.
 func Connect(c config.Config, paths config.Paths) (*Client, error) {
 	silenceKlog()
-	kubeconfig, err := findKubeconfig(c, paths)
+	kubeconfig, settings, err := findKubeconfig(c, paths)
 	if err != nil {
 		return nil, err
-	}
-	// Given a certificate by its path, as kubelet's is, client-go follows its rotation.
-	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}
-	loaded, err := rules.Load()
-	if err != nil {
-		return nil, err
-	}
-	settings, err := clientcmd.NewDefaultClientConfig(*loaded, nil).ClientConfig()
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", kubeconfig, err)
 	}
 	// The generated clients would link every API group.
 	scheme := runtime.NewScheme()
@@ -102,7 +72,7 @@ func Connect(c config.Config, paths config.Paths) (*Client, error) {
 	// A drain writes to all its pods at once.
 	settings.QPS = -1
 
-	client := &Client{kubeconfig: kubeconfig, node: NodeName(c, paths), volumes: map[string][]Volume{}}
+	client := &Client{settings: settings, kubeconfig: kubeconfig, node: NodeName(c, paths), volumes: map[string][]Volume{}}
 	// A bound claim never changes, so what the daemon has read spares a drain those requests.
 	cached, _ := loadCache(paths)
 	for uid, pod := range cached.Pods {

@@ -63,5 +63,5 @@ func (c *Client) RemoveMarks(ctx context.Context) error {
 	if err := c.Uncordon(ctx); err != nil {
 		return err
 	}
-	return c.patch(ctx, c.thisNode, object{"metadata": object{"labels": object{GraceLabel: nil}, "annotations": object{ResultAnnotation: nil}}}).Error()
+	return c.patch(ctx, c.thisNode, object{"metadata": object{"labels": object{GraceLabel: nil}, "annotations": object{ResultAnnotation: nil, PendingAnnotation: nil}}}).Error()
 }

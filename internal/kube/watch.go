@@ -40,7 +40,7 @@ type Watcher struct {
 	cache   cache
 	// labelled is when the Node's label was last written, and labelledWith its value then.
 	labelled     time.Time
-	labelledWith string
+	labelledWith promise
 	said         string
 }
 
@@ -122,7 +122,7 @@ func (w *Watcher) watch(ctx context.Context) error {
 }
 
 func (w *Watcher) connect(ctx context.Context) (*Client, error) {
-	client, err := Connect(w.Config, w.Paths)
+	client, err := LogIn(ctx, w.Config, w.Paths)
 	if err != nil || w.Config.NodeName != "" {
 		return client, err
 	}

@@ -24,7 +24,7 @@ type Layout struct {
 	RuntimeUnit, KubeletUnit grace.Unit
 	// RuntimeConfigFile is empty unless the runtime was started with one.
 	RuntimeConfigFile string
-	// CgroupDriver is empty if neither the runtime nor kubelet says.
+	// CgroupDriver is empty if neither the runtime, kubelet nor the pods' cgroups say.
 	CgroupDriver  string
 	CgroupV1, NRI bool
 	// Kubelet is nil if it is not running, or not as a process of its own.
@@ -33,6 +33,9 @@ type Layout struct {
 	KubeletErr error
 	// ProxySocket is set if systemd holds the proxy's socket.
 	ProxySocket bool
+
+	// distribution is the one whose unit runs kubelet, if that has put its credentials in the usual place.
+	distribution Distribution
 }
 
 // Systemd is the part of the service manager that this package asks about units.
@@ -49,21 +52,20 @@ func (n Layout) Combined() bool { return n.RuntimeUnit == n.KubeletUnit }
 // what it had found by then. With a nil manager it does not detect the units.
 func Detect(ctx context.Context, c config.Config, paths config.Paths, manager Systemd) (Layout, error) {
 	n := Layout{RuntimeUnit: c.Machine().RuntimeUnit, KubeletUnit: c.Machine().KubeletUnit}
-	_, err := os.Stat(paths.Host("/sys/fs/cgroup/cgroup.controllers"))
-	n.CgroupV1 = err != nil
-	_, err = os.Stat(c.NRISocket(paths))
-	n.NRI = err == nil
+	n.CgroupV1, n.NRI = !exists(paths.Host("/sys/fs/cgroup/cgroup.controllers")), exists(c.NRISocket(paths))
 	if manager != nil {
 		socket, _ := manager.Status(ctx, SocketUnit)
 		n.ProxySocket = socket.Active()
 	}
+	n.CgroupDriver = driverOfPods(paths)
 	if n.Kubelet, n.KubeletErr = FindKubelet(paths); n.Kubelet != nil {
-		n.CgroupDriver = n.Kubelet.CgroupDriver
+		n.CgroupDriver = cmp.Or(n.Kubelet.CgroupDriver, n.CgroupDriver)
 		if n.Kubelet.Flag(EndpointFlag) != "" {
 			n.KubeletErr = nil
 		}
 	}
-	if n.Endpoint, err = RuntimeEndpoint(c, paths, n.Kubelet); err != nil {
+	var err error
+	if n.Endpoint, err = RuntimeEndpoint(ctx, c, paths, n.Kubelet); err != nil {
 		return n, err
 	}
 	if err := n.askRuntime(ctx); err != nil {
@@ -82,13 +84,34 @@ func Detect(ctx context.Context, c config.Config, paths config.Paths, manager Sy
 	n.RuntimeUnit = serviceOf(ctx, manager, pid, cmp.Or(n.RuntimeUnit, n.Runtime.Unit()))
 	switch {
 	case n.Kubelet != nil:
-		n.KubeletUnit = serviceOf(ctx, manager, n.Kubelet.PID, n.KubeletUnit)
+		// Kubelet may have moved itself to another unit's cgroup, as it does in k0s.
+		n.KubeletUnit = serviceOf(ctx, manager, n.Kubelet.supervisor(), n.KubeletUnit)
 	case slices.Contains(DistributionUnits(), n.RuntimeUnit):
 		n.KubeletUnit = n.RuntimeUnit
 	default:
 		n.KubeletUnit = unitThatRunsKubelet(ctx, manager, n.KubeletUnit)
 	}
+	n.distribution = find(func(d Distribution) bool {
+		return slices.Contains(d.Units, n.KubeletUnit) && exists(paths.Host(d.Kubeconfig))
+	})
 	return n, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// driverOfPods goes by the name of the cgroup that kubelet makes for all pods.
+func driverOfPods(paths config.Paths) string {
+	switch {
+	case exists(paths.Host("/sys/fs/cgroup/kubepods.slice")):
+		return "systemd"
+	case exists(paths.Host("/sys/fs/cgroup/kubepods")):
+		return "cgroupfs"
+	default:
+		return ""
+	}
 }
 
 // unitThatRunsKubelet is for a node with no process named kubelet. It returns the
@@ -133,11 +156,14 @@ func (n *Layout) askRuntime(ctx context.Context) error {
 	return nil
 }
 
-// Detected returns the settings for install to store. While kubelet is not running,
-// those that come from it keep the values in earlier.
+// Detected returns the settings for install to store. Where no kubelet process is running,
+// those that come from it keep the values in earlier, or else are the distribution's.
 func (n Layout) Detected(earlier config.Detected) config.Detected {
 	d := earlier
 	d.RuntimeUnit, d.KubeletUnit, d.ContainerRuntimeEndpoint = n.RuntimeUnit, n.KubeletUnit, config.Socket(n.Endpoint)
+	d.Kubeconfig = cmp.Or(d.Kubeconfig, config.Path(n.distribution.Kubeconfig))
+	d.KubeletRootDir = cmp.Or(d.KubeletRootDir, n.distribution.KubeletRootDir)
+	d.StaticPodPath = cmp.Or(d.StaticPodPath, n.distribution.StaticPodPath)
 	if k := n.Kubelet; k != nil {
 		d.Kubeconfig, d.KubeletRootDir = "", config.DefaultKubeletRootDir
 		// Set refuses a path that is empty or relative, and then leaves the field as it is.

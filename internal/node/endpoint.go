@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
@@ -15,31 +21,31 @@ import (
 
 // RuntimeEndpoint finds the runtime's socket. It takes the first of these that
 // exists: the one that the administrator chose, the one that kubelet uses, the one
-// that install detected, and the only one at a distribution's usual path.
+// that install detected, and the likeliest of those at the distributions' usual paths.
 //
 // Callers that run while kubelet may be stopped pass a nil kubelet.
-func RuntimeEndpoint(c config.Config, paths config.Paths, kubelet *Kubelet) (cri.Endpoint, error) {
+func RuntimeEndpoint(ctx context.Context, c config.Config, paths config.Paths, kubelet *Kubelet) (cri.Endpoint, error) {
 	if chosen := c.Chosen.ContainerRuntimeEndpoint; chosen != "" {
 		return cri.Endpoint(chosen), nil
 	}
 	if kubelet != nil {
 		theirs := kubelet.Endpoint()
-		if _, err := os.Stat(string(theirs)); err == nil && !IsProxy(theirs, c, paths) && !theirs.Dead() {
+		if exists(string(theirs)) && !IsProxy(theirs, c, paths) && !theirs.Dead() {
 			return theirs, nil
 		}
 	}
 	if detected := c.Detected.ContainerRuntimeEndpoint; detected != "" {
 		return cri.Endpoint(detected), nil
 	}
-	endpoint, err := onlyUsualSocket(paths, cri.Endpoint(c.Listen))
+	endpoint, err := likeliestSocket(ctx, paths, cri.Endpoint(c.Listen))
 	if err != nil {
 		return "", fmt.Errorf("%w; name one with --runtime-endpoint or containerRuntimeEndpoint", err)
 	}
 	return endpoint, nil
 }
 
-// onlyUsualSocket passes over proxy, which is our own socket.
-func onlyUsualSocket(paths config.Paths, proxy cri.Endpoint) (cri.Endpoint, error) {
+// likeliestSocket passes over proxy, which is our own socket.
+func likeliestSocket(ctx context.Context, paths config.Paths, proxy cri.Endpoint) (cri.Endpoint, error) {
 	usual := known(func(d Distribution) []string { return []string{d.Socket} })
 	var found []cri.Endpoint
 	for _, path := range usual {
@@ -52,10 +58,13 @@ func onlyUsualSocket(paths config.Paths, proxy cri.Endpoint) (cri.Endpoint, erro
 			found = append(found, socket)
 		}
 	}
-	// A runtime that was replaced may have left its socket behind.
-	if live := slices.DeleteFunc(slices.Clone(found), cri.Endpoint.Dead); len(live) > 0 {
-		found = live
+	byEvidence := map[evidence][]cri.Endpoint{}
+	best := abandoned
+	for _, socket := range found {
+		seen := probe(ctx, socket)
+		byEvidence[seen], best = append(byEvidence[seen], socket), max(best, seen)
 	}
+	found = byEvidence[best]
 	switch len(found) {
 	case 0:
 		return "", fmt.Errorf("no container runtime found at %v", usual)
@@ -63,6 +72,39 @@ func onlyUsualSocket(paths config.Paths, proxy cri.Endpoint) (cri.Endpoint, erro
 		return found[0], nil
 	default:
 		return "", fmt.Errorf("several container runtimes found: %v", found)
+	}
+}
+
+// evidence says how likely it is that a socket is the one that kubelet uses. More is likelier.
+type evidence int
+
+const (
+	// noCRI is a containerd with its CRI turned off, as Docker's own is. It is never chosen.
+	noCRI evidence = iota
+	// abandoned may be a runtime that is restarting, or one that was replaced.
+	abandoned
+	listening
+	runsPods
+)
+
+func probe(ctx context.Context, socket cri.Endpoint) evidence {
+	if socket.Dead() {
+		return abandoned
+	}
+	client, err := Dial(socket)
+	if err != nil {
+		return listening
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	switch reply, err := client.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{}); {
+	case status.Code(err) == codes.Unimplemented:
+		return noCRI
+	case len(reply.GetItems()) > 0:
+		return runsPods
+	default:
+		return listening
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -79,6 +80,24 @@ func FindKubelet(paths config.Paths) (*Kubelet, error) {
 		k.HealthzPort = port
 	}
 	return k, errors.Join(errs...)
+}
+
+// PodResourcesSocket returns the socket that every kubelet serves once it has started.
+func PodResourcesSocket(paths config.Paths, rootDir config.Path) cri.Endpoint {
+	return cri.Endpoint(paths.Host(filepath.Join(string(rootDir), "pod-resources/kubelet.sock")))
+}
+
+// KubeletHasStarted is for a node on which install has detected nothing yet. A kubelet
+// that keeps exiting for want of its configuration does not count.
+func KubeletHasStarted(c config.Config, paths config.Paths) bool {
+	roots := append(known(func(d Distribution) []config.Path { return []config.Path{d.KubeletRootDir} }), c.Machine().KubeletRootDir)
+	if process, running := serviceProcess(paths, "kubelet"); running {
+		roots = append(roots, config.Path(process.Flag("--root-dir")))
+	}
+	return slices.ContainsFunc(roots, func(root config.Path) bool {
+		socket := PodResourcesSocket(paths, root)
+		return exists(string(socket)) && !socket.Dead()
+	})
 }
 
 // read lays a file over the settings so far.

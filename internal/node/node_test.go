@@ -12,12 +12,14 @@ import (
 	"testing"
 	"time"
 
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"sigs.k8s.io/yaml"
 
 	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/testkit/fakeruntime"
 )
 
 func tree(t *testing.T, files map[string]string) config.Paths {
@@ -153,6 +155,38 @@ func TestWhoseEndpointWins(t *testing.T) {
 		}
 		if node, _ := Detect(ctx, c, paths, nil); string(node.Endpoint) != want {
 			t.Errorf("with %q: got %s", own, node.Endpoint)
+		}
+	}
+}
+
+func TestTheRuntimeThatRunsThePodsIsChosen(t *testing.T) {
+	const containerd, k3s = "/run/containerd/containerd.sock", "/run/k3s/containerd/containerd.sock"
+	busy, idle := new(fakeruntime.Runtime), new(fakeruntime.Runtime)
+	if _, err := busy.RunPodSandbox(t.Context(), nil); err != nil {
+		t.Fatal(err)
+	}
+	// A nil runtime is a containerd with its CRI turned off.
+	for want, runtimes := range map[string]map[string]runtimeapi.RuntimeServiceServer{
+		k3s + " <nil>":               {containerd: idle, k3s: busy},
+		"several container runtimes": {containerd: idle, k3s: idle},
+		"no container runtime found": {containerd: nil},
+	} {
+		// The name of t.TempDir can be too long for a socket.
+		root, err := os.MkdirTemp("", "gb")
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = os.RemoveAll(root) })
+		for socket, runtime := range runtimes {
+			_ = os.MkdirAll(filepath.Dir(root+socket), 0o755)
+			stop, err := fakeruntime.Serve(cri.Endpoint(root+socket), runtime)
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Cleanup(stop)
+		}
+		if got := fmt.Sprintln(RuntimeEndpoint(t.Context(), config.Default(), config.PathsUnder(root), nil)); !strings.Contains(got, want) {
+			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 }

@@ -13,9 +13,9 @@ import (
 
 // Process is a program that is running on the node.
 type Process struct {
-	PID     int
-	Args    []string
-	Started time.Time
+	PID, Parent int
+	Args        []string
+	Started     time.Time
 }
 
 func processAt(paths config.Paths, pid int) Process {
@@ -25,7 +25,7 @@ func processAt(paths config.Paths, pid int) Process {
 			found.Args, _ = process.CmdLine()
 			if stat, err := process.Stat(); err == nil {
 				started, _ := stat.StartTime()
-				found.Started = time.Unix(int64(started), 0)
+				found.Started, found.Parent = time.Unix(int64(started), 0), stat.PPID
 			}
 		}
 	}
@@ -54,6 +54,14 @@ func serviceProcess(paths config.Paths, name string) (Process, bool) {
 
 func untrusted(cgroup procfs.Cgroup) bool {
 	return strings.Contains(cgroup.Path, "kubepods") || strings.Contains(cgroup.Path, ".scope") || strings.Contains(cgroup.Path, "user.slice")
+}
+
+// supervisor returns the process that started this one, or this one if systemd did.
+func (p Process) supervisor() int {
+	if p.Parent > 1 {
+		return p.Parent
+	}
+	return p.PID
 }
 
 // Flag returns the last value of a flag such as --config, or "".

@@ -18,7 +18,7 @@ config: null
 # them, first upgrade with this set, and wait for the rollout.
 uninstall: false
 
-# For nodes whose /usr/local is read-only, such as /opt/bin.
+# Where the programs go. If it is empty, each node picks a folder that can hold them.
 binDir: ""
 
 nodeSelector:

@@ -56,7 +56,7 @@ func (p *Progress) Next(r *Report) (lines []string) {
 	}
 	for _, v := range r.Volumes {
 		if v.Outcome != Running {
-			say(v.Path, "unmount %s: %s: %s", v.Path, v.Outcome, v.Error)
+			say(v.Path, "%s %s: %s: %s", v.Action(), v.Path, v.Outcome, v.Error)
 		}
 	}
 	return lines

@@ -148,6 +148,16 @@ type Volume struct {
 	Type    string  `json:"type"`
 	Outcome Outcome `json:"outcome"`
 	Error   string  `json:"error,omitempty"`
+	// LeftMounted is set if it was only to be flushed, because kubelet could start its pod again.
+	LeftMounted bool `json:"leftMounted,omitempty"`
+}
+
+// Action names what the drain did to the mount.
+func (v Volume) Action() string {
+	if v.LeftMounted {
+		return "flush"
+	}
+	return "unmount"
 }
 
 // Count returns how many containers had the outcome.

@@ -92,14 +92,8 @@ func (i *inhibitor) watch(ctx context.Context) error {
 		if i.stage != idle {
 			poll = time.After(inhibitorRetry / 4)
 		}
-		select {
-		case _, open := <-logind.Signals:
-			if !open {
-				return errors.New("the connection to D-Bus ended")
-			}
-		case <-poll:
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := logind.Wait(ctx, poll); err != nil {
+			return err
 		}
 	}
 }

@@ -36,7 +36,7 @@ func (n Node) NewRequest(trigger report.Trigger, budget time.Duration, handOver 
 // Check says why this node cannot be drained while it is up, if it cannot. Where one unit is both
 // kubelet and the runtime, kubelet cannot be stopped, so a drain can only hand pods over.
 func (n Node) Check(ctx context.Context) (endpoint cri.Endpoint, onlyHandOver bool, err error) {
-	if endpoint, err = node.RuntimeEndpoint(n.Config, n.Paths, nil); err != nil {
+	if endpoint, err = node.RuntimeEndpoint(ctx, n.Config, n.Paths, nil); err != nil {
 		return "", false, err
 	}
 	kubeletUnit := n.Config.Machine().KubeletUnit

@@ -29,6 +29,8 @@ type Systemd interface {
 	Enabled(ctx context.Context, unit grace.Unit) bool
 	ForcedAfter(ctx context.Context) time.Duration
 	Spawn(ctx context.Context, unit grace.Unit, description string, command []string) error
+	Upheld(ctx context.Context, unit grace.Unit) bool
+	HoldBack(ctx context.Context, unit, holder grace.Unit, description string, command []string) error
 	StartedAt(ctx context.Context, unit grace.Unit) (time.Duration, error)
 	BootedAt(ctx context.Context) (time.Duration, error)
 	Close()

@@ -47,7 +47,7 @@ func (n Node) Resume(ctx context.Context) error {
 	}
 	// The journal stays until kubelet runs, since a shutdown may yet have to carry on from it.
 	err := n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
-		return manager.Start(ctx, n.Config.Machine().KubeletUnit)
+		return startKubelet(ctx, manager, n.Config.Machine().KubeletUnit)
 	})
 	if err != nil {
 		return err
@@ -55,7 +55,7 @@ func (n Node) Resume(ctx context.Context) error {
 	if err := n.store.Forget(); err != nil {
 		return err
 	}
-	cluster, err := kube.Connect(n.Config, n.Paths)
+	cluster, err := kube.LogIn(ctx, n.Config, n.Paths)
 	if err == nil {
 		ctx, cancel := context.WithTimeout(ctx, n.Config.APIServerTimeout)
 		defer cancel()

@@ -112,7 +112,7 @@ func (n Node) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain, 
 	}
 	// A runtime that has stopped may have removed its socket. Then the empty endpoint
 	// makes the drain find it dead, and go on with the pods that the journal has.
-	endpoint, err := node.RuntimeEndpoint(n.Config, n.Paths, nil)
+	endpoint, err := node.RuntimeEndpoint(ctx, n.Config, n.Paths, nil)
 	if err != nil {
 		j.Note("Cannot find the runtime: " + err.Error())
 	}
@@ -138,16 +138,18 @@ func (n Node) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain, 
 			Patience: patience,
 		},
 		Processes:            &pod.Cgroups{Root: n.Paths.Root},
-		Kubelet:              kubelet{n, j},
+		Kubelet:              n.kubelet(ctx, j),
 		DisruptionBudgetWait: n.Config.DisruptionBudgetWait,
 		AskedToAbort:         func() bool { return request.Trigger == report.ByHand && n.store.AskedToAbort(request) },
 		APIServerTimeout:     n.Config.APIServerTimeout,
 		Volumes:              volume.Host{KubeletRoot: n.Paths.Host(string(n.Config.Machine().KubeletRootDir)), BeforeUnmount: beforeUnmount},
 		VolumeTimeout:        n.Config.VolumeTimeout,
 	}
-	if cluster, err := kube.Connect(n.Config, n.Paths); err == nil {
+	cluster, err := kube.LogIn(ctx, n.Config, n.Paths)
+	if cluster != nil {
 		d.Cluster, d.MayCordon = cluster, n.mayCordon(ctx)
-	} else if !errors.Is(err, kube.ErrNoKubeconfig) {
+	}
+	if err != nil && !errors.Is(err, kube.ErrNoKubeconfig) {
 		j.Note("Cannot connect to the API server: " + err.Error())
 	}
 	return d, func() { _ = client.Close() }, nil

@@ -72,7 +72,7 @@ func cutToWhatIsLeft(targets []bridge.Target, pods []journal.Pod, now journal.In
 }
 
 func (n Node) survey(ctx context.Context) (survey.Survey, error) {
-	endpoint, err := node.RuntimeEndpoint(n.Config, n.Paths, nil)
+	endpoint, err := node.RuntimeEndpoint(ctx, n.Config, n.Paths, nil)
 	if err != nil {
 		return survey.Survey{}, err
 	}

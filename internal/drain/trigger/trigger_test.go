@@ -353,3 +353,37 @@ func TestANodeIsDrainedUntilKubeletRunsAgain(t *testing.T) {
 	f.systemd.Going = powerOff
 	require("during a shutdown", true)
 }
+
+func TestAKubeletThatIsUpheldStaysStoppedUntilResume(t *testing.T) {
+	f := newFixture(t)
+	f.systemd.Upholds = grace.KubeletUnit
+	check(t, f.Serve(t.Context(), f.byHand()))
+	check(t, f.Resume(t.Context()))
+	if want := []string{"spawn " + string(HoldUnit), "stop kubelet.service", "stop " + string(HoldUnit), "start kubelet.service"}; !slices.Equal(f.systemd.Orders, want) {
+		t.Error(f.systemd.Orders)
+	}
+}
+
+func TestWhenKubeletCanStartPods(t *testing.T) {
+	for name, c := range map[string]struct {
+		shutdown       report.Shutdown
+		kubelet, slice string
+		want           bool
+	}{
+		"it has stopped":                                {kubelet: "inactive"},
+		"it runs at a shutdown, with scopes":            {shutdown: report.Reboot, kubelet: "active", slice: "active"},
+		"it runs at a shutdown, with cgroupfs":          {shutdown: report.Reboot, kubelet: "active", want: true},
+		"it runs on a node that stays up":               {kubelet: "active", slice: "active", want: true},
+		"it will not stop at a shutdown, with cgroupfs": {shutdown: report.Reboot, kubelet: "deactivating", want: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.systemd.Units[grace.KubeletUnit], f.systemd.Units["kubepods.slice"] = c.kubelet, c.slice
+			j := f.openJournal(t.Context(), journal.Request{ID: "a", Shutdown: c.shutdown})
+			defer j.Close()
+			if got := f.kubelet(t.Context(), j).CanStartPods(t.Context()); got != c.want {
+				t.Errorf("got %t", got)
+			}
+		})
+	}
+}

@@ -2,7 +2,6 @@ package volume
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -12,8 +11,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// UnmountVerb is the hidden command of ours that calls Unmount.
-const UnmountVerb = "unmount-volume"
+// These are the hidden commands of ours that call Unmount and Flush.
+const (
+	UnmountVerb = "unmount-volume"
+	FlushVerb   = "flush-volume"
+)
 
 // Host is the mount namespace that we run in.
 type Host struct {
@@ -41,13 +43,21 @@ func (h Host) Users() (map[string]bool, error) {
 	return users(table, resolve(h.KubeletRoot)), err
 }
 
-// Release flushes and unmounts in another process. A thread that is stuck on a
-// dead server cannot be killed, and would keep this process from ever exiting.
+// Release flushes and unmounts.
 func (h Host) Release(ctx context.Context, mount Mount) error {
 	if err := h.BeforeUnmount(); err != nil {
 		return err
 	}
-	child := exec.CommandContext(ctx, "/proc/self/exe", UnmountVerb, mount.Path)
+	return inChild(ctx, UnmountVerb, mount)
+}
+
+// Flush leaves the volume mounted.
+func (Host) Flush(ctx context.Context, mount Mount) error { return inChild(ctx, FlushVerb, mount) }
+
+// inChild works in another process. A thread that is stuck on a dead server cannot
+// be killed, and would keep this process from ever exiting.
+func inChild(ctx context.Context, verb string, mount Mount) error {
+	child := exec.CommandContext(ctx, "/proc/self/exe", verb, mount.Path)
 	child.Args[0] = os.Args[0]
 	result := make(chan error, 1)
 	go func() {
@@ -65,27 +75,31 @@ func (h Host) Release(ctx context.Context, mount Mount) error {
 	}
 }
 
+// Flush writes out the file system that is mounted at path.
+func Flush(path string) error {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	switch {
+	case err == nil:
+		return os.NewSyscallError("flush", errors.Join(unix.Syncfs(fd), unix.Close(fd)))
+	// A server that squashes root may refuse the open. A subPath may be a socket, which
+	// cannot be opened. The volume's driver may have unmounted it first.
+	case errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENXIO) || !mounted(path):
+		return nil
+	default:
+		return os.NewSyscallError("flush", err)
+	}
+}
+
 // Unmount is neither forced nor lazy: either could lose data that systemd's own
 // attempt, later in the shutdown, may still write.
 func Unmount(path string) error {
 	// An unmount flushes only if it is the file system's last.
-	var flushErr error
-	fd, openErr := unix.Open(path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if openErr == nil {
-		flushErr = errors.Join(unix.Syncfs(fd), unix.Close(fd))
+	flushErr := Flush(path)
+	// A failing server can give the same error as a mount that has gone, so look at the mount table.
+	if err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); err != nil && mounted(path) {
+		return errors.Join(flushErr, os.NewSyscallError("unmount", err))
 	}
-	// A server that squashes root may refuse the open, and still take the unmount.
-	// A subPath may be a socket, which cannot be opened.
-	if errors.Is(openErr, os.ErrPermission) || errors.Is(openErr, unix.ENXIO) {
-		openErr = nil
-	}
-	unmountErr := unix.Unmount(path, unix.UMOUNT_NOFOLLOW)
-	// The volume's driver may have unmounted it first. A failing server can give the
-	// same error, so look at the mount table.
-	if unmountErr != nil && !mounted(path) {
-		openErr, unmountErr = nil, nil
-	}
-	return errors.Join(os.NewSyscallError("flush", cmp.Or(openErr, flushErr)), os.NewSyscallError("unmount", unmountErr))
+	return flushErr
 }
 
 // mounted reports true if the path is a mount point, or if the table cannot be read.

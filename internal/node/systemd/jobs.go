@@ -48,7 +48,7 @@ func (m *Manager) StartNow(ctx context.Context, unit grace.Unit) error {
 	return m.job(ctx, "start", unit, ignoringOrder(m.conn.StartUnitContext))
 }
 
-// StopNow is Stop for a unit whose stop job a shutdown has queued behind the caller.
+// StopNow is Stop for a unit that is still starting, or whose stop job a shutdown has queued behind the caller.
 func (m *Manager) StopNow(ctx context.Context, unit grace.Unit) error {
 	return m.job(ctx, "stop", unit, ignoringOrder(m.conn.StopUnitContext))
 }
@@ -70,27 +70,50 @@ var ErrUnitExists = errors.New("the unit exists")
 // Spawn runs a command in a service of its own, which neither its caller's end
 // nor a shutdown stops, and which starts again if a signal or a panic kills it.
 func (m *Manager) Spawn(ctx context.Context, unit grace.Unit, description string, command []string) error {
-	property := func(name string, value any) sd.Property {
-		return sd.Property{Name: name, Value: dbus.MakeVariant(value)}
-	}
-	escaped := make([]string, len(command))
-	for i, word := range command {
-		escaped[i] = strings.ReplaceAll(word, "$", "$$")
-	}
-	err := m.job(ctx, "start", unit, func(ctx context.Context, name, mode string, result chan<- string) (int, error) {
-		return m.conn.StartTransientUnitContext(ctx, name, mode, []sd.Property{
-			sd.PropDescription(description),
-			sd.PropExecStart(escaped, false),
+	return unitExists(m.job(ctx, "start", unit, func(ctx context.Context, name, mode string, result chan<- string) (int, error) {
+		return m.conn.StartTransientUnitContext(ctx, name, mode, transient(description, command,
 			sd.PropType("exec"),
 			property("DefaultDependencies", false),
-			property("CollectMode", "inactive-or-failed"),
 			property("Restart", "on-abnormal"),
 			property("Environment", []string{"GOTRACEBACK=crash"}),
 			property("KillMode", "process"),
 			property("NotifyAccess", "main"),
-			property("OOMScoreAdjust", int32(-999)),
-		}, result)
-	})
+		), result)
+	}))
+}
+
+// Upheld reports whether systemd starts the unit again whenever it stops, because of another's Upholds=.
+func (m *Manager) Upheld(ctx context.Context, unit grace.Unit) bool {
+	by, _ := Property[[]grace.Unit](ctx, m, unit, "Unit", "UpheldBy")
+	return len(by) > 0
+}
+
+// HoldBack makes any start of a unit wait for as long as the command runs. The command runs in a
+// service named holder, which is ordered before the unit and never finishes starting.
+func (m *Manager) HoldBack(ctx context.Context, unit, holder grace.Unit, description string, command []string) error {
+	properties := transient(description, command, sd.PropType("oneshot"), sd.PropBefore(string(unit)))
+	if _, err := m.conn.StartTransientUnitContext(ctx, string(holder), "fail", properties, nil); err != nil {
+		return unitExists(fmt.Errorf("start %s: %w", holder, err))
+	}
+	return nil
+}
+
+func property(name string, value any) sd.Property {
+	return sd.Property{Name: name, Value: dbus.MakeVariant(value)}
+}
+
+// transient adds the properties that all our transient services have.
+func transient(description string, command []string, own ...sd.Property) []sd.Property {
+	escaped := make([]string, len(command))
+	for i, word := range command {
+		escaped[i] = strings.ReplaceAll(word, "$", "$$")
+	}
+	return append(own, sd.PropDescription(description), sd.PropExecStart(escaped, false),
+		property("CollectMode", "inactive-or-failed"), property("OOMScoreAdjust", int32(-999)))
+}
+
+// unitExists turns systemd's own error into ErrUnitExists.
+func unitExists(err error) error {
 	if failure, ok := errors.AsType[dbus.Error](err); ok && failure.Name == "org.freedesktop.systemd1.UnitExists" {
 		return ErrUnitExists
 	}

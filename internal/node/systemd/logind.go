@@ -2,12 +2,14 @@ package systemd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/godbus/dbus/v5"
 )
@@ -15,15 +17,16 @@ import (
 const (
 	logindName    = "org.freedesktop.login1"
 	logindManager = logindName + ".Manager"
+	// withMetadata is the signal that names the kind of a shutdown, from systemd 255 on.
+	withMetadata = "PrepareForShutdownWithMetadata"
 )
 
 // Logind is a connection to logind, over the system bus.
 type Logind struct {
-	conn *dbus.Conn
-	// Signals tells that logind has restarted, or that a shutdown has begun or been
-	// called off. It is closed when the bus goes. Any local user can send us a
-	// signal, so one is only a reason to ask logind again.
-	Signals chan *dbus.Signal
+	conn    *dbus.Conn
+	signals chan *dbus.Signal
+	// announced is the kind of the shutdown that logind's last signal said had begun, or "".
+	announced string
 }
 
 // ConnectLogind uses the bus below root. The connection ends with ctx.
@@ -33,10 +36,11 @@ func ConnectLogind(ctx context.Context, root string) (*Logind, error) {
 	if err != nil {
 		return nil, fmt.Errorf("connect to D-Bus: %w", err)
 	}
-	l := &Logind{conn: conn, Signals: make(chan *dbus.Signal, 16)}
-	conn.Signal(l.Signals)
+	l := &Logind{conn: conn, signals: make(chan *dbus.Signal, 16)}
+	conn.Signal(l.signals)
 	for _, match := range [][]dbus.MatchOption{
 		{dbus.WithMatchInterface(logindManager), dbus.WithMatchMember("PrepareForShutdown")},
+		{dbus.WithMatchInterface(logindManager), dbus.WithMatchMember(withMetadata)},
 		{dbus.WithMatchMember("NameOwnerChanged"), dbus.WithMatchArg(0, logindName)},
 	} {
 		if err := conn.AddMatchSignalContext(ctx, match...); err != nil {
@@ -49,6 +53,37 @@ func ConnectLogind(ctx context.Context, root string) (*Logind, error) {
 
 // Close ends the connection, but not an inhibitor.
 func (l *Logind) Close() { _ = l.conn.Close() }
+
+// Wait returns when logind has restarted, a shutdown has begun or been called off, or timeout
+// fires. Any local user can send us a signal, so that is only a reason to ask logind again.
+func (l *Logind) Wait(ctx context.Context, timeout <-chan time.Time) error {
+	select {
+	case signal, open := <-l.signals:
+		if !open {
+			return errors.New("the connection to D-Bus ended")
+		}
+		l.note(ctx, signal)
+	case <-timeout:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
+
+// note remembers the kind of shutdown that a signal names, if it was logind that sent it.
+func (l *Logind) note(ctx context.Context, signal *dbus.Signal) {
+	var (
+		begun    bool
+		metadata map[string]dbus.Variant
+		owner    string
+	)
+	if signal.Name != logindManager+"."+withMetadata || dbus.Store(signal.Body, &begun, &metadata) != nil ||
+		l.conn.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetNameOwner", 0, logindName).Store(&owner) != nil || owner != signal.Sender {
+		return
+	}
+	if l.announced = ""; begun {
+		l.announced, _ = metadata["type"].Value().(string)
+	}
+}
 
 func (l *Logind) call(ctx context.Context, method string, result any, args ...any) error {
 	// Asking must not start a logind that someone has stopped.
@@ -86,13 +121,19 @@ func (l *Logind) Preparing(ctx context.Context) (preparing bool, err error) {
 	return preparing, err
 }
 
-// StaysOff reports whether the shutdown that logind has begun is known to be a power-off or a
-// halt. logind says so from systemd 251 on, unless it was the power button that asked.
+// StaysOff reports whether the shutdown that logind has begun is known to be a power-off or a halt.
+// From systemd 251 to 254 logind says so only in a property, and not if the power button asked.
 func (l *Logind) StaysOff(ctx context.Context) bool {
-	var scheduled struct {
+	// The signal came before the reply that said a shutdown had begun, and may not have been read.
+	for range len(l.signals) {
+		l.note(ctx, <-l.signals)
+	}
+	scheduled := struct {
 		Kind string
 		At   uint64
+	}{Kind: l.announced}
+	if scheduled.Kind == "" {
+		_ = l.call(ctx, "org.freedesktop.DBus.Properties.Get", &scheduled, logindManager, "ScheduledShutdown")
 	}
-	_ = l.call(ctx, "org.freedesktop.DBus.Properties.Get", &scheduled, logindManager, "ScheduledShutdown")
 	return scheduled.Kind == "poweroff" || scheduled.Kind == "halt"
 }

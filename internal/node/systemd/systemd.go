@@ -59,9 +59,9 @@ func (m *Manager) Close() { m.conn.Close() }
 // Property reads a property of one of a unit's interfaces, such as Unit or Scope.
 func Property[T any](ctx context.Context, m *Manager, unit grace.Unit, kind, name string) (T, error) {
 	var value T
-	property, err := m.conn.GetUnitTypePropertyContext(ctx, string(unit), kind, name)
+	found, err := m.conn.GetUnitTypePropertyContext(ctx, string(unit), kind, name)
 	if err == nil {
-		err = property.Value.Store(&value)
+		err = found.Value.Store(&value)
 	}
 	if err != nil {
 		return value, fmt.Errorf("read %s of %s: %w", name, unit, err)

@@ -13,6 +13,7 @@ import (
 
 	"gracebridge/grace"
 	"gracebridge/internal/bridge"
+	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
 )
 
@@ -20,6 +21,10 @@ import (
 type Manager struct {
 	// Units has the ActiveState of each unit that exists.
 	Units map[grace.Unit]string
+	// Processes has the unit of each process, by its ID, where that is not the usual one.
+	Processes map[int]grace.Unit
+	// Upholds is a unit that a target upholds.
+	Upholds grace.Unit
 	// Going is the shutdown that is queued, if any.
 	Going systemd.Shutdown
 	// Booted and KubeletStarted are on the monotonic clock.
@@ -119,6 +124,9 @@ func (m *Manager) Restarts(_ context.Context, unit grace.Unit) (uint32, error) {
 // UnitOf puts the test's own process, which serves the stand-in runtime, in
 // containerd's unit, and any other in kubelet's.
 func (m *Manager) UnitOf(_ context.Context, pid int) (grace.Unit, error) {
+	if unit, known := m.Processes[pid]; known {
+		return unit, nil
+	}
 	if pid == os.Getpid() {
 		return grace.Containerd.Unit(), nil
 	}
@@ -141,16 +149,18 @@ func (*Manager) States(context.Context, []bridge.Target) (map[grace.Unit]bridge.
 	return nil, nil
 }
 
-// After orders kubelet after the drain unit, and nothing else.
+// After orders kubelet and the unit that drains first after the drain unit, and nothing else.
 func (*Manager) After(_ context.Context, unit grace.Unit) ([]grace.Unit, error) {
-	if unit == grace.KubeletUnit {
+	if unit == grace.KubeletUnit || unit == node.DrainFirstUnit {
 		return []grace.Unit{grace.DrainUnit}, nil
 	}
 	return nil, nil
 }
 
-// Files finds no unit file.
-func (*Manager) Files(context.Context, grace.Unit) ([]string, error) { return nil, nil }
+// Files returns the path that an administrator's unit file would have.
+func (*Manager) Files(_ context.Context, unit grace.Unit) ([]string, error) {
+	return []string{"/etc/systemd/system/" + string(unit)}, nil
+}
 
 // NeedsReload is always false.
 func (*Manager) NeedsReload(context.Context, grace.Unit) (bool, error) { return false, nil }
@@ -160,3 +170,19 @@ func (*Manager) Close() {}
 
 // Enabled reports true for every unit.
 func (*Manager) Enabled(context.Context, grace.Unit) bool { return true }
+
+// Upheld reads Upholds.
+func (m *Manager) Upheld(_ context.Context, unit grace.Unit) bool { return unit == m.Upholds }
+
+// HoldBack marks the holder as starting.
+func (m *Manager) HoldBack(ctx context.Context, _, holder grace.Unit, _ string, _ []string) error {
+	return m.order(ctx, "spawn", holder, "activating")
+}
+
+// OrderLacking finds nothing lacking.
+func (*Manager) OrderLacking(context.Context, grace.Unit, grace.Settings) ([]string, error) {
+	return nil, nil
+}
+
+// StartedAtShutdown finds no unit.
+func (*Manager) StartedAtShutdown(context.Context) ([]grace.Unit, error) { return nil, nil }

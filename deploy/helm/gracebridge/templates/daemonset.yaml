@@ -10,7 +10,8 @@ spec:
     matchLabels: &labels
       app.kubernetes.io/name: gracebridge
       app.kubernetes.io/instance: {{ .Release.Name }}
-  # A pod is ready only while its node is protected, so a bad upgrade stops at the first.
+  # A pod is ready only while its node is protected, or lacks only a reload of systemd.
+  # So a bad upgrade stops at the first node.
   updateStrategy:
     rollingUpdate: {maxUnavailable: 1}
   minReadySeconds: 10
@@ -36,6 +37,7 @@ spec:
             - uninstall
             {{- else }}
             - install
+            - --accept-pending
             - --mode={{ .Values.mode }}
             {{- if kindIs "bool" .Values.replaceKubeletShutdown }}
             - --replace-kubelet-shutdown={{ .Values.replaceKubeletShutdown }}
@@ -64,7 +66,7 @@ spec:
           securityContext: {privileged: true}
           readinessProbe:
             exec:
-              command: [/gracebridge, doctor, --host-root=/proc/1/root]
+              command: [/gracebridge, doctor, --accept-pending, --host-root=/proc/1/root]
             periodSeconds: {{ .Values.readinessPeriodSeconds }}
             timeoutSeconds: 60
             failureThreshold: 2
