@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -18,23 +19,32 @@ import (
 	"gracebridge/internal/drain/report"
 )
 
-// storageNode has pods that others need while they stop. The kernel's NFS server
-// can be reached only through the storage pod.
-var storageNode = &shared{setup: setup{
-	drain: true, nri: true,
-	config: "volumeTimeout: 15s\nphases: [{name: workloads}, {name: agents, match: [{selector: role=agent}]}]\n",
-	pods:   []*corev1.Pod{agent(pod("storage", 60, "-relay=127.0.0.1:12049")), agent(pod("peer", 60, "-listen=:7000"))},
-	files: node.Files{
+// nfsServer is the kernel's, on a port that only a relay leads to.
+var nfsServer = node.Files{
+	"/etc/nfs.conf":    node.Text("[nfsd]\nport=12049\nvers3=n\ngrace-time=10\n"),
+	"/etc/exports":     node.Text("/srv/export 127.0.0.1(rw,fsid=0,insecure,no_root_squash,no_subtree_check)\n"),
+	"/srv/export/kept": node.Text("old data"),
+	unitDir + "/multi-user.target.wants/nfs-server.service": node.Link("/lib/systemd/system/nfs-server.service"),
+}
+
+// needingAgents has that server, and a network that tells an agent of each sandbox that it tears down.
+func needingAgents() node.Files {
+	files := node.Files{
 		unitDir + "/" + deploy.DrainOrderDropIn: node.Text(string(deploy.DrainOrder(config.Config{KeepRunning: []grace.Unit{"nfs-server.service"}}))),
-		"/etc/nfs.conf":                         node.Text("[nfsd]\nport=12049\nvers3=n\ngrace-time=10\n"),
-		"/etc/exports":                          node.Text("/srv/export 127.0.0.1(rw,fsid=0,insecure,no_root_squash,no_subtree_check)\n"),
-		"/srv/export/kept":                      node.Text("old data"),
-		unitDir + "/multi-user.target.wants/nfs-server.service": node.Link("/lib/systemd/system/nfs-server.service"),
 		"/etc/cni/net.d/05-agent.conflist": node.Text(`{"cniVersion": "1.0.0", "name": "agent", "plugins": [
 			{"type": "needs-agent", "bridge": "cni0", "isGateway": true,
 			 "ipam": {"type": "host-local", "subnet": "10.88.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}`),
 		"/usr/lib/cni/needs-agent": node.Text("#!/bin/sh\n[ $CNI_COMMAND != DEL ] || busybox wget -qO/dev/null http://127.0.0.1:7000/teardown </dev/null\nexec /usr/lib/cni/bridge\n"),
-	},
+	}
+	maps.Copy(files, nfsServer)
+	return files
+}
+
+// storageNode has pods that others need while they stop.
+var storageNode = &shared{setup: setup{
+	drain: true, nri: true, files: needingAgents(),
+	config: "volumeTimeout: 15s\nphases: [{name: workloads}, {name: agents, match: [{selector: role=agent}]}]\n",
+	pods:   []*corev1.Pod{agent(pod("storage", 60, "-relay=127.0.0.1:12049")), agent(pod("peer", 60, "-listen=:7000"))},
 }}
 
 func agent(p *corev1.Pod) *corev1.Pod {
@@ -86,6 +96,40 @@ func TestAgentsOutliveThePodsThatNeedThem(t *testing.T) {
 	}
 	if n.ReadFile("/srv/export/checkpoint") != strings.Repeat("c", 1<<20) || n.ReadFile("/srv/export/kept") != "old data" {
 		t.Error("data was lost")
+	}
+}
+
+func TestTheDefaultOrderNeedsNoConfiguration(t *testing.T) {
+	t.Parallel()
+	long(t)
+	// Neither static pod has a label.
+	c := joinCluster(t, setup{
+		drain: true, nri: true, files: needingAgents(), config: patientConfig,
+		pods: []*corev1.Pod{pod("kube-apiserver", 30, "-need=2s"), pod("etcd", 30)},
+	}.boot(t))
+	server := pod("server", 60, "-relay=127.0.0.1:12049")
+	server.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
+	server.Spec.Containers[0].VolumeMounts[0].MountPropagation = new(corev1.MountPropagationBidirectional)
+	network, dns := pod("network", 30, "-listen=:7000"), pod("dns", 30, "-need=2s")
+	network.Spec.PriorityClassName, network.Spec.Volumes = "system-node-critical", append(network.Spec.Volumes, hostPath("cni", "/etc/cni/net.d"))
+	dns.Spec.PriorityClassName, dns.Spec.HostNetwork = "system-cluster-critical", false
+	late := pod("late", 30, "-need=2s")
+	late.Labels = map[string]string{"gracebridge.io/phase": "late"}
+	c.createDaemonSet(network)
+	c.create(server, dns, late)
+	c.waitUntilReady("server", "network", "dns", "late")
+	c.create(nfsWriter(60))
+	c.waitUntilReady("writer")
+
+	c.Shutdown(powerOff)
+	for _, pair := range [][2]string{{"writer", "late"}, {"late", "dns"}, {"dns", "server"}, {"server", "network"}, {"kube-apiserver", "etcd"}} {
+		if before, after := c.Record(pair[0]), c.Record(pair[1]); !before.Has("done") || after.At("signal") < before.At("done") {
+			t.Errorf("%s did not outlive %s: %v, %v", pair[1], pair[0], after, before)
+		}
+	}
+	requireInOrder(t, c.Journal(), "unmount /var/lib/kubelet/pods", "default/server server: Finished")
+	if !c.Record("network").InOrder("received GET /teardown", "signal") || c.ReadFile("/srv/export/checkpoint") != strings.Repeat("c", 1<<20) {
+		t.Error("the checkpoint was lost, or the agent missed a teardown:", c.Record("network"))
 	}
 }
 

@@ -90,6 +90,8 @@ type idleKubelet struct{}
 
 func (idleKubelet) Answers(context.Context) bool { return true }
 
+func (idleKubelet) CanStartPods(context.Context) bool { return true }
+
 func (idleKubelet) Stop(ctx context.Context) error {
 	<-ctx.Done()
 	return ctx.Err()

@@ -8,15 +8,15 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"gracebridge/integration/controlplane"
 	"gracebridge/integration/node"
 )
 
 // bootOneUnit boots a node on which distribution.service is both kubelet and the runtime.
-func bootOneUnit(t *testing.T, pods []*corev1.Pod) *node.Node {
-	files := setup{bare: true, pods: pods}.render(t)
+// The unit reports ready once a pod runs, unless there is a file named /etc/never-ready.
+func bootOneUnit(t *testing.T, s setup) *node.Node {
+	s.bare = true
+	files := s.render(t)
 	files.Disable("containerd.service")
 	files.Disable("kubelet.service")
 	files.Enable("distribution.service")
@@ -33,17 +33,17 @@ EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
 ExecStart=/usr/local/bin/distribution
 `),
 		"/usr/local/bin/distribution": node.Text(`#!/bin/sh
-containerd & runtime=$!
+NOTIFY_SOCKET= containerd & runtime=$!
 until [ -S ` + containerdSocket + ` ]; do sleep 1; done
-kubelet --config=` + kubeletConfig + ` --node-ip=10.99.0.1 $KUBELET_KUBEADM_ARGS & kubelet=$!
+NOTIFY_SOCKET= kubelet --config=` + kubeletConfig + ` --node-ip=10.99.0.1 $KUBELET_KUBEADM_ARGS & kubelet=$!
 trap 'kill $kubelet $runtime; wait; exit' TERM
 until [ -n "$(pidof workload)" ]; do sleep 1; done
-systemd-notify --ready
+[ -e /etc/never-ready ] || systemd-notify --ready
 wait
 `),
 	})
 	n := artifacts.Boot(t, files)
-	waitForPods(n, pods...)
+	waitForPods(n, s.pods...)
 	return n
 }
 
@@ -51,7 +51,7 @@ func TestOneUnitForKubeletAndRuntime(t *testing.T) {
 	t.Parallel()
 	long(t)
 	pods := scoreboardPods()
-	n := bootOneUnit(t, pods)
+	n := bootOneUnit(t, setup{pods: pods})
 	requireRefusal(t, n, unpacked+" install --mode proxy", "is both kubelet and the runtime")
 	requireContains(t, n.Run(unpacked+" install"), "in distribution.service, and kubelet in distribution.service", "The node is protected")
 	// Kubelet runs on here, and deletes a container's log once it has failed to start the
@@ -72,7 +72,7 @@ func TestOneUnitForKubeletAndRuntime(t *testing.T) {
 func TestOneUnitHandsOver(t *testing.T) {
 	t.Parallel()
 	long(t)
-	c := cluster{bootOneUnit(t, idlePods()), "node", controlplane.Start(t, artifacts.ControlPlane()), t}.join("distribution")
+	c := cluster{bootOneUnit(t, setup{pods: idlePods()}), "node", controlplane.Start(t, artifacts.ControlPlane()), t}.join("distribution")
 	c.WriteFile(configFile, patientConfig)
 	c.Run(unpacked + " install")
 	c.createDeployment(withHook(pod("web", 60), time.Second))

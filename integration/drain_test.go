@@ -98,6 +98,13 @@ func TestDrainScores(t *testing.T) {
 		}
 		requireScore(t, n, kubeletOutcomes)
 	})
+	t.Run("containerd 1.6 and crun", func(t *testing.T) {
+		t.Parallel()
+		long(t)
+		n := setup{runtime: containerd16Crun, drain: true, repair: true, pods: scoreboardPods()}.boot(t)
+		n.Shutdown(powerOff)
+		requireScore(t, n, len(outcomes))
+	})
 	t.Run("cgroupfs", func(t *testing.T) {
 		t.Parallel()
 		long(t)

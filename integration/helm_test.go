@@ -17,42 +17,56 @@ import (
 	"gracebridge/internal/kube"
 )
 
+// chart is the Helm chart's release on a cluster.
+type chart struct {
+	cluster
+	home string
+}
+
+const chartImage = node.Registry + "/gracebridge:1"
+
+// chart builds the image, and puts it in the node's registry.
+func (c cluster) chart() chart {
+	dist, files := c.t.TempDir(), node.Files{}
+	makeTarget(c.t, "image", "DIST="+dist)
+	check(c.t, files.AddImage(chartImage, must(tarball.ImageFromPath(filepath.Join(dist, "gracebridge-image-amd64.tar"), nil))(c.t)))
+	c.WriteFiles(files)
+	return chart{c, dist}
+}
+
+func (c chart) helm(args ...string) {
+	c.t.Helper()
+	command := exec.Command(filepath.Join(artifacts.ControlPlane(), "helm"), append(args, "--kubeconfig", c.api.Kubeconfig, "-n", "kube-system")...)
+	command.Env = []string{"HOME=" + c.home}
+	if out, err := command.CombinedOutput(); err != nil {
+		c.t.Fatalf("%s: %v\n%s", command, err, out)
+	}
+}
+
+func (c chart) upgrade(values ...string) {
+	c.t.Helper()
+	c.helm("upgrade", "--install", "gracebridge", filepath.Join(artifacts.Source, "deploy/helm/gracebridge"),
+		"--set", strings.Join(append(values, "image="+chartImage, "readinessPeriodSeconds=10"), ","))
+}
+
+func (c chart) rolledOut() bool {
+	d := must(c.api.AppsV1().DaemonSets("kube-system").Get(c.t.Context(), "gracebridge", get))(c.t)
+	return d.Status.ObservedGeneration == d.Generation && d.Status.UpdatedNumberScheduled == 1 && d.Status.NumberReady == 1
+}
+
 func TestHelmChart(t *testing.T) {
 	t.Parallel()
 	long(t)
-	const image = node.Registry + "/gracebridge:1"
-	dist, files := t.TempDir(), node.Files{}
-	makeTarget(t, "image", "DIST="+dist)
-	check(t, files.AddImage(image, must(tarball.ImageFromPath(filepath.Join(dist, "gracebridge-image-amd64.tar"), nil))(t)))
-	c := joinCluster(t, bareNode.boot(t))
-	c.WriteFiles(files)
-
-	helm := func(args ...string) {
-		t.Helper()
-		command := exec.Command(filepath.Join(artifacts.ControlPlane(), "helm"), append(args, "--kubeconfig", c.api.Kubeconfig, "-n", "kube-system")...)
-		command.Env = []string{"HOME=" + dist}
-		if out, err := command.CombinedOutput(); err != nil {
-			t.Fatalf("%s: %v\n%s", command, err, out)
-		}
-	}
-	upgrade := func(values ...string) {
-		t.Helper()
-		helm("upgrade", "--install", "gracebridge", filepath.Join(artifacts.Source, "deploy/helm/gracebridge"),
-			"--set", strings.Join(append(values, "image="+image, "readinessPeriodSeconds=10"), ","))
-	}
-	rolledOut := func() bool {
-		d := must(c.api.AppsV1().DaemonSets("kube-system").Get(t.Context(), "gracebridge", get))(t)
-		return d.Status.ObservedGeneration == d.Generation && d.Status.UpdatedNumberScheduled == 1 && d.Status.NumberReady == 1
-	}
+	c := joinCluster(t, bareNode.boot(t)).chart()
 	kubelet := property(c.Node, "kubelet", "MainPID")
 
-	upgrade("config.shutdownGracePeriod=10m", "config.apiServerTimeout=20s")
-	c.Eventually("the chart has rolled out", rolledOut)
+	c.upgrade("config.shutdownGracePeriod=10m", "config.apiServerTimeout=20s")
+	c.Eventually("the chart has rolled out", c.rolledOut)
 	requireContains(t, c.Run("gracebridge doctor; gracebridge plan"), "The node is protected", "of the 10m budget")
 	requireSame(t, "kubelet's process", property(c.Node, "kubelet", "MainPID"), kubelet)
 	daemon := property(c.Node, "gracebridge", "MainPID")
 
-	upgrade("config.shutdownGracePeriod=soon")
+	c.upgrade("config.shutdownGracePeriod=soon")
 	c.Eventually("the bad upgrade has failed", func() bool {
 		return slices.ContainsFunc(c.pods("readiness"), func(p corev1.Pod) bool {
 			statuses := p.Status.InitContainerStatuses
@@ -60,22 +74,22 @@ func TestHelmChart(t *testing.T) {
 				strings.Contains(statuses[0].LastTerminationState.Terminated.Message, "expected a duration")
 		})
 	})
-	helm("uninstall", "gracebridge")
+	c.helm("uninstall", "gracebridge")
 	c.Eventually("the chart's pod is gone", func() bool {
 		return len(must(c.api.CoreV1().Pods("kube-system").List(t.Context(), metav1.ListOptions{}))(t).Items) == 0
 	})
 	requireSame(t, "the daemon's process", property(c.Node, "gracebridge", "MainPID"), daemon)
 
-	upgrade("uninstall=true")
-	c.Eventually("the removal has rolled out", rolledOut)
+	c.upgrade("uninstall=true")
+	c.Eventually("the removal has rolled out", c.rolledOut)
 	requireProperties(t, c.Node, "gracebridge-drain", "LoadState=not-found")
 	if label, found := c.node().Labels[kube.GraceLabel]; found {
 		t.Error("the Node keeps its label:", label)
 	}
 
 	c.Run("printf '" + kopsShutdown + "' >>" + kubeletConfig)
-	upgrade("config.apiServerTimeout=20s", "replaceKubeletShutdown=true")
-	c.Eventually("the chart has rolled out again", rolledOut)
+	c.upgrade("config.apiServerTimeout=20s", "replaceKubeletShutdown=true")
+	c.Eventually("the chart has rolled out again", c.rolledOut)
 	if settings := c.ReadFile(kubeletConfig); strings.Contains(settings, "shutdownGracePeriod") {
 		t.Error("kubelet's graceful shutdown is still on:", settings)
 	}

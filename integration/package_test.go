@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func makeTarget(t *testing.T, args ...string) {
+func makeTarget(t testing.TB, args ...string) {
 	check(t, artifacts.Make(append(args, "ARCHES=amd64")...))
 }
 

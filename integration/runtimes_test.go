@@ -18,9 +18,10 @@ const crioVariable = "GRACEBRIDGE_CRIO_DIR"
 type runtimeKind int
 
 const (
-	containerd2     runtimeKind = iota // with runc
-	containerd1Crun                    // Debian's
-	crio                               // with runc
+	containerd2      runtimeKind = iota // with runc
+	containerd16Crun                    // Debian 12's
+	containerd17                        // Debian 13's, with its runc, on Debian 13
+	crio                                // with runc
 )
 
 func (k runtimeKind) socket() string {
@@ -46,7 +47,7 @@ func (s setup) addRuntime(t testing.TB, files node.Files) {
 		return
 	}
 	annotations, binary, baseSpec := cmp.Or(s.passAnnotations, "[]"), "runc", ""
-	if s.runtime == containerd1Crun {
+	if s.runtime == containerd16Crun {
 		binary = "crun"
 	}
 	if s.wrapper || s.hook {
@@ -76,7 +77,7 @@ sandbox = %q
 bin_dirs = ["/usr/lib/cni"]
 [plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc]
 %s`
-	if s.runtime == containerd1Crun {
+	if s.runtime != containerd2 {
 		files[unitDir+"/containerd.service.d/debian.conf"] = node.Text("[Service]\nEnvironment=PATH=/usr/sbin:/usr/bin\n")
 		config = `version = 2
 [plugins."io.containerd.grpc.v1.cri"]
@@ -87,7 +88,7 @@ cni.bin_dir = "/usr/lib/cni"
 	}
 	if s.nri {
 		// An emulated CPU that is starting many pods can miss the usual 2 s.
-		handler += "[plugins.\"io.containerd.nri.v1.nri\"]\nplugin_request_timeout = \"10s\"\n"
+		handler += "[plugins.\"io.containerd.nri.v1.nri\"]\ndisable = false\nplugin_request_timeout = \"10s\"\n"
 	}
 	files["/etc/containerd/config.toml"] = node.Text(fmt.Sprintf(config, node.PauseImage, handler) + s.containerd)
 	files.Enable("containerd.service")

@@ -30,8 +30,8 @@ const (
 type setup struct {
 	runtime  runtimeKind
 	cgroupfs bool
-	// The ways in. The first two run the daemon.
-	proxy, nri, wrapper, hook bool
+	// The ways in. The first three run the daemon, which always repairs.
+	proxy, nri, repair, wrapper, hook bool
 	// bare has the programs in a folder of root's, and no units.
 	bare bool
 	// drain enables the drain unit.
@@ -42,13 +42,21 @@ type setup struct {
 	kubelet, containerd, config string
 	pods                        []*corev1.Pod
 	files                       node.Files
+	// script runs once the pods do.
+	script string
 }
 
 // boot returns once every pod's workloads are running.
 func (s setup) boot(t testing.TB) *node.Node {
 	t.Helper()
-	n := artifacts.Boot(t, s.render(t))
-	waitForPods(n, s.pods...)
+	machine := artifacts
+	if s.runtime == containerd17 {
+		machine = must(artifacts.Debian13())(t)
+	}
+	n := machine.Boot(t, s.render(t))
+	if waitForPods(n, s.pods...); s.script != "" {
+		t.Log(n.Run(s.script))
+	}
 	return n
 }
 
@@ -95,7 +103,7 @@ func (s setup) render(t testing.TB) node.Files {
 		files.Enable("gracebridge-drain.service")
 	}
 	endpoint := s.runtime.socket()
-	if s.proxy || s.nri {
+	if s.proxy || s.nri || s.repair {
 		files.Enable("gracebridge.service")
 	}
 	if s.proxy {

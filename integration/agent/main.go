@@ -80,7 +80,11 @@ func handle(stream net.Conn) error {
 		return json.NewEncoder(stream).Encode(run(request))
 	}
 
-	conn, err := net.Dial("unix", request.Socket)
+	network := "tcp"
+	if strings.HasPrefix(request.Socket, "/") {
+		network = "unix"
+	}
+	conn, err := net.Dial(network, request.Socket)
 	if err != nil {
 		// Scenarios poll addresses that are not up yet; the closed stream tells them.
 		return nil //nolint:nilerr

@@ -66,7 +66,18 @@ func Build(source, dir string) (*Artifacts, error) {
 	return a, nil
 }
 
-// ControlPlane is the directory with etcd, helm, kubectl and Kubernetes's servers, for the host.
+// Debian13 returns the same artifacts for a machine that has Debian 13, which it finds or builds.
+func (a *Artifacts) Debian13() (*Artifacts, error) {
+	out, err := a.command(filepath.Join(a.Source, "integration/node/build-image.sh"), "newer")
+	newer := *a
+	newer.machine = strings.TrimSpace(out)
+	return &newer, err
+}
+
+// Kernel is the file of the machine's kernel, on the host.
+func (a *Artifacts) Kernel() string { return filepath.Join(a.machine, "kernel") }
+
+// ControlPlane is the directory with etcd, helm, kubectl, kubeadm and Kubernetes's servers, for the host.
 func (a *Artifacts) ControlPlane() string { return filepath.Join(a.machine, "control-plane") }
 
 // ConformanceTools finds or builds critest, and an archive of busybox and its libraries.

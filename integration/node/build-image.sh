@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds the test node's kernel, initrd and disk, and prints their directory.
-# With the argument "conformance", it does so for critest and for busybox instead.
+# With the argument "newer", the node has the newer Debian. With "conformance", the
+# script builds critest and busybox instead.
 # Each part is cached under a key made of its recipe and its pinned versions.
 set -euo pipefail
 
@@ -30,7 +31,7 @@ debian() {
 	local packages=(
 		systemd systemd-sysv dbus udev kmod procps iproute2 iptables busybox-static
 		tiny-initramfs linux-image-cloud-amd64 nfs-kernel-server
-		containernetworking-plugins libseccomp2 containerd runc crun conmon
+		containernetworking-plugins libseccomp2 containerd runc crun conmon kexec-tools
 	)
 	mmdebstrap --quiet --variant=minbase --include="${packages[*]}" \
 		--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
@@ -54,7 +55,7 @@ crictl() {
 kubernetes() {
 	micromamba create --yes --quiet --prefix "$PWD/env" --channel conda-forge \
 		"kubernetes-node=$1" "kubernetes-server=$1" "kubernetes-client=$1" "etcd=$2" "kubernetes-helm=$3"
-	cp env/bin/{kubelet,kubectl,kube-apiserver,kube-controller-manager,kube-scheduler,etcd,helm} .
+	cp env/bin/{kubelet,kubeadm,kubectl,kube-apiserver,kube-controller-manager,kube-scheduler,etcd,helm} .
 	rm -rf env
 }
 
@@ -123,7 +124,9 @@ if [ "${1-}" = conformance ]; then
 	cached busybox "$DEBIAN_SUITE"
 	exit
 fi
-debian=$(cached debian "$DEBIAN_SUITE")
+suite=$DEBIAN_SUITE
+[ "${1-}" != newer ] || suite=$NEWER_DEBIAN_SUITE
+debian=$(cached debian "$suite")
 runtime=$(cached runtime "$CONTAINERD_VERSION" "$RUNC_VERSION")
 crictl=$(cached crictl "$CRI_TOOLS_VERSION")
 kubernetes=$(cached kubernetes "$KUBERNETES_VERSION" "$ETCD_VERSION" "$HELM_VERSION")

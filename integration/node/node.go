@@ -3,6 +3,7 @@
 package node
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,14 +17,16 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"gracebridge/integration/node/wire"
 )
 
 // patience is how long anything may take on a node that is emulated on a busy host.
 const patience = 6 * time.Minute
 
-// busy limits how many nodes run at once. Some scenarios need two.
-var busy = make(chan struct{}, max(runtime.NumCPU(), 2))
+// busy limits how many emulated CPUs run at once. Some scenarios need two.
+var busy = semaphore.NewWeighted(int64(max(runtime.NumCPU(), 2)))
 
 // Node is a disk, and the machine that is running on it, if one is.
 type Node struct {
@@ -37,6 +40,8 @@ type state struct {
 	vm        *vm
 	boots     int
 	forwarder forwarder
+	cpus      int
+	patience  time.Duration
 	// release gives back the node's share of the host's CPUs.
 	release func()
 }
@@ -45,7 +50,21 @@ type state struct {
 // commands can be run. If the test fails, the node's journal is printed.
 func (a *Artifacts) Boot(t testing.TB, files Files) *Node {
 	t.Helper()
-	n := a.newNode(t)
+	return a.newNode(t, 1).boot(files)
+}
+
+// BootLarge is Boot for a node that runs a control plane. It has two CPUs, because on
+// one the API server misses its own deadlines as it starts, and every wait is longer.
+func (a *Artifacts) BootLarge(t testing.TB, files Files) *Node {
+	t.Helper()
+	n := a.newNode(t, 2)
+	n.patience *= 3
+	return n.boot(files)
+}
+
+func (n *Node) boot(files Files) *Node {
+	n.t.Helper()
+	a := n.artifacts
 	all := Files{"/usr/local/bin/node-agent": CopyOf(filepath.Join(a.Bin, "agent"))}
 	all["/etc/systemd/system/sysinit.target.wants/node-agent.service"] = Link("../node-agent.service")
 	all.Enable("node-network.service")
@@ -56,9 +75,10 @@ func (a *Artifacts) Boot(t testing.TB, files Files) *Node {
 	return n
 }
 
-func (a *Artifacts) newNode(t testing.TB) *Node {
-	busy <- struct{}{}
-	n := &Node{t, &state{artifacts: a, release: sync.OnceFunc(func() { <-busy })}}
+func (a *Artifacts) newNode(t testing.TB, cpus int) *Node {
+	// This cannot fail, as the context never ends.
+	_ = busy.Acquire(context.Background(), int64(cpus))
+	n := &Node{t, &state{artifacts: a, cpus: cpus, patience: patience, release: sync.OnceFunc(func() { busy.Release(int64(cpus)) })}}
 	t.Cleanup(n.release)
 	// The name of t.TempDir can have a comma, which QEMU's options cannot.
 	var err error
@@ -70,8 +90,7 @@ func (a *Artifacts) newNode(t testing.TB) *Node {
 			n.vm.kill()
 		}
 		if t.Failed() {
-			console, _ := os.ReadFile(n.consoleFile())
-			t.Logf("console:\n%s\njournal:\n%s", console, n.Journal())
+			t.Logf("console:\n%s\njournal:\n%s", n.Console(), n.Journal())
 		}
 	})
 	return n
@@ -113,7 +132,7 @@ func (n *Node) Shutdown(script string) time.Duration {
 func (n *Node) WaitOff() {
 	n.t.Helper()
 	// systemd spends minutes of its own on a mount whose server is gone.
-	n.within(2*patience, "the node is down", n.Down)
+	n.within(2*n.patience, "the node is down", n.Down)
 	n.CutPower()
 }
 
@@ -123,8 +142,7 @@ func (n *Node) Down() bool {
 	case <-n.vm.exited:
 		return true
 	default:
-		console, _ := os.ReadFile(n.consoleFile())
-		return strings.Contains(string(console), "reboot: System halted")
+		return strings.Contains(n.Console(), "reboot: System halted")
 	}
 }
 
@@ -152,7 +170,7 @@ func (n *Node) open(request wire.Request) (net.Conn, error) {
 	return stream, json.NewEncoder(stream).Encode(request)
 }
 
-// Dial connects to a Unix socket as a process on the node would.
+// Dial connects to the path of a Unix socket, or to a TCP address, as a process on the node would.
 func (n *Node) Dial(socket string) (net.Conn, error) {
 	return n.open(wire.Request{Socket: socket})
 }
@@ -168,7 +186,7 @@ func (n *Node) exchange(request wire.Request) wire.Result {
 	stream, err := n.open(request)
 	n.check(err)
 	defer stream.Close()
-	n.check(stream.SetDeadline(time.Now().Add(patience)))
+	n.check(stream.SetDeadline(time.Now().Add(n.patience)))
 	var result wire.Result
 	if err := json.NewDecoder(stream).Decode(&result); err != nil {
 		n.t.Fatalf("%s: %v", request.Script, err)
@@ -206,7 +224,7 @@ func (n *Node) WriteFiles(files Files) {
 // Eventually waits until done returns true.
 func (n *Node) Eventually(what string, done func() bool) {
 	n.t.Helper()
-	n.within(patience, what, done)
+	n.within(n.patience, what, done)
 }
 
 func (n *Node) within(limit time.Duration, what string, done func() bool) {
@@ -228,6 +246,12 @@ func (n *Node) within(limit time.Duration, what string, done func() bool) {
 func (n *Node) Journal() string {
 	journal, _ := os.ReadFile(n.journalFile())
 	return strings.ReplaceAll(string(journal), "\r", "")
+}
+
+// Console returns what the kernel has printed during the latest boot.
+func (n *Node) Console() string {
+	console, _ := os.ReadFile(n.consoleFile())
+	return string(console)
 }
 
 // WaitForJournal waits until the text has been logged.

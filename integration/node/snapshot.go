@@ -40,7 +40,7 @@ func (n *Node) Freeze() *Snapshot {
 // Thaw returns a running copy of the node.
 func (s *Snapshot) Thaw(t testing.TB) *Node {
 	t.Helper()
-	n := s.artifacts.newNode(t)
+	n := s.artifacts.newNode(t, 1)
 	n.copyDisk(s.dir, n.dir)
 	n.boots++
 	n.check(os.WriteFile(n.journalFile(), []byte(s.journal), 0o644))

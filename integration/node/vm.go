@@ -55,8 +55,8 @@ func (n *Node) startVM(memory string) (*vm, error) {
 	command := exec.Command(qemu, n.artifacts.accel...)
 	command.Args = append(command.Args,
 		// One emulated CPU needs no barriers, so two such nodes outrun one with two.
-		"-smp", "1", "-m", "3072", "-nodefaults", "-display", "none", "-nic", "none", "-no-reboot", "-monitor", "stdio",
-		"-kernel", filepath.Join(n.artifacts.machine, "kernel"),
+		"-smp", fmt.Sprint(n.cpus), "-m", "3072", "-nodefaults", "-display", "none", "-nic", "none", "-no-reboot", "-monitor", "stdio",
+		"-kernel", n.artifacts.Kernel(),
 		"-initrd", filepath.Join(n.artifacts.machine, "initrd"),
 		// Without address randomisation, QEMU reuses its translation of a program.
 		"-append", "root=/dev/vda rootfstype=ext4 rw console=ttyS0 quiet panic=-1 mitigations=off norandmaps cryptomgr.notests tsc=reliable no_timer_check init_on_alloc=0 apparmor=0 audit=0 selinux=0 systemd.mask=getty.target "+

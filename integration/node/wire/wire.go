@@ -7,11 +7,12 @@ import "io"
 // Ready is the byte that the agent sends before it takes streams.
 const Ready = '!'
 
-// Request asks for a script to be run, or for the stream to be connected to a Unix socket.
+// Request asks for a script to be run, or for the stream to be connected to a socket.
 type Request struct {
 	Script string
 	Stdin  []byte
 
+	// Socket is the path of a Unix socket, or a TCP address.
 	Socket string
 }
 
@@ -23,7 +24,7 @@ type Result struct {
 
 // ForwardedAddress is on the node. The agent opens a stream, with no Request,
 // for each connection to it.
-const ForwardedAddress = "127.0.0.1:6443"
+const ForwardedAddress = "127.0.0.1:16443"
 
 // Join copies both ways until either side ends, and closes both.
 func Join(a, b io.ReadWriteCloser) {
