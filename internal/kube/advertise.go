@@ -131,7 +131,7 @@ func tooMuch(node string, asked time.Duration, today, worst plan.Promise) string
 func (w *Watcher) announce(ctx context.Context, client *Client, pods []*corev1.Pod) error {
 	history := journal.HistoryAt(w.Paths)
 	ids, err := history.IDs()
-	if err != nil || len(ids) == 0 || ids[0] == w.cache.Announced || journal.StoreAt(w.Paths).Draining() {
+	if err != nil || len(ids) == 0 || ids[0] == w.cache.Announced || w.draining() {
 		return err
 	}
 	last, err := history.LastToStopPods()

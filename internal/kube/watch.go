@@ -55,10 +55,18 @@ func (w *Watcher) Run(ctx context.Context) {
 		w.Log.WithError(err).Warn("Rebuilding the cache of pod facts")
 	}
 	for ctx.Err() == nil {
-		w.complain(ctx, w.watch(ctx))
+		if w.draining() {
+			w.CordonLeft(false)
+		} else {
+			w.complain(ctx, w.watch(ctx))
+		}
 		wait.For(ctx, retryInterval)
 	}
 }
+
+// draining reports whether a drain is running. The daemon then keeps no watch open: the API
+// server may be a pod of this node, and it waits for its watches to close before it exits.
+func (w *Watcher) draining() bool { return journal.StoreAt(w.Paths).Draining() }
 
 // complain logs an error unless it is the same as the last.
 func (w *Watcher) complain(ctx context.Context, err error) {
@@ -73,7 +81,7 @@ func (w *Watcher) complain(ctx context.Context, err error) {
 	}
 }
 
-// watch returns when the kubeconfig changes, or the API server fails.
+// watch returns when the kubeconfig changes, the API server fails, or a drain changes the Node or a pod.
 func (w *Watcher) watch(ctx context.Context) error {
 	client, err := w.connect(ctx)
 	if err != nil {
@@ -100,7 +108,7 @@ func (w *Watcher) watch(ctx context.Context) error {
 	}
 	w.Log.WithField("node", client.node).Info("Watching the node's pods")
 
-	for ticker := time.Tick(retryInterval); modified().Equal(loaded); {
+	for ticker := time.Tick(retryInterval); modified().Equal(loaded) && !w.draining(); {
 		// The list is empty until kubelet has registered the node.
 		node := append(nodes(), &corev1.Node{})[0]
 		err := w.sync(ctx, client, node, pods())
@@ -163,7 +171,7 @@ func (w *Watcher) remember(client *Client, pods []*corev1.Pod) error {
 // uncordon lifts a drain's cordon once the node is back. The patch fails if the Node has
 // changed since it was read, so it cannot undo the cordon of a drain that began meanwhile.
 func (w *Watcher) uncordon(ctx context.Context, client *Client, node *corev1.Node) error {
-	if w.CordonLeft(announced(node) && !journal.StoreAt(w.Paths).Draining()); !announced(node) || w.Drained(ctx) {
+	if w.CordonLeft(announced(node) && !w.draining()); !announced(node) || w.Drained(ctx) {
 		return nil
 	}
 	err := client.patch(ctx, client.thisNode, uncordonPatch(node)).Error()

@@ -1,0 +1,67 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain/journal"
+)
+
+func TestADrainClosesTheDaemonsWatches(t *testing.T) {
+	opened, closed, cordoned := make(chan struct{}, 2), make(chan struct{}, 2), make(chan struct{})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		kind := "Pod"
+		if strings.HasSuffix(r.URL.Path, "nodes") {
+			kind = "Node"
+		}
+		w.Header().Set("Content-Type", "application/json")
+		switch query := r.URL.Query(); {
+		case query.Has("sendInitialEvents"):
+			http.Error(w, "list first", http.StatusUnprocessableEntity)
+		case !query.Has("watch"):
+			fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "%sList", "metadata": {"resourceVersion": "1"}}`, kind)
+		default:
+			opened <- struct{}{}
+			<-cordoned
+			fmt.Fprintf(w, `{"type": "ADDED", "object": {"apiVersion": "v1", "kind": %q, "metadata": {"name": "n", "resourceVersion": "2"}}}`, kind)
+			_ = http.NewResponseController(w).Flush()
+			<-r.Context().Done()
+			closed <- struct{}{}
+		}
+	}))
+	t.Cleanup(server.Close)
+	paths, c := config.PathsUnder(t.TempDir()), config.Default()
+	c.NodeName = "n"
+	write(t, paths.Host("/var/lib/kubelet/kubeconfig"), fmt.Sprintf(`current-context: a
+contexts: [{name: a, context: {cluster: a}}]
+clusters: [{name: a, cluster: {server: %q}}]`, server.URL))
+	watcher := Watcher{Config: c, Paths: paths, Log: logrus.New(), Standing: func(context.Context) Standing { return Standing{} }, CordonLeft: func(bool) {}}
+	stopped := make(chan struct{})
+	t.Cleanup(func() { <-stopped })
+	go func() {
+		defer close(stopped)
+		watcher.Run(t.Context())
+	}()
+
+	<-opened
+	<-opened
+	unlock, err := journal.StoreAt(paths).Lock(t.Context())
+	check(t, err)
+	defer unlock()
+	close(cordoned)
+	for range 2 {
+		select {
+		case <-closed:
+		case <-time.After(time.Minute):
+			t.Fatal("a watch is still open")
+		}
+	}
+}
