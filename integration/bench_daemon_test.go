@@ -40,23 +40,8 @@ const idlePeriod = 5 * time.Minute
 func BenchmarkDaemon(testingB *testing.B) {
 	b := newBench(testingB)
 	pods := must(survey.Take(b.Context(), b.runtime.Client, config.Default().Policy()))(b)
-	n := b.borrowSystemd()
-	b.makeScopes(n, pods)
-	b.joinControlPlane()
-
-	free := must(net.Listen("tcp", "127.0.0.1:0"))(b)
-	check(b, free.Close())
-	daemon := b.gracebridge("gracebridge", b.root, "--metrics-address", free.Addr().String())
-	nri := b.serveNRI(pods)
-	everythingIsOn := func() bool {
-		response, err := http.Get("http://" + free.Addr().String() + "/metrics")
-		check(b, err)
-		defer response.Body.Close()
-		metrics := string(must(io.ReadAll(response.Body))(b))
-		facts, _ := os.ReadFile(filepath.Join(b.root, "var/lib/gracebridge/pod-facts.json"))
-		return strings.Count(string(facts), ":{") > benchPods && strings.Contains(metrics, "gracebridge_nri_registered 1\n") &&
-			strings.Contains(metrics, fmt.Sprintf("gracebridge_containers{protected=\"true\"} %d\n", 2*benchPods))
-	}
+	n := b.bootSystemd(pods)
+	daemon, nri, everythingIsOn := b.fullDaemon(n, b.startControlPlane(), pods, "")
 	n.Eventually("the daemon knows every pod and scope", everythingIsOn)
 	// Past the pass that follows up the first.
 	time.Sleep(time.Minute)
@@ -87,6 +72,23 @@ func BenchmarkDaemon(testingB *testing.B) {
 	b.ReportMetric(daemon.mebibytes("VmHWM"), "peak-MiB")
 }
 
+// fullDaemon starts a daemon with all its parts. everythingIsOn reports whether they are at work, and whether the metrics have that line too.
+func (b *bench) fullDaemon(n *node.Node, api *controlplane.ControlPlane, pods survey.Survey, metric string) (_ server, _ *adaptation.Adaptation, everythingIsOn func() bool) {
+	b.borrowSystemd(n)
+	writeKubeconfig(b, b.root, api, "node")
+	free := must(net.Listen("tcp", "127.0.0.1:0"))(b)
+	check(b, free.Close())
+	return b.gracebridge("gracebridge", b.root, "--metrics-address", free.Addr().String()), b.serveNRI(pods), func() bool {
+		response, err := http.Get("http://" + free.Addr().String() + "/metrics")
+		check(b, err)
+		defer response.Body.Close()
+		metrics := string(must(io.ReadAll(response.Body))(b))
+		facts, _ := os.ReadFile(filepath.Join(b.root, "var/lib/gracebridge/pod-facts.json"))
+		return strings.Count(string(facts), ":{") > benchPods && strings.Contains(metrics, "gracebridge_nri_registered 1\n") &&
+			strings.Contains(metrics, fmt.Sprintf("gracebridge_containers{protected=\"true\"} %d\n", 2*benchPods)) && strings.Contains(metrics, metric)
+	}
+}
+
 // mixedCall is Version, but for three calls in a thousand.
 func mixedCall(ctx context.Context, daemon server, nri *adaptation.Adaptation, i int) (err error) {
 	switch i % 1000 {
@@ -108,15 +110,21 @@ func mixedCall(ctx context.Context, daemon server, nri *adaptation.Adaptation, i
 	return err
 }
 
-// borrowSystemd leads the socket below the bench's root to a test node's.
-func (b *bench) borrowSystemd() *node.Node {
+// bootSystemd returns a test node that has the pods' scopes.
+func (b *bench) bootSystemd(pods survey.Survey) *node.Node {
 	files := setup{drain: true}.render(b)
 	files.Disable("kubelet.service")
 	n := artifacts.Boot(b, files)
 	n.Run("systemctl is-system-running --wait")
+	b.makeScopes(n, pods)
+	return n
+}
 
-	const private = "/run/systemd/private"
-	listener := must(net.Listen("unix", filepath.Join(b.root, private)))(b)
+const systemdSocket = "/run/systemd/private"
+
+// borrowSystemd leads the socket below the bench's root to a test node's.
+func (b *bench) borrowSystemd(n *node.Node) {
+	listener := must(net.Listen("unix", filepath.Join(b.root, systemdSocket)))(b)
 	b.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for {
@@ -124,17 +132,16 @@ func (b *bench) borrowSystemd() *node.Node {
 			if err != nil {
 				return
 			}
-			if far, err := n.Dial(private); err == nil {
+			if far, err := n.Dial(systemdSocket); err == nil {
 				go wire.Join(near, far)
 			}
 		}
 	}()
-	return n
 }
 
 func (b *bench) makeScopes(n *node.Node, pods survey.Survey) {
 	manager := must(sd.NewConnection(func() (*dbus.Conn, error) {
-		conn := must(dbus.Dial("unix:path=" + filepath.Join(b.root, "run/systemd/private")))(b)
+		conn := must(dbus.NewConn(must(n.Dial(systemdSocket))(b)))(b)
 		return conn, conn.Auth([]dbus.Auth{dbus.AuthExternal("0")})
 	}))(b)
 	defer manager.Close()
@@ -154,8 +161,8 @@ func (b *bench) makeScopes(n *node.Node, pods survey.Survey) {
 	n.Eventually("the scopes have started", func() bool { return n.Run("systemctl list-jobs --no-legend") == "" })
 }
 
-// joinControlPlane gives the bench's root a kubeconfig, and its Node the pods.
-func (b *bench) joinControlPlane() {
+// startControlPlane returns one whose Node has the pods.
+func (b *bench) startControlPlane() *controlplane.ControlPlane {
 	api := controlplane.Start(b, artifacts.ControlPlane())
 	must(api.CoreV1().Nodes().Create(b.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}}, create))(b)
 	for i := range benchPods {
@@ -164,7 +171,7 @@ func (b *bench) joinControlPlane() {
 		p.Spec.NodeName, p.Spec.Tolerations = "node", []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		must(api.CoreV1().Pods("default").Create(b.Context(), p, create))(b)
 	}
-	writeKubeconfig(b, b.root, api, "node")
+	return api
 }
 
 // writeKubeconfig gives the node below root its credentials.

@@ -92,6 +92,8 @@ func (idleKubelet) Answers(context.Context) bool { return true }
 
 func (idleKubelet) CanStartPods(context.Context) bool { return true }
 
+func (idleKubelet) VolumeFile(string, string) []byte { return nil }
+
 func (idleKubelet) Stop(ctx context.Context) error {
 	<-ctx.Done()
 	return ctx.Err()
@@ -118,7 +120,8 @@ func (c cluster) standInDrain(ctx context.Context, nodeName string, pods []*core
 		Planner: must(plan.NewPlanner(settings))(c.t), Facts: must(kube.LoadFacts(settings, paths))(c.t),
 		Runtime:   &ending.Runtime{CRI: ending.NewCRI(client), PID: func() (int, bool) { return 1, true }},
 		Processes: &ending.Cgroups{Root: root}, Kubelet: idleKubelet{}, AskedToAbort: func() bool { return false },
-		Cluster: must(kube.Connect(settings, paths))(c.t), MayCordon: true,
+		Deadline: journal.StoreAt(paths).Deadline,
+		Cluster:  must(kube.Connect(settings, paths))(c.t), MayCordon: true,
 		APIServerTimeout: settings.APIServerTimeout, DisruptionBudgetWait: settings.DisruptionBudgetWait,
 	}
 	return func() {

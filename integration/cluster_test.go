@@ -73,6 +73,16 @@ func twoNodes(t testing.TB, leaving *shared) (c, other cluster) {
 	return c, cluster{other.Node, "other", c.api, t}.join("kubelet")
 }
 
+// bootAlone returns a node that takes two of the host's CPUs.
+func (s *shared) bootAlone(t testing.TB) *node.Node {
+	snapshot := s.freeze(t)
+	pairs.Lock()
+	defer pairs.Unlock()
+	n := snapshot.Thaw(t)
+	n.Alone()
+	return n
+}
+
 func (c cluster) configure(config string) {
 	c.WriteFile(configFile, config)
 	c.Run("systemctl restart gracebridge")

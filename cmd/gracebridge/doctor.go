@@ -71,6 +71,9 @@ func printDiagnosis(out term.Terminal, d doctor.Diagnosis) error {
 			fmt.Fprintln(out, "  Fix:", r.Fix)
 		}
 	}
+	if d.Platform.Time > 0 {
+		fmt.Fprintln(out, d.Platform.Describe())
+	}
 	conclusion, verdict := d.Conclusion()
 	_, err := fmt.Fprintf(out, "%d of %d checks pass. %s\n", passed, len(d.Checks), out.Paint(colours[verdict], conclusion))
 	return err

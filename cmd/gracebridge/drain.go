@@ -16,6 +16,7 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/forecast"
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/drain/trigger"
 	"gracebridge/internal/kube"
@@ -25,6 +26,8 @@ import (
 func (a *app) drainCommand() *cobra.Command {
 	var yes, wait, handOver bool
 	var budget time.Duration
+	var powerCut deadline
+	var why reason
 	command := &cobra.Command{
 		Use:   "drain",
 		Short: "Cordon the node, and stop kubelet and every pod, now",
@@ -33,14 +36,21 @@ unit is both kubelet and the runtime, it only hands over the pods that can move.
 The drain runs in a service of its own, and goes on if this command ends. Asked
 again while it runs, it shows the same drain. 'gracebridge resume' brings the node
 back afterwards, and 'gracebridge resume --abort' takes back a drain that is under
-way. Needs root.`,
-		Example: "  gracebridge drain --yes --budget 90s",
+way. Needs root.
+
+--deadline is for a power cut that is coming. The drain begins now, hands pods
+over, and has every pod stopped and every disk flushed by then, even where one unit
+is both kubelet and the runtime. A drain that is under way keeps to the deadline
+too, and so does a shutdown that follows.`,
+		Example: "  gracebridge drain --yes --budget 90s\n  gracebridge drain --yes --deadline 4m --reason 'The UPS is on battery'",
 		Args:    cobra.NoArgs,
 	}
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
 	command.Flags().BoolVar(&wait, "wait", true, "return only when everything has stopped")
 	command.Flags().BoolVar(&handOver, "hand-over", false, "send the pods that can move to other nodes, as at a power-off")
 	budgetFlag(command, &budget)
+	command.Flags().Var(&powerCut, "deadline", "when the power will be cut, as a duration from now or in RFC 3339")
+	command.Flags().Var(&why, "reason", "why the node is going down, for the pods' annotations and the report")
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx := command.Context()
@@ -51,7 +61,7 @@ way. Needs root.`,
 		budget = cmp.Or(budget, node.Config.ShutdownGracePeriod)
 		running, err := node.Running(ctx)
 		if err == nil && !running && !yes {
-			err = a.confirmDrain(command, node, budget)
+			err = a.confirmDrain(command, node, budget, powerCut.Time)
 		}
 		if ctx.Err() != nil && !running {
 			return errors.New("interrupted before the drain began, so nothing was stopped")
@@ -59,13 +69,22 @@ way. Needs root.`,
 			return err
 		}
 
+		underWay := "A drain is already under way, with its own budget."
+		if !powerCut.IsZero() {
+			underWay = "A drain is already under way, and will end before the deadline."
+			if err := node.SetDeadline(report.ByHand, powerCut.Time, cmp.Or(string(why), "power cut")); err != nil {
+				return err
+			}
+		}
 		request := node.NewRequest(report.ByHand, budget, handOver)
+		request.Reason = string(why)
 		// Ctrl-C must not cut this short, or nobody would know whether the drain began.
 		if err = trigger.ErrUnderWay; !running {
 			err = node.Start(context.WithoutCancel(ctx), request)
 		}
 		if errors.Is(err, trigger.ErrUnderWay) {
-			command.Println("A drain is already under way, with its own budget.")
+			node.Join()
+			command.Println(underWay)
 			request.At = 0
 		} else if err != nil {
 			return err
@@ -86,7 +105,7 @@ way. Needs root.`,
 	return command
 }
 
-func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, budget time.Duration) error {
+func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, budget time.Duration, powerCut time.Time) error {
 	_, onlyHandOver, err := node.Check(command.Context())
 	if err != nil {
 		return err
@@ -104,7 +123,12 @@ func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, budget tim
 		pods = "the one pod"
 	}
 	question := "Stop kubelet and %s on node %s, within %s?"
-	if onlyHandOver {
+	if !powerCut.IsZero() {
+		budget = min(budget, plan.BeforePowerCut(time.Until(powerCut)).Truncate(time.Second))
+	}
+	if onlyHandOver && !powerCut.IsZero() {
+		question = "Stop %s on node %s, within %s?"
+	} else if onlyHandOver {
 		question = "Hand over what can move of %s on node %s, within %s?"
 	}
 	return confirm(command, fmt.Sprintf(question, pods, term.Clean(kube.NodeName(node.Config, a.paths)), term.Seconds(budget)))

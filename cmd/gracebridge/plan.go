@@ -83,6 +83,9 @@ func printPlan(out term.Terminal, p plan.Plan) error {
 	if limits[plan.BySystemd] {
 		remarks = append(remarks, "systemd would force the power off before the budget ends, so the drain ends sooner.")
 	}
+	if platform := p.Platform.Describe(); platform != "" {
+		remarks = append(remarks, platform)
+	}
 	if guessed > 0 {
 		remarks = append(remarks, fmt.Sprintf("The priorities and sidecars of %d of %d pods are not known, and count as 0 and none:\nthe daemon has not had them from the API server.", guessed, len(rows)))
 	}

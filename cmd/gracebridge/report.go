@@ -72,6 +72,12 @@ func printReportList(out term.Terminal, list reportList) error {
 
 func printReport(out term.Terminal, r *report.Report) error {
 	fmt.Fprintln(out, term.Clean(strings.TrimSpace(fmt.Sprintf("%s  %s %s", r.StartedAt.Format(time.RFC3339), r.Trigger, r.Shutdown))))
+	if r.Reason != "" {
+		fmt.Fprintln(out, "Reason:", term.Clean(r.Reason))
+	}
+	if !r.Deadline.IsZero() {
+		fmt.Fprintln(out, "Deadline:", r.Deadline.Format(time.RFC3339))
+	}
 	fmt.Fprint(out, term.Clean(r.Summary()), "\n\n")
 
 	var rows []term.Row

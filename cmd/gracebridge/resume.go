@@ -11,7 +11,7 @@ func (a *app) resumeCommand() *cobra.Command {
 		Use:   "resume",
 		Short: "Start kubelet again after a drain",
 		Long: `Start kubelet again after a drain, which starts the pods, and lift the drain's
-cordon. With --abort, first take back a drain by hand that is still under way: pods
+cordon. With --abort, first take back a drain that no shutdown waits for: pods
 that have had no signal and were not evicted keep running, and the others get their
 time. If the drain unmounted volumes, kubelet is not started, since a pod could
 write to the bare directory. Needs root.`,
@@ -26,12 +26,16 @@ write to the bare directory. Needs root.`,
 			return err
 		}
 		if running, _ := node.Running(ctx); running && *abort {
+			known := node.Deadline()
 			if err := node.Abort(ctx); err != nil {
 				return fmt.Errorf("the drain goes on: %w", err)
 			}
 			command.Println("Aborting the drain. Waiting for the pods that have had their signal.")
 			if _, err := follow(command, node, 0, "the drain is still being aborted: run 'gracebridge resume --abort' again to start kubelet"); err != nil {
 				return err
+			}
+			if news := node.Deadline(); news.Before(known) {
+				return fmt.Errorf("the node stays drained, because a deadline came meanwhile: %s", news.Reason)
 			}
 		}
 		if err := node.Resume(ctx); err != nil {

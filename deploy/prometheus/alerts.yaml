@@ -25,6 +25,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The node is still cordoned after a drain. Run gracebridge resume.
+      - alert: GracebridgeNoticeServiceFailing
+        expr: gracebridge_notice_service_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The cloud's metadata service is failing, so a notice would be missed. Run gracebridge doctor.
       - alert: GracebridgeRuntimeUnavailable
         expr: sum without (method) (rate(gracebridge_proxy_calls_total{code="Unavailable"}[2m])) > 0
         for: 5m

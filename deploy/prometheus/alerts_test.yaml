@@ -8,6 +8,8 @@ tests:
       - {series: 'gracebridge_drain_unit_active{instance="good"}', values: 1x30}
       - {series: 'gracebridge_cordon_left{instance="bad"}', values: 1x30}
       - {series: 'gracebridge_cordon_left{instance="good"}', values: 0x30}
+      - {series: 'gracebridge_notice_service_failing{instance="bad"}', values: 1x30}
+      - {series: 'gracebridge_notice_service_failing{instance="good"}', values: 0x30}
       - {series: 'gracebridge_config_valid{instance="bad"}', values: 0x30}
       - {series: 'gracebridge_config_valid{instance="good"}', values: 1x30}
       - {series: 'gracebridge_proxy_calls_total{instance="bad",method="Version",code="Unavailable"}', values: 0+5x30}
@@ -20,4 +22,4 @@ tests:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
-          - {labels: '{instance="bad"}', value: 6}
+          - {labels: '{instance="bad"}', value: 7}

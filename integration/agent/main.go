@@ -9,6 +9,7 @@ import (
 	"io"
 	"log"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"strings"
@@ -17,10 +18,12 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"gracebridge/integration/node/wire"
+	"gracebridge/internal/testkit/fakecloud"
 )
 
 func main() {
 	go serveImages()
+	go func() { log.Fatal(http.ListenAndServe(wire.CloudAddress, fakecloud.Handler(wire.CloudDir))) }()
 
 	// The name under /dev/virtio-ports would have us wait for udev.
 	port, err := os.OpenFile("/dev/vport0p1", os.O_RDWR, 0)

@@ -87,6 +87,12 @@ func (a *Artifacts) ConformanceTools() (critest, busybox string, err error) {
 	return filepath.Join(critest, "critest"), filepath.Join(busybox, "busybox.tar"), err
 }
 
+// AmazonsMock finds or builds amazon-ec2-metadata-mock.
+func (a *Artifacts) AmazonsMock() (string, error) {
+	out, err := a.command(filepath.Join(a.Source, "integration/node/build-image.sh"), "amazon")
+	return filepath.Join(strings.TrimSpace(out), "ec2-metadata-mock"), err
+}
+
 // Make runs a target of the checkout's Makefile.
 func (a *Artifacts) Make(args ...string) error {
 	_, err := a.command("make", args...)

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds the test node's kernel, initrd and disk, and prints their directory.
 # With the argument "newer", the node has the newer Debian. With "conformance", the
-# script builds critest and busybox instead.
+# script builds critest and busybox instead, and with "amazon", Amazon's metadata mock.
 # Each part is cached under a key made of its recipe and its pinned versions.
 set -euo pipefail
 
@@ -50,6 +50,10 @@ runtime() {
 
 crictl() {
 	GOBIN=$PWD CGO_ENABLED=0 go install -ldflags=-s "sigs.k8s.io/cri-tools/cmd/crictl@$1"
+}
+
+amazon() {
+	GOBIN=$PWD CGO_ENABLED=0 go install -ldflags=-s "github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@$1"
 }
 
 kubernetes() {
@@ -122,6 +126,10 @@ disk() {
 if [ "${1-}" = conformance ]; then
 	cached critest "$CRI_TOOLS_VERSION"
 	cached busybox "$DEBIAN_SUITE"
+	exit
+fi
+if [ "${1-}" = amazon ]; then
+	cached amazon "$EC2_METADATA_MOCK_VERSION"
 	exit
 fi
 suite=$DEBIAN_SUITE

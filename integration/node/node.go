@@ -96,6 +96,12 @@ func (a *Artifacts) newNode(t testing.TB, cpus int) *Node {
 	return n
 }
 
+// Alone keeps a second CPU of the host from other nodes, for a scenario that races a real clock.
+func (n *Node) Alone() {
+	_ = busy.Acquire(context.Background(), 1)
+	n.t.Cleanup(func() { busy.Release(1) })
+}
+
 // Idle lets another node start, as this one will do little but wait from now on.
 func (n *Node) Idle() { n.release() }
 

@@ -23,10 +23,10 @@ import (
 )
 
 type workload struct {
-	name, listen, relay, farewell, write, message string
-	need                                          time.Duration
-	hook, stubborn, chatty, launcher              bool
-	status                                        int
+	name, listen, relay, farewell, write, message, watch string
+	need                                                 time.Duration
+	hook, stubborn, chatty, launcher                     bool
+	status                                               int
 
 	file *os.File
 }
@@ -45,6 +45,7 @@ func main() {
 	flag.StringVar(&w.farewell, "farewell", "", "send a line to this address when stopping")
 	flag.StringVar(&w.write, "write", "", "write a checkpoint to this file when stopping")
 	flag.StringVar(&w.message, "message", "", "leave this termination message")
+	flag.StringVar(&w.watch, "watch", "", "record each change of this file")
 	euid := flag.Bool("euid", false, "print the effective user ID, as critest's nonewprivs image does")
 	flag.Parse()
 	if *euid {
@@ -76,6 +77,9 @@ func (w *workload) run(signals <-chan os.Signal) {
 	if w.relay != "" {
 		go relay(must(net.Listen("tcp", "127.0.0.1:2049")), w.relay)
 	}
+	if w.watch != "" {
+		go w.follow()
+	}
 	// Mapped, so that writing to it asks nothing of a server until the flush.
 	var checkpoint []byte
 	if w.write != "" {
@@ -97,6 +101,9 @@ func (w *workload) run(signals <-chan os.Signal) {
 			w.record("signal", s.String())
 		}
 	}()
+	if w.stubborn {
+		copy(checkpoint, bytes.Repeat([]byte("c"), len(checkpoint)))
+	}
 	for w.stubborn {
 		w.record("alive")
 		time.Sleep(250 * time.Millisecond)
@@ -124,6 +131,16 @@ func (w *workload) run(signals <-chan os.Signal) {
 		check(os.WriteFile("/dev/termination-log", []byte(w.message), 0o644))
 	}
 	w.record("done")
+}
+
+func (w *workload) follow() {
+	var last []byte
+	for range time.Tick(100 * time.Millisecond) {
+		if content, err := os.ReadFile(w.watch); err == nil && !bytes.Equal(content, last) {
+			last = content
+			w.record("read", string(content))
+		}
+	}
 }
 
 // serve speaks just enough HTTP for a hook or a probe.

@@ -48,6 +48,10 @@ type Config struct {
 	// DisruptionBudgetWait is zero if a refused eviction is not tried again.
 	DisruptionBudgetWait time.Duration `yaml:"disruptionBudgetWait"`
 
+	Notices Notices `yaml:",inline"`
+	// PlatformGracePeriod is the time from the platform's warning to the power cut, or zero if the file names none.
+	PlatformGracePeriod time.Duration `yaml:"platformGracePeriod"`
+
 	NodeName         string        `yaml:"nodeName"`
 	APIServerTimeout time.Duration `yaml:"apiServerTimeout"`
 
@@ -82,6 +86,7 @@ func Default() Config {
 	c.Retention.Reports.AfterFinished = 30 * 24 * time.Hour
 	c.Retention.Reports.MaxCount = 50
 	c.NRI.Enabled = true
+	c.Notices.Cloud = NoCloud
 	c.Logging.Format = "text"
 	c.Logging.Level = "info"
 	return c

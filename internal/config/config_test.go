@@ -35,7 +35,7 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 
 func TestErrorsNameTheKeyAndWhatWasExpected(t *testing.T) {
 	for content, want := range map[string]string{
-		"\nminGracePriod: 5s":                                      `line 2: "minGracePriod": unknown key, expected one of apiServerTimeout, containerRuntimeEndpoint,`,
+		"\nminGracePriod: 5s":                                      `line 2: "minGracePriod": unknown key, expected one of apiServerTimeout, approveAzureEvents,`,
 		"logging: {colour: red}":                                   `"logging.colour": unknown key, expected one of format, level`,
 		"minGracePeriod: -5s":                                      `minGracePeriod: expected a duration that is not negative, got "-5s"`,
 		"minGracePeriod: 5":                                        "minGracePeriod: expected a duration such as",
@@ -125,7 +125,7 @@ func TestFilesOfTheFirstReleaseOpenWhole(t *testing.T) {
 		MinGracePeriod: 3 * time.Second, ShutdownGracePeriod: 10 * time.Minute, ShutdownGracePeriodCriticalPods: time.Minute,
 		GracePeriodField: 11, LiveReload: new(true), Inhibit: true, Listen: "/run/gracebridge/own.sock",
 		KeepRunning: []grace.Unit{"iscsid.service"}, VolumeTimeout: 45 * time.Second, APIServerTimeout: 20 * time.Second,
-		LatePhase: true, HandOver: AtPowerOff, DisruptionBudgetWait: 2 * time.Minute,
+		LatePhase: true, HandOver: AtPowerOff, DisruptionBudgetWait: 2 * time.Minute, Notices: Notices{Cloud: NoCloud},
 		LastCall: LastCall(10 * time.Second), NodeName: "010", MetricsAddress: "127.0.0.1:9837",
 		Phases: []Phase{
 			{Name: "1.10"},

@@ -98,10 +98,13 @@ func (d Daemon) Run(ctx context.Context) error {
 		})
 	}
 	parts.Go(func() { d.pruneReports(ctx) })
+	endingChanged := wait.NewBell()
+	parts.Go(func() { d.watchNotices(ctx, measured, endingChanged) })
 	parts.Go(func() {
 		(&kube.Watcher{
 			Config: d.Config, Paths: d.Paths, Log: d.Log, Standing: d.standingReader(awaitsReload),
 			Drained: trigger.NewNode(d.Config, d.Paths, d.Log).Drained, CordonLeft: measured.CordonLeft,
+			Ending: d.ending, EndingChanged: endingChanged,
 		}).Run(ctx)
 		d.withdrawIfStopped(ctx)
 	})

@@ -12,6 +12,7 @@ import (
 	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/notice"
 )
 
 const (
@@ -30,7 +31,7 @@ func (d Daemon) standingReader(awaitsReload *atomic.Bool) func(context.Context) 
 		next     time.Time
 	)
 	return func(ctx context.Context) kube.Standing {
-		standing.AwaitsReload = awaitsReload.Load()
+		standing.AwaitsReload, standing.Limits.Platform = awaitsReload.Load(), notice.Platform(d.Config, d.Paths)
 		runs := [2]string{d.invocation(grace.DrainUnit), d.invocation(d.Config.Machine().KubeletUnit)}
 		changed := runs != seen
 		if !changed && time.Now().Before(next) {
@@ -50,7 +51,7 @@ func (d Daemon) standingReader(awaitsReload *atomic.Bool) func(context.Context) 
 				standing = kube.Standing{Known: true}
 			// While kubelet is down its own graceful shutdown cannot be seen, and the promise would be too large.
 			case kubelet.Active() || !kubelet.Exists:
-				standing.Known, standing.Protected, standing.Limits = true, true, forecast.Limits(ctx, d.Paths)
+				standing.Known, standing.Protected, standing.Limits = true, true, forecast.Limits(ctx, d.Config, d.Paths)
 			}
 			return errors.Join(drainErr, kubeletErr)
 		})

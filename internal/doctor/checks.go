@@ -39,6 +39,10 @@ var checks = []check{
 	{"crio-socket-name", Warn, "Use a socket whose path ends in run/crio/crio.sock, as 'gracebridge install --mode proxy' does.", crioSocketName},
 	{"storage-phase", Warn, "Give the storage pods a later phase in the configuration.", storagePhase},
 	{"cluster-unreachable", Warn, "Check the network, and that kubeconfig names kubelet's file. Until then a drain cannot hand pods over.", clusterUnreachable},
+	{"notices-off", Warn, "Set 'notices: auto' in the configuration, and run 'gracebridge install'.", noticesOff},
+	{"notices-failing", Warn, "See 'journalctl -u gracebridge', and check that the host may reach the metadata service.", noticesFailing},
+	{"notice-received", Warn, "None is needed. The daemon drains the node in time, and brings it back if the notice is withdrawn.", noticeReceived},
+	{"platform-time-unknown", Warn, "Set platformGracePeriod to the time that a stop takes on your machines.", platformTimeUnknown},
 	{"cordon-left", Warn, "Run 'gracebridge resume'. After a boot the daemon lifts it: see 'journalctl -u gracebridge'.", cordonLeft},
 	{"killed-last-time", Warn, "See 'gracebridge report' for why.", killedLastTime},
 }

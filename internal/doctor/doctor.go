@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/drain/plan"
 )
 
 // Verdict is what a check found.
@@ -59,14 +60,15 @@ type Diagnosis struct {
 	// ProtectedAfterReload is set if the node lacks only a reload of systemd, which liveReload forbids.
 	ProtectedAfterReload bool `json:"protectedAfterReload"`
 	// PodsCutShort counts the running pods that would get less time than they ask for.
-	PodsCutShort int      `json:"podsCutShort"`
-	Checks       []Result `json:"checks"`
+	PodsCutShort int           `json:"podsCutShort"`
+	Platform     plan.Platform `json:"platform,omitzero"`
+	Checks       []Result      `json:"checks"`
 }
 
 // Diagnose runs the checks, and sums them up.
 func Diagnose(facts Facts) Diagnosis {
 	results := Judge(facts)
-	d := Diagnosis{Protected: Protected(results), PodsCutShort: facts.Pods.Value.Plan.CutShort(), Checks: results}
+	d := Diagnosis{Protected: Protected(results), PodsCutShort: facts.Pods.Value.Plan.CutShort(), Platform: facts.Platform, Checks: results}
 	d.ProtectedAfterReload = !d.Protected && !facts.MayReload && Protected(Judge(afterReload(facts)))
 	return d
 }

@@ -14,6 +14,7 @@ import (
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/node"
+	"gracebridge/internal/notice"
 	"gracebridge/internal/term"
 )
 
@@ -80,8 +81,16 @@ func TestEachCheckFiresAlone(t *testing.T) {
 		"wildcard-annotations": func(f *Facts) { f.RuntimeConfig.Value.Wildcards = []string{"*"} },
 		"crio-socket-name":     func(f *Facts) { f.Node.Value.Kubelet.ContainerRuntimeEndpoint = "/run/gracebridge/cri.sock" },
 		"storage-phase":        func(f *Facts) { f.Pods.Value.Live[1].DaemonSet = false },
-		"cordon-left":          func(f *Facts) { f.CordonLeft.Value = true },
-		"killed-last-time":     func(f *Facts) { f.LastReport.Value.Pods[0].Containers[0].Outcome = report.Killed },
+		"notices-off":          func(f *Facts) { f.Cloud = config.AWS },
+		"notices-failing": func(f *Facts) {
+			f.Notices = notice.Status{Cloud: config.AWS, Problems: map[string]string{"spot": "down"}}
+		},
+		"notice-received": func(f *Facts) {
+			f.Notices.Notices = []notice.Entry{{Notice: notice.Notice{ID: "a", Deadline: time.Now().Add(time.Hour)}}}
+		},
+		"platform-time-unknown": func(f *Facts) { f.Platform.Cloud = "AWS" },
+		"cordon-left":           func(f *Facts) { f.CordonLeft.Value = true },
+		"killed-last-time":      func(f *Facts) { f.LastReport.Value.Pods[0].Containers[0].Outcome = report.Killed },
 	}
 	manual, err := os.ReadFile("../../docs/troubleshooting.md")
 	if err != nil {

@@ -15,10 +15,12 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/forecast"
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/drain/volume"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
+	"gracebridge/internal/notice"
 )
 
 // Fact is a value, or why it is not known.
@@ -37,6 +39,10 @@ type Facts struct {
 	System node.Distribution
 	// MayReload says whether gracebridge may reload systemd while pods run.
 	MayReload bool
+	// Cloud is the one that the firmware names. Notices is what the daemon has had from the configured one.
+	Cloud    config.Cloud
+	Notices  notice.Status
+	Platform plan.Platform
 	// Node has an error if the runtime is down, and then holds what could be found without it.
 	Node Fact[node.Layout]
 	// ProxyErr is set if kubelet uses our proxy, and cannot reach the runtime through it.
@@ -88,6 +94,7 @@ func Gather(ctx context.Context, c config.Config, paths config.Paths, connection
 		manager = nil
 	}
 	f := Facts{System: node.OperatingSystem(paths), MayReload: bridge.MayReloadLive(c, paths), Node: fact(node.Detect(ctx, c, paths, manager))}
+	f.Cloud, f.Notices, f.Platform = notice.Detect(paths), notice.LoadStatus(notice.Chosen(c, paths), paths), notice.Platform(c, paths)
 	machine := f.Node.Value
 	// Before install has run, the checks go by what it would find.
 	if f.Node.Err == nil && c.Detected == (config.Detected{}) {

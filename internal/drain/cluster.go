@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -19,6 +18,7 @@ type announcer struct {
 	planner   plan.Planner
 	pods      *census
 	volumes   Volumes
+	kubelet   Kubelet
 
 	cordoned atomic.Bool
 }
@@ -33,14 +33,17 @@ func (a *announcer) announce(ctx context.Context) {
 	a.follow(ctx)
 	if a.mayCordon {
 		a.send(ctx, "cordon", func(ctx context.Context) error {
-			err := a.cluster.Cordon(ctx, cmp.Or(string(request.Shutdown), string(request.Trigger)), a.journal.Time(request.BudgetEnd()))
+			err := a.cluster.Cordon(ctx, cause(request), a.journal.Time(request.BudgetEnd()))
 			a.cordoned.Store(err == nil)
 			return err
 		})
 	} else if request.HandOver {
 		a.journal.Note("No pod is moved, because the daemon is not enabled, and so nothing would lift a cordon at the next boot")
 	}
-	a.await(ctx)
+	// The daemon also takes the warnings back.
+	if a.await(ctx); a.mayCordon {
+		a.warnPods(ctx)
+	}
 }
 
 // route returns the route that a pod takes now. Without a cordon, a pod that moved could come straight back.

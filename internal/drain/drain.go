@@ -3,7 +3,9 @@
 package drain
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -16,6 +18,9 @@ import (
 	"gracebridge/internal/wait"
 )
 
+// newsInterval is how soon a drain notices what another process has asked of it.
+const newsInterval = 100 * time.Millisecond
+
 // Drain is one process's work on a request. The request itself is in the journal,
 // along with all that earlier processes have done.
 type Drain struct {
@@ -27,6 +32,10 @@ type Drain struct {
 	Kubelet   Kubelet
 	// AskedToAbort reports whether the operator wants the drain taken back.
 	AskedToAbort func() bool
+	// AskedToHurry reports whether something, such as a shutdown, waits for the drain's end.
+	AskedToHurry func() bool
+	// Deadline returns the power cut that is known now, if there is one.
+	Deadline func() journal.Deadline
 
 	// Cluster is nil on a node that has none.
 	Cluster Cluster
@@ -47,11 +56,14 @@ type sequence struct {
 	kubelet *kubelet
 	volumes releaser
 	phases  []*phase
+	// hurried is Drain's AskedToHurry.
+	hurried func() bool
 }
 
 // run is a drain, from first to last.
 func (s sequence) run(ctx context.Context) error {
-	// This comes first so that a node whose pods cannot be stopped is left as it is.
+	s.guardDeadline(ctx)
+	// This comes before any change so that a node whose pods cannot be stopped is left as it is.
 	if err := s.pods.take(ctx); err != nil {
 		return err
 	}
@@ -62,7 +74,7 @@ func (s sequence) run(ctx context.Context) error {
 		if err := phase.handOver(ctx); err != nil {
 			return err
 		}
-		if !phase.needsKubeletStopped() {
+		if s.letDaemonSetsServe(ctx, phase); !phase.needsKubeletStopped() {
 			continue
 		}
 		if err := s.stopKubelet(ctx); err != nil {
@@ -71,7 +83,7 @@ func (s sequence) run(ctx context.Context) error {
 		if err := phase.stopPods(ctx); err != nil {
 			return err
 		}
-		if s.journal.Serving().Aborting {
+		if s.putOffUnmounting(ctx, phase); s.journal.Serving().Aborting {
 			continue
 		}
 		s.volumes.release(ctx, phase.volumeUsers(), phase.stopper.Deadline, phase.stopper.Overtime)
@@ -109,17 +121,11 @@ func (d Drain) Run(ctx context.Context) error {
 	if d.Journal.Serving().Outcome != report.Running {
 		return nil
 	}
-	working, stop := context.WithCancel(ctx)
-	work := newTasks()
-	work.background(func() { d.watchForAbort(working) })
-	s := d.sequence(work)
-	err := s.run(working)
-	// The node goes down with pods that the drain never reached, and they must not stay ready endpoints.
-	if err != nil && ctx.Err() == nil && d.Journal.Serving().Shutdown != "" && s.kubelet.stop(working) == nil {
-		s.cluster.signOff(working, report.SteppedAside)
+	err := errSoonerDeadline
+	for errors.Is(err, errSoonerDeadline) && ctx.Err() == nil {
+		d.Journal.KeepTo(d.Deadline())
+		err = d.attempt(ctx)
 	}
-	stop()
-	work.wait()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -127,21 +133,50 @@ func (d Drain) Run(ctx context.Context) error {
 	return err
 }
 
-func (d Drain) watchForAbort(ctx context.Context) {
-	for !d.AskedToAbort() {
-		if !wait.For(ctx, 100*time.Millisecond) {
-			return
+// errSoonerDeadline ends an attempt. The next one takes over, as it would from a process that died.
+var errSoonerDeadline = errors.New("there is less time than the drain planned for")
+
+func (d Drain) attempt(ctx context.Context) error {
+	working, stop := context.WithCancelCause(ctx)
+	work := newTasks()
+	defer work.wait()
+	defer stop(nil)
+	work.background(func() { d.watchForNews(working, stop) })
+	s := d.sequence(work)
+	err := s.run(working)
+	request := d.Journal.Serving()
+	if request.Deadline.Set() {
+		s.volumes.flushAll(working, d.VolumeTimeout)
+	}
+	// The node goes down with pods that the drain never reached, and they must not stay ready endpoints.
+	if err != nil && working.Err() == nil && request.GoingDown() && s.kubelet.stop(working) == nil {
+		s.cluster.signOff(working, report.SteppedAside)
+	}
+	return cmp.Or(context.Cause(working), err)
+}
+
+// watchForNews looks out for an abort, and for a deadline that is sooner than the one in force.
+func (d Drain) watchForNews(ctx context.Context, stop context.CancelCauseFunc) {
+	for ; ctx.Err() == nil; wait.For(ctx, newsInterval) {
+		serving := d.Journal.Serving()
+		if !serving.Aborting && d.AskedToAbort() {
+			d.Journal.Abort()
+		}
+		if d.Deadline().Before(serving.Deadline) {
+			stop(errSoonerDeadline)
 		}
 	}
-	d.Journal.Abort()
 }
 
 func (d Drain) sequence(work *tasks) sequence {
-	api := &link{cluster: d.Cluster, timeout: d.APIServerTimeout, journal: d.Journal, work: work, writes: semaphore.NewWeighted(kube.MaxWrites)}
+	api := &link{
+		cluster: d.Cluster, timeout: d.Journal.Serving().Patience(d.APIServerTimeout),
+		journal: d.Journal, work: work, writes: semaphore.NewWeighted(kube.MaxWrites),
+	}
 	pods := &census{runtime: d.Runtime, journal: d.Journal, planner: d.Planner, facts: api.withFacts(d.Facts)}
 	s := sequence{
-		journal: d.Journal, work: work, pods: pods,
-		cluster: &announcer{link: api, mayCordon: d.MayCordon, planner: d.Planner, pods: pods, volumes: d.Volumes},
+		journal: d.Journal, work: work, pods: pods, hurried: d.AskedToHurry,
+		cluster: &announcer{link: api, mayCordon: d.MayCordon, planner: d.Planner, pods: pods, volumes: d.Volumes, kubelet: d.Kubelet},
 		kubelet: &kubelet{Kubelet: d.Kubelet, journal: d.Journal},
 		volumes: releaser{volumes: d.Volumes, kubelet: d.Kubelet, timeout: d.VolumeTimeout, journal: d.Journal},
 	}

@@ -57,10 +57,7 @@ func (p *phase) request(ctx context.Context, next journal.Pod, deletion bool, le
 	if p.journal.Serving().Spares(p.journal.Pod(next.SandboxID)) {
 		return nil
 	}
-	var asked time.Duration
-	for _, c := range next.Containers {
-		asked = max(asked, c.Asked)
-	}
+	asked := next.Asked()
 	grace := p.stopper.PrepareEviction(ctx, p.journal.Pod(next.SandboxID), asked)
 	allowance, kubeletRuns := p.stopper.Allow(asked), p.journal.KubeletRuns()
 	err := p.cluster.ask(ctx, max(min(left, requestTimeout), p.cluster.timeout), func(ctx context.Context) error {

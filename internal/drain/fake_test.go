@@ -393,6 +393,11 @@ func (n *fakeNode) Flush(_ context.Context, mount volume.Mount) error {
 	return nil
 }
 
+func (n *fakeNode) FlushAll(context.Context) error {
+	n.set(func() { n.log("flush-all", "disks") })
+	return nil
+}
+
 func (n *fakeNode) Release(ctx context.Context, mount volume.Mount) error {
 	if strings.Contains(mount.Path, "stuck") {
 		<-ctx.Done()
@@ -452,6 +457,8 @@ type noKubelet struct {
 
 func (k noKubelet) CanStartPods(context.Context) bool { return k.startsPods }
 
+func (noKubelet) VolumeFile(string, string) []byte { return nil }
+
 func (noKubelet) Answers(context.Context) bool { return false }
 func (k noKubelet) Stop(context.Context) error {
 	time.Sleep(k.stopTime)
@@ -475,6 +482,8 @@ func (n *fakeNode) serve(ctx context.Context, request journal.Request, adjust ..
 		}},
 		Kubelet:      noKubelet{},
 		AskedToAbort: func() bool { return false },
+		AskedToHurry: func() bool { return false },
+		Deadline:     func() journal.Deadline { return journal.Deadline{} },
 	}
 	for _, change := range adjust {
 		change(&d)

@@ -37,10 +37,13 @@ type fakeCluster struct {
 	kubelet      context.Context
 	endKubelet   context.CancelFunc
 	ending       map[string]bool
+	// warnings are by pod.
+	warnings map[string]plan.Warning
 }
 
 func factsByName(name string) (facts plan.Facts) {
 	name = name[strings.Index(name, "/")+1:]
+	facts.DaemonSet = strings.HasPrefix(name, "daemon")
 	facts.Probed = strings.HasSuffix(name, "probed")
 	switch {
 	case strings.HasPrefix(name, "web"), strings.HasPrefix(name, "db"):
@@ -56,7 +59,7 @@ func factsByName(name string) (facts plan.Facts) {
 func newFakeCluster(containers ...fakeContainer) *fakeCluster {
 	c := &fakeCluster{
 		fakeNode: newFakeNode(containers...), pods: map[string]kube.SeenPod{}, inUse: map[string]bool{}, ending: map[string]bool{},
-		downAt: never, upAt: never, unstageTime: 8 * second,
+		warnings: map[string]plan.Warning{}, downAt: never, upAt: never, unstageTime: 8 * second,
 	}
 	c.kubelet, c.endKubelet = context.WithCancel(context.Background())
 	c.facts = map[string]plan.Facts{}
@@ -180,6 +183,20 @@ func (c *fakeCluster) Look(ctx context.Context) (kube.View, error) {
 
 func (c *fakeCluster) Cordon(ctx context.Context, _ string, _ time.Time) error {
 	return c.answer(ctx, "cordon", "node", func() {})
+}
+
+func (c *fakeCluster) Warn(ctx context.Context, pod journal.Pod, warning plan.Warning) error {
+	return c.answer(ctx, "warn", pod.Name, func() { c.warnings[pod.Name] = warning })
+}
+
+// VolumeFile shows a pod's deadline a second after the pod was warned.
+func (c *fakeCluster) VolumeFile(uid, _ string) (content []byte) {
+	c.set(func() {
+		if warned := c.times("warn", uid); len(warned) > 0 && time.Since(c.start) >= warned[0]+second {
+			content = c.warnings[uid].Deadline.UTC().AppendFormat(nil, time.RFC3339)
+		}
+	})
+	return content
 }
 
 // markDeleted is called with the lock held.

@@ -56,7 +56,7 @@ func (p *phase) handOver(ctx context.Context) error {
 // resume goes on with the containers that an earlier process was stopping for this request.
 // Their time is running, so they cannot wait for kubelet to answer.
 func (p *phase) resume(ctx context.Context, due []journal.Pod) {
-	request := p.journal.Serving().ID
+	request := p.journal.Serving().ScheduleID()
 	for _, next := range due {
 		next.Containers = slices.DeleteFunc(slices.Clone(next.Containers), func(c journal.Container) bool {
 			return c.Exited() || c.Time == nil || c.Time.Request != request || c.Time.Kubelet > 0 || p.work.started(c.ID)

@@ -20,11 +20,13 @@ const (
 type Kubelet interface {
 	// Answers reports whether its process responds before ctx is done.
 	Answers(ctx context.Context) bool
-	// Stop returns once it can no longer start pods again. At a shutdown it may also leave
+	// Stop returns once it can no longer start pods again. On a node that is going down it may also leave
 	// a kubelet running that shares the runtime's unit, or that will not stop.
 	Stop(ctx context.Context) error
 	// CanStartPods reports whether a kubelet that Stop has left running could start a container.
 	CanStartPods(ctx context.Context) bool
+	// VolumeFile returns a file that it has written for a pod, or nil. The path is below the pod's volumes.
+	VolumeFile(uid, path string) []byte
 }
 
 // kubelet remembers what the drain has seen of Kubelet.
@@ -39,7 +41,7 @@ type kubelet struct {
 // is not trusted again, because it would run the hooks of terminating pods a second time.
 func (k *kubelet) up(ctx context.Context) bool {
 	if !k.gone {
-		ctx, cancel := context.WithTimeout(ctx, kubeletPatience)
+		ctx, cancel := context.WithTimeout(ctx, k.journal.Serving().Patience(kubeletPatience))
 		defer cancel()
 		k.gone = !k.Answers(ctx)
 	}

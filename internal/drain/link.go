@@ -30,6 +30,7 @@ const (
 type Cluster interface {
 	Look(ctx context.Context) (kube.View, error)
 	Cordon(ctx context.Context, cause string, until time.Time) error
+	Warn(ctx context.Context, pod journal.Pod, warning plan.Warning) error
 	Evict(ctx context.Context, pod journal.Pod, grace time.Duration) error
 	Delete(ctx context.Context, pod journal.Pod, grace time.Duration) error
 	Withdraw(ctx context.Context, pod journal.Pod) error

@@ -22,6 +22,8 @@ type Volumes interface {
 	Release(ctx context.Context, mount volume.Mount) error
 	// Flush is Release without the unmount.
 	Flush(ctx context.Context, mount volume.Mount) error
+	// FlushAll writes out every file system of the node, its own disks too.
+	FlushAll(ctx context.Context) error
 }
 
 // releaser unmounts the volumes of stopped pods, while the pods that serve them still run.
@@ -60,6 +62,19 @@ func (r releaser) release(ctx context.Context, users map[string]bool, deadline t
 		}
 	}
 	work.Wait()
+}
+
+// flushAll is for a power cut, which no shutdown may come before to do the same.
+func (r releaser) flushAll(ctx context.Context, timeout time.Duration) {
+	within, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	switch err := r.volumes.FlushAll(within); {
+	case err == nil || ctx.Err() != nil:
+	case within.Err() != nil:
+		r.journal.Note("Flushing the node's file systems took longer than " + timeout.String())
+	default:
+		r.journal.Note("Cannot flush the node's file systems: " + err.Error())
+	}
 }
 
 // unflushed leaves out the mounts that an earlier phase has flushed. Their server may have stopped since.

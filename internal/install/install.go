@@ -23,6 +23,7 @@ import (
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/node"
+	"gracebridge/internal/notice"
 )
 
 // Mode says how scopes get their settings, besides through repair and NRI.
@@ -171,6 +172,10 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 	if k := machine.Kubelet; k != nil && len(k.ShutdownLevels()) > 0 && !t.record.ReplaceKubeletShutdown {
 		in.say("\nKubelet's own graceful shutdown is on. It goes before the drain, and may give pods less time.\n" +
 			"To turn it off, run 'gracebridge install --replace-kubelet-shutdown', which restarts kubelet.")
+	}
+	if cloud := notice.Detect(in.Paths); cloud != config.NoCloud && t.config.Notices.Cloud == config.NoCloud {
+		in.say("\nThis machine is on %s, which warns before it cuts the power. To drain the node at\n"+
+			"such a warning, set 'notices: auto' in the configuration, and install again.", cloud.Name())
 	}
 	runtimeConfig, _ := node.ReadRuntimeConfig(in.Paths, machine.RuntimeConfigFile)
 	if advice := runtimeAdvice(t.record.Mode, machine.Runtime, runtimeConfig.Version, t.record.BinDir); advice != "" && len(runtimeConfig.NamesUs) == 0 {

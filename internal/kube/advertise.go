@@ -82,25 +82,39 @@ func (c *Client) advertise(ctx context.Context, p promise) error {
 	}}).Error()
 }
 
+func profileOf(pod *corev1.Pod) plan.Profile {
+	return plan.Profile{Facts: factsOf(pod), Namespace: pod.Namespace, Static: runtimeUID(pod) != string(pod.UID)}
+}
+
+func askedBy(pod *corev1.Pod) time.Duration {
+	return grace.Seconds(*pod.Spec.TerminationGracePeriodSeconds)
+}
+
+func (w *Watcher) phaseOf(pod *corev1.Pod) string {
+	return w.planner.Phases()[w.planner.PhaseOf(profileOf(pod))]
+}
+
+// demandOf returns the pods that a drain would have to stop, and what they ask for.
+func (w *Watcher) demandOf(pods []*corev1.Pod) ([]*corev1.Pod, plan.Demand) {
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+		return pod.Spec.TerminationGracePeriodSeconds == nil || finished(pod)
+	})
+	demand := plan.Demand{}
+	for _, pod := range pods {
+		demand.Add(w.phaseOf(pod), askedBy(pod))
+	}
+	return pods, demand
+}
+
 // warnOfTooMuch tells each pod, once, if a shutdown could give it less than it asks for.
 func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*corev1.Pod, standing Standing) error {
 	if !standing.Protected {
 		return nil
 	}
-	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
-		return pod.Spec.TerminationGracePeriodSeconds == nil || finished(pod)
-	})
-	describe := func(pod *corev1.Pod) (plan.Profile, time.Duration) {
-		return plan.Profile{Facts: factsOf(pod), Namespace: pod.Namespace, Static: runtimeUID(pod) != string(pod.UID)},
-			grace.Seconds(*pod.Spec.TerminationGracePeriodSeconds)
-	}
-	budget, demand := w.Config.ShutdownGracePeriod, plan.Demand{}
+	pods, demand := w.demandOf(pods)
+	budget := w.Config.ShutdownGracePeriod
 	for _, pod := range pods {
-		profile, asked := describe(pod)
-		demand.Add(w.planner.Phases()[w.planner.PhaseOf(profile)], asked)
-	}
-	for _, pod := range pods {
-		profile, asked := describe(pod)
+		profile, asked := profileOf(pod), askedBy(pod)
 		known, worst := w.cache.Pods[runtimeUID(pod)], w.planner.Guarantee(profile, budget, standing.Limits)
 		if known.Warned || asked <= worst.Time {
 			continue
@@ -120,6 +134,9 @@ func tooMuch(node string, asked time.Duration, today, worst plan.Promise) string
 		term.Seconds(asked), node, term.Seconds(min(asked, today.Time)))
 	if today.LimitedBy == plan.ByKubelet && today.Time < asked {
 		message += " That is all that kubelet's own graceful shutdown allows."
+	}
+	if today.LimitedBy == plan.ByPlatform && today.Time < asked {
+		message += " That is because the platform may cut the power soon after its warning."
 	}
 	if worst.Time < today.Time {
 		message += fmt.Sprintf(" In the worst case, if the other phases fill up with slow pods, it gets %s.", term.Seconds(worst.Time))

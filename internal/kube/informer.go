@@ -82,8 +82,10 @@ func slim(item any) (any, error) {
 	for _, c := range pod.Spec.EphemeralContainers {
 		kept.Spec.EphemeralContainers = append(kept.Spec.EphemeralContainers, corev1.EphemeralContainer{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: c.Name}})
 	}
-	if uid, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {
-		kept.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: uid}
+	for _, key := range append(warningAnnotations, corev1.MirrorPodAnnotationKey) {
+		if value, set := pod.Annotations[key]; set {
+			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
+		}
 	}
 	return kept, nil
 }

@@ -58,10 +58,14 @@ func (c *Client) SignOff(ctx context.Context, result string) error {
 		}}}}).Error()
 }
 
-// RemoveMarks takes all that gracebridge has put on the Node off it.
+// RemoveMarks takes all that gracebridge has put on the Node and its pods off them.
 func (c *Client) RemoveMarks(ctx context.Context) error {
 	if err := c.Uncordon(ctx); err != nil {
 		return err
 	}
-	return c.patch(ctx, c.thisNode, object{"metadata": object{"labels": object{GraceLabel: nil}, "annotations": object{ResultAnnotation: nil, PendingAnnotation: nil}}}).Error()
+	marks := object{"labels": object{GraceLabel: nil}, "annotations": object{ResultAnnotation: nil, PendingAnnotation: nil}}
+	if err := c.patch(ctx, c.thisNode, object{"metadata": marks}).Error(); err != nil {
+		return err
+	}
+	return c.removeWarnings(ctx)
 }

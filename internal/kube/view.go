@@ -21,6 +21,7 @@ type SeenPod struct {
 	Namespace, Name string
 	Facts           plan.Facts
 	Volumes         []Volume
+	WarningFiles    []WarningFile
 	// Finished is set in the phases Succeeded and Failed.
 	Pending, Finished bool
 }
@@ -48,7 +49,7 @@ func (c *Client) Look(ctx context.Context) (View, error) {
 		if uid := runtimeUID(pod); uid == string(pod.UID) {
 			view.Pods[uid] = SeenPod{
 				Namespace: pod.Namespace, Name: pod.Name, Facts: c.factsOf(pod), Volumes: c.volumes[uid],
-				Pending: pod.Status.Phase == corev1.PodPending, Finished: finished(pod),
+				Pending: pod.Status.Phase == corev1.PodPending, Finished: finished(pod), WarningFiles: warningFilesOf(pod),
 			}
 		}
 	}

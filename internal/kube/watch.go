@@ -35,6 +35,9 @@ type Watcher struct {
 	Drained func(context.Context) bool
 	// CordonLeft is told whether the Node has a drain's cordon with no drain running.
 	CordonLeft func(bool)
+	// Ending returns the drain that a notice has planned, or the zero value. EndingChanged rings when that changes.
+	Ending        func() plan.Ending
+	EndingChanged wait.Bell
 
 	planner plan.Planner
 	cache   cache
@@ -119,6 +122,8 @@ func (w *Watcher) watch(ctx context.Context) error {
 				due = true
 				// Let a burst share one write.
 				time.Sleep(200 * time.Millisecond)
+			case <-w.EndingChanged:
+				due = true
 			case <-ticker:
 				due = err != nil || announced(node) || w.labelIsDue(w.Standing(ctx)) || !modified().Equal(loaded)
 			case <-ctx.Done():
@@ -154,7 +159,8 @@ func (w *Watcher) sync(ctx context.Context, client *Client, node *corev1.Node, p
 	defer cancel()
 	return errors.Join(
 		w.uncordon(ctx, client, node), w.label(ctx, client, standing), client.lookUp(ctx, node, pods),
-		w.warnOfTooMuch(ctx, client, pods, standing), w.announce(ctx, client, pods), cmp.Or(w.remember(client, pods), saveErr),
+		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, standing), w.announce(ctx, client, pods),
+		cmp.Or(w.remember(client, pods), saveErr),
 	)
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
 )
 
 func TestADrainClosesTheDaemonsWatches(t *testing.T) {
@@ -43,7 +44,10 @@ func TestADrainClosesTheDaemonsWatches(t *testing.T) {
 	write(t, paths.Host("/var/lib/kubelet/kubeconfig"), fmt.Sprintf(`current-context: a
 contexts: [{name: a, context: {cluster: a}}]
 clusters: [{name: a, cluster: {server: %q}}]`, server.URL))
-	watcher := Watcher{Config: c, Paths: paths, Log: logrus.New(), Standing: func(context.Context) Standing { return Standing{} }, CordonLeft: func(bool) {}}
+	watcher := Watcher{
+		Config: c, Paths: paths, Log: logrus.New(), CordonLeft: func(bool) {},
+		Standing: func(context.Context) Standing { return Standing{} }, Ending: func() plan.Ending { return plan.Ending{} },
+	}
 	stopped := make(chan struct{})
 	t.Cleanup(func() { <-stopped })
 	go func() {

@@ -35,3 +35,9 @@ func Join(a, b io.ReadWriteCloser) {
 	_, _ = io.Copy(b, a)
 	_ = b.Close()
 }
+
+// The agent stands in for a cloud's metadata service, at this address and with the files of this directory.
+const (
+	CloudAddress = "127.0.0.1:8169"
+	CloudDir     = "/run/cloud"
+)

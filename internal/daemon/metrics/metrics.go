@@ -20,6 +20,7 @@ import (
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/notice"
 )
 
 // Metrics holds the counters and gauges of one daemon.
@@ -34,6 +35,8 @@ type Metrics struct {
 	drainActive *prometheus.GaugeVec
 	cordonLeft  *prometheus.GaugeVec
 	repairs     prometheus.Counter
+
+	noticesFailing, notices, noticeDeadline *prometheus.GaugeVec
 }
 
 // New reads the last drain from the history at each scrape.
@@ -52,10 +55,13 @@ func New(history journal.History, badConfig bool) *Metrics {
 		repairs:       with.NewCounter(counter("gracebridge_repairs_total", "Drop-ins written for running scopes whose settings differed.")),
 		NRIRegistered: with.NewGauge(gauge("gracebridge_nri_registered", "Whether the NRI plugin is registered.")),
 		containers:    with.NewGaugeVec(gauge("gracebridge_containers", "Running containers at the last pass of repair."), []string{"protected"}),
-		// These two are vectors, so that they are absent until they are known.
-		cordonLeft:  with.NewGaugeVec(gauge("gracebridge_cordon_left", "Whether the Node has a drain's cordon, with no drain running."), nil),
-		drainActive: with.NewGaugeVec(gauge("gracebridge_drain_unit_active", "Whether the drain unit was active at the last pass of repair."), nil),
-		calls:       with.NewCounterVec(counter("gracebridge_proxy_calls_total", "Proxied calls that have ended."), []string{"method", "code"}),
+		// These gauges are vectors, so that they are absent until they are known.
+		noticesFailing: with.NewGaugeVec(gauge("gracebridge_notice_service_failing", "Whether the latest request for any of the cloud's notices failed."), nil),
+		notices:        with.NewGaugeVec(gauge("gracebridge_notices", "Notices that the cloud lists for this machine."), nil),
+		noticeDeadline: with.NewGaugeVec(gauge("gracebridge_notice_deadline_time_seconds", "When the cloud may next cut the power."), nil),
+		cordonLeft:     with.NewGaugeVec(gauge("gracebridge_cordon_left", "Whether the Node has a drain's cordon, with no drain running."), nil),
+		drainActive:    with.NewGaugeVec(gauge("gracebridge_drain_unit_active", "Whether the drain unit was active at the last pass of repair."), nil),
+		calls:          with.NewCounterVec(counter("gracebridge_proxy_calls_total", "Proxied calls that have ended."), []string{"method", "code"}),
 		durations: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "gracebridge_proxy_call_duration_seconds", Help: "How long proxied calls took, the runtime's time included.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 4, 10),
@@ -95,6 +101,17 @@ func (m *Metrics) Repaired(repair bridge.Repair, containers []survey.Container) 
 
 // CordonLeft records whether the Node has a drain's cordon, with no drain running.
 func (m *Metrics) CordonLeft(left bool) { m.cordonLeft.WithLabelValues().Set(oneIf(left)) }
+
+// Notices records what is known of the cloud's notices.
+func (m *Metrics) Notices(status notice.Status) {
+	m.noticesFailing.WithLabelValues().Set(oneIf(len(status.Problems) > 0))
+	m.notices.WithLabelValues().Set(float64(len(status.Notices)))
+	if next := status.Next(time.Now()); next.Deadline.IsZero() {
+		m.noticeDeadline.Reset()
+	} else {
+		m.noticeDeadline.WithLabelValues().Set(float64(next.Deadline.Unix()))
+	}
+}
 
 // Serve listens in the background until stop is called, which is never nil.
 func (m *Metrics) Serve(address string, ready func(context.Context) error) (stop func(), err error) {

@@ -12,6 +12,7 @@ import (
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/node"
 )
 
 // Forecast is the plan for the pods that are running now.
@@ -30,7 +31,7 @@ func Take(ctx context.Context, client *cri.Client, c config.Config, paths config
 	if err != nil {
 		return Forecast{}, err
 	}
-	f := Forecast{Limits: Limits(ctx, paths)}
+	f := Forecast{Limits: Limits(ctx, c, paths)}
 	if f.Listed, err = cri.ListPods(ctx, client); err != nil {
 		return f, err
 	}
@@ -47,4 +48,25 @@ func Take(ctx context.Context, client *cri.Client, c config.Config, paths config
 	}
 	f.Plan = planner.Plan(f.Live, budget, f.Limits)
 	return f, nil
+}
+
+// Longest returns how long the pods that are running now could take, within the whole budget.
+func Longest(ctx context.Context, c config.Config, paths config.Paths) (time.Duration, error) {
+	planner, err := plan.NewPlanner(c)
+	if err != nil {
+		return 0, err
+	}
+	endpoint, err := node.RuntimeEndpoint(ctx, c, paths, nil)
+	if err != nil {
+		return 0, err
+	}
+	client, err := cri.Dial(endpoint)
+	if err != nil {
+		return 0, err
+	}
+	defer client.Close()
+	listed, err := cri.ListPods(ctx, client)
+	// A drain would lack the same facts.
+	facts, _ := kube.LoadFacts(c, paths)
+	return time.Duration(planner.Plan(plan.Live(listed, facts, time.Now()), c.ShutdownGracePeriod, plan.Limits{}).Longest), err
 }

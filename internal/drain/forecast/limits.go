@@ -8,14 +8,15 @@ import (
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/notice"
 )
 
 // KubeletSettles is how long after its start kubelet may take to get its inhibitor.
 const KubeletSettles = time.Minute
 
 // Limits finds out what would end a pod's time at a shutdown, besides the budget.
-func Limits(ctx context.Context, paths config.Paths) plan.Limits {
-	limits := plan.Limits{ForcedAfter: systemd.DefaultForcedAfter}
+func Limits(ctx context.Context, c config.Config, paths config.Paths) plan.Limits {
+	limits := plan.Limits{ForcedAfter: systemd.DefaultForcedAfter, Platform: notice.Platform(c, paths)}
 	_ = systemd.With(ctx, paths.Root, 30*time.Second, func(ctx context.Context, manager *systemd.Manager) error {
 		limits.ForcedAfter = manager.ForcedAfter(ctx)
 		return nil

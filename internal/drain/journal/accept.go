@@ -46,6 +46,7 @@ func Accept(found *State, request Request, starts Starts, now Instant) State {
 		if s.Serving.Outcome == report.Running {
 			s.Takeovers++
 		}
+		s.Reason, s.Deadline = s.why()
 		s.Serving = serving
 		return s
 	}

@@ -41,22 +41,25 @@ func (j *Journal) SetStopSignal(id string, signal syscall.Signal) {
 //
 // One that kubelet has failed to end gets its time anew, because it may have had no signal.
 // If it has, the runtime does not send a second.
-func (j *Journal) Begin(id string, allowance time.Duration, deadline Instant) {
+func (j *Journal) Begin(id string, allowance time.Duration, deadline Instant) (found bool) {
 	j.work(func(s *State) {
-		switch c := j.container(id); {
+		c := j.container(id)
+		switch found = c != nil; {
+		case !found:
 		case c.Time != nil && c.Time.Kubelet > 0:
-			c.Time, c.Signal = &Time{Request: s.Serving.ID, Began: j.Now(), Allowance: allowance}, nil
-		case c.Time != nil && c.Time.Request == s.Serving.ID:
+			c.Time, c.Signal = &Time{Request: s.Serving.ScheduleID(), Began: j.Now(), Allowance: allowance}, nil
+		case c.Time != nil && c.Time.Request == s.Serving.ScheduleID():
 		case c.Signal == nil:
-			c.Time = &Time{Request: s.Serving.ID, Began: j.Now(), Allowance: allowance}
+			c.Time = &Time{Request: s.Serving.ScheduleID(), Began: j.Now(), Allowance: allowance}
 		case c.Signal.KillAt > deadline:
 			signal := *c.Signal
 			signal.LastCallAt = min(signal.LastCallAt, max(deadline-(signal.KillAt-signal.LastCallAt), j.Now()))
 			signal.GraceEnd, signal.KillAt = min(signal.GraceEnd, deadline), deadline
 			c.Signal = &signal
-			c.Time = &Time{Request: s.Serving.ID, Began: c.Time.Began, Allowance: min(c.Time.Allowance, deadline.Sub(c.Time.Began))}
+			c.Time = &Time{Request: s.Serving.ScheduleID(), Began: c.Time.Began, Allowance: min(c.Time.Allowance, deadline.Sub(c.Time.Began))}
 		}
 	})
+	return found
 }
 
 // BeginHook must be called before a hook runs, so that no later process runs it

@@ -28,7 +28,7 @@ func (j *Journal) Enter(live []plan.Pod, planner plan.Planner) (leftOut []plan.P
 				j.pods[pod.SandboxID], s.Finished = len(s.Pods), false
 				s.Pods = append(s.Pods, Pod{
 					Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, SandboxID: pod.SandboxID,
-					Static: pod.Static, Phase: planner.Phases()[phase], PhaseIndex: phase,
+					Static: pod.Static, DaemonSet: pod.DaemonSet, Phase: planner.Phases()[phase], PhaseIndex: phase,
 				})
 			}
 			i := j.pods[pod.SandboxID]

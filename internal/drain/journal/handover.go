@@ -97,7 +97,7 @@ func (j *Journal) LeaveToKubelet(id string, allowance time.Duration) {
 
 func (j *Journal) leaveToKubelet(c *Container, allowance, grace time.Duration) {
 	if c.End == nil && c.Signal == nil && (c.Time == nil || c.Time.Kubelet == 0) {
-		c.ByKubelet, c.Time = true, &Time{Request: j.state.Serving.ID, Began: j.Now(), Allowance: allowance, Kubelet: grace}
+		c.ByKubelet, c.Time = true, &Time{Request: j.state.Serving.ScheduleID(), Began: j.Now(), Allowance: allowance, Kubelet: grace}
 	}
 }
 

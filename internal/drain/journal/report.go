@@ -3,6 +3,7 @@ package journal
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
@@ -24,6 +25,7 @@ func (s State) Report() *report.Report {
 		Notes:         s.Notes,
 		Pods:          []*report.Pod{},
 	}
+	r.Reason, r.Deadline = s.why()
 	if s.Finished {
 		r.Outcome = report.Completed
 	}
@@ -54,6 +56,10 @@ func (s State) Report() *report.Report {
 		r.Abandon()
 	}
 	return r
+}
+
+func (s State) why() (reason string, deadline time.Time) {
+	return cmp.Or(s.Serving.Reason, s.Reason), cmp.Or(s.Serving.Deadline.At, s.Deadline).UTC().Truncate(time.Second)
 }
 
 func (s State) since(at Instant) term.Seconds { return term.Seconds(at.Sub(s.Origin)) }

@@ -12,8 +12,8 @@ import (
 	"gracebridge/internal/drain/report"
 )
 
-// Request asks for a drain. It is all that tells a shutdown, the inhibitor and
-// the drain command apart.
+// Request asks for a drain. It is all that tells a shutdown, the inhibitor, a cloud's
+// notice and the drain command apart.
 type Request struct {
 	// ID is the same for a process that takes over from one that died.
 	ID       string
@@ -21,13 +21,16 @@ type Request struct {
 	Trigger  report.Trigger
 	Shutdown report.Shutdown
 	Budget   time.Duration
+	// Reason is empty unless a notice or the operator has given one.
+	Reason string
 	// ForcedAfter is how long after the request systemd forces the power off, or zero.
 	ForcedAfter time.Duration
 	// HandOver sends the pods that can move to other nodes.
 	HandOver bool
-	// OnlyHandOver leaves kubelet and the other pods running. It is for a node that stays
-	// up, and whose kubelet cannot be stopped without the runtime.
+	// OnlyHandOver leaves kubelet and the other pods running, on a node that stays up.
 	OnlyHandOver bool
+	// SharedUnit is set on a node that stays up if kubelet cannot be stopped without the runtime.
+	SharedUnit bool
 }
 
 // State is the content of a journal. It covers one drain, which lasts from the
@@ -45,6 +48,9 @@ type State struct {
 	Notes     []string
 	// KubeletStopped is zero for as long as kubelet may be acting on deletions.
 	KubeletStopped Instant
+	// Reason and Deadline are the latest that an earlier request had. The report keeps them.
+	Reason   string
+	Deadline time.Time
 
 	Serving Serving
 	Pods    []Pod
@@ -56,6 +62,8 @@ type Serving struct {
 	Request
 	// Accepted is when the request's budget began to run.
 	Accepted Instant
+	// Deadline is the power cut that the budget has been fitted to, if there is one.
+	Deadline Deadline
 	// Windows divide the budget. They are fixed when the first phase begins.
 	Windows []plan.Window
 	// Deadlines has the deadline of each phase that has begun, by name.
@@ -65,6 +73,9 @@ type Serving struct {
 	Aborting         bool
 	Outcome          report.Outcome
 }
+
+// GoingDown reports whether the node goes down whatever becomes of the drain.
+func (s Serving) GoingDown() bool { return s.Shutdown != "" || s.Deadline.Set() }
 
 // BudgetEnd is when the last phase must end.
 func (s Serving) BudgetEnd() Instant { return s.Accepted.Add(s.Budget) }
@@ -76,9 +87,10 @@ func (s Serving) End() Instant {
 
 // Pod is a sandbox that the drain found running.
 type Pod struct {
-	Namespace, Name, UID, SandboxID      string
-	Static, NeverRestarts, HasController bool
-	HostIP                               string
+	Namespace, Name, UID, SandboxID string
+	Static, DaemonSet               bool
+	NeverRestarts, HasController    bool
+	HostIP                          string
 	// Probed is as in plan.Facts.
 	Probed bool
 	// Route is the one that it takes at a hand-over. Serving.Route gives the one in force.
@@ -97,6 +109,14 @@ type Pod struct {
 	Attachments []Attachment
 	// Containers are in the order in which they are signalled.
 	Containers []Container
+}
+
+// Asked returns the longest grace period among the pod's containers.
+func (p Pod) Asked() (asked time.Duration) {
+	for _, c := range p.Containers {
+		asked = max(asked, c.Asked)
+	}
+	return asked
 }
 
 // Signalled reports whether any container of the pod has had its stop signal, or is getting it from kubelet.
@@ -149,6 +169,7 @@ func (c Container) Exited() bool { return c.End != nil && c.End.Exited }
 
 // Time is what a request allowed a container for its hook and its exit together.
 type Time struct {
+	// Request is the ScheduleID under which the time was given.
 	Request   string
 	Began     Instant
 	Allowance time.Duration

@@ -26,6 +26,8 @@ func StoreAt(paths config.Paths) Store { return Store{paths.RunDir()} }
 
 func (s Store) journalFile() string   { return filepath.Join(s.dir, "journal.json") }
 func (s Store) abortFile() string     { return filepath.Join(s.dir, "abort") }
+func (s Store) hurryFile() string     { return filepath.Join(s.dir, "hurry") }
+func (s Store) joinedFile() string    { return filepath.Join(s.dir, "joined") }
 func (s Store) unmountedFile() string { return filepath.Join(s.dir, "volumes-unmounted") }
 func (s Store) lockFile() string      { return filepath.Join(s.dir, "drain.lock") }
 
@@ -73,19 +75,29 @@ func (s Store) Save(state State) error {
 	return safefile.Write(s.journalFile(), encoded, 0o600)
 }
 
-// Forget removes the journal, and any request to abort its drain.
+// Forget removes the journal, any request to abort its drain, and every deadline but a cloud's.
 func (s Store) Forget() error {
-	return errors.Join(safefile.Remove(s.journalFile()), safefile.Remove(s.abortFile()))
+	return errors.Join(safefile.Remove(s.journalFile()), safefile.Remove(s.abortFile()),
+		s.SetDeadline(report.ByHand, Deadline{}), s.SetDeadline(report.AtShutdown, Deadline{}))
 }
 
 // AskToAbort tells the drain to abort every request that was made before now.
 func (s Store) AskToAbort(now Instant) error { return s.mark(s.abortFile(), now) }
 
 // AskedToAbort reports whether AskToAbort was called after the request was made.
-func (s Store) AskedToAbort(request Request) bool {
-	asked, err := s.marked(s.abortFile())
-	return err == nil && asked >= request.At
-}
+func (s Store) AskedToAbort(request Request) bool { return s.markedSince(s.abortFile(), request.At) }
+
+// AskToHurry tells the drain that something waits for its end, such as a shutdown.
+func (s Store) AskToHurry(now Instant) error { return s.mark(s.hurryFile(), now) }
+
+// AskedToHurry reports whether AskToHurry was called after the request was made.
+func (s Store) AskedToHurry(request Request) bool { return s.markedSince(s.hurryFile(), request.At) }
+
+// MarkJoined records that a second party has asked for the drain that is under way.
+func (s Store) MarkJoined(now Instant) error { return s.mark(s.joinedFile(), now) }
+
+// Joined reports whether MarkJoined was called after the request was made.
+func (s Store) Joined(request Request) bool { return s.markedSince(s.joinedFile(), request.At) }
 
 // MarkUnmounted must be called before a volume is unmounted on a node that stays up.
 func (s Store) MarkUnmounted(now Instant) error { return s.mark(s.unmountedFile(), now) }
@@ -100,10 +112,19 @@ func (s Store) Unmounted(boot Instant) bool {
 }
 
 func (s Store) mark(file string, now Instant) error {
+	return s.write(file, strconv.AppendInt(nil, int64(now), 10))
+}
+
+func (s Store) write(file string, content []byte) error {
 	if err := os.MkdirAll(s.dir, 0o755); err != nil {
 		return err
 	}
-	return safefile.Write(file, strconv.AppendInt(nil, int64(now), 10), 0o600)
+	return safefile.Write(file, content, 0o600)
+}
+
+func (s Store) markedSince(file string, since Instant) bool {
+	at, err := s.marked(file)
+	return err == nil && at >= since
 }
 
 func (s Store) marked(file string) (Instant, error) {

@@ -10,7 +10,8 @@ import (
 type Plan struct {
 	Budget term.Seconds `json:"budgetSeconds"`
 	// Longest leaves out the time to stop sandboxes and unmount volumes, and the spare time that a hand-over uses.
-	Longest term.Seconds `json:"longestSeconds"`
+	Longest  term.Seconds `json:"longestSeconds"`
+	Platform Platform     `json:"platform,omitzero"`
 	// Phases has every configured phase, in order, with or without pods.
 	Phases []PlannedPhase `json:"phases"`
 }
@@ -53,8 +54,9 @@ func (p Planner) Plan(pods []Pod, budget time.Duration, limits Limits) Plan {
 		byPhase[phase] = append(byPhase[phase], pod)
 		demand.Add(phase, pod.Asked())
 	}
-	plan := Plan{Budget: term.Seconds(budget)}
-	for _, window := range p.Schedule(demand, limits.Budget(budget)) {
+	plan := Plan{Budget: term.Seconds(budget), Platform: limits.Platform}
+	least, _ := limits.leastBudget(budget)
+	for _, window := range p.Schedule(demand, least) {
 		planned := PlannedPhase{Name: window.Phase, Reserve: term.Seconds(window.Reserve), Deadline: term.Seconds(window.Deadline), Pods: []PlannedPod{}}
 		for _, pod := range byPhase[window.Phase] {
 			planned.Pods = append(planned.Pods, p.place(pod, p.Promise(pod.Profile, demand, budget, limits), p.Guarantee(pod.Profile, budget, limits)))

@@ -9,7 +9,8 @@ type Limits struct {
 	// ForcedAfter is when systemd forces a power-off or a reboot, or zero if it never does.
 	ForcedAfter time.Duration
 	// Kubelet is empty unless kubelet's own graceful shutdown is in force.
-	Kubelet []KubeletLevel
+	Kubelet  []KubeletLevel
+	Platform Platform
 }
 
 // KubeletLevel is the time that kubelet's graceful shutdown gives pods of at least that priority.
@@ -25,6 +26,18 @@ func (l Limits) Budget(budget time.Duration) time.Duration {
 		return budget
 	}
 	return min(budget, l.ForcedAfter-min(l.ForcedAfter/10, MaxOverrun))
+}
+
+// leastBudget is Budget, or less if the platform may cut the power sooner.
+func (l Limits) leastBudget(budget time.Duration) (time.Duration, Limit) {
+	switch onPlatform := BeforePowerCut(time.Duration(l.Platform.Time) - reaction); {
+	case l.Platform.Time > 0 && onPlatform < l.Budget(budget):
+		return onPlatform, ByPlatform
+	case l.Budget(budget) < budget:
+		return l.Budget(budget), BySystemd
+	default:
+		return budget, ByBudget
+	}
 }
 
 // kubeletTime returns the time of the highest level that the priority reaches, or else of the lowest.
@@ -43,9 +56,10 @@ type Limit string
 
 // The limits.
 const (
-	ByBudget  Limit = "budget"
-	BySystemd Limit = "systemd"
-	ByKubelet Limit = "kubelet"
+	ByBudget   Limit = "budget"
+	BySystemd  Limit = "systemd"
+	ByKubelet  Limit = "kubelet"
+	ByPlatform Limit = "platform"
 )
 
 // Promise is the longest grace period that a shutdown honours for a pod.
@@ -61,13 +75,11 @@ func (p Planner) BeforeLastCall(phase time.Duration) time.Duration {
 }
 
 // Promise is the one place that decides what a pod is told. Its time is the least
-// that the schedule, systemd and kubelet allow, in whole seconds as the CRI counts them.
+// that the schedule, systemd, the platform and kubelet allow, in whole seconds as the CRI counts them.
 func (p Planner) Promise(pod Profile, demand Demand, budget time.Duration, limits Limits) Promise {
-	window := p.Schedule(demand, limits.Budget(budget))[p.PhaseOf(pod)]
-	promise := Promise{p.BeforeLastCall(window.Deadline - window.Start).Truncate(time.Second), ByBudget}
-	if limits.Budget(budget) < budget {
-		promise.LimitedBy = BySystemd
-	}
+	budget, limit := limits.leastBudget(budget)
+	window := p.Schedule(demand, budget)[p.PhaseOf(pod)]
+	promise := Promise{p.BeforeLastCall(window.Deadline - window.Start).Truncate(time.Second), limit}
 	if len(limits.Kubelet) > 0 && limits.kubeletTime(pod.Priority) < promise.Time {
 		return Promise{limits.kubeletTime(pod.Priority), ByKubelet}
 	}

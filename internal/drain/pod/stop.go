@@ -63,8 +63,9 @@ func (t Target) awaitEarlier(ctx context.Context) {
 }
 
 // Begin starts a container's time. It must be called before StopContainer.
-func (s Stopper) Begin(c journal.Container) {
-	s.Journal.Begin(c.ID, s.Allow(c.Asked), s.Journal.Instant(s.Deadline))
+// It reports false if the container has left the journal since it was read.
+func (s Stopper) Begin(c journal.Container) bool {
+	return s.Journal.Begin(c.ID, s.Allow(c.Asked), s.Journal.Instant(s.Deadline))
 }
 
 // Allow returns how much of that time the phase can still give.

@@ -21,6 +21,7 @@ const (
 	AtShutdown  Trigger = "shutdown"
 	ByHand      Trigger = "manual"
 	ByInhibitor Trigger = "inhibitor"
+	ByNotice    Trigger = "notice"
 )
 
 // Shutdown is the way in which the system is going down. It is empty for a node that stays up.
@@ -71,6 +72,10 @@ type Report struct {
 	Budget        term.Seconds `json:"budgetSeconds"`
 	Took          term.Seconds `json:"tookSeconds"`
 	Outcome       Outcome      `json:"outcome"`
+	// Reason says why the node is going down, if a notice or the operator has said so.
+	Reason string `json:"reason,omitempty"`
+	// Deadline is when the power was to be cut, if that was known.
+	Deadline time.Time `json:"deadline,omitzero"`
 	// Takeovers counts the processes that died before the drain's end.
 	Takeovers int       `json:"takeovers,omitempty"`
 	Notes     []string  `json:"notes,omitempty"`

@@ -108,6 +108,10 @@ func (i *inhibitor) step(ctx context.Context, logind logind) error {
 	}
 	if i.stage == idle && preparing {
 		i.stage = mustDrain
+		i.node.Join()
+		if i.node.hurry(); logind.StaysOff(ctx) {
+			i.node.expectPowerCut(ctx)
+		}
 	}
 	if i.stage == mustDrain || i.stage == draining {
 		// Whoever began the drain, the host's services must outlive its pods.
@@ -134,6 +138,11 @@ func (i *inhibitor) startDrain(ctx context.Context, logind logind) bool {
 	n := i.node
 	if held, _ := logind.Delays(ctx, "kubelet"); held {
 		n.Log.Info("The system is going down; kubelet holds an inhibitor, and goes first")
+		return false
+	}
+	// A deadline makes a drain stop every pod, and this kubelet could start them again until the shutdown has begun.
+	if n.Deadline().Set() && n.Config.Machine().Combined() {
+		n.Log.Info("The system is going down before a deadline, so the drain unit drains the node")
 		return false
 	}
 	n.Log.Info("The system is going down; draining")

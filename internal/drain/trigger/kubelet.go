@@ -3,7 +3,9 @@ package trigger
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -78,10 +80,25 @@ func (k kubelet) Answers(ctx context.Context) bool {
 	return !slices.Contains([]codes.Code{codes.Unavailable, codes.DeadlineExceeded, codes.Canceled}, status.Code(err))
 }
 
-// Stop fails only on a node that stays up. A shutdown's drain must go on regardless.
+// VolumeFile follows links, as kubelet's files are, but none that leads out of the pod's volumes.
+func (k kubelet) VolumeFile(uid, path string) []byte {
+	file, err := os.OpenInRoot(k.node.Paths.Host(filepath.Join(string(k.node.Config.Machine().KubeletRootDir), "pods", uid, "volumes")), path)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	content, _ := io.ReadAll(io.LimitReader(file, 1<<20))
+	return content
+}
+
+// Stop fails only on a node that stays up. Any other drain must go on regardless.
 func (k kubelet) Stop(ctx context.Context) error {
-	unit, shuttingDown := k.node.Config.Machine().KubeletUnit, k.journal.Serving().Shutdown != ""
-	err := k.node.withSystemd(ctx, kubeletStopTimeout, func(ctx context.Context, manager Systemd) error {
+	request := k.journal.Serving()
+	if request.SharedUnit {
+		return nil
+	}
+	unit, shuttingDown := k.node.Config.Machine().KubeletUnit, request.Shutdown != ""
+	err := k.node.withSystemd(ctx, request.Patience(kubeletStopTimeout), func(ctx context.Context, manager Systemd) error {
 		// A shutdown may have begun since a drain by hand did. An ordinary stop would then
 		// wait for the drain unit, which waits for this process.
 		if shutdown, _ := manager.Shutdown(ctx); !shuttingDown && !shutdown.Queued() {
@@ -96,7 +113,7 @@ func (k kubelet) Stop(ctx context.Context) error {
 		}
 		return manager.StopNow(ctx, unit)
 	})
-	if err != nil && shuttingDown && ctx.Err() == nil {
+	if err != nil && request.GoingDown() && ctx.Err() == nil {
 		k.journal.Note("Kubelet may still be running: " + err.Error())
 		return nil
 	}

@@ -68,13 +68,17 @@ func (n Node) Start(ctx context.Context, request journal.Request) error {
 	if err != nil {
 		return err
 	}
+	request.SharedUnit, request.OnlyHandOver = onlyHandOver, request.OnlyHandOver || onlyHandOver
 	// An operator who drains such a node can only mean a hand-over.
-	if request.OnlyHandOver = onlyHandOver; onlyHandOver && request.Trigger == report.ByHand {
+	if onlyHandOver && request.Trigger == report.ByHand {
 		request.HandOver = request.HandOver || n.Config.HandOver.Applies(true)
 	}
-	// The drain would wait its whole budget for a runtime that hangs. Say so now instead.
-	if err := node.PingAt(ctx, endpoint); err != nil {
-		return err
+	// The drain would wait its whole budget for a runtime that hangs. Say so now instead,
+	// unless the power will be cut: then the drain can at least flush the disks.
+	if !n.Deadline().Set() {
+		if err := node.PingAt(ctx, endpoint); err != nil {
+			return err
+		}
 	}
 	self, err := os.Executable()
 	if err != nil {

@@ -1,5 +1,6 @@
 // Package trigger turns what happens on a node into a request for a drain: a
-// shutdown, logind's notice of one, or an operator's command. It also undoes a drain.
+// shutdown, logind's notice of one, a cloud's notice, or an operator's command.
+// It also undoes a drain.
 package trigger
 
 import (

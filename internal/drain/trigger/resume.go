@@ -5,11 +5,17 @@ import (
 	"errors"
 	"fmt"
 
+	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/kube"
 )
 
 var errShuttingDown = errors.New("the node is shutting down, so its drain cannot be taken back")
+
+// forShutdown reports whether a shutdown waits for the request's drain.
+func forShutdown(request journal.Request) bool {
+	return request.Trigger == report.AtShutdown || request.Trigger == report.ByInhibitor
+}
 
 // Abort tells the drain that is under way to spare every pod that has had no signal. It
 // does not wait: Follow returns once the other pods have had their time.
@@ -19,7 +25,7 @@ func (n Node) Abort(ctx context.Context) error {
 		return err
 	}
 	state, _ := n.store.Load()
-	if shutdown.Queued() || state != nil && n.store.Draining() && state.Serving.Trigger != report.ByHand {
+	if shutdown.Queued() || state != nil && n.store.Draining() && forShutdown(state.Serving.Request) {
 		return errShuttingDown
 	}
 	return n.store.AskToAbort(n.clock.Now())

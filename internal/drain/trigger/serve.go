@@ -20,6 +20,7 @@ import (
 	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
 	"gracebridge/internal/term"
+	"gracebridge/internal/wait"
 )
 
 // Serve drains the node in this process. It first waits for any drain that is under
@@ -32,7 +33,11 @@ func (n Node) Serve(ctx context.Context, request journal.Request) error {
 	}
 	j := n.openJournal(ctx, request)
 	defer j.Close()
-	defer exitAfter(j.Serving().BudgetEnd().Sub(j.Now()))()
+	if j.Serving().Outcome == report.Running {
+		j.KeepTo(n.store.Deadline())
+	}
+	// A deadline that comes later begins the budget anew.
+	defer exitPast(func() time.Time { return j.Time(j.Serving().BudgetEnd()) })()
 
 	d, closeRuntime, err := n.assemble(ctx, j)
 	if err != nil {
@@ -49,6 +54,7 @@ func (n Node) lock(ctx context.Context, request journal.Request) (unlock func(),
 	longest := request.Budget
 	if n.store.Draining() {
 		n.Log.Info("Waiting for the drain that is under way")
+		n.hurry()
 		if other, _ := n.store.Load(); other != nil {
 			longest = max(longest, other.Serving.BudgetEnd().Sub(n.clock.Now()))
 		}
@@ -140,12 +146,16 @@ func (n Node) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain, 
 		Processes:            &pod.Cgroups{Root: n.Paths.Root},
 		Kubelet:              n.kubelet(ctx, j),
 		DisruptionBudgetWait: n.Config.DisruptionBudgetWait,
-		AskedToAbort:         func() bool { return request.Trigger == report.ByHand && n.store.AskedToAbort(request) },
+		AskedToAbort:         func() bool { return !forShutdown(request) && n.store.AskedToAbort(j.Serving().Request) },
+		AskedToHurry:         func() bool { return forShutdown(request) || n.store.AskedToHurry(request) },
+		Deadline:             n.store.Deadline,
 		APIServerTimeout:     n.Config.APIServerTimeout,
 		Volumes:              volume.Host{KubeletRoot: n.Paths.Host(string(n.Config.Machine().KubeletRootDir)), BeforeUnmount: beforeUnmount},
 		VolumeTimeout:        n.Config.VolumeTimeout,
 	}
-	cluster, err := kube.LogIn(ctx, n.Config, n.Paths)
+	loggingIn, cancel := context.WithTimeout(ctx, j.Serving().Patience(time.Minute))
+	defer cancel()
+	cluster, err := kube.LogIn(loggingIn, n.Config, n.Paths)
 	if cluster != nil {
 		d.Cluster, d.MayCordon = cluster, n.mayCordon(ctx)
 	}
@@ -165,13 +175,25 @@ func (n Node) mayCordon(ctx context.Context) (may bool) {
 	return may
 }
 
-// exitAfter ends the process if something that has no time limit of its own, such as
-// a write to a log or a disk, holds it long past the time that is left.
-func exitAfter(left time.Duration) (cancel func() bool) {
+// exitPast ends the process if something that has no time limit of its own, such as
+// a write to a log or a disk, holds it long past the end of its time.
+func exitPast(end func() time.Time) (cancel func()) {
 	const overrun = plan.MaxOverrun + 2*time.Minute
-	return time.AfterFunc(max(left, max(left, 0)+overrun), func() {
-		go fmt.Fprintln(os.Stderr, "gracebridge: the drain is stuck past its budget; giving up")
-		time.Sleep(time.Second)
-		os.Exit(1)
-	}).Stop
+	ctx, cancel := context.WithCancel(context.Background())
+	began := time.Now()
+	go func() {
+		for wait.For(ctx, 5*time.Second) {
+			if min(time.Since(end()), time.Since(began)) > overrun {
+				go fmt.Fprintln(os.Stderr, "gracebridge: the drain is stuck past its budget; giving up")
+				time.Sleep(time.Second)
+				os.Exit(1)
+			}
+		}
+	}()
+	return cancel
+}
+
+func exitAfter(left time.Duration) (cancel func()) {
+	end := time.Now().Add(left)
+	return exitPast(func() time.Time { return end })
 }

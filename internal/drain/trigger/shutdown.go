@@ -30,6 +30,9 @@ func (n Node) AtShutdown(ctx context.Context) error {
 	case shutdown.Halt:
 		kind = report.Halt
 	}
+	if kind == report.PowerOff {
+		n.expectPowerCut(ctx)
+	}
 	limits := plan.Limits{ForcedAfter: systemd.DefaultForcedAfter}
 	_ = n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
 		limits.ForcedAfter = manager.ForcedAfter(ctx)

@@ -54,11 +54,19 @@ func (h Host) Release(ctx context.Context, mount Mount) error {
 // Flush leaves the volume mounted.
 func (Host) Flush(ctx context.Context, mount Mount) error { return inChild(ctx, FlushVerb, mount) }
 
+// FlushAll runs the system's sync, which starts much faster than this program.
+func (Host) FlushAll(ctx context.Context) error { return run(ctx, exec.CommandContext(ctx, "sync")) }
+
 // inChild works in another process. A thread that is stuck on a dead server cannot
 // be killed, and would keep this process from ever exiting.
 func inChild(ctx context.Context, verb string, mount Mount) error {
 	child := exec.CommandContext(ctx, "/proc/self/exe", verb, mount.Path)
 	child.Args[0] = os.Args[0]
+	return run(ctx, child)
+}
+
+// run does not wait for a child that outlives its kill.
+func run(ctx context.Context, child *exec.Cmd) error {
 	result := make(chan error, 1)
 	go func() {
 		out, err := child.CombinedOutput()

@@ -1,0 +1,106 @@
+//go:build e2e
+
+package integration
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"gracebridge/integration/node/wire"
+	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/testkit/fakecloud"
+)
+
+// BenchmarkNoticeToDrain times a preemption's notice, on the test node, to the daemon's request for a
+// drain and to the drain's first step. It reports the worst of its rounds, in polling intervals.
+func BenchmarkNoticeToDrain(b *testing.B) {
+	const rounds = 6
+	n, phase := idleNode.boot(b), rand.New(rand.NewPCG(1, 1))
+	for _, cloud := range []struct {
+		name     config.Cloud
+		interval time.Duration
+		file     string
+		notice   func(deadline time.Time) string
+	}{
+		{config.AWS, 2 * time.Second, fakecloud.AWSSpot, func(at time.Time) string {
+			return fmt.Sprintf(`{"action": "terminate", "time": %q}`, at.Format(time.RFC3339))
+		}},
+		{config.Google, time.Second, fakecloud.GooglePreempted, func(time.Time) string { return "TRUE" }},
+		{config.Azure, time.Second, fakecloud.AzureEvents, func(at time.Time) string { return fakecloud.AzureEvent("Preempt", at) }},
+	} {
+		listenTo(n, cloud.name, "")
+		file := wire.CloudDir + "/" + cloud.file
+		var requested, begun []time.Duration
+		for round := range rounds {
+			n.WriteFile(file+".next", cloud.notice(nodeClock(b, n)(time.Now().Add(2*time.Minute))))
+			// Let the node settle, and meet the polls at another moment each time.
+			time.Sleep(8*time.Second + time.Duration(phase.Int64N(int64(cloud.interval))))
+			before := strings.Count(n.Journal(), "Drain Completed")
+			uptime, _, _ := strings.Cut(n.Run(fmt.Sprintf("mv %[1]s.next %[1]s; read -r line </proc/uptime; echo $line", file)), " ")
+			given := journal.Instant(must(time.ParseDuration(uptime + "s"))(b))
+			n.Eventually(fmt.Sprint("the drain of round ", round, " has ended"), func() bool { return strings.Count(n.Journal(), "Drain Completed") > before })
+			state := decode[journal.State](b, n.ReadFile("/run/gracebridge/journal.json"))
+			requested, begun = append(requested, state.Serving.At.Sub(given)), append(begun, state.Origin.Sub(given))
+
+			if idle, has := fakecloud.Idle()[cloud.file]; has {
+				n.WriteFile(file, idle)
+			} else {
+				n.Run("rm " + file)
+			}
+			waitForRestart(n, "idle")
+		}
+		b.Logf("%s: requested after %v, begun after %v", cloud.name, requested, begun)
+		b.ReportMetric(float64(slices.Max(requested))/float64(cloud.interval), string(cloud.name)+"-requested/interval")
+		b.ReportMetric(float64(slices.Max(begun))/float64(cloud.interval), string(cloud.name)+"-begun/interval")
+	}
+}
+
+// BenchmarkIdleWithNotices runs four of BenchmarkDaemon's daemons side by side: one for each cloud, and one with notices off.
+func BenchmarkIdleWithNotices(b *testing.B) {
+	write := func(file, content string) {
+		check(b, os.MkdirAll(filepath.Dir(file), 0o755))
+		check(b, os.WriteFile(file, []byte(content), 0o644))
+	}
+	replies := b.TempDir()
+	for name, content := range fakecloud.Idle() {
+		write(filepath.Join(replies, name), content)
+	}
+	service := httptest.NewServer(fakecloud.Handler(replies))
+	defer service.Close()
+
+	first := newBench(b)
+	pods := must(survey.Take(b.Context(), first.runtime.Client, config.Default().Policy()))(b)
+	n, api := first.bootSystemd(pods), first.startControlPlane()
+	daemons := map[config.Cloud]server{}
+	for _, cloud := range []config.Cloud{config.NoCloud, config.AWS, config.Google, config.Azure} {
+		own, metric := newBench(b), "gracebridge_notice_service_failing 0\n"
+		if cloud == config.NoCloud {
+			metric = ""
+		}
+		write(config.PathsUnder(own.root).Config, fmt.Sprintf("{notices: %s, noticeEndpoint: %q}", cloud, service.URL))
+		daemon, _, everythingIsOn := own.fullDaemon(n, api, pods, metric)
+		n.Eventually("the daemon knows every pod and scope", everythingIsOn)
+		daemons[cloud] = daemon
+	}
+	time.Sleep(time.Minute)
+
+	before := map[config.Cloud]time.Duration{}
+	for cloud, daemon := range daemons {
+		before[cloud] = daemon.cpu()
+	}
+	time.Sleep(idlePeriod)
+	for cloud, daemon := range daemons {
+		b.ReportMetric(100*float64(daemon.cpu()-before[cloud])/float64(idlePeriod), string(cloud)+"-%-of-a-core")
+		b.ReportMetric(daemon.mebibytes("VmRSS"), string(cloud)+"-MiB")
+		b.ReportMetric(daemon.mebibytes("VmHWM"), string(cloud)+"-peak-MiB")
+	}
+}

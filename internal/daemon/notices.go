@@ -1,0 +1,32 @@
+package daemon
+
+import (
+	"context"
+	"time"
+
+	"gracebridge/internal/daemon/metrics"
+	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/drain/trigger"
+	"gracebridge/internal/notice"
+	"gracebridge/internal/wait"
+)
+
+// watchNotices rings endingChanged whenever the pods have something new to be told.
+func (d Daemon) watchNotices(ctx context.Context, measured *metrics.Metrics, endingChanged wait.Bell) {
+	var last plan.Ending
+	(&notice.Watcher{
+		Config: d.Config, Paths: d.Paths, Log: d.Log, Node: trigger.NewNode(d.Config, d.Paths, d.Log),
+		Changed: func(status notice.Status) {
+			measured.Notices(status)
+			if ending := status.Ending(d.Config.ShutdownGracePeriod, time.Now()); ending != last {
+				last = ending
+				endingChanged.Ring()
+			}
+		},
+	}).Run(ctx)
+}
+
+// ending returns the drain that the cloud's next notice calls for, or the zero value.
+func (d Daemon) ending() plan.Ending {
+	return notice.LoadStatus(notice.Chosen(d.Config, d.Paths), d.Paths).Ending(d.Config.ShutdownGracePeriod, time.Now())
+}
