@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"gracebridge/grace"
+	"gracebridge/internal/safefile"
 )
 
 const maxListLength = 256
@@ -39,7 +41,10 @@ func decode[T Config | Detected](content []byte, target *T) error {
 	}
 	lines := keyLines{}
 	var values any
-	if err := errors.Join(lines.read(root, ""), root.Decode(&values)); err != nil {
+	if err := cmp.Or(lines.read(root, ""), safefile.CheckYAML(root)); err != nil {
+		return err
+	}
+	if err := root.Decode(&values); err != nil {
 		return err
 	}
 	var keys mapstructure.Metadata

@@ -18,8 +18,6 @@ import (
 	"gracebridge/internal/safefile"
 )
 
-const maxManifestSize = 1 << 20
-
 // LoadFacts reads the daemon's cache and the static pods' manifests, and asks
 // the API server nothing. With an error, the result has what could be read.
 func LoadFacts(c config.Config, paths config.Paths) (plan.FactSource, error) {
@@ -71,7 +69,7 @@ func readManifests(path string) ([]*corev1.Pod, error) {
 		if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
 			continue
 		}
-		content, err := safefile.Read(file, maxManifestSize)
+		content, err := safefile.ReadYAML(file)
 		pod := new(corev1.Pod)
 		// The parser's error could quote an environment value.
 		if err == nil && yaml.Unmarshal(content, pod) != nil {

@@ -102,7 +102,7 @@ func KubeletHasStarted(c config.Config, paths config.Paths) bool {
 
 // read lays a file over the settings so far.
 func (k *Kubelet) read(paths config.Paths, file string) error {
-	content, err := safefile.Read(paths.Host(file), maxConfigSize)
+	content, err := safefile.ReadYAML(paths.Host(file))
 	if err != nil {
 		return err
 	}

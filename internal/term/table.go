@@ -2,6 +2,8 @@
 package term
 
 import (
+	"bufio"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -74,13 +76,15 @@ func (t Terminal) Print(header []string, rows []Row) error {
 	const (
 		gap       = 2
 		narrowest = 4
+		// widest fits a pod's namespace and name. Every row is padded to it, so one long cell would swell the whole table.
+		widest = 320
 	)
 	rows = append([]Row{{Cells: header}}, rows...)
 	widths := make([]int, len(header))
 	total := gap * (len(header) - 1)
 	for _, row := range rows {
 		for i, cell := range row.Cells {
-			widths[i] = max(widths[i], utf8.RuneCountInString(Clean(cell)))
+			widths[i] = max(widths[i], min(utf8.RuneCountInString(Clean(cell)), widest))
 		}
 	}
 	for _, width := range widths {
@@ -90,7 +94,7 @@ func (t Terminal) Print(header []string, rows []Row) error {
 		widths[slices.Index(widths, slices.Max(widths))]--
 	}
 
-	var b strings.Builder
+	b := bufio.NewWriter(t)
 	for _, row := range rows {
 		var line string
 		for i, cell := range row.Cells {
@@ -105,8 +109,7 @@ func (t Terminal) Print(header []string, rows []Row) error {
 				line += string(text) + strings.Repeat(" ", widths[i]-len(text)+gap)
 			}
 		}
-		b.WriteString(strings.TrimRight(line, " ") + "\n")
+		fmt.Fprintln(b, strings.TrimRight(line, " "))
 	}
-	_, err := io.WriteString(t, b.String())
-	return err
+	return b.Flush()
 }

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,6 +19,13 @@ import (
 
 // MaxSize is far above the report of any node.
 const MaxSize = 32 << 20
+
+// A report that is past these limits would take too much memory to read or to print.
+const (
+	maxEntries    = 50_000
+	maxValues     = 20 * maxEntries
+	maxNameLength = 512
+)
 
 // A serial number leads the name, as the clock may be wrong at any shutdown.
 var fileName = regexp.MustCompile(`^([0-9]{8})-(.+)\.json$`)
@@ -106,6 +114,10 @@ func (s Store) Load(id string) (*Report, error) {
 
 // Parse reads a report's JSON.
 func Parse(content []byte) (*Report, error) {
+	// This also counts the braces and commas in text, of which a report has few.
+	if bytes.Count(content, []byte("{")) > maxEntries || bytes.Count(content, []byte(",")) > maxValues {
+		return nil, fmt.Errorf("the report has more than the limit of %d entries, or of %d values", maxEntries, maxValues)
+	}
 	r := new(Report)
 	err := json.Unmarshal(content, r)
 	switch {
@@ -116,8 +128,14 @@ func Parse(content []byte) (*Report, error) {
 	case r.FormatVersion < 1 || slices.Contains(r.Volumes, nil) ||
 		slices.ContainsFunc(r.Pods, func(p *Pod) bool { return p == nil || slices.Contains(p.Containers, nil) }):
 		return nil, errors.New("not a report")
+	case slices.ContainsFunc(r.Pods, hasLongName):
+		return nil, fmt.Errorf("the report has a name that is longer than the limit of %d bytes", maxNameLength)
 	}
 	return r, nil
+}
+
+func hasLongName(p *Pod) bool {
+	return max(len(p.Namespace), len(p.Name)) > maxNameLength || slices.ContainsFunc(p.Containers, func(c *Container) bool { return len(c.Name) > maxNameLength })
 }
 
 // Prune removes the reports that ended more than maxAge ago, and the oldest
