@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 
 	"github.com/spf13/cobra"
@@ -33,9 +32,7 @@ func (*outputFormat) Type() string { return "text|json" }
 // write prints the value as JSON, or as text does.
 func write[T any](command *cobra.Command, format *outputFormat, value T, text func(term.Terminal, T) error) error {
 	if *format == "json" {
-		encoder := json.NewEncoder(command.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(value)
+		return term.WriteJSON(command.OutOrStdout(), value)
 	}
 	return text(term.Detect(command.OutOrStdout()), value)
 }
