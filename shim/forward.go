@@ -34,6 +34,10 @@ var knownMethods = func() map[string]methodInfo {
 	return methods
 }()
 
+func isEndless(method string) bool {
+	return method == runtimeapi.RuntimeService_GetContainerEvents_FullMethodName
+}
+
 var rawCall = grpc.ForceCodecV2(rawCodec{})
 
 func (p *Proxy) handle(_ any, caller grpc.ServerStream) error {
@@ -48,6 +52,10 @@ func (p *Proxy) handle(_ any, caller grpc.ServerStream) error {
 }
 
 func (p *Proxy) forward(method string, caller grpc.ServerStream) error {
+	if !isEndless(method) {
+		p.finite.Add(1)
+		defer p.finite.Add(-1)
+	}
 	md, _ := metadata.FromIncomingContext(caller.Context())
 	// Compression is agreed hop by hop.
 	delete(md, "grpc-accept-encoding")
@@ -89,7 +97,7 @@ func (p *Proxy) forwardUnary(ctx context.Context, method string, caller grpc.Ser
 func (p *Proxy) forwardStream(ctx context.Context, method string, caller grpc.ServerStream, options []grpc.CallOption) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	endless := method == runtimeapi.RuntimeService_GetContainerEvents_FullMethodName
+	endless := isEndless(method)
 	if endless {
 		defer context.AfterFunc(p.closing, cancel)()
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -30,6 +31,8 @@ type Proxy struct {
 	// closing ends the streams that would never end by themselves.
 	closing    context.Context
 	beginClose context.CancelFunc
+	// finite counts the other calls that are under way.
+	finite atomic.Int64
 }
 
 // NewProxy returns a proxy that reads the first-class grace period from the
@@ -73,6 +76,24 @@ func (p *Proxy) Serve(listener net.Listener) error {
 // finish until ctx is done.
 func (p *Proxy) Shutdown(ctx context.Context) {
 	p.beginClose()
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	go func() {
+		defer giveUp()
+		p.awaitFiniteCalls(ctx)
+	}()
 	defer context.AfterFunc(ctx, p.server.Stop)()
 	p.server.GracefulStop()
+}
+
+// awaitFiniteCalls returns once only event streams have been open for a moment. A client that has stopped
+// reading its events never takes the stream's end, so GracefulStop alone would wait for that client.
+func (p *Proxy) awaitFiniteCalls(ctx context.Context) {
+	// The last reply may still be on its way when its call has ended.
+	const linger, interval = time.Second, 20 * time.Millisecond
+	for lastBusy := time.Now(); time.Since(lastBusy) < linger && ctx.Err() == nil; time.Sleep(interval) {
+		if p.finite.Load() > 0 {
+			lastBusy = time.Now()
+		}
+	}
 }
