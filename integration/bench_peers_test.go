@@ -89,6 +89,11 @@ func (r *fixedRuntime) ListContainers(context.Context, *runtimeapi.ListContainer
 	return r.list, nil
 }
 
+// ExecSync answers with 15 MiB, which is nearly the most that kubelet takes.
+func (*fixedRuntime) ExecSync(context.Context, *runtimeapi.ExecSyncRequest) (*runtimeapi.ExecSyncResponse, error) {
+	return &runtimeapi.ExecSyncResponse{Stdout: make([]byte, 15<<20)}, nil
+}
+
 func (r *fixedRuntime) CreateContainer(context.Context, *runtimeapi.CreateContainerRequest) (*runtimeapi.CreateContainerResponse, error) {
 	return &runtimeapi.CreateContainerResponse{ContainerId: fmt.Sprintf("%064x", r.next.Add(1))}, nil
 }

@@ -7,7 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"gracebridge/integration/node"
 )
 
 func BenchmarkProxy(testingB *testing.B) {
@@ -49,4 +52,59 @@ func BenchmarkProxy(testingB *testing.B) {
 		b.ReportMetric(float64(added(3))/float64(added(2)), call.name+"-latency/peer")
 		b.ReportMetric(float64(cpu[3])/float64(cpu[2]), call.name+"-cpu/peer")
 	}
+}
+
+// BenchmarkBurst follows the daemon's memory after fifty large replies at once.
+func BenchmarkBurst(testingB *testing.B) {
+	b := newBench(testingB)
+	daemon := b.gracebridge("gracebridge", b.root)
+	before := daemon.mebibytes("VmRSS")
+	var calls errgroup.Group
+	for range 50 {
+		calls.Go(func() error {
+			_, err := daemon.ExecSync(b.Context(), &runtimeapi.ExecSyncRequest{})
+			return err
+		})
+	}
+	check(b, calls.Wait())
+	time.Sleep(30 * time.Second)
+	b.ReportMetric(before, "MiB-before")
+	b.ReportMetric(daemon.mebibytes("VmHWM"), "peak-MiB")
+	b.ReportMetric(daemon.mebibytes("VmRSS"), "MiB-after-30s")
+}
+
+// BenchmarkContainerStart creates and starts real containers on the test node, in turn directly and through the proxy.
+func BenchmarkContainerStart(b *testing.B) {
+	const rounds = 40
+	n, ctx := setup{proxy: true, pods: idlePods()}.boot(b), b.Context()
+	// Kubelet would remove a pod that it does not know.
+	n.Run("systemctl stop kubelet")
+	legs := []runtimeapi.RuntimeServiceClient{dialCRI(b, n, containerdSocket), dialCRI(b, n, proxySocket)}
+	sandbox := &runtimeapi.PodSandboxConfig{
+		Metadata: &runtimeapi.PodSandboxMetadata{Name: "bench", Namespace: "default", Uid: "bench"},
+		Linux: &runtimeapi.LinuxPodSandboxConfig{CgroupParent: "/kubepods.slice", SecurityContext: &runtimeapi.LinuxSandboxSecurityContext{
+			NamespaceOptions: &runtimeapi.NamespaceOption{Network: runtimeapi.NamespaceMode_NODE},
+		}},
+	}
+	sandboxID := must(legs[0].RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: sandbox}))(b).GetPodSandboxId()
+	samples := make([][]time.Duration, len(legs))
+	for i := range 2 * rounds {
+		// Each leg goes first in half of the rounds.
+		leg := (i + i/2) % 2
+		request := createRequest(i)
+		request.PodSandboxId, request.SandboxConfig = sandboxID, sandbox
+		request.Config.Image, request.Config.Metadata.Attempt = &runtimeapi.ImageSpec{Image: node.WorkloadImage}, uint32(i)
+		start := time.Now()
+		id := must(legs[leg].CreateContainer(ctx, request))(b).GetContainerId()
+		must(legs[leg].StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: id}))(b)
+		samples[leg] = append(samples[leg], time.Since(start))
+		must(legs[leg].StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: id}))(b)
+		must(legs[leg].RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: id}))(b)
+		// The daemon's repair follows each scope that comes or goes, and belongs to neither leg.
+		time.Sleep(2 * time.Second)
+	}
+	direct, proxied := median(samples[0]), median(samples[1])
+	b.Logf("direct: %s (quartiles %s, %s); proxied: %s (%s, %s)",
+		direct, samples[0][rounds/4], samples[0][3*rounds/4], proxied, samples[1][rounds/4], samples[1][3*rounds/4])
+	b.ReportMetric(float64(proxied)/float64(direct), "proxied/direct")
 }

@@ -98,6 +98,7 @@ func (d Daemon) Run(ctx context.Context) error {
 		})
 	}
 	parts.Go(func() { d.pruneReports(ctx) })
+	parts.Go(func() { returnMemory(ctx) })
 	endingChanged := wait.NewBell()
 	parts.Go(func() { d.watchNotices(ctx, measured, endingChanged) })
 	parts.Go(func() {
