@@ -55,7 +55,7 @@ func Dial(endpoint Endpoint) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("dial %s: %w", endpoint, err)
 	}
-	return &Client{RuntimeServiceClient: runtimeapi.NewRuntimeServiceClient(conn), Conn: conn}, nil
+	return &Client{RuntimeServiceClient: runtimeapi.NewRuntimeServiceClient(plainErrors{conn}), Conn: conn}, nil
 }
 
 // Close ends the connection and the calls on it.

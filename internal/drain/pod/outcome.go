@@ -50,7 +50,7 @@ func judge(c journal.Container, final *runtimeapi.ContainerStatus, result attemp
 		end.Reason = fmt.Sprintf("%s. It was sent SIGKILL, and its exit had not been confirmed %s later",
 			whyTimeRanOut(c), term.Seconds(max(now.Sub(c.Signal.KillAt), 0).Round(time.Second)))
 		if failure, ok := status.FromError(result.err); ok && failure.Code() != codes.Canceled {
-			end.Reason += ": " + failure.Message()
+			end.Reason += ": " + result.err.Error()
 		}
 	case result.killed:
 		end.Reason = whyTimeRanOut(c)
