@@ -13,6 +13,8 @@ import (
 	"gracebridge/integration/controlplane"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
 )
 
@@ -63,7 +65,13 @@ func TestANodesCredentialsSuffice(t *testing.T) {
 	if s := c.pods("job")[0].Status; s.Phase != corev1.PodFailed || s.Reason != "Terminated" || s.ContainerStatuses[0].State.Terminated.Message != "saved" {
 		t.Errorf("%+v", s)
 	}
-	check(t, client.SignOff(ctx, "done"))
+	check(t, client.WithdrawPromise(ctx))
+	check(t, client.Publish(ctx, fleet.ResultFor(new(report.Report))))
+	check(t, client.Tell(ctx, kube.Event{Reason: "DrainEnded"}))
+	check(t, client.SignOff(ctx))
+	if len(c.events("DrainEnded")) != 1 || len(c.node().Status.Conditions) != 2 {
+		t.Errorf("%+v", c.node())
+	}
 	if holds(c.pods(stays.Name)[0], corev1.PodReady) || c.readiness().Message != "node is shutting down" {
 		t.Errorf("after the sign-off: %+v", c.readiness())
 	}
@@ -75,7 +83,7 @@ func TestANodesCredentialsSuffice(t *testing.T) {
 	check(t, client.Cordon(ctx, "reboot", time.Now()))
 	check(t, c.kubectl("uncordon", c.name).Run())
 	check(t, c.kubectl("cordon", c.name).Run())
-	if check(t, client.RemoveMarks(ctx)); !c.node().Spec.Unschedulable || c.excluded() || c.node().Annotations[kube.ResultAnnotation] != "" {
+	if check(t, client.RemoveMarks(ctx)); !c.node().Spec.Unschedulable || c.excluded() || c.node().Annotations[fleet.ResultAnnotation] != "" || len(c.node().Status.Conditions) != 1 {
 		t.Errorf("with an administrator's cordon: %+v", c.node())
 	}
 }

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
 )
 
@@ -48,7 +49,7 @@ func TestAPowerOffAsTheClusterSeesIt(t *testing.T) {
 	if ready := c.readiness(); ready.Status != corev1.ConditionFalse || ready.Reason != "KubeletNotReady" || ready.Message != "node is shutting down" {
 		t.Errorf("%+v", ready)
 	}
-	requireContains(t, c.node().Annotations[kube.ResultAnnotation], "Completed", "6 of 6 pods stopped")
+	requireContains(t, c.node().Annotations[fleet.ResultAnnotation], "Completed", "6 of 6 pods stopped")
 	if web := c.pods("web"); len(web) != 1 || web[0].Spec.NodeName != "" || !c.Record("web").InOrder("hook", "hook-done", "signal", "done") {
 		t.Errorf("web: %v, and %d pods", c.Record("web"), len(web))
 	}
@@ -233,7 +234,7 @@ func TestNothingMovesBesideTheOnlyAPIServer(t *testing.T) {
 		t.Errorf("%+v", web)
 	}
 	c.Run("gracebridge uninstall")
-	if n := c.node(); n.Spec.Unschedulable || c.excluded() || n.Annotations[kube.DrainAnnotation]+n.Annotations[kube.ResultAnnotation] != "" {
+	if n := c.node(); n.Spec.Unschedulable || c.excluded() || n.Annotations[kube.DrainAnnotation]+n.Annotations[fleet.ResultAnnotation] != "" {
 		t.Errorf("after uninstall: %+v", n)
 	}
 }

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/kube"
+	"gracebridge/internal/fleet"
 )
 
 // chart is the Helm chart's release on a cluster.
@@ -83,7 +83,7 @@ func TestHelmChart(t *testing.T) {
 	c.upgrade("uninstall=true")
 	c.Eventually("the removal has rolled out", c.rolledOut)
 	requireProperties(t, c.Node, "gracebridge-drain", "LoadState=not-found")
-	if label, found := c.node().Labels[kube.GraceLabel]; found {
+	if label, found := c.node().Labels[fleet.GraceLabel]; found {
 		t.Error("the Node keeps its label:", label)
 	}
 

@@ -16,6 +16,7 @@ import (
 	"gracebridge/integration/node/wire"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/report"
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/testkit/fakecloud"
 )
@@ -50,7 +51,7 @@ func requireWhole(t *testing.T, checkpoint string) {
 func removeIdlePod(n *node.Node) { n.Run("rm " + manifestPath(idlePods()[0])) }
 
 func (c cluster) waitForPromise(seconds string) {
-	c.Eventually("the Node's label is "+seconds, func() bool { return c.node().Labels[kube.GraceLabel] == seconds })
+	c.Eventually("the Node's label is "+seconds, func() bool { return c.node().Labels[fleet.GraceLabel] == seconds })
 }
 
 // spotNode has Amazon's mock, set up as a spot instance.

@@ -42,7 +42,7 @@ kubelet can use as its runtime and image endpoint.`,
 				log.WithError(err).Warn("Cannot keep a copy of the configuration to fall back on")
 			}
 
-			err := daemon.Daemon{Config: c, Paths: a.paths, Log: log, BadConfig: bad != nil}.Run(command.Context())
+			err := daemon.Daemon{Config: c, Paths: a.paths, Log: log, BadConfig: bad != nil, Version: version}.Run(command.Context())
 			if errors.Is(err, daemon.ErrLoop) {
 				return usageError{err}
 			}

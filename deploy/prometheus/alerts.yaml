@@ -25,6 +25,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The node is still cordoned after a drain. Run gracebridge resume.
+      - alert: GracebridgePodsWouldBeCutShort
+        expr: gracebridge_planned_pods_cut_short > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A shutdown would give pods less time than they ask for. Run kubectl gracebridge plan NODE.
+      - alert: GracebridgeDrainNearItsBudget
+        expr: gracebridge_planned_drain_duration_seconds > 0.9 * gracebridge_drain_budget_seconds
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: A shutdown could take more than nine tenths of its budget. Run kubectl gracebridge plan NODE.
+      - alert: GracebridgeNoticeReceived
+        expr: gracebridge_notices > 0
+        labels: {severity: info}
+        annotations:
+          summary: The cloud has given notice that it will stop the machine. Run gracebridge doctor for the time.
       - alert: GracebridgeNoticeServiceFailing
         expr: gracebridge_notice_service_failing == 1
         for: 10m

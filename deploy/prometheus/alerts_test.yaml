@@ -10,6 +10,14 @@ tests:
       - {series: 'gracebridge_cordon_left{instance="good"}', values: 0x30}
       - {series: 'gracebridge_notice_service_failing{instance="bad"}', values: 1x30}
       - {series: 'gracebridge_notice_service_failing{instance="good"}', values: 0x30}
+      - {series: 'gracebridge_planned_pods_cut_short{instance="bad"}', values: 2x30}
+      - {series: 'gracebridge_planned_pods_cut_short{instance="good"}', values: 0x30}
+      - {series: 'gracebridge_planned_drain_duration_seconds{instance="bad"}', values: 1400x30}
+      - {series: 'gracebridge_planned_drain_duration_seconds{instance="good"}', values: 600x30}
+      - {series: 'gracebridge_drain_budget_seconds{instance="bad"}', values: 1500x30}
+      - {series: 'gracebridge_drain_budget_seconds{instance="good"}', values: 1500x30}
+      - {series: 'gracebridge_notices{instance="bad"}', values: 1x30}
+      - {series: 'gracebridge_notices{instance="good"}', values: 0x30}
       - {series: 'gracebridge_config_valid{instance="bad"}', values: 0x30}
       - {series: 'gracebridge_config_valid{instance="good"}', values: 1x30}
       - {series: 'gracebridge_proxy_calls_total{instance="bad",method="Version",code="Unavailable"}', values: 0+5x30}
@@ -22,4 +30,4 @@ tests:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
-          - {labels: '{instance="bad"}', value: 7}
+          - {labels: '{instance="bad"}', value: 10}

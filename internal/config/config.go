@@ -55,6 +55,10 @@ type Config struct {
 	NodeName         string        `yaml:"nodeName"`
 	APIServerTimeout time.Duration `yaml:"apiServerTimeout"`
 
+	Notify struct {
+		URL SecretURL `yaml:"url"`
+	} `yaml:"notify"`
+
 	MetricsAddress Address `yaml:"metricsAddress"`
 
 	Logging struct {

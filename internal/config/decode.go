@@ -163,7 +163,9 @@ func parseValue(from, to reflect.Value) (any, error) {
 		return nil, err
 	}
 	value, err := parseText(from.String(), to.Addr().Interface())
-	if err != nil {
+	if err != nil && to.Type() == reflect.TypeFor[SecretURL]() {
+		return nil, err
+	} else if err != nil {
 		return nil, fmt.Errorf("%w, got %.64q", err, from.String())
 	}
 	return value, nil

@@ -10,20 +10,20 @@ import (
 type Phase struct {
 	Name string `yaml:"name"`
 	// Reserve is the part of the budget that earlier phases must leave. Zero is unset.
-	Reserve time.Duration `yaml:"reserve"`
+	Reserve time.Duration `yaml:"reserve,omitempty"`
 	// Match claims a pod if any of its rules does. A phase without rules takes
 	// the pods that no other claims.
-	Match []Rule `yaml:"match"`
+	Match []Rule `yaml:"match,omitempty"`
 }
 
 // Rule matches a pod if all that it sets does.
 type Rule struct {
-	Namespace   string `yaml:"namespace"`
-	Selector    string `yaml:"selector"`
-	MinPriority *int32 `yaml:"minPriority"`
-	DaemonSet   *bool  `yaml:"daemonSet"`
-	Static      *bool  `yaml:"static"`
-	Role        Role   `yaml:"role"`
+	Namespace   string `yaml:"namespace,omitempty"`
+	Selector    string `yaml:"selector,omitempty"`
+	MinPriority *int32 `yaml:"minPriority,omitempty"`
+	DaemonSet   *bool  `yaml:"daemonSet,omitempty"`
+	Static      *bool  `yaml:"static,omitempty"`
+	Role        Role   `yaml:"role,omitempty"`
 }
 
 // Role is what a pod provides that other pods on its node need while they stop.

@@ -4,7 +4,6 @@ package daemon
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -32,6 +31,7 @@ type Daemon struct {
 	Log    logrus.FieldLogger
 	// BadConfig is set if Config is a fallback.
 	BadConfig bool
+	Version   string
 }
 
 func (d Daemon) draining() bool { return journal.StoreAt(d.Paths).Draining() }
@@ -91,21 +91,22 @@ func (d Daemon) Run(ctx context.Context) error {
 	defer parts.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	awaitsReload := new(atomic.Bool)
+	news := wait.NewBell()
+	assessor := &assessor{Daemon: d, runtime: runtime, metrics: measured, news: news}
+	parts.Go(func() { assessor.run(ctx) })
 	if rule.DropIns != nil {
 		parts.Go(func() {
-			(&repairer{Daemon: d, runtime: runtime, dropIns: dropIns, metrics: measured, awaitsReload: awaitsReload, changed: wait.NewBell()}).run(ctx)
+			(&repairer{Daemon: d, runtime: runtime, dropIns: dropIns, metrics: measured, assessor: assessor, changed: wait.NewBell()}).run(ctx)
 		})
 	}
 	parts.Go(func() { d.pruneReports(ctx) })
 	parts.Go(func() { returnMemory(ctx) })
-	endingChanged := wait.NewBell()
-	parts.Go(func() { d.watchNotices(ctx, measured, endingChanged) })
+	parts.Go(func() { d.watchNotices(ctx, measured, news) })
 	parts.Go(func() {
 		(&kube.Watcher{
-			Config: d.Config, Paths: d.Paths, Log: d.Log, Standing: d.standingReader(awaitsReload),
+			Config: d.Config, Paths: d.Paths, Log: d.Log, Standing: assessor.latest,
 			Drained: trigger.NewNode(d.Config, d.Paths, d.Log).Drained, CordonLeft: measured.CordonLeft,
-			Ending: d.ending, EndingChanged: endingChanged,
+			Ending: d.ending, News: news, PodsChanged: func() { assessor.podsChanged.Store(true) },
 		}).Run(ctx)
 		d.withdrawIfStopped(ctx)
 	})

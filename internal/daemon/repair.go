@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"gracebridge/cri"
@@ -33,8 +32,7 @@ type repairer struct {
 	dropIns bridge.DropIns
 	metrics *metrics.Metrics
 
-	// awaitsReload is set while a container is unprotected until a reload that we may not make.
-	awaitsReload *atomic.Bool
+	assessor *assessor
 
 	// changed rings when a container may have come or gone.
 	changed wait.Bell
@@ -134,8 +132,9 @@ func (r *repairer) pass(ctx context.Context) error {
 	r.noteMissingScopes(rows)
 
 	urgent := !repair.Urgent.IsZero()
-	r.awaitsReload.Store(urgent && !bridge.MayReloadLive(r.Config, r.Paths))
-	if urgent && !r.awaitsReload.Load() {
+	awaitsReload := urgent && !bridge.MayReloadLive(r.Config, r.Paths)
+	r.assessor.noteRepair(rows, awaitsReload)
+	if urgent && !awaitsReload {
 		reloaded, err := bridge.Reloader{Dir: r.Paths.RunDir()}.Reload(ctx, manager, repair.Urgent)
 		if err != nil {
 			return err

@@ -4,63 +4,143 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"gracebridge/cri"
 	"gracebridge/grace"
+	"gracebridge/internal/bridge"
+	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/daemon/metrics"
+	"gracebridge/internal/doctor"
 	"gracebridge/internal/drain/forecast"
+	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/wait"
 )
 
 const (
-	// standingInterval is how often the standing is read when no unit has started or stopped.
-	standingInterval = 5 * time.Minute
+	// glanceInterval is how often the assessor looks for a reason to assess the node again.
+	glanceInterval = 10 * time.Second
+	// podsInterval is the least time between two assessments for the sake of pods, so that a rollout shares few writes.
+	podsInterval = time.Minute
 	// withdrawTimeout fits in the time that systemd gives the daemon to stop.
 	withdrawTimeout = 13 * time.Second
 )
 
-// standingReader returns a function that says what the node can promise. It is called
-// often, so it asks systemd only when the drain unit or kubelet has started or stopped.
-func (d Daemon) standingReader(awaitsReload *atomic.Bool) func(context.Context) kube.Standing {
-	var (
-		standing kube.Standing
-		seen     [2]string
-		next     time.Time
-	)
-	return func(ctx context.Context) kube.Standing {
-		standing.AwaitsReload, standing.Limits.Platform = awaitsReload.Load(), notice.Platform(d.Config, d.Paths)
-		runs := [2]string{d.invocation(grace.DrainUnit), d.invocation(d.Config.Machine().KubeletUnit)}
-		changed := runs != seen
-		if !changed && time.Now().Before(next) {
-			return standing
+// repairResult is what repair's latest pass has found.
+type repairResult struct {
+	containers []survey.Container
+	// awaitsReload is set while a container is unprotected until a reload that we may not make.
+	awaitsReload bool
+}
+
+// assessor keeps track of what the node can promise, for the Node object and the metrics.
+type assessor struct {
+	Daemon
+	runtime *cri.Client
+	metrics *metrics.Metrics
+	// news rings after each assessment.
+	news wait.Bell
+
+	standing atomic.Pointer[kube.Standing]
+	repaired atomic.Pointer[repairResult]
+	// podsChanged is set if a pod has come, gone or changed since the last assessment.
+	podsChanged atomic.Bool
+}
+
+// signs are cheap to read, and a change in any of them calls for an assessment at once.
+type signs struct {
+	drainRun, kubeletRun   string
+	platform               plan.Platform
+	repaired, awaitsReload bool
+}
+
+func (a *assessor) signs() signs {
+	repaired := a.repaired.Load()
+	return signs{
+		drainRun: a.invocation(grace.DrainUnit), kubeletRun: a.invocation(a.Config.Machine().KubeletUnit),
+		platform: notice.Platform(a.Config, a.Paths), repaired: repaired != nil, awaitsReload: repaired != nil && repaired.awaitsReload,
+	}
+}
+
+func (a *assessor) noteRepair(containers []survey.Container, awaitsReload bool) {
+	same := func(x, y survey.Container) bool { return x.ID == y.ID && x.Protected == y.Protected }
+	if before := a.repaired.Swap(&repairResult{containers, awaitsReload}); before != nil && !slices.EqualFunc(before.containers, containers, same) {
+		a.podsChanged.Store(true)
+	}
+}
+
+func (a *assessor) latest() kube.Standing {
+	if standing := a.standing.Load(); standing != nil {
+		return *standing
+	}
+	return kube.Standing{}
+}
+
+func (a *assessor) run(ctx context.Context) {
+	var seen signs
+	var last, next time.Time
+	// Repair's first pass takes a moment, and the condition is unknown without it.
+	for wait.For(ctx, time.Second); ctx.Err() == nil; wait.For(ctx, glanceInterval) {
+		now := a.signs()
+		due := now != seen || time.Now().After(next) || a.podsChanged.Load() && time.Since(last) > podsInterval
+		if !due || a.draining() {
+			continue
 		}
-		err := systemd.With(ctx, d.Paths.Root, 30*time.Second, func(ctx context.Context, manager *systemd.Manager) error {
-			// A shutdown stops our units, and the promise holds again after the boot.
-			shutdown, err := manager.Shutdown(ctx)
-			if err != nil || shutdown.Queued() {
-				return err
-			}
-			drain, drainErr := manager.Status(ctx, grace.DrainUnit)
-			kubelet, kubeletErr := manager.Status(ctx, d.Config.Machine().KubeletUnit)
-			switch {
-			case drainErr != nil || kubeletErr != nil:
-			case !drain.Active() && !drain.Starting():
-				standing = kube.Standing{Known: true}
-			// While kubelet is down its own graceful shutdown cannot be seen, and the promise would be too large.
-			case kubelet.Active() || !kubelet.Exists:
-				standing.Known, standing.Protected, standing.Limits = true, true, forecast.Limits(ctx, d.Config, d.Paths)
-			}
-			return errors.Join(drainErr, kubeletErr)
-		})
-		seen, next = runs, time.Now().Add(standingInterval)
-		if changed || err != nil {
+		a.podsChanged.Store(false)
+		err := systemd.With(ctx, a.Paths.Root, time.Minute, a.assess)
+		last, next = time.Now(), time.Now().Add(fleet.Heartbeat)
+		if now != seen || err != nil || a.latest().Verdict.Status != corev1.ConditionTrue {
 			next = time.Now().Add(forecast.KubeletSettles)
 		}
-		return standing
+		seen = now
+		a.news.Ring()
 	}
+}
+
+func (a *assessor) assess(ctx context.Context, manager *systemd.Manager) error {
+	// A shutdown stops our units, and the promise holds again after the boot.
+	shutdown, err := manager.Shutdown(ctx)
+	if err != nil || shutdown.Queued() {
+		return err
+	}
+	drain, drainErr := manager.Status(ctx, grace.DrainUnit)
+	kubelet, kubeletErr := manager.Status(ctx, a.Config.Machine().KubeletUnit)
+	if err := errors.Join(drainErr, kubeletErr); err != nil {
+		return err
+	}
+	standing := a.latest()
+	switch {
+	case !drain.Active() && !drain.Starting():
+		standing.Known, standing.Drains, standing.Limits = true, false, forecast.Limits(ctx, a.Config, a.Paths)
+	// While kubelet is down its own graceful shutdown cannot be seen, and the promise would be too large.
+	case kubelet.Active() || !kubelet.Exists:
+		standing.Known, standing.Drains, standing.Limits = true, true, forecast.Limits(ctx, a.Config, a.Paths)
+	default:
+		standing.Limits.Platform = notice.Platform(a.Config, a.Paths)
+	}
+
+	facts := doctor.GatherEssentials(ctx, a.Config, a.Paths, doctor.Fact[doctor.Systemd]{Value: bridge.Manager{Manager: manager}})
+	facts.Pods.Value, facts.Pods.Err = forecast.Sketch(ctx, a.runtime, a.Config, a.Paths, a.Config.ShutdownGracePeriod, standing.Limits)
+	facts.Containers.Err = errors.New("the daemon has not been able to look at the containers' scopes")
+	if repaired := a.repaired.Load(); repaired != nil {
+		facts.Containers, standing.AwaitsReload = doctor.Fact[[]survey.Container]{Value: repaired.containers}, repaired.awaitsReload
+	}
+	standing.Verdict, standing.Summary = doctor.Condition(facts), ""
+	if next := facts.Pods.Value; facts.Pods.Err == nil {
+		standing.Summary = fleet.Summarise(a.Version, a.Config, next.Live, next.Limits, next.Plan).Encode()
+		a.metrics.Planned(next.Plan)
+	}
+	a.standing.Store(&standing)
+	return facts.Pods.Err
 }
 
 // invocation returns an ID that is new each time a unit starts, or "" if it is not running.
@@ -69,8 +149,8 @@ func (d Daemon) invocation(unit grace.Unit) string {
 	return id
 }
 
-// withdrawIfStopped takes the label off the Node if the daemon is not coming back,
-// because nothing would keep the label true from then on.
+// withdrawIfStopped takes the promise off the Node if the daemon is not coming back,
+// because nothing would keep it true from then on.
 func (d Daemon) withdrawIfStopped(ctx context.Context) {
 	err := systemd.With(context.WithoutCancel(ctx), d.Paths.Root, withdrawTimeout, func(ctx context.Context, manager *systemd.Manager) error {
 		own, err := manager.Status(ctx, node.DaemonUnit)
@@ -82,10 +162,10 @@ func (d Daemon) withdrawIfStopped(ctx context.Context) {
 		}
 		cluster, err := kube.Connect(d.Config, d.Paths)
 		if err == nil {
-			err = cluster.RemoveGraceLabel(ctx)
+			err = cluster.WithdrawPromise(ctx)
 		}
 		if err != nil && !errors.Is(err, kube.ErrNoKubeconfig) {
-			d.Log.WithError(err).Warnf("The Node keeps its label %s, which may no longer be true", kube.GraceLabel)
+			d.Log.WithError(err).Warnf("The Node keeps its label %s, which may no longer be true", fleet.GraceLabel)
 		}
 		return nil
 	})

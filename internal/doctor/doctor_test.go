@@ -103,6 +103,9 @@ func TestEachCheckFiresAlone(t *testing.T) {
 		if got := found(f); !slices.Equal(got, []string{c.code}) || Protected(Judge(f)) != (c.verdict == Warn) {
 			t.Errorf("%s: found %v", c.code, got)
 		}
+		if got := Condition(f); (got.Reason == c.code && got.Status == "False") != (c.verdict == Fail) || (got.Status == "True") != (c.verdict == Warn) {
+			t.Errorf("%s: the condition is %+v", c.code, got)
+		}
 		if last, _ := Diagnose(f).Conclusion(); last == "The node is protected." || strings.Contains(last, "cut short") != (c.code == "pods-cut-short") {
 			t.Errorf("%s: the last line is %q", c.code, last)
 		}
@@ -115,7 +118,7 @@ func TestEachCheckFiresAlone(t *testing.T) {
 func TestWhatIsNotKnownIsNotProtected(t *testing.T) {
 	f := healthy()
 	f.Units = Fact[Units]{Err: errors.New("no systemd")}
-	if codes := found(f); codes != nil || Protected(Judge(f)) {
+	if codes := found(f); codes != nil || Protected(Judge(f)) || Condition(f).Status != "Unknown" {
 		t.Errorf("found %v, or took the node for protected", codes)
 	}
 }

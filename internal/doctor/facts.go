@@ -87,43 +87,53 @@ type Systemd interface {
 	StartedAtShutdown(ctx context.Context) ([]grace.Unit, error)
 }
 
-// Gather changes nothing, and gets as far as it can with each fact.
-func Gather(ctx context.Context, c config.Config, paths config.Paths, connection Fact[Systemd]) Facts {
+// GatherEssentials returns the facts of the checks that can fail, but for Pods and Containers, which the daemon has already.
+func GatherEssentials(ctx context.Context, c config.Config, paths config.Paths, connection Fact[Systemd]) Facts {
 	manager, systemdErr := connection.Value, connection.Err
 	if systemdErr != nil {
 		manager = nil
 	}
 	f := Facts{System: node.OperatingSystem(paths), MayReload: bridge.MayReloadLive(c, paths), Node: fact(node.Detect(ctx, c, paths, manager))}
-	f.Cloud, f.Notices, f.Platform = notice.Detect(paths), notice.LoadStatus(notice.Chosen(c, paths), paths), notice.Platform(c, paths)
 	machine := f.Node.Value
-	// Before install has run, the checks go by what it would find.
-	if f.Node.Err == nil && c.Detected == (config.Detected{}) {
-		c.Detected = machine.Detected(c.Detected)
-	}
-	f.Config = c
+	f.Config = withDetected(c, f.Node)
 	// The checks go by the units that are running, whatever the configuration says.
 	f.Config.Chosen.RuntimeUnit, f.Config.Chosen.KubeletUnit = cmp.Or(machine.RuntimeUnit, machine.Runtime.Unit()), machine.KubeletUnit
 	if k := machine.Kubelet; k != nil && node.IsProxy(k.Endpoint(), c, paths) {
 		f.ProxyErr = node.PingAt(ctx, k.Endpoint())
 	}
 	f.RuntimeConfig = fact(node.ReadRuntimeConfig(paths, machine.RuntimeConfigFile))
+	f.Units.Err, f.Cycle.Err = systemdErr, systemdErr
+	if systemdErr == nil {
+		f.Units, f.Cycle = fact(readUnits(ctx, manager, f.Config)), fact(node.OrderingCycle(ctx, manager, f.Config))
+	}
+	return f
+}
+
+// withDetected has the checks go by what install would find, if it has not run.
+func withDetected(c config.Config, machine Fact[node.Layout]) config.Config {
+	if machine.Err == nil && c.Detected == (config.Detected{}) {
+		c.Detected = machine.Value.Detected(c.Detected)
+	}
+	return c
+}
+
+// Gather changes nothing, and gets as far as it can with each fact.
+func Gather(ctx context.Context, c config.Config, paths config.Paths, connection Fact[Systemd]) Facts {
+	f := GatherEssentials(ctx, c, paths, connection)
+	c, machine, manager := withDetected(c, f.Node), f.Node.Value, connection.Value
+	f.Cloud, f.Notices, f.Platform = notice.Detect(paths), notice.LoadStatus(notice.Chosen(c, paths), paths), notice.Platform(c, paths)
 	f.VolumeUsers = fact(volume.Host{KubeletRoot: paths.Host(string(c.Machine().KubeletRootDir))}.Users())
 	if f.LastReport = fact(journal.HistoryAt(paths).LastToStopPods()); errors.Is(f.LastReport.Err, report.ErrNone) {
 		f.LastReport.Err = nil
 	}
-
 	f.CordonLeft = fact(readCordonLeft(ctx, c, paths))
-
-	f.Units.Err, f.Cycle.Err, f.First.Err = systemdErr, systemdErr, systemdErr
-	if systemdErr == nil {
+	if f.First.Err = connection.Err; f.First.Err == nil {
 		f.First = fact(readFirst(ctx, manager))
-		f.Units, f.Cycle = fact(readUnits(ctx, manager, f.Config)), fact(node.OrderingCycle(ctx, manager, f.Config))
 	}
-
 	if f.Pods.Err = f.Node.Err; f.Pods.Err == nil {
 		f.Pods = fact(takeForecast(ctx, machine.Endpoint, c, paths))
 	}
-	if f.Containers.Err = cmp.Or(f.Pods.Err, systemdErr); f.Containers.Err == nil {
+	if f.Containers.Err = cmp.Or(f.Pods.Err, connection.Err); f.Containers.Err == nil {
 		running := survey.Of(f.Pods.Value.Listed, machine.Runtime, c.Policy())
 		f.Containers = fact(running.Status(ctx, manager, bridge.DropIns{Dir: paths.RuntimeUnits()}, nil))
 	}

@@ -21,6 +21,7 @@ type announcer struct {
 	kubelet   Kubelet
 
 	cordoned atomic.Bool
+	newsState
 }
 
 // announce cordons the Node, and learns what the API server knows of its pods. The Node
@@ -44,6 +45,7 @@ func (a *announcer) announce(ctx context.Context) {
 	if a.await(ctx); a.mayCordon {
 		a.warnPods(ctx)
 	}
+	a.tellProgress(ctx)
 }
 
 // route returns the route that a pod takes now. Without a cordon, a pod that moved could come straight back.
@@ -156,19 +158,20 @@ func (a *announcer) withoutSandbox(running []journal.Pod) (pods []journal.Pod) {
 	return pods
 }
 
-// signOff makes the remaining pods and the Node unready. With any outcome but
-// Running, it also publishes the drain's result.
+// signOff makes the remaining pods and the Node unready. It may be the last word that reaches the API
+// server, so the result so far goes with it. Any outcome but Running is the drain's end.
 func (a *announcer) signOff(ctx context.Context, outcome report.Outcome) {
 	request, key := a.journal.Serving(), "sign off "+string(outcome)
-	if a.cluster == nil || request.Aborting || request.OnlyHandOver || a.sent[key] {
+	if a.cluster == nil || a.sent["publish "+key] {
 		return
 	}
-	var result string
-	if outcome != report.Running {
-		final := a.journal.State().Report()
-		final.Outcome = outcome
-		result = final.Summary()
+	if request.Aborting && outcome == report.Completed {
+		outcome = report.Aborted
 	}
-	a.send(ctx, key, func(ctx context.Context) error { return a.cluster.SignOff(ctx, result) })
+	a.outcome.Store(&outcome)
+	a.tell(ctx, key)
+	if !request.Aborting && !request.OnlyHandOver {
+		a.send(ctx, key, a.cluster.SignOff)
+	}
 	a.await(ctx)
 }

@@ -89,6 +89,7 @@ func (s sequence) run(ctx context.Context) error {
 		s.volumes.release(ctx, phase.volumeUsers(), phase.stopper.Deadline, phase.stopper.Overtime)
 		// The API server may be a pod of the next phase.
 		s.cluster.finishPods(ctx)
+		s.cluster.tellEvents(ctx)
 		s.cluster.await(ctx)
 	}
 
@@ -176,7 +177,10 @@ func (d Drain) sequence(work *tasks) sequence {
 	pods := &census{runtime: d.Runtime, journal: d.Journal, planner: d.Planner, facts: api.withFacts(d.Facts)}
 	s := sequence{
 		journal: d.Journal, work: work, pods: pods, hurried: d.AskedToHurry,
-		cluster: &announcer{link: api, mayCordon: d.MayCordon, planner: d.Planner, pods: pods, volumes: d.Volumes, kubelet: d.Kubelet},
+		cluster: &announcer{
+			link: api, mayCordon: d.MayCordon, planner: d.Planner, pods: pods, volumes: d.Volumes, kubelet: d.Kubelet,
+			newsState: newsState{publishing: semaphore.NewWeighted(1)},
+		},
 		kubelet: &kubelet{Kubelet: d.Kubelet, journal: d.Journal},
 		volumes: releaser{volumes: d.Volumes, kubelet: d.Kubelet, timeout: d.VolumeTimeout, journal: d.Journal},
 	}

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,6 +18,7 @@ import (
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/report"
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/wait"
 )
@@ -236,7 +238,15 @@ func (c *fakeCluster) RenewLease(ctx context.Context) error {
 	return c.answer(ctx, "renew", "lease", func() {})
 }
 
-func (c *fakeCluster) SignOff(ctx context.Context, _ string) error {
+func (c *fakeCluster) Tell(ctx context.Context, event kube.Event) error {
+	return c.answer(ctx, event.Reason, cmp.Or(event.Pod, "node"), func() {})
+}
+
+func (c *fakeCluster) Publish(ctx context.Context, result fleet.Result) error {
+	return c.answer(ctx, "publish", string(result.Report.Outcome), func() {})
+}
+
+func (c *fakeCluster) SignOff(ctx context.Context) error {
 	return c.answer(ctx, "sign-off", "node", func() {})
 }
 

@@ -13,6 +13,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/wait"
 )
@@ -36,7 +37,9 @@ type Cluster interface {
 	Withdraw(ctx context.Context, pod journal.Pod) error
 	Finish(ctx context.Context, stopped journal.Pod, exits map[string]kube.Exit) error
 	RenewLease(ctx context.Context) error
-	SignOff(ctx context.Context, result string) error
+	Tell(ctx context.Context, event kube.Event) error
+	Publish(ctx context.Context, result fleet.Result) error
+	SignOff(ctx context.Context) error
 }
 
 // link makes the drain's requests to the API server, and knows whether that is answering.

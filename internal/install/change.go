@@ -14,6 +14,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 	"github.com/google/renameio/v2"
 
+	"gracebridge/internal/config"
 	"gracebridge/internal/safefile"
 )
 
@@ -108,7 +109,11 @@ func (all changes) touchUnits() bool {
 func (all changes) diff() string {
 	var text strings.Builder
 	for _, c := range all {
-		text.WriteString(udiff.Unified(c.path, c.path, c.before.text(), c.after.text()))
+		lines := udiff.Unified(c.path, c.path, c.before.text(), c.after.text())
+		if strings.HasSuffix(c.path, config.PathsUnder("/").Config) {
+			lines = config.HideURLs(lines)
+		}
+		text.WriteString(lines)
 	}
 	return text.String()
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
 )
@@ -77,7 +78,7 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 		err = cluster.RemoveMarks(ctx)
 	}
 	if cluster != nil && err != nil {
-		in.say("The Node keeps its %s label, and a drain's cordon if it has one: %v", kube.GraceLabel, err)
+		in.say("The Node keeps its %s label, and a drain's cordon if it has one: %v", fleet.GraceLabel, err)
 	}
 	return nil
 }

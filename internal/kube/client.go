@@ -111,3 +111,7 @@ func (c *Client) patch(ctx context.Context, request func(*rest.Request) *rest.Re
 }
 
 func (c *Client) thisNode(r *rest.Request) *rest.Request { return r.Resource("nodes").Name(c.node) }
+
+func (c *Client) thisNodesStatus(r *rest.Request) *rest.Request {
+	return c.thisNode(r).SubResource("status")
+}

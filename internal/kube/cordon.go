@@ -14,8 +14,6 @@ import (
 const (
 	// DrainAnnotation is on the Node from the start of a drain until the node is back.
 	DrainAnnotation = "gracebridge.io/drain"
-	// ResultAnnotation is on the Node after a drain, and holds its summary.
-	ResultAnnotation = "gracebridge.io/last-drain"
 
 	// These taints say that an autoscaler is removing the node. The first comes with a
 	// cordon, and the second with the load balancer label.

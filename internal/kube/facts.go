@@ -29,7 +29,7 @@ func LoadFacts(c config.Config, paths config.Paths) (plan.FactSource, error) {
 		if manifest == nil {
 			return known.Facts, inCache
 		}
-		facts := factsOf(manifest)
+		facts := plan.FactsOf(manifest)
 		// Its mirror pod has the number of any other class.
 		facts.Priority, facts.HostIP = cmp.Or(facts.Priority, known.Priority), known.HostIP
 		return facts, true

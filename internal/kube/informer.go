@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	informer "k8s.io/client-go/tools/cache"
 
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/wait"
 )
 
@@ -95,10 +96,10 @@ func slimContainers(containers []corev1.Container) []corev1.Container {
 	for i, c := range containers {
 		kept[i] = corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy}
 		// A probe's headers may hold a secret, so this one stands for it.
-		if probed(c) {
+		if plan.Probed(c) {
 			kept[i].LivenessProbe = &corev1.Probe{TerminationGracePeriodSeconds: new(int64)}
 		}
-		if sharesMounts(c) {
+		if plan.SharesMounts(c) {
 			kept[i].VolumeMounts = []corev1.VolumeMount{{MountPropagation: new(corev1.MountPropagationBidirectional)}}
 		}
 	}

@@ -20,10 +20,10 @@ func phaseOf(t *testing.T, configuration, manifest string, static bool) string {
 	// The daemon sees only what slim keeps, and a drain sees the whole pod.
 	slimmed, err := slim(pod)
 	check(t, err)
-	if kept := factsOf(slimmed.(*corev1.Pod)).Role; kept != factsOf(pod).Role {
+	if kept := plan.FactsOf(slimmed.(*corev1.Pod)).Role; kept != plan.FactsOf(pod).Role {
 		t.Errorf("%s: the daemon finds the role %q", manifest, kept)
 	}
-	return planner.Phases()[planner.PhaseOf(plan.Profile{Facts: factsOf(pod), Static: static})]
+	return planner.Phases()[planner.PhaseOf(plan.Profile{Facts: plan.FactsOf(pod), Static: static})]
 }
 
 const (

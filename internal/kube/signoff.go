@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
 
 	"gracebridge/internal/drain/journal"
 )
@@ -21,17 +20,11 @@ func (c *Client) RenewLease(ctx context.Context) error {
 		Namespace(corev1.NamespaceNodeLease).Resource("leases").Name(c.node).Body(body).Do(ctx).Error()
 }
 
-// SignOff publishes the drain's result, unless that is empty, and makes the node's pods and
-// then the Node unready. That order matters: the control plane makes a silent node's pods
-// unready only if the Node was ready until then. It lasts until kubelet runs again.
-func (c *Client) SignOff(ctx context.Context, result string) error {
+// SignOff makes the node's pods unready, and then the Node. That order matters: the control plane makes
+// a silent node's pods unready only if the Node was ready until then. It lasts until kubelet runs again.
+func (c *Client) SignOff(ctx context.Context) error {
 	var work errgroup.Group
 	work.SetLimit(MaxWrites)
-	if result != "" {
-		work.Go(func() error {
-			return c.patch(ctx, c.thisNode, object{"metadata": object{"annotations": object{ResultAnnotation: result}}}).Error()
-		})
-	}
 	pods, listErr := c.listPods(ctx, "")
 	work.Go(func() error { return listErr })
 	for _, pod := range pods {
@@ -50,22 +43,10 @@ func (c *Client) SignOff(ctx context.Context, result string) error {
 		return err
 	}
 	now := metav1.Now()
-	return c.patch(ctx, func(r *rest.Request) *rest.Request { return c.thisNode(r).SubResource("status") },
+	return c.patch(ctx, c.thisNodesStatus,
 		object{"status": object{"conditions": []corev1.NodeCondition{{
 			// These are kubelet's own words, which some controllers look for.
 			Type: corev1.NodeReady, Status: corev1.ConditionFalse, Reason: "KubeletNotReady", Message: "node is shutting down",
 			LastHeartbeatTime: now, LastTransitionTime: now,
 		}}}}).Error()
-}
-
-// RemoveMarks takes all that gracebridge has put on the Node and its pods off them.
-func (c *Client) RemoveMarks(ctx context.Context) error {
-	if err := c.Uncordon(ctx); err != nil {
-		return err
-	}
-	marks := object{"labels": object{GraceLabel: nil}, "annotations": object{ResultAnnotation: nil, PendingAnnotation: nil}}
-	if err := c.patch(ctx, c.thisNode, object{"metadata": marks}).Error(); err != nil {
-		return err
-	}
-	return c.removeWarnings(ctx)
 }

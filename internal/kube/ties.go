@@ -14,6 +14,9 @@ import (
 	"gracebridge/internal/drain/plan"
 )
 
+// apiServersInterval is how often the API servers' addresses are read again.
+const apiServersInterval = 5 * time.Minute
+
 // Volume is a persistent volume that a pod has claimed.
 type Volume struct {
 	Name string `json:"name"`
@@ -25,7 +28,7 @@ type Volume struct {
 
 // factsOf adds what lookUp has learned to what a pod says of itself.
 func (c *Client) factsOf(pod *corev1.Pod) plan.Facts {
-	facts := factsOf(pod)
+	facts := plan.FactsOf(pod)
 	volumes, known := c.volumes[string(pod.UID)]
 	facts.BesideOnlyAPIServer, facts.Tie = c.onlyAPIServer, tie(pod, c.node, volumes)
 	if !known && len(claimsOf(pod)) > 0 {
@@ -86,7 +89,7 @@ func claimsOf(pod *corev1.Pod) (names []string) {
 // lookUp reads what the pods' facts depend on and has not been read yet: their volumes,
 // and where the API servers are. What the API server refuses to say stays unknown.
 func (c *Client) lookUp(ctx context.Context, node *corev1.Node, pods []*corev1.Pod) error {
-	if time.Since(c.apiServersRead) > labelInterval {
+	if time.Since(c.apiServersRead) > apiServersInterval {
 		var servers corev1.Endpoints //nolint:staticcheck // A node may not read EndpointSlices.
 		err := c.rest.Get().Namespace(metav1.NamespaceDefault).Resource("endpoints").Name("kubernetes").Do(ctx).Into(&servers)
 		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {

@@ -83,7 +83,8 @@ func (w *Watcher) warnOfEnding(ctx context.Context, client *Client, pods []*core
 	}
 	pods, demand := w.demandOf(pods)
 	return client.setWarnings(ctx, pods, func(pod *corev1.Pod) plan.Warning {
-		return w.planner.Warn(ending, demand, w.phaseOf(pod), askedBy(pod))
+		described := plan.FromAPI(pod)
+		return w.planner.Warn(ending, demand, w.planner.Phases()[w.planner.PhaseOf(described.Profile)], described.Asked())
 	})
 }
 

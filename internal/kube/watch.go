@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"reflect"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -14,14 +15,13 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/wait"
 )
 
 const (
 	requestTimeout = 30 * time.Second
 	retryInterval  = 10 * time.Second
-	// labelInterval bounds how long a Node that was made anew lacks the label.
-	labelInterval = 5 * time.Minute
 )
 
 // Watcher keeps the cache up to date, and tells the cluster what the node can give.
@@ -29,22 +29,27 @@ type Watcher struct {
 	Config config.Config
 	Paths  config.Paths
 	Log    logrus.FieldLogger
-	// Standing is called every few seconds.
-	Standing func(context.Context) Standing
+	// Standing returns the latest, and does not block.
+	Standing func() Standing
 	// Drained reports whether a drain has begun that kubelet has not come back from.
 	Drained func(context.Context) bool
 	// CordonLeft is told whether the Node has a drain's cordon with no drain running.
 	CordonLeft func(bool)
-	// Ending returns the drain that a notice has planned, or the zero value. EndingChanged rings when that changes.
-	Ending        func() plan.Ending
-	EndingChanged wait.Bell
+	// Ending returns the drain that a notice has planned, or the zero value.
+	Ending func() plan.Ending
+	// News rings when Standing or Ending has changed.
+	News wait.Bell
+	// PodsChanged is called when the facts on disk may have changed.
+	PodsChanged func()
 
 	planner plan.Planner
 	cache   cache
-	// labelled is when the Node's label was last written, and labelledWith its value then.
-	labelled     time.Time
-	labelledWith promise
-	said         string
+	// advertised is what was last written to the Node.
+	advertised   advertisement
+	advertisedAt time.Time
+	// result is that of the last drain, or empty.
+	result string
+	said   string
 }
 
 // Run works until ctx is done, through any absence of the API server.
@@ -110,6 +115,10 @@ func (w *Watcher) watch(ctx context.Context) error {
 		return err
 	}
 	w.Log.WithField("node", client.node).Info("Watching the node's pods")
+	// Every drain ends the watch, so this stays the last result for as long as the watch lasts.
+	if last, err := journal.HistoryAt(w.Paths).Load(""); err == nil {
+		w.result = fleet.ResultFor(last).Encode()
+	}
 
 	for ticker := time.Tick(retryInterval); modified().Equal(loaded) && !w.draining(); {
 		// The list is empty until kubelet has registered the node.
@@ -122,10 +131,10 @@ func (w *Watcher) watch(ctx context.Context) error {
 				due = true
 				// Let a burst share one write.
 				time.Sleep(200 * time.Millisecond)
-			case <-w.EndingChanged:
+			case <-w.News:
 				due = true
 			case <-ticker:
-				due = err != nil || announced(node) || w.labelIsDue(w.Standing(ctx)) || !modified().Equal(loaded)
+				due = err != nil || announced(node) || w.advertisingIsDue(w.Standing()) || !modified().Equal(loaded)
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
@@ -153,13 +162,13 @@ func (w *Watcher) connect(ctx context.Context) (*Client, error) {
 func (w *Watcher) sync(ctx context.Context, client *Client, node *corev1.Node, pods []*corev1.Pod) error {
 	// The facts first, as a drain may need them before the API server answers.
 	saveErr := w.remember(client, pods)
-	standing := w.Standing(ctx)
+	standing := w.Standing()
 
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return errors.Join(
-		w.uncordon(ctx, client, node), w.label(ctx, client, standing), client.lookUp(ctx, node, pods),
-		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, standing), w.announce(ctx, client, pods),
+		w.uncordon(ctx, client, node), w.advertise(ctx, client, node, standing), client.lookUp(ctx, node, pods),
+		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, standing), w.announce(ctx, client),
 		cmp.Or(w.remember(client, pods), saveErr),
 	)
 }
@@ -169,6 +178,9 @@ func (w *Watcher) remember(client *Client, pods []*corev1.Pod) error {
 	for _, pod := range pods {
 		uid := runtimeUID(pod)
 		current[uid] = cachedPod{Facts: client.factsOf(pod), Volumes: client.volumes[uid], Warned: w.cache.Pods[uid].Warned}
+	}
+	if !reflect.DeepEqual(current, w.cache.Pods) {
+		defer w.PodsChanged()
 	}
 	w.cache.Node, w.cache.Pods = client.node, current
 	return w.cache.save(w.Paths)

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -45,8 +44,8 @@ func TestADrainClosesTheDaemonsWatches(t *testing.T) {
 contexts: [{name: a, context: {cluster: a}}]
 clusters: [{name: a, cluster: {server: %q}}]`, server.URL))
 	watcher := Watcher{
-		Config: c, Paths: paths, Log: logrus.New(), CordonLeft: func(bool) {},
-		Standing: func(context.Context) Standing { return Standing{} }, Ending: func() plan.Ending { return plan.Ending{} },
+		Config: c, Paths: paths, Log: logrus.New(), CordonLeft: func(bool) {}, PodsChanged: func() {},
+		Standing: func() Standing { return Standing{} }, Ending: func() plan.Ending { return plan.Ending{} },
 	}
 	stopped := make(chan struct{})
 	t.Cleanup(func() { <-stopped })

@@ -20,6 +20,7 @@ import (
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/notice"
 )
 
@@ -37,6 +38,7 @@ type Metrics struct {
 	repairs     prometheus.Counter
 
 	noticesFailing, notices, noticeDeadline *prometheus.GaugeVec
+	planned, budget, cutShort               *prometheus.GaugeVec
 }
 
 // New reads the last drain from the history at each scrape.
@@ -56,6 +58,9 @@ func New(history journal.History, badConfig bool) *Metrics {
 		NRIRegistered: with.NewGauge(gauge("gracebridge_nri_registered", "Whether the NRI plugin is registered.")),
 		containers:    with.NewGaugeVec(gauge("gracebridge_containers", "Running containers at the last pass of repair."), []string{"protected"}),
 		// These gauges are vectors, so that they are absent until they are known.
+		planned:        with.NewGaugeVec(gauge("gracebridge_planned_drain_duration_seconds", "The longest that the running pods could take to stop."), nil),
+		budget:         with.NewGaugeVec(gauge("gracebridge_drain_budget_seconds", "The time that a drain has for all pods, within systemd's and the platform's limits."), nil),
+		cutShort:       with.NewGaugeVec(gauge("gracebridge_planned_pods_cut_short", "Running pods that would get less time than they ask for."), nil),
 		noticesFailing: with.NewGaugeVec(gauge("gracebridge_notice_service_failing", "Whether the latest request for any of the cloud's notices failed."), nil),
 		notices:        with.NewGaugeVec(gauge("gracebridge_notices", "Notices that the cloud lists for this machine."), nil),
 		noticeDeadline: with.NewGaugeVec(gauge("gracebridge_notice_deadline_time_seconds", "When the cloud may next cut the power."), nil),
@@ -101,6 +106,13 @@ func (m *Metrics) Repaired(repair bridge.Repair, containers []survey.Container) 
 
 // CordonLeft records whether the Node has a drain's cordon, with no drain running.
 func (m *Metrics) CordonLeft(left bool) { m.cordonLeft.WithLabelValues().Set(oneIf(left)) }
+
+// Planned records what a shutdown would do now.
+func (m *Metrics) Planned(p plan.Plan) {
+	m.planned.WithLabelValues().Set(time.Duration(p.Longest).Seconds())
+	m.budget.WithLabelValues().Set(time.Duration(p.Phases[len(p.Phases)-1].Deadline).Seconds())
+	m.cutShort.WithLabelValues().Set(float64(p.CutShort()))
+}
 
 // Notices records what is known of the cloud's notices.
 func (m *Metrics) Notices(status notice.Status) {

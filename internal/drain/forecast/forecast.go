@@ -23,21 +23,16 @@ type Forecast struct {
 	Plan   plan.Plan
 	// Missing says why the facts of some pods could not be read. A drain would lack them too.
 	Missing error
+
+	planner plan.Planner
 }
 
 // Take asks the runtime for its pods, and plans their drain. It changes nothing.
 func Take(ctx context.Context, client *cri.Client, c config.Config, paths config.Paths, budget time.Duration) (Forecast, error) {
-	planner, err := plan.NewPlanner(c)
+	f, err := Sketch(ctx, client, c, paths, budget, Limits(ctx, c, paths))
 	if err != nil {
-		return Forecast{}, err
-	}
-	f := Forecast{Limits: Limits(ctx, c, paths)}
-	if f.Listed, err = cri.ListPods(ctx, client); err != nil {
 		return f, err
 	}
-	facts, missing := kube.LoadFacts(c, paths)
-	f.Live, f.Missing = plan.Live(f.Listed, facts, time.Now()), missing
-
 	runtime, processes := pod.NewCRI(client), &pod.Cgroups{Root: paths.Root}
 	for _, live := range f.Live {
 		for i, container := range live.Containers {
@@ -46,16 +41,27 @@ func Take(ctx context.Context, client *cri.Client, c config.Config, paths config
 			}
 		}
 	}
-	f.Plan = planner.Plan(f.Live, budget, f.Limits)
+	f.Plan = f.planner.Plan(f.Live, budget, f.Limits)
+	return f, nil
+}
+
+// Sketch is Take without a call for each container, so it does not know which ignore their stop signal.
+func Sketch(ctx context.Context, client *cri.Client, c config.Config, paths config.Paths, budget time.Duration, limits plan.Limits) (f Forecast, err error) {
+	if f.planner, err = plan.NewPlanner(c); err != nil {
+		return f, err
+	}
+	f.Limits = limits
+	if f.Listed, err = cri.ListPods(ctx, client); err != nil {
+		return f, err
+	}
+	facts, missing := kube.LoadFacts(c, paths)
+	f.Live, f.Missing = plan.Live(f.Listed, facts, time.Now()), missing
+	f.Plan = f.planner.Plan(f.Live, budget, f.Limits)
 	return f, nil
 }
 
 // Longest returns how long the pods that are running now could take, within the whole budget.
 func Longest(ctx context.Context, c config.Config, paths config.Paths) (time.Duration, error) {
-	planner, err := plan.NewPlanner(c)
-	if err != nil {
-		return 0, err
-	}
 	endpoint, err := node.RuntimeEndpoint(ctx, c, paths, nil)
 	if err != nil {
 		return 0, err
@@ -65,8 +71,6 @@ func Longest(ctx context.Context, c config.Config, paths config.Paths) (time.Dur
 		return 0, err
 	}
 	defer client.Close()
-	listed, err := cri.ListPods(ctx, client)
-	// A drain would lack the same facts.
-	facts, _ := kube.LoadFacts(c, paths)
-	return time.Duration(planner.Plan(plan.Live(listed, facts, time.Now()), c.ShutdownGracePeriod, plan.Limits{}).Longest), err
+	f, err := Sketch(ctx, client, c, paths, c.ShutdownGracePeriod, plan.Limits{})
+	return time.Duration(f.Plan.Longest), err
 }

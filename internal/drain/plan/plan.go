@@ -46,13 +46,29 @@ type PlannedPod struct {
 	Guessed bool `json:"guessed,omitempty"`
 }
 
+// Demand returns what these pods ask for.
+func (p Planner) Demand(pods []Pod) Demand {
+	demand := Demand{}
+	for _, pod := range pods {
+		demand.Add(p.names[p.PhaseOf(pod.Profile)], pod.Asked())
+	}
+	return demand
+}
+
 // Plan sorts the pods into phases, and says how much time each gets.
 func (p Planner) Plan(pods []Pod, budget time.Duration, limits Limits) Plan {
-	demand, byPhase := Demand{}, map[string][]Pod{}
+	return p.PlanBeside(pods, nil, budget, limits)
+}
+
+// PlanBeside is Plan for some of a node's pods, given what the others ask for.
+func (p Planner) PlanBeside(pods []Pod, others Demand, budget time.Duration, limits Limits) Plan {
+	demand, byPhase := p.Demand(pods), map[string][]Pod{}
+	for phase, asked := range others {
+		demand.Add(phase, asked)
+	}
 	for _, pod := range pods {
 		phase := p.names[p.PhaseOf(pod.Profile)]
 		byPhase[phase] = append(byPhase[phase], pod)
-		demand.Add(phase, pod.Asked())
 	}
 	plan := Plan{Budget: term.Seconds(budget), Platform: limits.Platform}
 	least, _ := limits.leastBudget(budget)

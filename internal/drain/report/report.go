@@ -87,8 +87,8 @@ type Report struct {
 type Pod struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
-	UID       string `json:"uid"`
-	SandboxID string `json:"sandboxID"`
+	UID       string `json:"uid,omitempty"`
+	SandboxID string `json:"sandboxID,omitempty"`
 	Phase     string `json:"phase"`
 	// Stopped is set once the sandbox has stopped, and Error if it would not.
 	Stopped bool   `json:"stopped"`
@@ -107,7 +107,7 @@ func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
 // Container is a container that the drain has begun to stop.
 type Container struct {
 	Name string `json:"name"`
-	ID   string `json:"id"`
+	ID   string `json:"id,omitempty"`
 	// Began is since the drain's start. Allowance and Took are since Began.
 	Began     term.Seconds `json:"beganSeconds"`
 	Asked     term.Seconds `json:"askedSeconds"`

@@ -33,11 +33,18 @@ func (n Node) Serve(ctx context.Context, request journal.Request) error {
 	}
 	j := n.openJournal(ctx, request)
 	defer j.Close()
-	if j.Serving().Outcome == report.Running {
+	before := j.State()
+	if before.Serving.Outcome == report.Running {
 		j.KeepTo(n.store.Deadline())
 	}
 	// A deadline that comes later begins the budget anew.
 	defer exitPast(func() time.Time { return j.Time(j.Serving().BudgetEnd()) })()
+	defer func() {
+		// A shutdown that finds the node drained has no new result.
+		if after := j.State(); after.Serving.Outcome != before.Serving.Outcome && (!before.Finished || after.Took != before.Took) {
+			n.notify(ctx, j)
+		}
+	}()
 
 	d, closeRuntime, err := n.assemble(ctx, j)
 	if err != nil {

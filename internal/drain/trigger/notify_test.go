@@ -1,0 +1,55 @@
+package trigger
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"gracebridge/internal/config"
+)
+
+func TestTheResultIsPostedOnce(t *testing.T) {
+	f, posted := newFixture(t), make(chan notification, 4)
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		var got notification
+		if json.NewDecoder(r.Body).Decode(&got) == nil {
+			posted <- got
+		}
+	}))
+	defer server.Close()
+	f.Config.Notify.URL, f.Config.NodeName = config.SecretURL(server.URL), "n1"
+	check(t, f.Serve(t.Context(), f.byHand()))
+	f.systemd.Going = powerOff
+	check(t, f.AtShutdown(t.Context()))
+	check(t, f.AtShutdown(t.Context()))
+	if len(posted) != 1 {
+		t.Fatalf("%d posts", len(posted))
+	}
+	if got := <-posted; got.Node != "n1" || !strings.HasPrefix(got.Text, "Drain of node n1: Completed") || got.Report.ID != f.reports()[0].ID {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestAFailedPostNeverNamesTheURL(t *testing.T) {
+	hangs := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.ReadAll(r.Body)
+		<-r.Context().Done()
+	}))
+	redirects, untrusted, gone := httptest.NewServer(http.RedirectHandler("/hunter2", http.StatusFound)), httptest.NewTLSServer(nil), httptest.NewServer(nil)
+	gone.Close()
+	for server, want := range map[*httptest.Server]string{
+		hangs: "the server did not answer within 3s", redirects: "the server answered with the status 302",
+		untrusted: "the server's certificate is not trusted", gone: "connection refused",
+	} {
+		url := config.SecretURL(server.URL + "/hunter2")
+		if err := post(t.Context(), url, nil, 3*time.Second); fmt.Sprint(err) != want || strings.Contains(fmt.Sprintf("%+v", url), "hunter2") {
+			t.Errorf("got %v, want %s", err, want)
+		}
+		server.Close()
+	}
+}

@@ -1,0 +1,113 @@
+package fleet
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"gracebridge/grace"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/term"
+)
+
+// A reader gives these reasons for a Node whose condition is missing, or too old to believe.
+const (
+	NotInstalledReason = "not-installed"
+	OldReleaseReason   = "older-release"
+	StaleReason        = "stale"
+)
+
+// Node is what the cluster can tell of one node.
+type Node struct {
+	Name      string    `json:"name"`
+	Ready     bool      `json:"ready"`
+	Cordoned  bool      `json:"cordoned"`
+	Protected bool      `json:"protected"`
+	Reason    string    `json:"reason"`
+	Message   string    `json:"message,omitempty"`
+	Heartbeat time.Time `json:"heartbeat,omitzero"`
+	// Promise is the value of GraceLabel.
+	Promise *term.Seconds `json:"promiseSeconds,omitempty"`
+	// Plan is without its inputs.
+	Plan      *Summary   `json:"plan,omitempty"`
+	LastDrain *LastDrain `json:"lastDrain,omitempty"`
+	// Unreadable has the error of each annotation that could not be read.
+	Unreadable []string `json:"unreadable,omitempty"`
+}
+
+// LastDrain is a Result in brief.
+type LastDrain struct {
+	StartedAt time.Time      `json:"startedAt"`
+	Outcome   report.Outcome `json:"outcome"`
+	Killed    int            `json:"killed"`
+	Summary   string         `json:"summary"`
+}
+
+func conditionOf(node *corev1.Node, kind corev1.NodeConditionType) (corev1.NodeCondition, bool) {
+	i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind })
+	if i < 0 {
+		return corev1.NodeCondition{}, false
+	}
+	return node.Status.Conditions[i], true
+}
+
+// LastTransition returns when the Node's condition took that status, or now if it has another.
+func LastTransition(node *corev1.Node, status corev1.ConditionStatus, now time.Time) time.Time {
+	if condition, _ := conditionOf(node, Condition); condition.Status == status {
+		return condition.LastTransitionTime.Time
+	}
+	return now
+}
+
+// Read never fails. What it cannot read is in Unreadable.
+func Read(node *corev1.Node, now time.Time) Node {
+	ready, _ := conditionOf(node, corev1.NodeReady)
+	n := Node{Name: node.Name, Ready: ready.Status == corev1.ConditionTrue, Cordoned: node.Spec.Unschedulable}
+	if seconds, err := strconv.ParseInt(node.Labels[GraceLabel], 10, 64); err == nil {
+		n.Promise = new(term.Seconds(grace.Seconds(seconds)))
+	}
+	condition, published := conditionOf(node, Condition)
+	switch n.Heartbeat = condition.LastHeartbeatTime.UTC(); {
+	case !published && n.Promise != nil:
+		n.Reason, n.Message = OldReleaseReason, "Its release of gracebridge does not publish whether the node is protected."
+	case !published:
+		n.Reason, n.Message = NotInstalledReason, "No gracebridge daemon has reported from this node."
+	// A heartbeat far in the future would otherwise never grow old.
+	case now.Sub(n.Heartbeat).Abs() > StaleAfter && condition.Reason != StoppedReason:
+		n.Reason, n.Message = StaleReason, "The daemon has stopped reporting. It may be dead, or the node may be off."
+	default:
+		n.Protected, n.Reason, n.Message = condition.Status == corev1.ConditionTrue, condition.Reason, condition.Message
+	}
+
+	summary, summaryErr := SummaryOf(node)
+	if summary.Inputs = nil; summaryErr == nil {
+		n.Plan = &summary
+	}
+	result, resultErr := LastResult(node, now)
+	if resultErr == nil {
+		n.LastDrain = &LastDrain{StartedAt: result.Report.StartedAt, Outcome: result.Report.Outcome, Killed: result.Killed, Summary: result.Summary}
+	}
+	for _, err := range []error{summaryErr, resultErr} {
+		if err != nil && !errors.Is(err, ErrAbsent) {
+			n.Unreadable = append(n.Unreadable, err.Error())
+		}
+	}
+	return n
+}
+
+// LastResult is ResultOf, but a drain that was running when its node fell silent counts as interrupted.
+func LastResult(node *corev1.Node, now time.Time) (Result, error) {
+	result, err := ResultOf(node)
+	if err != nil || result.Report.Outcome != report.Running {
+		return result, err
+	}
+	ready, _ := conditionOf(node, corev1.NodeReady)
+	if r := result.Report; ready.Status == corev1.ConditionUnknown || now.Sub(r.StartedAt) > time.Duration(r.Budget)+StaleAfter {
+		r.Abandon()
+		result.Summary = "The node fell silent during the drain. Its last word was: " + result.Summary
+	}
+	return result, nil
+}
