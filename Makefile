@@ -4,32 +4,39 @@ PREFIX ?= /usr/local
 BIN ?= bin
 DIST ?= dist
 ARCHES ?= amd64 arm64
+PLUGIN_SYSTEMS ?= linux darwin
+# The krew manifest names the plugin's archives below this URL.
+RELEASE_URL ?= .
 IMAGE ?= gracebridge
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 CACHE := $(or $(GRACEBRIDGE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gracebridge)
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -X main.version=$(VERSION)'
+NODE_PROGRAMS := ./cmd/gracebridge ./cmd/gracebridge-runc
 GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 NFPM := $(CACHE)/nfpm-$(NFPM_VERSION)/nfpm
 PROMTOOL := $(or $(shell command -v promtool),$(CACHE)/prometheus/usr/bin/promtool)
 # RUN picks scenarios, as in: make e2e RUN=TestScoreboard. SHORT=1 leaves out the long ones.
 E2E := go test -tags e2e -count=1 -timeout 5h -parallel 100 -v ./integration
 
-.PHONY: build install dist image test lint alerts demo e2e conformance bench demo-node demo-cluster node-tools clean help
+.PHONY: build plugin install dist image test lint alerts demo e2e conformance bench demo-node demo-cluster node-tools clean help
 
-build: ## Build the programs into bin/
-	$(GO_BUILD) -o $(BIN)/ ./cmd/...
+build: ## Build the node's programs into bin/
+	$(GO_BUILD) -o $(BIN)/ $(NODE_PROGRAMS)
 	ln -sf gracebridge-runc $(BIN)/gracebridge-crun
+
+plugin: ## Build the kubectl plugin into bin/
+	$(GO_BUILD) -o $(BIN)/ ./cmd/kubectl-gracebridge
 
 install: build ## Copy the programs to PREFIX/bin; this does not touch the node's services
 	install -D -t $(DESTDIR)$(PREFIX)/bin $(BIN)/gracebridge $(BIN)/gracebridge-runc
 	ln -sf gracebridge-runc $(DESTDIR)$(PREFIX)/bin/gracebridge-crun
 
-dist: $(NFPM) ## Make archives, .deb and .rpm packages and checksums in dist/
-	DIST=$(DIST) ARCHES='$(ARCHES)' VERSION=$(VERSION) NFPM=$(NFPM) deploy/package/dist.sh
+dist: $(NFPM) ## Make archives, .deb and .rpm packages, the plugin's krew manifest and checksums in dist/
+	DIST=$(DIST) ARCHES='$(ARCHES)' PLUGIN_SYSTEMS='$(PLUGIN_SYSTEMS)' RELEASE_URL='$(RELEASE_URL)' VERSION=$(VERSION) NFPM=$(NFPM) deploy/package/dist.sh
 
 image: ## Make the Helm chart's image, as an archive for each architecture in dist/
 	set -e; bin=$$(mktemp -d); trap 'rm -rf $$bin' EXIT; for arch in $(ARCHES); do \
-		GOARCH=$$arch $(GO_BUILD) -o $$bin/ ./cmd/...; \
+		GOARCH=$$arch $(GO_BUILD) -o $$bin/ $(NODE_PROGRAMS); \
 		CGO_ENABLED=0 go run -trimpath ./deploy/image -bin $$bin -arch $$arch -tag $(IMAGE):$(VERSION)-$$arch -out $(DIST)/gracebridge-image-$$arch.tar; \
 	done
 
@@ -38,6 +45,7 @@ test: ## Run the tests that need no root, with the race detector
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	go vet -tags e2e,manual ./...
+	GOOS=darwin go vet ./cmd/kubectl-gracebridge
 	$(GOLANGCI_LINT) run
 
 alerts: $(PROMTOOL) ## Check and test the alert rules with promtool
@@ -54,7 +62,7 @@ conformance: node-tools ## Run critest on the node: directly, through the proxy,
 	$(E2E) -run '^TestConformance$$' -conformance
 
 bench: node-tools ## Measure speed and memory beside the peers; BENCH picks some
-	go test -tags e2e -timeout 90m -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./integration ./internal/drain ./internal/bridge
+	go test -tags e2e -timeout 3h -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./integration ./internal/drain ./internal/bridge
 
 demo-node: node-tools ## Power off a stock node and bridged ones, and print the scoreboard
 	$(E2E) -run '^TestScoreboard$$'

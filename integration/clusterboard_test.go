@@ -187,7 +187,6 @@ func (c cluster) kubectl(args ...string) *exec.Cmd {
 // TestClusterScoreboard prints the table that make demo-cluster shows.
 func TestClusterScoreboard(t *testing.T) {
 	t.Parallel()
-	long(t)
 	bypassed := byGracebridge
 	bypassed.name, bypassed.end = "bypassed", bypassLogind
 	byKubelet := wayToLeave{name: "kubelet", node: stockNode, end: powerOff, prepare: func(c cluster) {
@@ -200,6 +199,9 @@ func TestClusterScoreboard(t *testing.T) {
 	defer board.print()
 	for _, way := range []wayToLeave{byGracebridge, bypassed, byKubectl, byKubelet} {
 		t.Run(way.name, func(t *testing.T) {
+			if way.name != byGracebridge.name {
+				long(t)
+			}
 			d := leave(t, way)
 			var held []bool
 			for _, outcome := range clusterOutcomes {

@@ -3,13 +3,15 @@
 package integration
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 )
 
 func makeTarget(t testing.TB, args ...string) {
-	check(t, artifacts.Make(append(args, "ARCHES=amd64")...))
+	check(t, artifacts.Make(append(args, "ARCHES=amd64", "PLUGIN_SYSTEMS=linux")...))
 }
 
 func TestDebianPackage(t *testing.T) {
@@ -18,6 +20,9 @@ func TestDebianPackage(t *testing.T) {
 	dist := t.TempDir()
 	makeTarget(t, "dist", "DIST="+dist, "VERSION=v1.0.0")
 	makeTarget(t, "dist", "DIST="+dist, "VERSION=v1.1.0")
+	const plugin = "kubectl-gracebridge-v1.1.0-linux-amd64.tar.gz"
+	requireContains(t, string(must(os.ReadFile(filepath.Join(dist, "gracebridge.yaml")))(t)),
+		`version: "v1.1.0"`, plugin, fmt.Sprintf(`sha256: "%x"`, sha256.Sum256(must(os.ReadFile(filepath.Join(dist, plugin)))(t))))
 	n := bareNode.boot(t)
 	for _, version := range []string{"1.0.0", "1.1.0"} {
 		n.WriteFile("/root/"+version+".deb", string(must(os.ReadFile(filepath.Join(dist, "gracebridge_"+version+"_amd64.deb")))(t)))

@@ -29,4 +29,22 @@ for arch in $ARCHES; do
 		(cd "$work/$name" && ARCH=$arch VERSION=$package_version "$NFPM" package --config "$config" --packager $format --target "$dist/")
 	done
 done
+
+# krew wants a semantic version that begins with v.
+plugin_version=$(sed -E '/^v?[0-9]+\.[0-9]+\.[0-9]+/!s/^/0.0.0-g/; s/^v?/v/' <<<"$VERSION")
+sed "s/@VERSION@/$plugin_version/" deploy/package/krew.yaml >"$dist/gracebridge.yaml"
+for system in $PLUGIN_SYSTEMS; do
+	for arch in $ARCHES; do
+		name=kubectl-gracebridge-$VERSION-$system-$arch
+		make --no-print-directory plugin GOOS="$system" GOARCH="$arch" BIN="$work/$name" VERSION="$VERSION"
+		cp LICENSE "$work/$name"
+		tar -C "$work/$name" --owner=0 --group=0 -czf "$dist/$name.tar.gz" LICENSE kubectl-gracebridge
+		cat >>"$dist/gracebridge.yaml" <<EOF
+    - selector: {matchLabels: {os: $system, arch: $arch}}
+      uri: "$RELEASE_URL/$name.tar.gz"
+      sha256: "$(sha256sum <"$dist/$name.tar.gz" | cut -d' ' -f1)"
+      bin: kubectl-gracebridge
+EOF
+	done
+done
 (cd "$dist" && sha256sum -- *.tar.gz *.deb *.rpm >SHA256SUMS)

@@ -31,6 +31,16 @@ type ControlPlane struct {
 // Start runs the programs in bin until the test ends.
 func Start(t testing.TB, bin string) *ControlPlane {
 	t.Helper()
+	c := StartAPIServer(t, bin)
+	common := []string{"--kubeconfig", c.Kubeconfig, "--secure-port=0", "--leader-elect=false"}
+	c.run("kube-scheduler", common...)
+	c.run("kube-controller-manager", append(common, "--flex-volume-plugin-dir", c.dir)...)
+	return c
+}
+
+// StartAPIServer is Start without the scheduler and the controller manager.
+func StartAPIServer(t testing.TB, bin string) *ControlPlane {
+	t.Helper()
 	c := &ControlPlane{t: t, bin: bin, dir: t.TempDir(), Authority: newAuthority(t)}
 	c.Address = c.freeAddress()
 	ca, server := c.write("ca.pem", c.CertificatePEM), c.write("server.pem", c.Issue("kube-apiserver", "servers"))
@@ -64,9 +74,6 @@ func Start(t testing.TB, bin string) *ControlPlane {
 			t.Fatal("the API server did not become ready: ", err)
 		}
 	}
-	common := []string{"--kubeconfig", c.Kubeconfig, "--secure-port=0", "--leader-elect=false"}
-	c.run("kube-scheduler", common...)
-	c.run("kube-controller-manager", append(common, "--flex-volume-plugin-dir", c.dir)...)
 	return c
 }
 

@@ -162,3 +162,14 @@ func TestTheLastCallCanBeTurnedOff(t *testing.T) {
 		}
 	}
 }
+
+func TestASecretURLIsNeverQuoted(t *testing.T) {
+	for _, text := range []string{"notify: {url: 'ftp://a/hunter2'}", "notify: https://a/hunter2", "notify: {url: [https://a/hunter2]}"} {
+		if _, err := Parse([]byte(text), Detected{}); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: %v", text, err)
+		}
+	}
+	if got := HideURLs("+notify: {url: 'HTTPS://a/hunter2'}"); got != "+notify: {url: 'HTTPS://(hidden)'}" {
+		t.Error(got)
+	}
+}

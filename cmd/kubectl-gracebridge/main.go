@@ -1,0 +1,64 @@
+// Command kubectl-gracebridge is a kubectl plugin that shows what gracebridge's nodes have published. It only reads.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"gracebridge/internal/term"
+)
+
+// version is set by the Makefile.
+var version = "devel"
+
+func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
+
+// plugin holds the flags that every command takes.
+type plugin struct {
+	kubectl   *genericclioptions.ConfigFlags
+	format    format
+	chunkSize int64
+}
+
+func run(args []string, stdout, stderr io.Writer) (status int) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	p, parsed := &plugin{kubectl: genericclioptions.NewConfigFlags(true)}, false
+	root := &cobra.Command{
+		Use:              "kubectl-gracebridge",
+		Annotations:      map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl gracebridge"},
+		Short:            "Show how nodes would shut down, and how they did",
+		Version:          version,
+		SilenceErrors:    true,
+		SilenceUsage:     true,
+		PersistentPreRun: func(*cobra.Command, []string) { parsed = true },
+	}
+	flags := root.PersistentFlags()
+	p.kubectl.AddFlags(flags)
+	flags.VarP(&p.format, "output", "o", "the output's format (default: a table)")
+	flags.Int64Var(&p.chunkSize, "chunk-size", 500, "list this many objects in each request, or all at once if 0")
+	root.AddCommand(p.nodesCommand(), p.planCommand(), p.reportCommand(), p.podsCommand())
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	for line := range strings.SplitSeq("error: "+err.Error(), "\n") {
+		fmt.Fprintln(stderr, term.Clean(line))
+	}
+	if !parsed {
+		fmt.Fprintf(stderr, "See '%s --help'.\n", command.CommandPath())
+		return 2
+	}
+	return 1
+}

@@ -1,0 +1,144 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/drain/report"
+	"gracebridge/internal/fleet"
+	"gracebridge/internal/term"
+)
+
+func pod(namespace, name, node string, seconds int64) corev1.Pod {
+	return corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID(name)},
+		Spec:       corev1.PodSpec{NodeName: node, TerminationGracePeriodSeconds: &seconds},
+	}
+}
+
+var pods = []corev1.Pod{pod("ml", "trainer", "good", 3000), pod("ml", "lost", "stock", 30), pod("ml", "waiting", "", 30), pod("web", "web", "good", 30)}
+
+func node(name string, status corev1.ConditionStatus, reason string, age time.Duration) corev1.Node {
+	c := config.Default()
+	planner, _ := plan.NewPlanner(c)
+	live := []plan.Pod{plan.FromAPI(&pods[0]), {Profile: plan.Profile{Static: true}, Containers: []plan.Container{{Asked: 18 * time.Second}}}}
+	summary := fleet.Summarise("v1", c, live, plan.Limits{}, planner.Plan(live, c.ShutdownGracePeriod, plan.Limits{}))
+	return corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{fleet.GraceLabel: "1130"}, Annotations: map[string]string{fleet.PlanAnnotation: summary.Encode()}},
+		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
+			{Type: corev1.NodeReady, Status: corev1.ConditionTrue},
+			{Type: fleet.Condition, Status: status, Reason: reason, Message: reason, LastHeartbeatTime: metav1.NewTime(time.Now().Add(-age))},
+		}},
+	}
+}
+
+const hostileText = "\x1b[2J\u009b\u202e"
+
+func nodes() []corev1.Node {
+	cut, hostile := node("cut", "True", "protected", time.Hour), node("hostile", "False", hostileText, 0)
+	r := &report.Report{FormatVersion: 1, StartedAt: time.Now().Add(-61 * time.Minute), Outcome: report.Running, Reason: hostileText, Pods: []*report.Pod{
+		{Namespace: "ml", Name: "a" + hostileText, Containers: []*report.Container{{Name: "main", Outcome: report.Running}}},
+	}}
+	cut.Status.Conditions[0].Status, cut.Annotations[fleet.ResultAnnotation] = corev1.ConditionUnknown, fleet.ResultFor(r).Encode()
+	hostile.Annotations = map[string]string{
+		fleet.PlanAnnotation:   `{"formatVersion": 1, "inputs": {"config": "phases: [{name: a}, {name: a}]"}}`,
+		fleet.ResultAnnotation: `{"formatVersion": 1, "report": {"formatVersion": 1, "pods": [null]}}`,
+	}
+	return []corev1.Node{cut, node("good", "True", "protected", time.Minute), hostile, {ObjectMeta: metav1.ObjectMeta{Name: "stock"}}}
+}
+
+// serve is an API server that lists one Node in each page, and fails the test at any request but a read.
+func serve(t *testing.T) (kubeconfig string) {
+	all, mux := nodes(), http.NewServeMux()
+	reply := func(w http.ResponseWriter, object any) {
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(object)
+	}
+	mux.HandleFunc("/", func(_ http.ResponseWriter, r *http.Request) { t.Error("unexpected request:", r.Method, r.URL) })
+	mux.HandleFunc("GET /api/v1/nodes", func(w http.ResponseWriter, r *http.Request) {
+		i, _ := strconv.Atoi(r.FormValue("continue"))
+		page := corev1.NodeList{Items: all[i : i+1]}
+		if r.FormValue("labelSelector") == "typo" {
+			page.Items = nil
+		} else if i+1 < len(all) {
+			page.Continue = strconv.Itoa(i + 1)
+		}
+		reply(w, page)
+	})
+	for _, n := range all {
+		mux.HandleFunc("GET /api/v1/nodes/"+n.Name, func(w http.ResponseWriter, _ *http.Request) { reply(w, n) })
+	}
+	mux.HandleFunc("GET /api/v1/namespaces/ml/pods", func(w http.ResponseWriter, _ *http.Request) { reply(w, corev1.PodList{Items: pods[:3]}) })
+	mux.HandleFunc("GET /api/v1/pods", func(w http.ResponseWriter, _ *http.Request) {
+		reply(w, corev1.PodList{Items: []corev1.Pod{pods[0], pods[3]}})
+	})
+	server := httptest.NewServer(mux)
+	t.Cleanup(server.Close)
+	kubeconfig = filepath.Join(t.TempDir(), "config")
+	if err := os.WriteFile(kubeconfig, fmt.Appendf(nil, `current-context: a
+contexts: [{name: a, context: {cluster: a, namespace: ml}}]
+clusters: [{name: a, cluster: {server: %q}}]`, server.URL), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return kubeconfig
+}
+
+func TestCommands(t *testing.T) {
+	kubeconfig := serve(t)
+	for _, c := range []struct {
+		args   string
+		status int
+		want   string
+	}{
+		{"nodes", 0, `NAME     STATUS    PROTECTED                PROMISE  LONGEST  CUT SHORT  LAST DRAIN
+cut      NotReady  no: stale                18m50s   25m      1          Interrupted 1h ago, 0 killed
+good     Ready     yes                      18m50s   25m      1          -
+hostile  Ready     no: \x1b[2J\u009b\u202e  18m50s   0s       0          unreadable: see -o wide
+stock    NotReady  no: not-installed        -        -        -          -
+`},
+		{"nodes -o wide", 0, "the annotation gracebridge.io/last-drain: not a report"},
+		{"nodes -o json", 0, `"promiseSeconds": 1130`},
+		{"nodes -o yaml", 0, "    protected: true\n"},
+		{"nodes --check", 1, "not protected: 3 of 4 nodes, such as cut"},
+		{"nodes --check good", 0, "good"},
+		{"nodes good gone", 1, "the node gone was not found"},
+		{"nodes --check -l typo", 1, "no node was checked"},
+		{"nodes -o xml", 2, "expected wide, json or yaml"},
+		{"plan good", 0, "workloads  24m30s   web        web      30s    30s         30s                 stays: no controller"},
+		{"plan cut", 0, "Warning: the node is not protected (stale)"},
+		{"plan stock", 1, "it is not protected (not-installed)"},
+		{"plan hostile", 1, "its settings are damaged"},
+		{"plan", 2, "kubectl gracebridge plan --help"},
+		{"report cut", 0, "The node fell silent during the drain"},
+		{"report cut -o yaml", 0, "outcome: Interrupted"},
+		{"report good", 1, "has published no drain"},
+		{"report hostile", 1, "not a report"},
+		{"pods", 0, `NAME     NODE   PROTECTED          PHASE      ASKED  WORST CASE  ALLOWANCE           AT A POWER-OFF
+trainer  good   yes                workloads  50m    18m50s      24m20s (cut short)  stays: no controller
+lost     stock  no: not-installed  -          30s    -           -                   -
+waiting  -      no: no-node        -          30s    -           -                   -
+`},
+		{"pods -A -o wide", 0, "limited by: budget"},
+	} {
+		var out strings.Builder
+		status := run(append(strings.Fields(c.args), "--kubeconfig", kubeconfig), &out, &out)
+		oneLine := strings.ReplaceAll(out.String(), "\n", "")
+		if status != c.status || !strings.Contains(out.String(), c.want) || term.Clean(oneLine) != oneLine {
+			t.Errorf("%s: got the status %d, and:\n%s", c.args, status, out.String())
+		}
+	}
+}

@@ -1,0 +1,126 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"gracebridge/internal/fleet"
+	"gracebridge/internal/term"
+)
+
+type nodeList struct {
+	Nodes []fleet.Node `json:"nodes"`
+}
+
+func (p *plugin) nodesCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "nodes [NODE...]",
+		Aliases: []string{"node"},
+		Short:   "Show which nodes are protected, and how long each could take to shut down",
+		Long: `Show one row for each node. PROMISE is the grace period that an ordinary workload
+gets in the worst case. LONGEST is how long the pods that it has now could take to
+stop, and CUT SHORT counts those that would get less time than they ask for.`,
+		Example: "  kubectl gracebridge nodes\n  kubectl gracebridge nodes -l pool=gpu --check",
+	}
+	options := selectorFlags(command)
+	check := command.Flags().Bool("check", false, "exit with the status 1 if any node is not protected, or if there is none")
+	command.RunE = func(command *cobra.Command, names []string) error {
+		c, err := p.connect()
+		if err != nil {
+			return err
+		}
+		list, now := nodeList{[]fleet.Node{}}, time.Now()
+		if err := each(command.Context(), c, c.api.Nodes().List, *options, func(node *corev1.Node) {
+			if len(names) == 0 || slices.Contains(names, node.Name) {
+				list.Nodes = append(list.Nodes, fleet.Read(node, now))
+			}
+		}); err != nil {
+			return err
+		}
+		errs := []error{write(command, p.format, list, func(out term.Terminal, list nodeList) error {
+			if len(list.Nodes) == 0 {
+				command.PrintErrln("No nodes found.")
+				return nil
+			}
+			return printNodes(out, list.Nodes, p.format == wide, now)
+		})}
+		for _, name := range names {
+			if !slices.ContainsFunc(list.Nodes, func(n fleet.Node) bool { return n.Name == name }) {
+				errs = append(errs, fmt.Errorf("the node %s was not found", name))
+			}
+		}
+		if *check {
+			errs = append(errs, requireProtected(list.Nodes))
+		}
+		return errors.Join(errs...)
+	}
+	return command
+}
+
+func requireProtected(nodes []fleet.Node) error {
+	switch unprotected := slices.DeleteFunc(slices.Clone(nodes), func(n fleet.Node) bool { return n.Protected }); {
+	// A mistyped selector must not open a maintenance window.
+	case len(nodes) == 0:
+		return errors.New("no node was checked")
+	case len(unprotected) > 0:
+		return fmt.Errorf("not protected: %d of %d nodes, such as %s", len(unprotected), len(nodes), unprotected[0].Name)
+	default:
+		return nil
+	}
+}
+
+const none = "-"
+
+func describeProtection(protected bool, reason string) string {
+	if protected {
+		return "yes"
+	}
+	return "no: " + reason
+}
+
+func printNodes(out term.Terminal, nodes []fleet.Node, wide bool, now time.Time) error {
+	header := []string{"NAME", "STATUS", "PROTECTED", "PROMISE", "LONGEST", "CUT SHORT", "LAST DRAIN"}
+	if wide {
+		header = append(header, "VERSION", "HEARTBEAT", "MESSAGE")
+	}
+	ago := func(t time.Time) string { return duration.ShortHumanDuration(max(now.Sub(t), 0)) + " ago" }
+	rows := make([]term.Row, len(nodes))
+	for i, n := range nodes {
+		status, promise, longest, cutShort, last, version, heartbeat := "NotReady", none, none, none, none, none, none
+		if n.Ready {
+			status = "Ready"
+		}
+		if n.Cordoned {
+			status += ",SchedulingDisabled"
+		}
+		if n.Promise != nil {
+			promise = n.Promise.String()
+		}
+		if n.Plan != nil {
+			longest, cutShort, version = n.Plan.Longest.String(), strconv.Itoa(n.Plan.PodsCutShort), fmt.Sprintf("%.40s", n.Plan.Version)
+		}
+		if d := n.LastDrain; d != nil {
+			last = fmt.Sprintf("%.20s %s, %d killed", d.Outcome, ago(d.StartedAt), d.Killed)
+		}
+		if len(n.Unreadable) > 0 && n.LastDrain == nil {
+			last = "unreadable: see -o wide"
+		}
+		if !n.Heartbeat.IsZero() {
+			heartbeat = ago(n.Heartbeat)
+		}
+		message := cmp.Or(strings.Join(n.Unreadable, "; "), n.Message)
+		// One node's long reason must not widen every row.
+		protection := describeProtection(n.Protected, fmt.Sprintf("%.40s", n.Reason))
+		rows[i].Cells = []string{n.Name, status, protection, promise, longest, cutShort, last, version, heartbeat, message}[:len(header)]
+	}
+	return out.Print(header, rows)
+}

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/fleet"
+	"gracebridge/internal/term"
+	"gracebridge/internal/view"
+)
+
+func (p *plugin) planCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "plan NODE",
+		Short: "Show what a shutdown of a node would do to its pods",
+		Long: `Show the phases of a node's drain, their pods, and the time that each pod gets, as
+'gracebridge plan' does on the node. It needs to list pods in every namespace.`,
+		Example: "  kubectl gracebridge plan worker-1",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			c, err := p.connect()
+			if err != nil {
+				return err
+			}
+			node, err := c.node(command.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			pods, err := c.livePods(command.Context(), metav1.NamespaceAll, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node.Name).String()})
+			if err != nil {
+				return err
+			}
+			state := fleet.Read(node, time.Now())
+			planned, err := planFor(node, state, pods)
+			if err != nil {
+				return fmt.Errorf("the node %s has no plan to show: %w", node.Name, err)
+			}
+			if !state.Protected {
+				command.PrintErrln(term.Clean(fmt.Sprintf("Warning: the node is not protected (%.40s), so this plan may not hold. %.300s", state.Reason, state.Message)))
+			}
+			return write(command, p.format, planned, view.Plan)
+		},
+	}
+}
+
+func planFor(node *corev1.Node, state fleet.Node, pods []*corev1.Pod) (plan.Plan, error) {
+	summary, err := fleet.SummaryOf(node)
+	// Without the label, no drain would follow the plan.
+	if errors.Is(err, fleet.ErrAbsent) || state.Promise == nil {
+		return plan.Plan{}, fmt.Errorf("it is not protected (%.40s). %.300s", state.Reason, state.Message)
+	}
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	return summary.Plan(pods)
+}

@@ -1,0 +1,50 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"gracebridge/internal/fleet"
+	"gracebridge/internal/term"
+	"gracebridge/internal/view"
+)
+
+func (p *plugin) reportCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "report NODE",
+		Short: "Show what happened at a node's last drain, even if the node is off",
+		Long: `Show the result that a node published during its last drain. In the timeline, ░ is a
+preStop hook and █ is the time from then to the container's end. ▒ is a wait for an
+eviction or for a volume.`,
+		Example: "  kubectl gracebridge report worker-1",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			c, err := p.connect()
+			if err != nil {
+				return err
+			}
+			node, err := c.node(command.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			result, err := fleet.LastResult(node, time.Now())
+			if errors.Is(err, fleet.ErrAbsent) {
+				return fmt.Errorf("the node %s has published no drain", node.Name)
+			} else if err != nil {
+				return err
+			}
+			return write(command, p.format, result, printResult)
+		},
+	}
+}
+
+func printResult(out term.Terminal, result fleet.Result) error {
+	err := view.Report(out, result.Report, result.Summary)
+	if err == nil && result.OmittedPods > 0 {
+		_, err = fmt.Fprintf(out, "\nPods that did not fit in the Node's annotation: %d. Run 'gracebridge report' on the node to see them.\n", result.OmittedPods)
+	}
+	return err
+}
