@@ -1,4 +1,4 @@
-// Package shim holds the ways in that lie on the runtime's path. Nothing that
+// Package shim holds the proxy and the NRI plugin, which lie on the runtime's path. Nothing that
 // goes wrong here fails a call: it is logged, and the container starts.
 package shim
 
@@ -16,7 +16,7 @@ type DropIns interface {
 	RemovePod(sandbox grace.Unit) error
 }
 
-// Bridge is what the ways in share.
+// Bridge holds the settings that the proxy and the NRI plugin share.
 type Bridge struct {
 	Policy grace.Policy
 	// DropIns is nil to rely on annotations alone.

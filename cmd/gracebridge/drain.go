@@ -35,7 +35,7 @@ func (a *app) drainCommand() *cobra.Command {
 unit is both kubelet and the runtime, it only hands over the pods that can move.
 The drain runs in a service of its own, and goes on if this command ends. Asked
 again while it runs, it shows the same drain. 'gracebridge resume' brings the node
-back afterwards, and 'gracebridge resume --abort' takes back a drain that is under
+back afterwards, and 'gracebridge resume --abort' aborts a drain that is under
 way. Needs root.
 
 --deadline is for a power cut that is coming. The drain begins now, hands pods
@@ -93,7 +93,7 @@ too, and so does a shutdown that follows.`,
 			command.Println("Draining. Follow it with 'gracebridge status' or 'gracebridge drain'.")
 			return nil
 		}
-		final, err := follow(command, node, request.At, "the drain goes on: 'gracebridge resume --abort' takes it back")
+		final, err := follow(command, node, request.At, "the drain goes on: 'gracebridge resume --abort' aborts it")
 		if err != nil {
 			return err
 		}

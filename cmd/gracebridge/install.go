@@ -47,7 +47,7 @@ That, or uninstall, restores kubelet's files. Needs root.`,
 		binDir, root config.Path
 	)
 	flags := command.Flags()
-	flags.Var(&options.Mode, "mode", "the way in (default: the installed one, or auto)")
+	flags.Var(&options.Mode, "mode", "how containers get their stop timeouts (default: the installed mode, or auto)")
 	flags.Var(&binDir, "bin-dir", "put the programs here (default: where they are, or the first usual folder that can hold them)")
 	flags.Var(&root, "root", "set up the machine image at `DIR`, which finishes the install when its kubelet first starts")
 	configFrom := flags.String("config-from", "", "make `FILE` the node's configuration, if it is good")

@@ -11,14 +11,14 @@ func (a *app) resumeCommand() *cobra.Command {
 		Use:   "resume",
 		Short: "Start kubelet again after a drain",
 		Long: `Start kubelet again after a drain, which starts the pods, and lift the drain's
-cordon. With --abort, first take back a drain that no shutdown waits for: pods
+cordon. With --abort, first abort a drain that no shutdown waits for: pods
 that have had no signal and were not evicted keep running, and the others get their
 time. If the drain unmounted volumes, kubelet is not started, since a pod could
 write to the bare directory. Needs root.`,
 		Example: "  gracebridge resume\n  gracebridge resume --abort",
 		Args:    cobra.NoArgs,
 	}
-	abort := command.Flags().Bool("abort", false, "take back a drain that is under way")
+	abort := command.Flags().Bool("abort", false, "abort a drain that is under way")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx := command.Context()
 		node, err := a.node()
@@ -30,7 +30,7 @@ write to the bare directory. Needs root.`,
 			if err := node.Abort(ctx); err != nil {
 				return fmt.Errorf("the drain goes on: %w", err)
 			}
-			command.Println("Aborting the drain. Waiting for the pods that have had their signal.")
+			command.Println("Aborting the drain. Waiting for the pods that are already stopping.")
 			if _, err := follow(command, node, 0, "the drain is still being aborted: run 'gracebridge resume --abort' again to start kubelet"); err != nil {
 				return err
 			}

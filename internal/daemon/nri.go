@@ -68,7 +68,7 @@ func (d Daemon) runNRI(ctx context.Context, rule shim.Bridge, runtime *cri.Clien
 		})
 		measured.NRIRegistered.Set(0)
 		if err != nil {
-			d.Log.WithError(err).Warn("The NRI plugin is off; repair covers the node")
+			d.Log.WithError(err).Warn("The NRI plugin is off, so new containers get their stop timeouts just after they start")
 		}
 		tried()
 	}

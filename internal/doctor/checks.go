@@ -77,7 +77,7 @@ func runtimeUnreachable(f Facts) (string, error) {
 }
 
 func proxyUnreachable(f Facts) (string, error) {
-	return findingIf(f.Node.Err == nil && f.ProxyErr != nil, "kubelet's endpoint is our proxy, at %v", f.ProxyErr), f.Node.Err
+	return findingIf(f.Node.Err == nil && f.ProxyErr != nil, "kubelet uses gracebridge's proxy, which fails at %v", f.ProxyErr), f.Node.Err
 }
 
 func noWayIn(f Facts) (string, error) {
@@ -93,7 +93,7 @@ func scopesDiffer(f Facts) (string, error) {
 			names = append(names, fmt.Sprintf("%s/%s %s (%s)", c.Namespace, c.Pod, c.Container, c.Reason))
 		}
 	}
-	return some("systemd would not stop these as it should", names), f.Containers.Err
+	return some("the scopes of these containers have the wrong stop timeout or order", names), f.Containers.Err
 }
 
 func drainInactive(f Facts) (string, error) {
@@ -105,7 +105,7 @@ func drainMisordered(f Facts) (string, error) {
 }
 
 func orderingCycle(f Facts) (string, error) {
-	return findingIf(f.Cycle.Value != nil, "each of these starts after the next, so systemd drops one: %v", f.Cycle.Value), f.Cycle.Err
+	return findingIf(f.Cycle.Value != nil, "these units form an ordering cycle, so systemd would skip one of them: %v", f.Cycle.Value), f.Cycle.Err
 }
 
 func kubeletUnitMissing(f Facts) (string, error) {
@@ -152,11 +152,11 @@ func (f Facts) cutShort(byKubelet bool) (names []string) {
 }
 
 func podsCutShort(f Facts) (string, error) {
-	return some("these may get less than they ask for", f.cutShort(false)), f.Pods.Err
+	return some("these pods may get less time than they ask for", f.cutShort(false)), f.Pods.Err
 }
 
 func kubeletCutsShort(f Facts) (string, error) {
-	return some("kubelet's own graceful shutdown goes first, and gives these less than they ask for", f.cutShort(true)), f.Pods.Err
+	return some("kubelet's own graceful shutdown goes first, and gives these pods less time than they ask for", f.cutShort(true)), f.Pods.Err
 }
 
 func kubeletNoInhibitor(f Facts) (string, error) {
@@ -192,7 +192,7 @@ func shutdownRival(f Facts) (string, error) {
 }
 
 func wildcardAnnotations(f Facts) (string, error) {
-	return some("a pod could set properties of a systemd unit", f.RuntimeConfig.Value.Wildcards), f.RuntimeConfig.Err
+	return some("these settings of the runtime let a pod set properties of a systemd unit", f.RuntimeConfig.Value.Wildcards), f.RuntimeConfig.Err
 }
 
 func crioSocketName(f Facts) (string, error) {
@@ -224,11 +224,11 @@ func storagePhase(f Facts) (string, error) {
 			names = append(names, p.Namespace+"/"+p.Name)
 		}
 	})
-	return some("these serve storage, and stop no later than "+lastUser+", which has a volume", names), cmp.Or(f.Pods.Err, f.VolumeUsers.Err)
+	return some("these pods serve storage, and would stop no later than "+lastUser+", which has a volume", names), cmp.Or(f.Pods.Err, f.VolumeUsers.Err)
 }
 
 func cordonLeft(f Facts) (string, error) {
-	return findingIf(f.CordonLeft.Value, "no drain is running, and the Node still has the last one's cordon and load balancer label"), f.CordonLeft.Err
+	return findingIf(f.CordonLeft.Value, "no drain is running, but the Node still has the last drain's cordon and load balancer label"), f.CordonLeft.Err
 }
 
 func killedLastTime(f Facts) (string, error) {
@@ -242,5 +242,5 @@ func killedLastTime(f Facts) (string, error) {
 			}
 		}
 	}
-	return some("these did not finish at the last drain", names), f.LastReport.Err
+	return some("these containers did not finish at the last drain", names), f.LastReport.Err
 }

@@ -44,7 +44,7 @@ func (c *census) take(ctx context.Context) error {
 	}
 	c.listed = containersBySandbox(listed)
 	if c.leftOut = c.journal.Enter(plan.Live(listed, c.facts, time.Now()), c.planner); len(c.leftOut) > 0 {
-		c.journal.Note("Some pods keep being started again, and are left to systemd")
+		c.journal.Note("Kubelet keeps restarting some pods, so the drain leaves them for systemd to stop")
 	}
 	return nil
 }

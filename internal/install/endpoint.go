@@ -41,7 +41,7 @@ func (in *Installer) planEndpoint(ctx context.Context, t *transition, machine no
 	case machine.KubeletErr != nil:
 		return nil, fmt.Errorf("proxy mode needs kubelet's settings: %w", machine.KubeletErr)
 	case !onProxy && !machine.Kubelet.Endpoint().Is(cri.Endpoint(t.config.Machine().ContainerRuntimeEndpoint)):
-		return nil, fmt.Errorf("kubelet uses %s, and the proxy would lead it to %s, where it would start every pod again", machine.Kubelet.Endpoint(), t.config.Machine().ContainerRuntimeEndpoint)
+		return nil, fmt.Errorf("kubelet uses the runtime at %s, but the proxy would forward to %s, where kubelet would start every pod again", machine.Kubelet.Endpoint(), t.config.Machine().ContainerRuntimeEndpoint)
 	}
 	unitFiles, err := in.systemd.Files(ctx, t.record.KubeletUnit)
 	if err != nil {
@@ -69,7 +69,7 @@ func checkProxyUnused(t *transition, machine node.Layout, onProxy bool) error {
 	}
 	switch {
 	case onProxy:
-		return fmt.Errorf("kubelet uses our proxy, and install did not set that: keep it with 'install --mode proxy', or first point kubelet at %s and restart it",
+		return fmt.Errorf("kubelet uses our proxy, but install did not point it there. Keep the proxy with 'install --mode proxy', or first point kubelet at %s and restart it",
 			cmp.Or(machine.Endpoint, "the runtime"))
 	case unknown != nil && machine.ProxySocket:
 		return fmt.Errorf("cannot tell whether kubelet uses our proxy: %w; if it does not, stop %s first", unknown, node.SocketUnit)

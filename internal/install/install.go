@@ -218,7 +218,7 @@ func (in *Installer) planInstall(ctx context.Context, options Options, machine n
 	if cycle, err := node.OrderingCycle(ctx, in.systemd, c); err != nil {
 		return transition{}, err
 	} else if cycle != nil {
-		return transition{}, fmt.Errorf("these units would each start after the next, and systemd would drop one: %v; take %s out of keepRunning, or order it earlier", cycle, cycle[1])
+		return transition{}, fmt.Errorf("these units would form an ordering cycle, and systemd would skip one of them: %v; take %s out of keepRunning, or order it earlier", cycle, cycle[1])
 	}
 
 	t := transition{record: r, config: c, proxy: cri.Endpoint(in.Paths.Host(string(proxyEndpoint(machine.Runtime))))}

@@ -135,8 +135,8 @@ func TestKubeletIsNeverLeftWithoutItsRuntime(t *testing.T) {
 		mode           Mode
 		endpoint, want string
 	}{
-		{Auto, "/run/gracebridge/cri.sock", "install did not set that"},
-		{notInstalled, "/run/gracebridge/cri.sock", "install did not set that"},
+		{Auto, "/run/gracebridge/cri.sock", "install did not point it there"},
+		{notInstalled, "/run/gracebridge/cri.sock", "install did not point it there"},
 		{Proxy, "/other.sock", "would start every pod again"},
 	} {
 		machine := node.Layout{RuntimeUnit: "a.service", Kubelet: &node.Kubelet{}}

@@ -39,7 +39,7 @@ func (in *Installer) reconfigureKubelet(ctx context.Context, t transition) error
 				return err
 			}
 		} else if t.kubelet.touchUnits() {
-			return errors.New("kubelet's unit has changed, and liveReload forbids a reload: run 'systemctl daemon-reload' when that is safe, then this again")
+			return errors.New("kubelet's unit has changed, and liveReload forbids a reload: run 'systemctl daemon-reload' when that is safe, and then run this command again")
 		}
 	}
 	// One that has failed may have done so because of us. One that was stopped stays so.

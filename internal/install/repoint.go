@@ -108,7 +108,7 @@ func (in *Installer) restore(t transition) (map[string]*file, error) {
 			continue
 		}
 		if r.KubeletEndpoint == "" && t.config.Machine().ContainerRuntimeEndpoint == "" {
-			return nil, fmt.Errorf("%s names our proxy, and the runtime's socket is not known: give --runtime-endpoint", path)
+			return nil, fmt.Errorf("%s points kubelet at gracebridge's proxy, and the runtime's own socket is not known. Name it with --runtime-endpoint", path)
 		}
 		wanted[path] = &file{content: proxyURL.ReplaceAllLiteral(current.content, []byte(endpoint))}
 		// If kubelet was on the proxy before install, so may the backup be.

@@ -88,7 +88,7 @@ func (in *Installer) checkUnused(machine node.Layout, r record) error {
 	runtimeConfig, _ := node.ReadRuntimeConfig(in.Paths, machine.RuntimeConfigFile)
 	theirs := slices.DeleteFunc(runtimeConfig.NamesUs, func(path string) bool { return slices.Contains(r.Files, in.Paths.Host(path)) })
 	if len(theirs) > 0 {
-		return fmt.Errorf("%v still names our wrapper or hook: take that out and restart the runtime, then uninstall", theirs)
+		return fmt.Errorf("%v still names our wrapper or hook. Remove that setting, restart the runtime, and run uninstall again", theirs)
 	}
 	return nil
 }

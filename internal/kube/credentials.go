@@ -19,7 +19,7 @@ import (
 const pluginTimeout = 15 * time.Second
 
 // ErrNoKubeconfig means that the node belongs to no cluster, or not yet.
-var ErrNoKubeconfig = errors.New("kubelet's kubeconfig is at none of the usual paths")
+var ErrNoKubeconfig = errors.New("kubelet's kubeconfig was not found at any of the usual paths")
 
 // findKubeconfig takes the configured path, or else the first usual one that holds a
 // kubeconfig. On OpenShift, kubeadm's path has kubelet's configuration instead.

@@ -60,7 +60,7 @@ func (w *Watcher) Run(ctx context.Context) {
 		return
 	}
 	if w.cache, err = loadCache(w.Paths); err != nil {
-		w.Log.WithError(err).Warn("Rebuilding the cache of pod facts")
+		w.Log.WithError(err).Warn("The stored details of the pods are unreadable, and will be fetched again")
 	}
 	for ctx.Err() == nil {
 		if w.draining() {
@@ -85,7 +85,7 @@ func (w *Watcher) complain(ctx context.Context, err error) {
 	if errors.Is(err, ErrNoKubeconfig) {
 		w.Log.WithError(err).Info("Working without the cluster")
 	} else {
-		w.Log.WithError(err).Warn("Trouble with the API server; the drain will use the pod facts that it has")
+		w.Log.WithError(err).Warn("Trouble with the API server. Until it answers, a drain uses the pods' details that are stored on disk")
 	}
 }
 
@@ -194,7 +194,7 @@ func (w *Watcher) uncordon(ctx context.Context, client *Client, node *corev1.Nod
 	}
 	err := client.patch(ctx, client.thisNode, uncordonPatch(node)).Error()
 	if err == nil {
-		w.Log.Info("The node is back, so what the drain put on the Node is lifted")
+		w.Log.Info("The node is back in service, so the drain's cordon and load balancer label are removed")
 	}
 	if apierrors.IsConflict(err) {
 		return nil

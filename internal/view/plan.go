@@ -40,7 +40,7 @@ func Plan(out term.Terminal, p plan.Plan) error {
 		return err
 	}
 	if leaves {
-		remarks = append(remarks, "The pods that do not stay are ended first, so a drain can take longer, within the budget.")
+		remarks = append(remarks, "In each phase, the pods that leave the node are stopped before those that stay. That can add time, within the budget.")
 	}
 	if limits[plan.ByKubelet] {
 		remarks = append(remarks, "Kubelet's own graceful shutdown goes first, and cuts pods short.\n'gracebridge install --replace-kubelet-shutdown' turns it off.")
@@ -54,7 +54,7 @@ func Plan(out term.Terminal, p plan.Plan) error {
 	if guessed > 0 {
 		remarks = append(remarks, fmt.Sprintf("The priorities and sidecars of %d of %d pods are not known, and count as 0 and none:\nthe daemon has not had them from the API server.", guessed, len(rows)))
 	}
-	fmt.Fprintf(out, "\nThe pods take at most %s of the %s budget, and then their sandboxes and volumes.\n", p.Longest, p.Budget)
+	fmt.Fprintf(out, "\nThe pods take at most %s of the %s budget. Releasing their networks and volumes takes a little longer.\n", p.Longest, p.Budget)
 	for _, remark := range remarks {
 		fmt.Fprintln(out, remark)
 	}

@@ -152,7 +152,7 @@ func (i *inhibitor) startDrain(ctx context.Context, logind logind) bool {
 	case err == nil:
 		i.stage, i.mayResume = draining, !drainedBefore
 	case !errors.Is(err, ErrUnderWay):
-		n.Log.WithError(err).Warn("Leaving the pods to the drain unit")
+		n.Log.WithError(err).Warn("The inhibitor cannot start a drain, so the shutdown's own drain will stop the pods")
 		return false
 	}
 	return true

@@ -10,7 +10,7 @@ import (
 	"gracebridge/internal/kube"
 )
 
-var errShuttingDown = errors.New("the node is shutting down, so its drain cannot be taken back")
+var errShuttingDown = errors.New("the node is shutting down, so its drain cannot be aborted")
 
 // forShutdown reports whether a shutdown waits for the request's drain.
 func forShutdown(request journal.Request) bool {
@@ -46,10 +46,10 @@ func (n Node) Resume(ctx context.Context) error {
 	if running, err := n.Running(ctx); err != nil {
 		return err
 	} else if running {
-		return fmt.Errorf("%w: take it back with 'gracebridge resume --abort', or wait for it with 'gracebridge drain'", ErrUnderWay)
+		return fmt.Errorf("%w: abort it with 'gracebridge resume --abort', or wait for it with 'gracebridge drain'", ErrUnderWay)
 	}
 	if n.store.Unmounted(n.starts(ctx).Boot) {
-		return errors.New("the drain unmounted volumes, and a pod could now write to the bare directories: reboot the node")
+		return errors.New("the drain unmounted volumes, so a pod that started now could write to the empty mount points: reboot the node")
 	}
 	// The journal stays until kubelet runs, since a shutdown may yet have to carry on from it.
 	err := n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {

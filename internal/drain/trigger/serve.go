@@ -70,7 +70,7 @@ func (n Node) lock(ctx context.Context, request journal.Request) (unlock func(),
 	unlock, err = n.store.Lock(ctx)
 	// At a shutdown the pods need their drain even if /run is full or read-only.
 	if err != nil && ctx.Err() == nil && request.Shutdown != "" {
-		n.Log.WithError(err).Warn("Draining without the lock")
+		n.Log.WithError(err).Warn("Cannot take the drain's lock, so this drain goes on without it")
 		err = nil
 	}
 	return unlock, err
