@@ -60,6 +60,8 @@ func TestHostileInputIsRefusedUnderAMemoryCap(t *testing.T) {
 		{readConfig, input{text: "phases: " + strings.Repeat("[", 60_000)}, 1, "exceeded max depth"},
 		{readConfig, aliases, 1, "expected at most 256 entries"},
 		{readConfig, aliasedRules, 1, "with its aliases expanded, it is larger than the limit of 256 KiB"},
+		{readConfig, input{text: "{" + strings.Repeat("a,", 12_000) + "}"}, 1, `"a" already defined`},
+		{readConfig, input{text: "{~: 1}"}, 1, "expected a name as the key"},
 		{readConfig, input{text: "phases: &a [*a]"}, 1, "with its aliases expanded"},
 		// A bad manifest costs only the facts of its own pod.
 		{readManifest, manifest, 0, "with its aliases expanded, it is larger than the limit of 256 KiB"},

@@ -164,7 +164,7 @@ func TestTheLastCallCanBeTurnedOff(t *testing.T) {
 }
 
 func TestASecretURLIsNeverQuoted(t *testing.T) {
-	for _, text := range []string{"notify: {url: 'ftp://a/hunter2'}", "notify: https://a/hunter2", "notify: {url: [https://a/hunter2]}"} {
+	for _, text := range []string{"notify: {url: 'ftp://a/hunter2'}", "notify: https://a/hunter2", "notify: {url: [https://a/hunter2]}", "notify: {url:https://a/hunter2}"} {
 		if _, err := Parse([]byte(text), Detected{}); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: %v", text, err)
 		}

@@ -60,7 +60,7 @@ func decode[T Config | Detected](content []byte, target *T) error {
 	}
 	if err == nil && len(keys.Unused) > 0 {
 		unknown := slices.Min(keys.Unused)
-		return fmt.Errorf("line %d: %.64q: unknown key, expected one of %s", lines[unknown], unknown, siblings(unknown, append(keys.Keys, keys.Unset...)))
+		return fmt.Errorf("line %d: %.64q: unknown key, expected one of %s", lines[unknown], HideURLs(unknown), siblings(unknown, append(keys.Keys, keys.Unset...)))
 	}
 	return err
 }
@@ -100,7 +100,10 @@ func (l keyLines) read(node *yaml.Node, key string) error {
 	case node.Kind == yaml.SequenceNode && len(node.Content) > maxListLength:
 		return l.errorAt(key, fmt.Errorf("expected at most %d entries", maxListLength))
 	case len(key) > 256:
-		return fmt.Errorf("line %d: %.64q: unknown key", node.Line, key)
+		return fmt.Errorf("line %d: %.64q: unknown key", node.Line, HideURLs(key))
+	}
+	if err := checkKeys(node); err != nil {
+		return err
 	}
 	for i, child := range node.Content {
 		childKey := fmt.Sprintf("%s[%d]", key, i)
@@ -113,6 +116,23 @@ func (l keyLines) read(node *yaml.Node, key string) error {
 		if err := l.read(child, childKey); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// checkKeys refuses what the libraries would not survive: mapstructure panics at a key that is
+// not text, and the YAML library makes an error for each pair of keys that are the same.
+func checkKeys(node *yaml.Node) error {
+	lines := map[string]int{}
+	for i := 0; node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
+		key := node.Content[i]
+		if key.Kind != yaml.ScalarNode || key.Tag == "!!null" {
+			return fmt.Errorf("line %d: expected a name as the key", key.Line)
+		}
+		if first, repeated := lines[key.Value]; repeated {
+			return fmt.Errorf("line %d: mapping key %.64q already defined at line %d", key.Line, HideURLs(key.Value), first)
+		}
+		lines[key.Value] = key.Line
 	}
 	return nil
 }

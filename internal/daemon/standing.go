@@ -97,6 +97,10 @@ func (a *assessor) run(ctx context.Context) {
 		}
 		a.podsChanged.Store(false)
 		err := systemd.With(ctx, a.Paths.Root, time.Minute, a.assess)
+		if standing := a.latest(); err != nil && ctx.Err() == nil {
+			standing.Verdict = doctor.Condition(doctor.Facts{Units: doctor.Fact[doctor.Units]{Err: err}})
+			a.standing.Store(&standing)
+		}
 		last, next = time.Now(), time.Now().Add(fleet.Heartbeat)
 		if now != seen || err != nil || a.latest().Verdict.Status != corev1.ConditionTrue {
 			next = time.Now().Add(forecast.KubeletSettles)
@@ -106,6 +110,7 @@ func (a *assessor) run(ctx context.Context) {
 	}
 }
 
+// assess fails only if systemd does not answer.
 func (a *assessor) assess(ctx context.Context, manager *systemd.Manager) error {
 	// A shutdown stops our units, and the promise holds again after the boot.
 	shutdown, err := manager.Shutdown(ctx)
@@ -140,7 +145,7 @@ func (a *assessor) assess(ctx context.Context, manager *systemd.Manager) error {
 		a.metrics.Planned(next.Plan)
 	}
 	a.standing.Store(&standing)
-	return facts.Pods.Err
+	return nil
 }
 
 // invocation returns an ID that is new each time a unit starts, or "" if it is not running.

@@ -14,6 +14,7 @@ import (
 // announcer tells the cluster of a drain's progress.
 type announcer struct {
 	*link
+	news      *reporter
 	mayCordon bool
 	planner   plan.Planner
 	pods      *census
@@ -21,7 +22,8 @@ type announcer struct {
 	kubelet   Kubelet
 
 	cordoned atomic.Bool
-	newsState
+	// signedOff has the outcomes with which signOff has run.
+	signedOff map[report.Outcome]bool
 }
 
 // announce cordons the Node, and learns what the API server knows of its pods. The Node
@@ -45,7 +47,7 @@ func (a *announcer) announce(ctx context.Context) {
 	if a.await(ctx); a.mayCordon {
 		a.warnPods(ctx)
 	}
-	a.tellProgress(ctx)
+	a.news.tellProgress(ctx)
 }
 
 // route returns the route that a pod takes now. Without a cordon, a pod that moved could come straight back.
@@ -161,17 +163,16 @@ func (a *announcer) withoutSandbox(running []journal.Pod) (pods []journal.Pod) {
 // signOff makes the remaining pods and the Node unready. It may be the last word that reaches the API
 // server, so the result so far goes with it. Any outcome but Running is the drain's end.
 func (a *announcer) signOff(ctx context.Context, outcome report.Outcome) {
-	request, key := a.journal.Serving(), "sign off "+string(outcome)
-	if a.cluster == nil || a.sent["publish "+key] {
+	request := a.journal.Serving()
+	if a.cluster == nil || a.signedOff[outcome] || outcome == report.Running && (request.Aborting || request.OnlyHandOver) {
 		return
 	}
-	if request.Aborting && outcome == report.Completed {
+	if a.signedOff[outcome] = true; request.Aborting && outcome == report.Completed {
 		outcome = report.Aborted
 	}
-	a.outcome.Store(&outcome)
-	a.tell(ctx, key)
+	defer a.news.tellAll(ctx, outcome)()
 	if !request.Aborting && !request.OnlyHandOver {
-		a.send(ctx, key, a.cluster.SignOff)
+		a.send(ctx, "sign off "+string(outcome), a.cluster.SignOff)
+		a.await(ctx)
 	}
-	a.await(ctx)
 }

@@ -78,7 +78,7 @@ func (s sequence) mayServe(p *phase) bool {
 func (s sequence) letDaemonSetsServe(ctx context.Context, p *phase) {
 	for s.mayServe(p) {
 		s.journal.Note("The DaemonSet pods of the phase " + p.name + " keep running until they have to stop")
-		if !wait.For(ctx, pollInterval) {
+		if s.cluster.news.tellProgress(ctx); !wait.For(ctx, pollInterval) {
 			return
 		}
 	}

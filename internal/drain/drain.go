@@ -83,13 +83,13 @@ func (s sequence) run(ctx context.Context) error {
 		if err := phase.stopPods(ctx); err != nil {
 			return err
 		}
+		s.cluster.news.tellEvents(ctx)
 		if s.putOffUnmounting(ctx, phase); s.journal.Serving().Aborting {
 			continue
 		}
 		s.volumes.release(ctx, phase.volumeUsers(), phase.stopper.Deadline, phase.stopper.Overtime)
 		// The API server may be a pod of the next phase.
 		s.cluster.finishPods(ctx)
-		s.cluster.tellEvents(ctx)
 		s.cluster.await(ctx)
 	}
 
@@ -179,7 +179,7 @@ func (d Drain) sequence(work *tasks) sequence {
 		journal: d.Journal, work: work, pods: pods, hurried: d.AskedToHurry,
 		cluster: &announcer{
 			link: api, mayCordon: d.MayCordon, planner: d.Planner, pods: pods, volumes: d.Volumes, kubelet: d.Kubelet,
-			newsState: newsState{publishing: semaphore.NewWeighted(1)},
+			news: newReporter(api), signedOff: map[report.Outcome]bool{},
 		},
 		kubelet: &kubelet{Kubelet: d.Kubelet, journal: d.Journal},
 		volumes: releaser{volumes: d.Volumes, kubelet: d.Kubelet, timeout: d.VolumeTimeout, journal: d.Journal},

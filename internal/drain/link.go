@@ -76,6 +76,15 @@ func (l *link) ask(ctx context.Context, timeout time.Duration, request func(cont
 			l.unanswered = time.Now()
 		}
 	})
+	err := within(ctx, timeout, request)
+	if err == nil || kube.Refused(err) {
+		l.locked(func() { l.unanswered = time.Time{} })
+	}
+	return err
+}
+
+// within returns in time even if the request does not.
+func within(ctx context.Context, timeout time.Duration, request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	result := make(chan error, 1)
@@ -83,9 +92,6 @@ func (l *link) ask(ctx context.Context, timeout time.Duration, request func(cont
 	go func() { result <- request(ctx) }()
 	select {
 	case err := <-result:
-		if err == nil || kube.Refused(err) {
-			l.locked(func() { l.unanswered = time.Time{} })
-		}
 		return err
 	case <-ctx.Done():
 		return ctx.Err()

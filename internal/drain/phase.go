@@ -117,7 +117,7 @@ func (p *phase) evictFirst(ctx context.Context, due []journal.Pod, reserve time.
 
 // pause returns when a task has ended, or it is time to look again.
 func (p *phase) pause(ctx context.Context) {
-	p.cluster.tellProgress(ctx)
+	p.cluster.news.tellProgress(ctx)
 	select {
 	case <-p.work.ended:
 		wait.For(ctx, settle)

@@ -2,7 +2,6 @@ package drain
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -11,60 +10,110 @@ import (
 	"gracebridge/internal/drain/report"
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/wait"
 )
 
-// newsState is what an announcer remembers of the events and results that it has sent.
-type newsState struct {
+// maxEvents limits the events that are under way at once. With kube.MaxWrites, they still fit on one connection.
+const maxEvents = 5
+
+// reporter sends a drain's events and results. They have their own queue, and only the sign-off
+// waits for them, so a cluster that is slow to take events holds up no pod.
+type reporter struct {
+	*link
 	// outcome is nil until the drain signs off.
 	outcome atomic.Pointer[report.Outcome]
-	// publishing lets one result be written at a time, so that an older one cannot land last.
-	publishing *semaphore.Weighted
-	// told is when the events were last looked at, and published when the result was last sent.
-	told, published time.Time
+	// results lets one be written at a time, so that an older one cannot land last.
+	events, results *semaphore.Weighted
+
+	told map[string]bool
+	// queued has a channel for each write, which is closed when that has had an answer. result is the latest result's.
+	queued []<-chan struct{}
+	result <-chan struct{}
+	// toldAt is when the events were last looked at, and publishedAt when the latest result was queued.
+	toldAt, publishedAt time.Time
+}
+
+func newReporter(api *link) *reporter {
+	return &reporter{link: api, events: semaphore.NewWeighted(maxEvents), results: semaphore.NewWeighted(1), told: map[string]bool{}}
 }
 
 // report returns the report as the cluster should see it now.
-func (a *announcer) report() *report.Report {
-	r := a.journal.State().Report()
-	if outcome := a.outcome.Load(); outcome != nil && r.Outcome == report.Running {
-		r.Outcome = *outcome
+func (r *reporter) report() *report.Report {
+	now := r.journal.State().Report()
+	if outcome := r.outcome.Load(); outcome != nil && now.Outcome == report.Running {
+		now.Outcome = *outcome
 	}
-	return r
+	return now
 }
 
 // tellProgress sends new events about once a second, and the result so far every
 // quietInterval. If the power is cut, that is all that the cluster will know.
-func (a *announcer) tellProgress(ctx context.Context) {
-	if a.cluster == nil || time.Since(a.told) < pollInterval {
+func (r *reporter) tellProgress(ctx context.Context) {
+	if r.cluster == nil || time.Since(r.toldAt) < pollInterval {
 		return
 	}
-	// While the API server is gone, the last result is still being tried.
-	if time.Since(a.published) < quietInterval || !a.answering() {
-		a.tellEvents(ctx)
-		return
+	if r.tellEvents(ctx); r.result == nil || closed(r.result) && time.Since(r.publishedAt) >= quietInterval {
+		r.publish(ctx)
 	}
-	a.tell(ctx, fmt.Sprint(a.journal.Now()))
 }
 
-// tell sends the new events, and the result under that key.
-func (a *announcer) tell(ctx context.Context, key string) {
-	a.tellEvents(ctx)
-	a.published = time.Now()
-	a.send(ctx, "publish "+key, func(ctx context.Context) error {
-		if err := a.publishing.Acquire(ctx, 1); err != nil {
-			return err
+// tellAll sends the result with that outcome, and the new events. It returns a function that waits for them.
+func (r *reporter) tellAll(ctx context.Context, outcome report.Outcome) (await func()) {
+	r.outcome.Store(&outcome)
+	r.tellEvents(ctx)
+	r.publish(ctx)
+	giveUp := time.Now().Add(r.timeout - r.silence())
+	return func() {
+		ctx, cancel := context.WithDeadline(ctx, giveUp)
+		defer cancel()
+		for _, done := range r.queued {
+			select {
+			case <-done:
+			case <-ctx.Done():
+			}
 		}
-		defer a.publishing.Release(1)
-		return a.cluster.Publish(ctx, fleet.ResultFor(a.report()))
+	}
+}
+
+func (r *reporter) publish(ctx context.Context) {
+	r.publishedAt, r.result = time.Now(), r.enqueue(ctx, r.results, func(ctx context.Context) error {
+		result := fleet.ResultFor(r.report())
+		result.SignedOff = r.outcome.Load() != nil
+		return r.cluster.Publish(ctx, result)
 	})
 }
 
-func (a *announcer) tellEvents(ctx context.Context) {
-	if a.cluster == nil {
+func (r *reporter) tellEvents(ctx context.Context) {
+	if r.cluster == nil {
 		return
 	}
-	a.told = time.Now()
-	for _, event := range kube.EventsOf(a.report()) {
-		a.send(ctx, "event "+event.Key(), func(ctx context.Context) error { return a.cluster.Tell(ctx, event) })
+	r.toldAt = time.Now()
+	for _, event := range kube.EventsOf(r.report()) {
+		if !r.told[event.Key()] {
+			r.told[event.Key()] = true
+			r.enqueue(ctx, r.events, func(ctx context.Context) error { return r.cluster.Tell(ctx, event) })
+		}
 	}
+}
+
+// enqueue tries a write until it has an answer, even a refusal, or the drain ends.
+func (r *reporter) enqueue(ctx context.Context, turns *semaphore.Weighted, write func(context.Context) error) <-chan struct{} {
+	done := make(chan struct{})
+	r.queued = append(r.queued, done)
+	r.work.background(func() {
+		defer close(done)
+		if turns.Acquire(ctx, 1) != nil {
+			return
+		}
+		defer turns.Release(1)
+		for ; ctx.Err() == nil; wait.For(ctx, pollInterval) {
+			if !r.answering() {
+				continue
+			}
+			if err := within(ctx, requestTimeout, write); err == nil || r.noteRefusal(err) {
+				return
+			}
+		}
+	})
+	return done
 }

@@ -94,13 +94,35 @@ func TestAResultFitsAndKeepsTheWorstPods(t *testing.T) {
 
 func TestABadAnnotationGetsAClearError(t *testing.T) {
 	for text, want := range map[string]string{
-		"Completed after 3s":           "is damaged",
-		`{"formatVersion": 2}`:         "needs a newer plugin",
+		"Completed after 3s":   "is damaged",
+		`{"formatVersion": 2}`: "needs a newer plugin",
+		`{"formatVersion": 1, "report": {"formatVersion": 1, "startedAt": "2026-01-01T00:00:00+24:00"}}`: "a time that is not valid",
 		`{"formatVersion": 1}`:         "damaged report",
 		strings.Repeat("[", MaxSize+1): "larger than the limit of 8 KiB",
 	} {
 		if _, err := ResultOf(annotated(ResultAnnotation, text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.30s: %v", text, err)
+		}
+	}
+}
+
+func TestADrainThatHasNotEnded(t *testing.T) {
+	for _, c := range []struct {
+		ready     corev1.ConditionStatus
+		signedOff bool
+		reason    string
+		outcome   report.Outcome
+	}{
+		{corev1.ConditionTrue, false, DrainingReason, report.Running},
+		{corev1.ConditionUnknown, false, StaleReason, report.Interrupted},
+		{corev1.ConditionUnknown, true, StaleReason, SignedOff},
+	} {
+		result := ResultFor(&report.Report{FormatVersion: report.FormatVersion, StartedAt: time.Now(), Outcome: report.Running})
+		result.SignedOff = c.signedOff
+		node := annotated(ResultAnnotation, result.Encode())
+		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: c.ready}, {Type: Condition, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()}}
+		if got := Read(node, time.Now()); got.Protected || got.Reason != c.reason || got.LastDrain.Outcome != c.outcome {
+			t.Errorf("%+v: got %+v, %+v", c, got, got.LastDrain)
 		}
 	}
 }

@@ -18,7 +18,11 @@ const (
 	NotInstalledReason = "not-installed"
 	OldReleaseReason   = "older-release"
 	StaleReason        = "stale"
+	DrainingReason     = "draining"
 )
+
+// SignedOff is the outcome that a reader gives a drain which fell silent after its sign-off, as it may when all is well.
+const SignedOff report.Outcome = "SignedOff"
 
 // Node is what the cluster can tell of one node.
 type Node struct {
@@ -69,14 +73,18 @@ func Read(node *corev1.Node, now time.Time) Node {
 	if seconds, err := strconv.ParseInt(node.Labels[GraceLabel], 10, 64); err == nil {
 		n.Promise = new(term.Seconds(grace.Seconds(seconds)))
 	}
+	result, resultErr := LastResult(node, now)
 	condition, published := conditionOf(node, Condition)
 	switch n.Heartbeat = condition.LastHeartbeatTime.UTC(); {
+	// The daemon writes no heartbeat during a drain.
+	case resultErr == nil && result.Report.Outcome == report.Running:
+		n.Reason, n.Message = DrainingReason, "A drain is under way."
 	case !published && n.Promise != nil:
 		n.Reason, n.Message = OldReleaseReason, "Its release of gracebridge does not publish whether the node is protected."
 	case !published:
 		n.Reason, n.Message = NotInstalledReason, "No gracebridge daemon has reported from this node."
 	// A heartbeat far in the future would otherwise never grow old.
-	case now.Sub(n.Heartbeat).Abs() > StaleAfter && condition.Reason != StoppedReason:
+	case (now.Sub(n.Heartbeat).Abs() > StaleAfter || ready.Status == corev1.ConditionUnknown) && condition.Reason != StoppedReason:
 		n.Reason, n.Message = StaleReason, "The daemon has stopped reporting. It may be dead, or the node may be off."
 	default:
 		n.Protected, n.Reason, n.Message = condition.Status == corev1.ConditionTrue, condition.Reason, condition.Message
@@ -86,7 +94,6 @@ func Read(node *corev1.Node, now time.Time) Node {
 	if summary.Inputs = nil; summaryErr == nil {
 		n.Plan = &summary
 	}
-	result, resultErr := LastResult(node, now)
 	if resultErr == nil {
 		n.LastDrain = &LastDrain{StartedAt: result.Report.StartedAt, Outcome: result.Report.Outcome, Killed: result.Killed, Summary: result.Summary}
 	}
@@ -98,7 +105,7 @@ func Read(node *corev1.Node, now time.Time) Node {
 	return n
 }
 
-// LastResult is ResultOf, but a drain that was running when its node fell silent counts as interrupted.
+// LastResult is ResultOf, but a drain that was running when its node fell silent no longer counts as running.
 func LastResult(node *corev1.Node, now time.Time) (Result, error) {
 	result, err := ResultOf(node)
 	if err != nil || result.Report.Outcome != report.Running {
@@ -106,8 +113,11 @@ func LastResult(node *corev1.Node, now time.Time) (Result, error) {
 	}
 	ready, _ := conditionOf(node, corev1.NodeReady)
 	if r := result.Report; ready.Status == corev1.ConditionUnknown || now.Sub(r.StartedAt) > time.Duration(r.Budget)+StaleAfter {
-		r.Abandon()
-		result.Summary = "The node fell silent during the drain. Its last word was: " + result.Summary
+		how := "The node fell silent during the drain."
+		if r.Abandon(); result.SignedOff {
+			r.Outcome, how = SignedOff, "The node signed off before it stopped its static pods, and has been silent since."
+		}
+		result.Summary = how + " Its last word was: " + result.Summary
 	}
 	return result, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sort"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -18,6 +19,8 @@ type Result struct {
 	// Summary and Killed are of the whole report.
 	Summary string `json:"summary"`
 	Killed  int    `json:"killed"`
+	// SignedOff is set from the moment when the drain may lose its way to the API server, as that can be one of its pods.
+	SignedOff bool `json:"signedOff,omitempty"`
 	// OmittedPods counts those that did not fit. The pods that ended well are the first to be left out.
 	OmittedPods int `json:"omittedPods,omitempty"`
 	// Report has no IDs of pods or containers, and only the volumes that were not released.
@@ -26,7 +29,8 @@ type Result struct {
 
 // ResultFor returns the result of a drain, which may still be running.
 func ResultFor(whole *report.Report) Result {
-	const most = 4
+	// The room leaves space for SignedOff.
+	const most, room = 4, MaxSize - 32
 	r := *whole
 	r.Notes, r.Volumes = nil, nil
 	for _, note := range whole.Notes[:min(len(whole.Notes), most)] {
@@ -52,9 +56,9 @@ func ResultFor(whole *report.Report) Result {
 		return Result{FormatVersion: FormatVersion, Summary: whole.Summary(), Killed: whole.SentSIGKILL(), OmittedPods: len(whole.Pods) - count, Report: &part}
 	}
 	// No pod takes less than 64 bytes.
-	result := keeping(sort.Search(min(len(whole.Pods), MaxSize/64), func(count int) bool { return len(encode(keeping(count+1))) > MaxSize }))
+	result := keeping(sort.Search(min(len(whole.Pods), MaxSize/64), func(count int) bool { return len(encode(keeping(count+1))) > room }))
 	// Escapes can make text six times as long.
-	if len(encode(result)) > MaxSize {
+	if len(encode(result)) > room {
 		result.Report.Notes, result.Report.Volumes = nil, nil
 	}
 	return result
@@ -107,6 +111,10 @@ func ResultOf(node *corev1.Node) (Result, error) {
 	}
 	if stored.Result.Report, err = report.Parse(stored.Report); err != nil {
 		return Result{}, fmt.Errorf("the annotation %s: %w", ResultAnnotation, err)
+	}
+	// Go reads some times that it refuses to write, and one of those would fail a whole listing.
+	if _, err := json.Marshal([]time.Time{stored.Result.Report.StartedAt, stored.Result.Report.Deadline}); err != nil {
+		return Result{}, fmt.Errorf("the annotation %s has a time that is not valid", ResultAnnotation)
 	}
 	return stored.Result, nil
 }

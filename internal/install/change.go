@@ -110,7 +110,7 @@ func (all changes) diff() string {
 	var text strings.Builder
 	for _, c := range all {
 		lines := udiff.Unified(c.path, c.path, c.before.text(), c.after.text())
-		if strings.HasSuffix(c.path, config.PathsUnder("/").Config) {
+		if c.isConfig() {
 			lines = config.HideURLs(lines)
 		}
 		text.WriteString(lines)
@@ -152,5 +152,11 @@ func (c change) apply() error {
 	if c.after.executable {
 		return errors.Join(safefile.WriteDurably(c.path, c.after.content, 0o755), os.Chmod(c.path, 0o755))
 	}
+	// notify.url may hold a token.
+	if c.isConfig() && bytes.Contains(c.after.content, []byte("notify")) {
+		return errors.Join(safefile.WriteDurably(c.path, c.after.content, 0o600), os.Chmod(c.path, 0o600))
+	}
 	return safefile.WriteDurably(c.path, c.after.content, 0o644)
 }
+
+func (c change) isConfig() bool { return strings.HasSuffix(c.path, config.PathsUnder("/").Config) }

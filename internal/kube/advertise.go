@@ -94,7 +94,7 @@ func (c *Client) advertise(ctx context.Context, node *corev1.Node, a advertiseme
 
 // Publish puts a drain's result on the Node.
 func (c *Client) Publish(ctx context.Context, result fleet.Result) error {
-	return c.patch(ctx, c.thisNode, object{"metadata": object{"annotations": object{fleet.ResultAnnotation: result.Encode()}}}).Error()
+	return ignoreGone(c.patch(ctx, c.thisNode, object{"metadata": object{"annotations": object{fleet.ResultAnnotation: result.Encode()}}}).Error())
 }
 
 // RemoveMarks takes all that gracebridge has put on the Node and its pods off them.
