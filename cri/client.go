@@ -13,6 +13,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/grace"
+	"gracebridge/internal/rawsocket"
 )
 
 // MaxMessageSize limits a message in either direction. Kubelet's own limit is
@@ -37,7 +38,8 @@ func Dial(endpoint Endpoint) (*Client, error) {
 	)
 	conn, err := grpc.NewClient("passthrough:///localhost",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", string(endpoint))
+			connection, err := new(net.Dialer).DialContext(ctx, "unix", string(endpoint))
+			return rawsocket.Wrap(connection), err
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"gracebridge/cri"
+	"gracebridge/internal/rawsocket"
 )
 
 // Proxy forwards gRPC calls to a runtime, and gives the containers that are
@@ -66,7 +67,7 @@ func NewProxy(bridge Bridge, runtime *cri.Client, field protowire.Number) *Proxy
 
 // Serve accepts calls until Shutdown, and then returns nil.
 func (p *Proxy) Serve(listener net.Listener) error {
-	if err := p.server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+	if err := p.server.Serve(rawsocket.Listener{Listener: listener}); !errors.Is(err, grpc.ErrServerStopped) {
 		return err
 	}
 	return nil
