@@ -87,7 +87,7 @@ func (s Summary) Plan(pods []*corev1.Pod) (plan.Plan, error) {
 		planner, err = plan.NewPlanner(c)
 	}
 	if err != nil {
-		return plan.Plan{}, fmt.Errorf("its settings are damaged, or need a newer plugin: %.256s", err)
+		return plan.Plan{}, fmt.Errorf("its settings are damaged, or need a newer plugin: %.256w", err)
 	}
 	limits, others, ties := plan.Limits{ForcedAfter: time.Duration(in.ForcedAfter), Platform: in.Platform}, plan.Demand{}, map[string]string{}
 	for priority, allowed := range in.Kubelet {
