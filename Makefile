@@ -10,7 +10,9 @@ RELEASE_URL ?= .
 IMAGE ?= gracebridge
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 CACHE := $(or $(GRACEBRIDGE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gracebridge)
-GO_BUILD := CGO_ENABLED=0 go build -trimpath -ldflags '-s -X main.version=$(VERSION)'
+# gRPC's debug pages use html/template, which stops the linker from dropping unused methods.
+# Without them, the program is a fifth smaller, and less of it stays in memory.
+GO_BUILD := CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -ldflags '-s -X main.version=$(VERSION)'
 NODE_PROGRAMS := ./cmd/gracebridge ./cmd/gracebridge-runc
 GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 NFPM := $(CACHE)/nfpm-$(NFPM_VERSION)/nfpm

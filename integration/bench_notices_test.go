@@ -101,6 +101,7 @@ func BenchmarkIdleWithNotices(b *testing.B) {
 	for cloud, daemon := range daemons {
 		b.ReportMetric(100*float64(daemon.cpu()-before[cloud])/float64(idlePeriod), string(cloud)+"-%-of-a-core")
 		b.ReportMetric(daemon.mebibytes("VmRSS"), string(cloud)+"-MiB")
+		b.ReportMetric(daemon.mebibytes("RssFile"), string(cloud)+"-file-MiB")
 		b.ReportMetric(daemon.mebibytes("VmHWM"), string(cloud)+"-peak-MiB")
 	}
 }

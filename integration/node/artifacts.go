@@ -40,7 +40,8 @@ func Build(source, dir string) (*Artifacts, error) {
 		return nil, err
 	}
 	a.machine = strings.TrimSpace(out)
-	if _, err := a.command("go", "build", "-trimpath", "-ldflags=-s", "-o", dir+"/", "./cmd/...", "./integration/agent", "./integration/workload", "./integration/csidriver"); err != nil {
+	// These are the flags of the Makefile, so that the benchmarks measure the program that users get.
+	if _, err := a.command("go", "build", "-trimpath", "-tags=grpcnotrace", "-ldflags=-s", "-o", dir+"/", "./cmd/...", "./integration/agent", "./integration/workload", "./integration/csidriver"); err != nil {
 		return nil, err
 	}
 	a.accel = chooseAccelerator(a.machine)
