@@ -11,12 +11,13 @@ import (
 )
 
 const (
-	// usualMemory is well above what Go holds for a full node at rest.
-	usualMemory    = 48 << 20
+	// usualMemory is a little above what Go needs for 250 pods at rest. A node that
+	// needs more pays for two small collections in each interval.
+	usualMemory    = 18 << 20
 	memoryInterval = 10 * time.Second
 )
 
-// returnMemory gives back what a burst of large replies has taken. An idle
+// returnMemory gives back what a burst of large replies, or a pass of repair, has taken. An idle
 // process collects garbage only every two minutes, and returns it slowly after that.
 func returnMemory(ctx context.Context) {
 	for wait.For(ctx, memoryInterval) {
