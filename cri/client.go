@@ -39,7 +39,10 @@ func Dial(endpoint Endpoint) (*Client, error) {
 	conn, err := grpc.NewClient("passthrough:///localhost",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			connection, err := new(net.Dialer).DialContext(ctx, "unix", string(endpoint))
-			return rawsocket.Wrap(connection), err
+			if err != nil {
+				return nil, err
+			}
+			return rawsocket.Wrap(connection), nil
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{
