@@ -4,7 +4,6 @@ package integration
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -21,10 +20,10 @@ import (
 )
 
 // BenchmarkNoticeToDrain times a preemption's notice, on the test node, to the daemon's request for a
-// drain and to the drain's first step. It reports the worst of its rounds, in polling intervals.
+// drain and to the drain's first step. Its notices are spread evenly over the time between two polls.
 func BenchmarkNoticeToDrain(b *testing.B) {
 	const rounds = 6
-	n, phase := idleNode.boot(b), rand.New(rand.NewPCG(1, 1))
+	n := idleNode.bootOn(b, artifacts.CountingInstructions())
 	for _, cloud := range []struct {
 		name     config.Cloud
 		interval time.Duration
@@ -41,11 +40,14 @@ func BenchmarkNoticeToDrain(b *testing.B) {
 		file := wire.CloudDir + "/" + cloud.file
 		var requested, begun []time.Duration
 		for round := range rounds {
-			n.WriteFile(file+".next", cloud.notice(nodeClock(b, n)(time.Now().Add(2*time.Minute))))
-			// Let the node settle, and meet the polls at another moment each time.
-			time.Sleep(8*time.Second + time.Duration(phase.Int64N(int64(cloud.interval))))
+			n.WriteFile(file+".next", cloud.notice(nodeClock(n)(time.Now().Add(2*time.Minute))))
+			// Let the node settle.
+			time.Sleep(8 * time.Second)
 			before := strings.Count(n.Journal(), "Drain Completed")
-			uptime, _, _ := strings.Cut(n.Run(fmt.Sprintf("mv %[1]s.next %[1]s; read -r line </proc/uptime; echo $line", file)), " ")
+			// The node does the waiting, because its clock does not keep pace with the host's.
+			now := n.Now()
+			pause := now.Truncate(cloud.interval).Add(cloud.interval + time.Duration(round)*cloud.interval/rounds).Sub(now)
+			uptime, _, _ := strings.Cut(n.Run(fmt.Sprintf("sleep %.3f; mv %[2]s.next %[2]s; read -r line </proc/uptime; echo $line", pause.Seconds(), file)), " ")
 			given := journal.Instant(must(time.ParseDuration(uptime + "s"))(b))
 			n.Eventually(fmt.Sprint("the drain of round ", round, " has ended"), func() bool { return strings.Count(n.Journal(), "Drain Completed") > before })
 			state := decode[journal.State](b, n.ReadFile("/run/gracebridge/journal.json"))
@@ -59,8 +61,9 @@ func BenchmarkNoticeToDrain(b *testing.B) {
 			waitForRestart(n, "idle")
 		}
 		b.Logf("%s: requested after %v, begun after %v", cloud.name, requested, begun)
-		b.ReportMetric(float64(slices.Max(requested))/float64(cloud.interval), string(cloud.name)+"-requested/interval")
-		b.ReportMetric(float64(slices.Max(begun))/float64(cloud.interval), string(cloud.name)+"-begun/interval")
+		for name, took := range map[string]time.Duration{"worst-request": slices.Max(requested), "median-first-step": median(begun), "worst-first-step": slices.Max(begun)} {
+			b.ReportMetric(float64(took)/float64(cloud.interval), fmt.Sprintf("%s-%s/interval", cloud.name, name))
+		}
 	}
 }
 

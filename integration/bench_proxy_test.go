@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -75,10 +76,11 @@ func BenchmarkBurst(testingB *testing.B) {
 
 // BenchmarkContainerStart creates and starts real containers on the test node, in turn directly and through the proxy.
 func BenchmarkContainerStart(b *testing.B) {
-	const rounds = 40
-	n, ctx := setup{proxy: true, pods: idlePods()}.boot(b), b.Context()
+	const rounds = 20
+	n, ctx := setup{proxy: true, drain: true, pods: idlePods()}.bootOn(b, artifacts.CountingInstructions()), b.Context()
 	// Kubelet would remove a pod that it does not know.
 	n.Run("systemctl stop kubelet")
+	daemon := n.Run("systemctl show --value -p MainPID gracebridge")
 	legs := []runtimeapi.RuntimeServiceClient{dialCRI(b, n, containerdSocket), dialCRI(b, n, proxySocket)}
 	sandbox := &runtimeapi.PodSandboxConfig{
 		Metadata: &runtimeapi.PodSandboxMetadata{Name: "bench", Namespace: "default", Uid: "bench"},
@@ -87,24 +89,33 @@ func BenchmarkContainerStart(b *testing.B) {
 		}},
 	}
 	sandboxID := must(legs[0].RunPodSandbox(ctx, &runtimeapi.RunPodSandboxRequest{Config: sandbox}))(b).GetPodSandboxId()
-	samples := make([][]time.Duration, len(legs))
+	creations, samples, logged := make([][]time.Duration, len(legs)), make([][]time.Duration, len(legs)), len(n.Journal())
 	for i := range 2 * rounds {
 		// Each leg goes first in half of the rounds.
 		leg := (i + i/2) % 2
 		request := createRequest(i)
 		request.PodSandboxId, request.SandboxConfig = sandboxID, sandbox
 		request.Config.Image, request.Config.Metadata.Attempt = &runtimeapi.ImageSpec{Image: node.WorkloadImage}, uint32(i)
-		start := time.Now()
+		if leg == 0 {
+			// Otherwise the daemon would repair the scope, which is work that a stock node does not do.
+			n.Run("kill -STOP " + daemon)
+		}
+		start := n.Now()
 		id := must(legs[leg].CreateContainer(ctx, request))(b).GetContainerId()
+		creations[leg] = append(creations[leg], n.Now().Sub(start))
 		must(legs[leg].StartContainer(ctx, &runtimeapi.StartContainerRequest{ContainerId: id}))(b)
-		samples[leg] = append(samples[leg], time.Since(start))
+		samples[leg] = append(samples[leg], n.Now().Sub(start))
 		must(legs[leg].StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: id}))(b)
 		must(legs[leg].RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: id}))(b)
 		// The daemon's repair follows each scope that comes or goes, and belongs to neither leg.
-		time.Sleep(2 * time.Second)
+		n.Run("kill -CONT " + daemon + "; sleep 2.5")
+	}
+	if journal := n.Journal()[logged:]; strings.Contains(journal, "Wrote drop-ins") || strings.Contains(journal, "Reloading") {
+		b.Fatal("a repair or a reload has disturbed the measurement")
 	}
 	direct, proxied := median(samples[0]), median(samples[1])
 	b.Logf("direct: %s (quartiles %s, %s); proxied: %s (%s, %s)",
 		direct, samples[0][rounds/4], samples[0][3*rounds/4], proxied, samples[1][rounds/4], samples[1][3*rounds/4])
+	b.Logf("of that, CreateContainer took %s directly and %s proxied", median(creations[0]), median(creations[1]))
 	b.ReportMetric(float64(proxied)/float64(direct), "proxied/direct")
 }

@@ -89,7 +89,7 @@ func TestASpotInterruptionEndsInAPowerCut(t *testing.T) {
 	c.waitForPromise("40")
 	requireContains(t, c.Run("gracebridge plan"), "AWS can preempt this machine, and may cut the power 2m after", "(cut short)")
 
-	onNode, booted := nodeClock(t, c.Node), c.bootTime()
+	onNode, booted := nodeClock(c.Node), c.bootTime()
 	cut := time.Now().Add(140 * time.Second)
 	runAmazonsMock(c.Node, onNode(cut.Add(-2*time.Minute)), onNode(cut))
 	var d departure
@@ -129,7 +129,7 @@ func TestAThirtySecondNoticeLosesNoData(t *testing.T) {
 	c.waitForPromise("8")
 	disk := c.Run("sync; losetup --noheadings --output BACK-FILE")
 
-	onNode, cut := nodeClock(t, c.Node), time.Now().Add(30*time.Second)
+	onNode, cut := nodeClock(c.Node), time.Now().Add(30*time.Second)
 	setReply(c.Node, fakecloud.AzureEvents, fakecloud.AzureEvent("Preempt", onNode(cut)))
 	time.Sleep(time.Until(cut))
 	c.CutPower()

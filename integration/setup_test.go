@@ -53,6 +53,11 @@ func (s setup) boot(t testing.TB) *node.Node {
 	if s.runtime == containerd17 {
 		machine = must(artifacts.Debian13())(t)
 	}
+	return s.bootOn(t, machine)
+}
+
+func (s setup) bootOn(t testing.TB, machine *node.Artifacts) *node.Node {
+	t.Helper()
 	n := machine.Boot(t, s.render(t))
 	if waitForPods(n, s.pods...); s.script != "" {
 		t.Log(n.Run(s.script))

@@ -100,6 +100,9 @@ func handle(stream net.Conn) error {
 }
 
 func run(request wire.Request) wire.Result {
+	if request.Script == "" {
+		return wire.Result{Now: time.Now()}
+	}
 	var stdout, stderr strings.Builder
 	command := exec.Command("sh", "-ec", request.Script)
 	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(request.Stdin), &stdout, &stderr

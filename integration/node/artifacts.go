@@ -29,7 +29,7 @@ type Artifacts struct {
 
 	machine string
 	images  Files
-	accel   []string
+	cpu     cpu
 }
 
 // Build compiles the checkout into dir, and finds or builds the machine's image.
@@ -40,11 +40,14 @@ func Build(source, dir string) (*Artifacts, error) {
 		return nil, err
 	}
 	a.machine = strings.TrimSpace(out)
-	// These are the flags of the Makefile, so that the benchmarks measure the program that users get.
-	if _, err := a.command("go", "build", "-trimpath", "-tags=grpcnotrace", "-ldflags=-s", "-o", dir+"/", "./cmd/...", "./integration/agent", "./integration/workload", "./integration/csidriver"); err != nil {
+	// The Makefile builds the product, so that the node runs the programs that users get.
+	if err := a.Make("build", "plugin", "BIN="+dir, "VERSION=devel"); err != nil {
 		return nil, err
 	}
-	a.accel = chooseAccelerator(a.machine)
+	if _, err := a.command("go", "build", "-trimpath", "-ldflags=-s", "-o", dir+"/", "./integration/agent", "./integration/workload", "./integration/csidriver"); err != nil {
+		return nil, err
+	}
+	a.cpu = cpu{chooseAccelerator(a.machine), tscKilohertz()}
 
 	for name, config := range map[string]v1.Config{
 		WorkloadImage: {Entrypoint: []string{"/workload"}},
@@ -73,6 +76,14 @@ func (a *Artifacts) Debian13() (*Artifacts, error) {
 	newer := *a
 	newer.machine = strings.TrimSpace(out)
 	return &newer, err
+}
+
+// CountingInstructions returns the same artifacts for a machine whose clock advances by one nanosecond for each
+// instruction, and by real time while it is idle. By its own clock it has a 1 GHz CPU, however slow the emulation is.
+func (a *Artifacts) CountingInstructions() *Artifacts {
+	counting := *a
+	counting.cpu = cpu{append([]string{"-icount", "shift=0"}, emulated...), 1_000_000}
+	return &counting
 }
 
 // Kernel is the file of the machine's kernel, on the host.

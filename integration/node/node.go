@@ -200,6 +200,12 @@ func (n *Node) exchange(request wire.Request) wire.Result {
 	return result
 }
 
+// Now reads the node's clock, and starts no process to do so.
+func (n *Node) Now() time.Time {
+	n.t.Helper()
+	return n.exchange(wire.Request{}).Now
+}
+
 // Run is Try for a script that must succeed. It returns the output, trimmed.
 func (n *Node) Run(script string) string {
 	n.t.Helper()

@@ -20,6 +20,14 @@ import (
 
 const qemu = "qemu-system-x86_64"
 
+// cpu is the flags that tell QEMU how to run a machine, and the rate of the time-stamp counter that the machine then sees.
+type cpu struct {
+	flags        []string
+	tscKilohertz int64
+}
+
+var emulated = []string{"-accel", "tcg", "-cpu", "Nehalem"}
+
 // chooseAccelerator takes KVM only if a kernel boots under it: where it is
 // nested, /dev/kvm can open and then never run a guest.
 func chooseAccelerator(machine string) []string {
@@ -31,7 +39,7 @@ func chooseAccelerator(machine string) []string {
 	if strings.Contains(string(out), "Unable to mount root fs") {
 		return kvm
 	}
-	return []string{"-accel", "tcg", "-cpu", "Nehalem"}
+	return emulated
 }
 
 // vm is one boot of a node.
@@ -52,7 +60,7 @@ func (n *Node) startVM(memory string) (*vm, error) {
 	defer ours.Close()
 	defer theirs.Close()
 
-	command := exec.Command(qemu, n.artifacts.accel...)
+	command := exec.Command(qemu, n.artifacts.cpu.flags...)
 	command.Args = append(command.Args,
 		// One emulated CPU needs no barriers, so two such nodes outrun one with two.
 		"-smp", fmt.Sprint(n.cpus), "-m", "3072", "-nodefaults", "-display", "none", "-nic", "none", "-no-reboot", "-monitor", "stdio",
@@ -60,7 +68,7 @@ func (n *Node) startVM(memory string) (*vm, error) {
 		"-initrd", filepath.Join(n.artifacts.machine, "initrd"),
 		// Without address randomisation, QEMU reuses its translation of a program.
 		"-append", "root=/dev/vda rootfstype=ext4 rw console=ttyS0 quiet panic=-1 mitigations=off norandmaps cryptomgr.notests tsc=reliable no_timer_check init_on_alloc=0 apparmor=0 audit=0 selinux=0 systemd.mask=getty.target "+
-			fmt.Sprint("tsc_early_khz=", tscKilohertz()),
+			fmt.Sprint("tsc_early_khz=", n.artifacts.cpu.tscKilohertz),
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+n.disk(),
 		"-device", "virtio-serial-pci", "-device", "virtio-rng-pci",
 		"-chardev", "file,id=console,path="+n.consoleFile(), "-serial", "chardev:console",

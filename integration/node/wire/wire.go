@@ -2,12 +2,15 @@
 // Each stream on the serial line begins with a Request, in JSON.
 package wire
 
-import "io"
+import (
+	"io"
+	"time"
+)
 
 // Ready is the byte that the agent sends before it takes streams.
 const Ready = '!'
 
-// Request asks for a script to be run, or for the stream to be connected to a socket.
+// Request asks for a script to be run, or for the stream to be connected to a socket. An empty one only asks for the time.
 type Request struct {
 	Script string
 	Stdin  []byte
@@ -16,10 +19,11 @@ type Request struct {
 	Socket string
 }
 
-// Result answers a Request with a Script.
+// Result answers a Request that names no Socket.
 type Result struct {
 	Stdout, Stderr string
 	Status         int
+	Now            time.Time
 }
 
 // ForwardedAddress is on the node. The agent opens a stream, with no Request,
