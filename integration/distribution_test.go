@@ -12,9 +12,9 @@ import (
 	"gracebridge/integration/node"
 )
 
-// bootOneUnit boots a node on which distribution.service is both kubelet and the runtime.
+// oneUnitFiles returns the files of a node on which distribution.service is both kubelet and the runtime.
 // The unit reports ready once a pod runs, unless there is a file named /etc/never-ready.
-func bootOneUnit(t *testing.T, s setup) *node.Node {
+func oneUnitFiles(t *testing.T, s setup) node.Files {
 	s.bare = true
 	files := s.render(t)
 	files.Disable("containerd.service")
@@ -42,7 +42,11 @@ until [ -n "$(pidof workload)" ]; do sleep 1; done
 wait
 `),
 	})
-	n := artifacts.Boot(t, files)
+	return files
+}
+
+func bootOneUnit(t *testing.T, s setup) *node.Node {
+	n := artifacts.Boot(t, oneUnitFiles(t, s))
 	waitForPods(n, s.pods...)
 	return n
 }
@@ -51,7 +55,9 @@ func TestOneUnitForKubeletAndRuntime(t *testing.T) {
 	t.Parallel()
 	long(t)
 	pods := scoreboardPods()
-	n := bootOneUnit(t, setup{pods: pods})
+	// Kubelet keeps working while all these pods stop. On one emulated CPU, that makes containerd miss its own deadlines and lose their exits.
+	n := bootLarge(t, oneUnitFiles(t, setup{pods: pods}))
+	waitForPods(n, pods...)
 	requireRefusal(t, n, unpacked+" install --mode proxy", "is both kubelet and the runtime")
 	requireContains(t, n.Run(unpacked+" install"), "in distribution.service, and kubelet in distribution.service", "The node is protected")
 	// Kubelet runs on here, and deletes a container's log once it has failed to start the

@@ -93,12 +93,7 @@ WantedBy=multi-user.target
 		image := must(scratchimage.New(archive, "amd64", v1.Config{Env: []string{"PATH=/", "GOGC=400"}}))(t)
 		check(t, files.AddImage(imageOf(name), image))
 	}
-	// A scenario that holds one of its two nodes would wait for ever behind this one.
-	pairs.Lock()
-	n := func() *node.Node {
-		defer pairs.Unlock()
-		return artifacts.BootLarge(t, files)
-	}()
+	n := bootLarge(t, files)
 	t.Cleanup(func() {
 		if t.Failed() {
 			for _, name := range staticPods {

@@ -53,8 +53,8 @@ func (a *Artifacts) Boot(t testing.TB, files Files) *Node {
 	return a.newNode(t, 1).boot(files)
 }
 
-// BootLarge is Boot for a node that runs a control plane. It has two CPUs, because on
-// one the API server misses its own deadlines as it starts, and every wait is longer.
+// BootLarge is Boot for a node so busy that, on one CPU, programs such as the API server
+// miss their own deadlines. It has two CPUs, and every wait is longer.
 func (a *Artifacts) BootLarge(t testing.TB, files Files) *Node {
 	t.Helper()
 	n := a.newNode(t, 2)
