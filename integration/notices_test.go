@@ -115,11 +115,12 @@ func TestASpotInterruptionEndsInAPowerCut(t *testing.T) {
 	other.waitForVolume("db")
 }
 
+// The node's clock counts instructions, so how much work fits into the 30 s does not depend on the host.
 func TestAThirtySecondNoticeLosesNoData(t *testing.T) {
 	t.Parallel()
 	long(t)
-	c := joinCluster(t, idleNode.bootAlone(t))
-	listenTo(c.Node, config.Azure, patientConfig)
+	c := joinCluster(t, idleNode.bootOn(t, artifacts.CountingInstructions()))
+	listenTo(c.Node, config.Azure, "")
 	c.installStorage()
 	c.createStatefulSet(withData(pod("db", 120, "-stubborn")))
 	c.createJob(trainerPod(600, "-need=5s"), corev1.RestartPolicyNever)
@@ -129,9 +130,11 @@ func TestAThirtySecondNoticeLosesNoData(t *testing.T) {
 	c.waitForPromise("8")
 	disk := c.Run("sync; losetup --noheadings --output BACK-FILE")
 
-	onNode, cut := nodeClock(c.Node), time.Now().Add(30*time.Second)
-	setReply(c.Node, fakecloud.AzureEvents, fakecloud.AzureEvent("Preempt", onNode(cut)))
-	time.Sleep(time.Until(cut))
+	cut := c.Now().Add(30 * time.Second)
+	setReply(c.Node, fakecloud.AzureEvents, fakecloud.AzureEvent("Preempt", cut))
+	for c.Now().Before(cut) {
+		time.Sleep(100 * time.Millisecond)
+	}
 	c.CutPower()
 
 	requireWhole(t, c.ReadFile(checkpointFile))
@@ -140,7 +143,10 @@ func TestAThirtySecondNoticeLosesNoData(t *testing.T) {
 			t.Errorf("%s: %v", name, c.Record(name))
 		}
 	}
-	t.Log(lastReport(t, c.Node).Summary(), lastReport(t, c.Node).Notes)
+	r := lastReport(t, c.Node)
+	if t.Log(r.Summary(), r.Notes); r.Outcome != report.Completed {
+		t.Errorf("the power was cut before the drain had ended: %+v", r)
+	}
 	c.PowerOn()
 	requireWhole(t, c.Run("modprobe loop; mount -o loop "+disk+" /mnt; cat /mnt/checkpoint"))
 	c.waitUntilSchedulable()

@@ -34,7 +34,8 @@ func Start(t testing.TB, bin string) *ControlPlane {
 	c := StartAPIServer(t, bin)
 	common := []string{"--kubeconfig", c.Kubeconfig, "--secure-port=0", "--leader-elect=false"}
 	c.run("kube-scheduler", common...)
-	c.run("kube-controller-manager", append(common, "--flex-volume-plugin-dir", c.dir)...)
+	// It creates this directory, and tries to run whatever is in it.
+	c.run("kube-controller-manager", append(common, "--flex-volume-plugin-dir", filepath.Join(c.dir, "flex"))...)
 	return c
 }
 
