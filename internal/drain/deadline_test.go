@@ -138,6 +138,15 @@ func TestPodsAreWarnedBeforeTheirSignal(t *testing.T) {
 			}
 		}
 	})
+	onFakeClock(t, "again if kubelet misses it", func(t *testing.T) {
+		c := cluster()
+		c.missedWarnings = 1
+		c.run(c.request(time.Hour), c.powerCut(0, 2*time.Minute))
+		c.requireAt(t, repeatInterval+second, "evict", "web")
+		if c.warnings["web"].Repeats != 1 || c.warnings["db"].Repeats != 0 {
+			t.Error(c.warnings)
+		}
+	})
 	onFakeClock(t, "at a shutdown, only those that read it", func(t *testing.T) {
 		c := cluster()
 		if c.run(c.powerOffRequest(time.Hour)); len(c.warnings) != 1 || c.warnings["web"].Reason != "poweroff" {

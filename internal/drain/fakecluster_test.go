@@ -41,6 +41,8 @@ type fakeCluster struct {
 	ending       map[string]bool
 	// warnings are by pod.
 	warnings map[string]plan.Warning
+	// missedWarnings is how many of a pod's first warnings kubelet fails to write to its files.
+	missedWarnings int
 }
 
 func factsByName(name string) (facts plan.Facts) {
@@ -191,10 +193,10 @@ func (c *fakeCluster) Warn(ctx context.Context, pod journal.Pod, warning plan.Wa
 	return c.answer(ctx, "warn", pod.Name, func() { c.warnings[pod.Name] = warning })
 }
 
-// VolumeFile shows a pod's deadline a second after the pod was warned.
+// VolumeFile shows a pod's deadline a second after the first warning that kubelet did not miss.
 func (c *fakeCluster) VolumeFile(uid, _ string) (content []byte) {
 	c.set(func() {
-		if warned := c.times("warn", uid); len(warned) > 0 && time.Since(c.start) >= warned[0]+second {
+		if warned := c.times("warn", uid); len(warned) > c.missedWarnings && time.Since(c.start) >= warned[c.missedWarnings]+second {
 			content = c.warnings[uid].Deadline.UTC().AppendFormat(nil, time.RFC3339)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,18 +21,23 @@ const (
 	ReasonAnnotation   = "gracebridge.io/shutdown-reason"
 	BeginsAnnotation   = "gracebridge.io/shutdown-begins"
 	DeadlineAnnotation = "gracebridge.io/shutdown-deadline"
+	RepeatsAnnotation  = "gracebridge.io/shutdown-repeats"
 )
 
-var warningAnnotations = []string{ReasonAnnotation, BeginsAnnotation, DeadlineAnnotation}
+var warningAnnotations = []string{ReasonAnnotation, BeginsAnnotation, DeadlineAnnotation, RepeatsAnnotation}
 
 // annotationsOf returns none for the zero warning.
 func annotationsOf(w plan.Warning) map[string]string {
 	if w.Begins.IsZero() {
 		return nil
 	}
-	return map[string]string{
+	annotations := map[string]string{
 		ReasonAnnotation: w.Reason, BeginsAnnotation: w.Begins.UTC().Format(time.RFC3339), DeadlineAnnotation: w.Deadline.UTC().Format(time.RFC3339),
 	}
+	if w.Repeats > 0 {
+		annotations[RepeatsAnnotation] = strconv.Itoa(w.Repeats)
+	}
+	return annotations
 }
 
 // warningOn returns the pod's annotations, less all that are not a warning's.

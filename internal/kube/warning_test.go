@@ -2,10 +2,14 @@ package kube
 
 import (
 	"fmt"
+	"maps"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"gracebridge/internal/drain/plan"
 )
 
 func TestTheFilesThatShowAWarning(t *testing.T) {
@@ -24,5 +28,15 @@ func TestTheFilesThatShowAWarning(t *testing.T) {
 	const want = "[{kubernetes.io~downward-api/a/all gracebridge.io/shutdown-deadline} {kubernetes.io~projected/b/why/text gracebridge.io/shutdown-reason}]"
 	if got := fmt.Sprint(warningFilesOf(&pod)); got != want {
 		t.Error(got)
+	}
+}
+
+func TestARepeatedWarningChangesThePodAndCanBeTakenBack(t *testing.T) {
+	first := plan.Warning{Reason: "spot", Begins: time.Unix(1, 0), Deadline: time.Unix(2, 0)}
+	repeated := first
+	repeated.Repeats++
+	var pod corev1.Pod
+	if pod.Annotations = annotationsOf(repeated); maps.Equal(pod.Annotations, annotationsOf(first)) || !maps.Equal(pod.Annotations, warningOn(&pod)) {
+		t.Error(pod.Annotations, warningOn(&pod))
 	}
 }

@@ -52,6 +52,8 @@ type Ending struct {
 type Warning struct {
 	Reason           string
 	Begins, Deadline time.Time
+	// Repeats is how often the same warning has been given before.
+	Repeats int
 }
 
 // Warn counts the pod's time from the drain's start, whatever its phase, because the earlier phases may end at once.
