@@ -57,7 +57,7 @@ func TestAFleetSeenFromKubectl(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c, other := twoNodes(t, idleNode)
-	removeIdlePod(c.Node)
+	c.removeIdlePod()
 	c.configure(patientConfig + "shutdownGracePeriod: 8m\nnotify: {url: 'http://" + wire.CloudAddress + "/hunter2'}")
 	setReply(c.Node, "hunter2", "")
 	other.cordon(true)

@@ -48,7 +48,12 @@ func requireWhole(t *testing.T, checkpoint string) {
 }
 
 // removeIdlePod is for a scenario in which DaemonSet pods have time to spare. That pod asks for minutes after them.
-func removeIdlePod(n *node.Node) { n.Run("rm " + manifestPath(idlePods()[0])) }
+func (c cluster) removeIdlePod() {
+	// Joining restarted kubelet. Until it has taken the pod up again, it would kill it as an orphan.
+	c.waitUntilReady("idle")
+	c.Run("rm " + manifestPath(idlePods()[0]))
+	waitForEvent(c.Node, "idle", "done")
+}
 
 func (c cluster) waitForPromise(seconds string) {
 	c.Eventually("the Node's label is "+seconds, func() bool { return c.node().Labels[fleet.GraceLabel] == seconds })
@@ -180,9 +185,8 @@ func TestANoticeThatWaitsAndIsWithdrawn(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
-	removeIdlePod(c.Node)
+	c.removeIdlePod()
 	listenTo(c.Node, config.Azure, patientConfig)
-	waitForEvent(c.Node, "idle", "done")
 	c.createDeployment(pod("web", 20))
 	c.create(readingDeadline(pod("bare", 20)))
 	c.createDaemonSet(pod("ingress", 10))
