@@ -94,8 +94,12 @@ func (n *Node) ReadFile(name string) string {
 	return n.host("", "debugfs", "-R", "cat "+name, n.disk())
 }
 
-// ReadDir returns the names in a directory of a node that is off.
+// ReadDir returns the sorted names in a directory, without the hidden ones.
 func (n *Node) ReadDir(dir string) []string {
+	// The disk of a running node lacks whatever is still in its cache or its journal.
+	if n.vm != nil {
+		return strings.Fields(n.Try("LC_ALL=C ls " + dir).Stdout)
+	}
 	var names []string
 	for line := range strings.Lines(n.host("", "debugfs", "-R", "ls -p "+dir, n.disk())) {
 		// Each line is /inode/mode/uid/gid/name/size/.
