@@ -80,13 +80,12 @@ func TestAFleetSeenFromKubectl(t *testing.T) {
 		return !slices.ContainsFunc(c.pods("idle"), func(p corev1.Pod) bool { return p.Spec.NodeName == c.name })
 	})
 	local := decode[plan.Plan](t, c.Run("gracebridge plan -o json"))
-	c.Eventually("the node has published its plan", func() bool {
+	// The daemon looks at changes of pods once a minute, and an earlier plan can have the same totals.
+	c.Eventually(fmt.Sprintf("the plugin shows the node's own plan, %+v", local), func() bool {
 		seen := c.seen()
-		return seen.Protected && seen.Plan != nil && seen.Plan.Longest == local.Longest && seen.Plan.PodsCutShort == local.CutShort()
+		return seen.Protected && seen.Plan != nil && seen.Plan.Longest == local.Longest && seen.Plan.PodsCutShort == 1 &&
+			reflect.DeepEqual(decode[plan.Plan](t, c.ask("plan", "node", "-o", "json")), local)
 	})
-	if remote := decode[plan.Plan](t, c.ask("plan", "node", "-o", "json")); !reflect.DeepEqual(remote, local) || local.CutShort() != 1 {
-		t.Errorf("on the node: %+v\nfrom kubectl: %+v", local, remote)
-	}
 	requireContains(t, show("nodes"), "yes", "no: not-installed")
 	requireContains(t, show("plan", "node"), "(cut short)")
 	requireContains(t, show("pods", "-n", "default"), "(cut short)", "moves", "stays: DaemonSet", "no: not-installed")
