@@ -98,9 +98,12 @@ func TestASpotInterruptionEndsInAPowerCut(t *testing.T) {
 	cut := time.Now().Add(140 * time.Second)
 	runAmazonsMock(c.Node, onNode(cut.Add(-2*time.Minute)), onNode(cut))
 	var d departure
+	// The control plane changes the sign-off to Unknown once the heartbeats have stopped, which can be before the cut.
+	signedOff := false
 	for ; time.Now().Before(cut); time.Sleep(min(500*time.Millisecond, time.Until(cut))) {
 		pods := must(c.api.CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{}))(t).Items
 		d.moments = append(d.moments, moment{at: time.Since(booted), pods: pods})
+		signedOff = signedOff || c.readiness().Status == corev1.ConditionFalse
 	}
 	c.CutPower()
 
@@ -110,7 +113,7 @@ func TestASpotInterruptionEndsInAPowerCut(t *testing.T) {
 		!ingress.InOrder("signal", "done") || ingress.At("signal") < trainer.At("done") {
 		t.Errorf("web was replaced at %s\n%v\n%v\n%v", d.replaced("web"), web, trainer, ingress)
 	}
-	if inUse := c.node().Status.VolumesInUse; len(inUse) > 0 || !c.Record("csi").InOrder("unstaged", "signal") || c.readiness().Status != corev1.ConditionFalse {
+	if inUse := c.node().Status.VolumesInUse; len(inUse) > 0 || !c.Record("csi").InOrder("unstaged", "signal") || !signedOff {
 		t.Errorf("%v, %v, %+v", inUse, c.Record("csi"), c.readiness())
 	}
 	r := lastReport(t, c.Node)
