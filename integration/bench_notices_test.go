@@ -40,7 +40,7 @@ func BenchmarkNoticeToDrain(b *testing.B) {
 		file := wire.CloudDir + "/" + cloud.file
 		var requested, begun []time.Duration
 		for round := range rounds {
-			n.WriteFile(file+".next", cloud.notice(nodeClock(n)(time.Now().Add(2*time.Minute))))
+			n.WriteFile(file+".next", cloud.notice(n.Now().Add(2*time.Minute).UTC()))
 			// Let the node settle.
 			time.Sleep(8 * time.Second)
 			before := strings.Count(n.Journal(), "Drain Completed")

@@ -33,13 +33,6 @@ func listenTo(n *node.Node, cloud config.Cloud, more string) {
 
 func setReply(n *node.Node, name, content string) { n.WriteFile(wire.CloudDir+"/"+name, content) }
 
-// nodeClock returns a function that turns the host's times into the node's.
-func nodeClock(n *node.Node) func(time.Time) time.Time {
-	// The reply's delay makes the result early, so the power is never cut before the time that the node was told.
-	ahead := time.Until(n.Now())
-	return func(host time.Time) time.Time { return host.Add(ahead).UTC() }
-}
-
 // passiveNode is never drained.
 type passiveNode struct{}
 

@@ -63,11 +63,16 @@ var pairs sync.Mutex
 
 // twoNodes returns the node that will leave, and a stock one. They take two of the host's CPUs.
 func twoNodes(t testing.TB, leaving *shared) (c, other cluster) {
-	first, second := leaving.freeze(t), stockNode.freeze(t)
+	return besideAStockNode(t, leaving.freeze(t).Thaw)
+}
+
+// besideAStockNode is twoNodes for a leaving node that is started in another way.
+func besideAStockNode(t testing.TB, start func(testing.TB) *node.Node) (c, other cluster) {
+	stock := stockNode.freeze(t)
 	func() {
 		pairs.Lock()
 		defer pairs.Unlock()
-		c.Node, other.Node = first.Thaw(t), second.Thaw(t)
+		c.Node, other.Node = start(t), stock.Thaw(t)
 	}()
 	c = joinCluster(t, c.Node)
 	return c, cluster{other.Node, "other", c.api, t}.join("kubelet")
@@ -137,8 +142,12 @@ func (c cluster) comeBack(names ...string) {
 // bootTime converts the times in the node's records to the host's. It errs towards an earlier boot.
 func (c cluster) bootTime() time.Time {
 	asked := time.Now()
-	uptime, _, _ := strings.Cut(c.Run("read -r line </proc/uptime; echo $line"), " ")
-	return asked.Add(-must(time.ParseDuration(uptime + "s"))(c.t))
+	return asked.Add(-c.uptime())
+}
+
+func (c cluster) uptime() time.Duration {
+	seconds, _, _ := strings.Cut(c.Run("read -r line </proc/uptime; echo $line"), " ")
+	return must(time.ParseDuration(seconds + "s"))(c.t)
 }
 
 // pods are those that have a container of that name, oldest first.

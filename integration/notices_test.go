@@ -59,14 +59,15 @@ func (c cluster) waitForPromise(seconds string) {
 	c.Eventually("the Node's label is "+seconds, func() bool { return c.node().Labels[fleet.GraceLabel] == seconds })
 }
 
-// spotNode has Amazon's mock, set up as a spot instance.
-func spotNode(t *testing.T) *shared {
+// bootSpotNode boots a node that has Amazon's mock, set up as a spot instance.
+// Its clock counts instructions, so how much work fits before a deadline does not depend on the host.
+func bootSpotNode(t testing.TB) *node.Node {
 	s := idleNode.setup
 	s.files = node.Files{
 		"/usr/local/bin/ec2-metadata-mock": node.CopyOf(must(artifacts.AmazonsMock())(t)),
 		"/root/spot.json":                  node.Text(`{"metadata": {"values": {"instance-life-cycle": "spot"}}}`),
 	}
-	return &shared{setup: s}
+	return s.bootOn(t, artifacts.CountingInstructions())
 }
 
 func runAmazonsMock(n *node.Node, notice, deadline time.Time) {
@@ -78,9 +79,9 @@ func runAmazonsMock(n *node.Node, notice, deadline time.Time) {
 func TestASpotInterruptionEndsInAPowerCut(t *testing.T) {
 	t.Parallel()
 	long(t)
-	c, other := twoNodes(t, spotNode(t))
+	c, other := besideAStockNode(t, bootSpotNode)
 	runAmazonsMock(c.Node, time.Now().Add(time.Hour), time.Now().Add(time.Hour))
-	c.configure(patientConfig + "notices: aws\nnoticeEndpoint: http://127.0.0.1:1338")
+	c.configure("notices: aws\nnoticeEndpoint: http://127.0.0.1:1338")
 	other.cordon(true)
 	c.installStorage()
 	c.createStatefulSet(withData(pod("db", 60, "-need=2s")))
@@ -94,15 +95,15 @@ func TestASpotInterruptionEndsInAPowerCut(t *testing.T) {
 	c.waitForPromise("40")
 	requireContains(t, c.Run("gracebridge plan"), "AWS can preempt this machine, and may cut the power 2m after", "(cut short)")
 
-	onNode, booted := nodeClock(c.Node), c.bootTime()
-	cut := time.Now().Add(140 * time.Second)
-	runAmazonsMock(c.Node, onNode(cut.Add(-2*time.Minute)), onNode(cut))
+	booted := c.Now().Add(-c.uptime())
+	cut := c.Now().Add(140 * time.Second).UTC()
+	runAmazonsMock(c.Node, cut.Add(-2*time.Minute), cut)
 	var d departure
 	// The control plane changes the sign-off to Unknown once the heartbeats have stopped, which can be before the cut.
 	signedOff := false
-	for ; time.Now().Before(cut); time.Sleep(min(500*time.Millisecond, time.Until(cut))) {
+	for ; c.Now().Before(cut); time.Sleep(250 * time.Millisecond) {
 		pods := must(c.api.CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{}))(t).Items
-		d.moments = append(d.moments, moment{at: time.Since(booted), pods: pods})
+		d.moments = append(d.moments, moment{at: c.Now().Sub(booted), pods: pods})
 		signedOff = signedOff || c.readiness().Status == corev1.ConditionFalse
 	}
 	c.CutPower()
