@@ -49,7 +49,7 @@ func requireWhole(t *testing.T, checkpoint string) {
 
 // removeIdlePod is for a scenario in which DaemonSet pods have time to spare. That pod asks for minutes after them.
 func (c cluster) removeIdlePod() {
-	// Joining restarted kubelet. Until it has taken the pod up again, it would kill it as an orphan.
+	// Kubelet was restarted to join the cluster. If the manifest goes before kubelet has taken the pod up again, the pod is killed as an orphan.
 	c.waitUntilReady("idle")
 	c.Run("rm " + manifestPath(idlePods()[0]))
 	waitForEvent(c.Node, "idle", "done")

@@ -60,6 +60,7 @@ func (a *announcer) warnPods(ctx context.Context) {
 	a.awaitFiles(ctx, readers)
 }
 
+// warn writes to a pod only once for each count of repeats, however often it is called.
 func (a *announcer) warn(ctx context.Context, pod journal.Pod, warning plan.Warning) {
 	a.send(ctx, fmt.Sprint("warn ", pod.UID, " ", warning.Repeats), func(ctx context.Context) error { return a.cluster.Warn(ctx, pod, warning) })
 }
