@@ -12,6 +12,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/watch"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/cri"
@@ -50,9 +53,9 @@ func BenchmarkEvictions(b *testing.B) {
 			p.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 			pods = append(pods, must(c.api.CoreV1().Pods("default").Create(b.Context(), p, create))(b))
 		}
-		changes := must(c.api.CoreV1().Pods("default").Watch(b.Context(), metav1.ListOptions{
-			FieldSelector: "spec.nodeName=" + nodeName, ResourceVersion: pods[count-1].ResourceVersion,
-		}))(b)
+		// The API server closes a watch that falls behind a burst of changes, so this one resumes where it was closed.
+		podsOfNode := cache.NewListWatchFromClient(c.api.CoreV1().RESTClient(), "pods", "default", fields.OneTermEqualSelector("spec.nodeName", nodeName))
+		changes := must(watch.NewRetryWatcherWithContext(b.Context(), pods[count-1].ResourceVersion, podsOfNode))(b)
 		defer changes.Stop()
 		ctx, cancel := context.WithCancel(b.Context())
 		run, done := evict(ctx, nodeName, pods), make(chan struct{})
