@@ -21,6 +21,12 @@ var conformance = flag.Bool("conformance", false, "run critest")
 // leastPassing keeps a broken node, on which everything fails alike, from passing.
 const leastPassing = 110
 
+// waitForTheShim raises containerd's limit of 2 s on asking a shim for a container's state. A shim cannot
+// answer while runc cleans up after that container, and on an emulated CPU that can take longer.
+const waitForTheShim = `[timeouts]
+"io.containerd.timeout.task.state" = "30s"
+`
+
 // specState is Ginkgo's.
 type specState string
 
@@ -50,7 +56,7 @@ func TestConformance(t *testing.T) {
 		for name, s := range map[string]setup{"direct": {}, "proxy": {proxy: true}, "NRI": {nri: true}} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				s.files, s.containerd = files, useStandIns
+				s.files, s.containerd = files, useStandIns+waitForTheShim
 				states := runCritest(t, s)
 				mu.Lock()
 				defer mu.Unlock()
@@ -96,6 +102,10 @@ func runCritest(t *testing.T, s setup) map[string]specState {
 	}
 	if s.nri && (!strings.Contains(n.Journal(), "Registered with NRI") || strings.Contains(n.Journal(), "The NRI plugin is off")) {
 		t.Error("the plugin was not on throughout")
+	}
+	// A reload makes runc wait for systemd, and waitForTheShim must not hide that.
+	if count := reloads(n); count > 0 {
+		t.Errorf("systemd reloaded %d times", count)
 	}
 
 	states := map[string]specState{}
