@@ -93,8 +93,11 @@ func TestDrainScores(t *testing.T) {
 		inhibit(n)
 		kubeletShutsDownGracefully(n)
 		n.Shutdown(powerOff)
-		if r := n.Record("slow"); !r.InOrder("signal", "done") || lastReport(t, n).Count(report.Finished) > 0 {
-			t.Errorf("kubelet did not go first: %v", r)
+		// The drain may still find containers, because a busy runtime can list one as running
+		// until kubelet's time is up. So the order of events is checked, and not the report's counts.
+		trigger, began := lastReport(t, n).Trigger, n.Logged("Stopping "+firstUnit).End()
+		if r := n.Record("slow"); !r.InOrder("signal", "done") || trigger != report.AtShutdown || began < r.At("done") {
+			t.Errorf("kubelet did not go first: the drain's trigger was %q, its unit began at %s, and the pod recorded %v", trigger, began, r)
 		}
 		requireScore(t, n, kubeletOutcomes)
 	})
