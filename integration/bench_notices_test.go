@@ -23,7 +23,7 @@ import (
 // drain and to the drain's first step. Its notices are spread evenly over the time between two polls.
 func BenchmarkNoticeToDrain(b *testing.B) {
 	const rounds = 6
-	n := idleNode.bootOn(b, artifacts.CountingInstructions())
+	n := idleNode.onCountedClock().boot(b)
 	for _, cloud := range []struct {
 		name     config.Cloud
 		interval time.Duration

@@ -77,7 +77,7 @@ func BenchmarkBurst(testingB *testing.B) {
 // BenchmarkContainerStart creates and starts real containers on the test node, in turn directly and through the proxy.
 func BenchmarkContainerStart(b *testing.B) {
 	const rounds = 20
-	n, ctx := setup{proxy: true, drain: true, pods: idlePods()}.bootOn(b, artifacts.CountingInstructions()), b.Context()
+	n, ctx := setup{proxy: true, drain: true, counted: true, pods: idlePods()}.boot(b), b.Context()
 	// Kubelet would remove a pod that it does not know.
 	n.Run("systemctl stop kubelet")
 	daemon := n.Run("systemctl show --value -p MainPID gracebridge")

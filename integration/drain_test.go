@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	drainNode    = &shared{setup: setup{drain: true, nri: true, pods: scoreboardPods()}}
+	drainNode    = &shared{setup: setup{drain: true, nri: true, counted: true, pods: scoreboardPods()}}
 	idleNode     = &shared{setup: setup{drain: true, nri: true, pods: idlePods(), files: awkwardServices()}}
 	cgroupfsNode = &shared{setup: setup{drain: true, nri: true, cgroupfs: true, pods: idlePods()}}
 )

@@ -39,7 +39,7 @@ func TestFaultsUnderPodChurn(t *testing.T) {
 			n.Run("systemctl daemon-reexec")
 		}
 		// Unevenly, so that the kills fall at different points of a pod's start.
-		time.Sleep(time.Duration(1+round%3) * 1500 * time.Millisecond)
+		n.Wait(time.Duration(1+round%3) * 1500 * time.Millisecond)
 	}
 	waitForPods(n, alive...)
 	waitForScopes(t, n, len(before)+len(alive), survey.InForce)

@@ -11,7 +11,7 @@ import (
 )
 
 // bareNode has only an unpacked archive of gracebridge.
-var bareNode = &shared{setup: setup{bare: true, pods: scoreboardPods()}}
+var bareNode = &shared{setup: setup{bare: true, counted: true, pods: scoreboardPods()}}
 
 const unpacked = "/root/unpacked/gracebridge"
 

@@ -67,7 +67,7 @@ func bootSpotNode(t testing.TB) *node.Node {
 		"/usr/local/bin/ec2-metadata-mock": node.CopyOf(must(artifacts.AmazonsMock())(t)),
 		"/root/spot.json":                  node.Text(`{"metadata": {"values": {"instance-life-cycle": "spot"}}}`),
 	}
-	return s.bootOn(t, artifacts.CountingInstructions())
+	return s.onCountedClock().boot(t)
 }
 
 func runAmazonsMock(n *node.Node, notice, deadline time.Time) {
@@ -128,7 +128,7 @@ func TestASpotInterruptionEndsInAPowerCut(t *testing.T) {
 func TestAThirtySecondNoticeLosesNoData(t *testing.T) {
 	t.Parallel()
 	long(t)
-	c := joinCluster(t, idleNode.bootOn(t, artifacts.CountingInstructions()))
+	c := joinCluster(t, idleNode.onCountedClock().boot(t))
 	listenTo(c.Node, config.Azure, "")
 	c.installStorage()
 	c.createStatefulSet(withData(pod("db", 120, "-stubborn")))

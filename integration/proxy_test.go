@@ -137,7 +137,7 @@ func TestCrictlThroughTheProxy(t *testing.T) {
 
 	attach := n.Run("systemctl stop kubelet; " + crictl + "attach " + c.GetId() + " >/tmp/attached 2>&1 & echo $!")
 	n.Eventually("attach has reached the streaming server", func() bool { return strings.Contains(n.Run("ss -tp"), "pid="+attach+",") })
-	time.Sleep(5 * time.Second)
+	n.Wait(5 * time.Second)
 	n.Run(crictl + "stop --timeout 30 " + c.GetId())
 	n.Eventually("attach has the output", func() bool { return strings.Contains(n.Run("tail -n1 /tmp/attached"), "last words") })
 	requireContains(t, n.Run(crictl+"logs --tail 1 "+c.GetId()), "last words")

@@ -31,7 +31,7 @@ func TestRepair(t *testing.T) {
 	n.WriteFile(configFile, "liveReload: false\n")
 	n.Run("touch -d '1 hour ago' " + orphan + "/*; systemctl start gracebridge")
 	waitForScopes(t, n, count, survey.PendingReload)
-	time.Sleep(5 * time.Second)
+	n.Wait(5 * time.Second)
 	if n.Run("test ! -e " + orphan); reloads(n) != 0 {
 		t.Error("systemd reloaded, with liveReload: false")
 	}
@@ -52,7 +52,7 @@ func TestRepair(t *testing.T) {
 		}
 	}
 	n.Run("systemctl restart gracebridge")
-	time.Sleep(15 * time.Second)
+	n.Wait(15 * time.Second)
 	if count := reloads(n); count != 1 {
 		t.Errorf("systemd reloaded %d times, want once", count)
 	}

@@ -30,6 +30,8 @@ const (
 type setup struct {
 	runtime  runtimeKind
 	cgroupfs bool
+	// counted makes the node's clock count instructions, so that its timers do not depend on the host's speed.
+	counted bool
 	// The ways in. The first three run the daemon, which always repairs.
 	proxy, nri, repair, wrapper, hook bool
 	// bare has the programs in a folder of root's, and no units.
@@ -53,16 +55,20 @@ func (s setup) boot(t testing.TB) *node.Node {
 	if s.runtime == containerd17 {
 		machine = must(artifacts.Debian13())(t)
 	}
-	return s.bootOn(t, machine)
-}
-
-func (s setup) bootOn(t testing.TB, machine *node.Artifacts) *node.Node {
-	t.Helper()
+	if s.counted {
+		machine = machine.CountingInstructions()
+	}
 	n := machine.Boot(t, s.render(t))
 	if waitForPods(n, s.pods...); s.script != "" {
 		t.Log(n.Run(s.script))
 	}
 	return n
+}
+
+// onCountedClock returns the same setup with a clock that counts instructions.
+func (s setup) onCountedClock() setup {
+	s.counted = true
+	return s
 }
 
 // bootLarge boots a node with two CPUs.

@@ -30,7 +30,7 @@ func TestKubeletStatsAreTheSameThroughTheProxy(t *testing.T) {
 				if direct = podSeries(n, len(base.pods)); maps.Equal(direct, proxied) {
 					return
 				}
-				time.Sleep(2 * time.Second)
+				n.Wait(2 * time.Second)
 			}
 			for series := range direct {
 				if !proxied[series] {

@@ -10,7 +10,7 @@ import (
 )
 
 var (
-	proxyNode     = &shared{setup: setup{proxy: true, pods: scoreboardPods()}}
+	proxyNode     = &shared{setup: setup{proxy: true, counted: true, pods: scoreboardPods()}}
 	nriNode       = &shared{setup: setup{nri: true, pods: bridgePods()}}
 	crioProxyNode = &shared{setup: setup{runtime: crio, proxy: true, pods: bridgePods()}}
 )

@@ -233,6 +233,12 @@ func (n *Node) WriteFiles(files Files) {
 	}
 }
 
+// Wait lets time pass by the node's clock, which need not keep pace with the host's.
+func (n *Node) Wait(duration time.Duration) {
+	n.t.Helper()
+	n.Run(fmt.Sprintf("sleep %g", duration.Seconds()))
+}
+
 // Eventually waits until done returns true.
 func (n *Node) Eventually(what string, done func() bool) {
 	n.t.Helper()
