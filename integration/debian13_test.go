@@ -14,7 +14,7 @@ import (
 
 // debian13Node has systemd 257 and Debian's containerd, whose NRI is off.
 var debian13Node = &shared{setup: setup{
-	runtime: containerd17, bare: true, pods: scoreboardPods(), script: unpacked + " install",
+	runtime: containerd17, bare: true, counted: true, pods: scoreboardPods(), script: unpacked + " install",
 	// The scenario's connection must outlive a soft reboot, which keeps the network's bridge too.
 	files: node.Files{
 		unitDir + "/node-agent.service.d/survive.conf": node.Text("[Unit]\nSurviveFinalKillSignal=yes\nIgnoreOnIsolate=yes\n"),

@@ -104,14 +104,14 @@ func TestDrainScores(t *testing.T) {
 	t.Run("containerd 1.6 and crun", func(t *testing.T) {
 		t.Parallel()
 		long(t)
-		n := setup{runtime: containerd16Crun, drain: true, repair: true, pods: scoreboardPods()}.boot(t)
+		n := setup{runtime: containerd16Crun, drain: true, repair: true, counted: true, pods: scoreboardPods()}.boot(t)
 		n.Shutdown(powerOff)
 		requireScore(t, n, len(outcomes))
 	})
 	t.Run("cgroupfs", func(t *testing.T) {
 		t.Parallel()
 		long(t)
-		n := cgroupfsNode.boot(t)
+		n := cgroupfsNode.onCountedClock().boot(t)
 		addPods(t, n, scoreboardPods()...)
 		saidNoScope := func() int {
 			journal := n.Journal()
