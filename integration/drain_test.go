@@ -93,11 +93,12 @@ func TestDrainScores(t *testing.T) {
 		inhibit(n)
 		kubeletShutsDownGracefully(n)
 		n.Shutdown(powerOff)
-		// The drain may still find containers, because a busy runtime can list one as running
-		// until kubelet's time is up. So the order of events is checked, and not the report's counts.
-		trigger, began := lastReport(t, n).Trigger, n.Logged("Stopping "+firstUnit).End()
-		if r := n.Record("slow"); !r.InOrder("signal", "done") || trigger != report.AtShutdown || began < r.At("done") {
-			t.Errorf("kubelet did not go first: the drain's trigger was %q, its unit began at %s, and the pod recorded %v", trigger, began, r)
+		drain, began := lastReport(t, n), n.Logged("Stopping "+firstUnit).End()
+		if r := n.Record("slow"); !r.InOrder("signal", "done") || drain.Trigger != report.AtShutdown || began < r.At("done") {
+			t.Errorf("kubelet did not go first: the drain's trigger was %q, its unit began at %s, and the pod recorded %v", drain.Trigger, began, r)
+		}
+		if drain.Count(report.Finished) > 0 {
+			t.Error("kubelet left containers for the drain to stop:", drain.Summary())
 		}
 		requireScore(t, n, kubeletOutcomes)
 	})
