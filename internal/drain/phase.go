@@ -197,7 +197,9 @@ func (p *phase) stopSandbox(ctx context.Context, next journal.Pod) {
 		return !c.Exited() && (c.End == nil || !closed(p.work.byID[c.ID].done))
 	}
 	if !p.work.started(next.SandboxID) && !slices.ContainsFunc(next.Containers, pending) {
-		p.begun = append(p.begun, p.work.start(ctx, next.SandboxID, func(ctx context.Context) { p.stopper.StopSandbox(ctx, next) }))
+		// A container may have exited since next was read, and StopSandbox waits longer once all have.
+		latest := p.journal.Pod(next.SandboxID)
+		p.begun = append(p.begun, p.work.start(ctx, next.SandboxID, func(ctx context.Context) { p.stopper.StopSandbox(ctx, latest) }))
 	}
 }
 
