@@ -16,7 +16,7 @@ import (
 	"gracebridge/grace"
 	"gracebridge/integration/node"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 // nfsServer is the kernel's, on a port that only a relay leads to.

@@ -13,9 +13,9 @@ import (
 	"gracebridge/integration/controlplane"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/report"
 )
 
 // TestANodesCredentialsSuffice makes each of a drain's requests to a real API server. No node runs.

@@ -22,9 +22,9 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
 	ending "gracebridge/internal/drain/pod"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/testkit/fakeruntime"
 )
 

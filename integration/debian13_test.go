@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 // debian13Node has systemd 257 and Debian's containerd, whose NRI is off.

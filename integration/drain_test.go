@@ -11,7 +11,7 @@ import (
 
 	"gracebridge/integration/node"
 	"gracebridge/internal/bridge/survey"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 var (

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 // inLastPhase labels a static pod so that the default phases stop it after the others.

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 const firstUnit = "gracebridge-drain-first"

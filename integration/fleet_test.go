@@ -18,9 +18,9 @@ import (
 	"gracebridge/integration/controlplane"
 	"gracebridge/integration/node/wire"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/fleet"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 )
 
 // plugin runs the plugin through kubectl, and returns what it printed.

@@ -17,7 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 // TestFaultsOfTheHandOver has one node, so it also shows that a lone node comes back whole.

@@ -13,9 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/drain/trigger"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/report"
 )
 
 // These scenarios lay the test node out as a distribution does. None runs the distribution itself.

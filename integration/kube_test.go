@@ -12,8 +12,8 @@ import (
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/fleet"
+	"gracebridge/internal/plan"
 )
 
 func TestPodsStopInThePlannedOrder(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 
 	"gracebridge/integration/controlplane"
 	"gracebridge/integration/node"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/report"
 	"gracebridge/internal/scratchimage"
 )
 

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 // databases holds Debian's Redis and PostgreSQL on the node, with a shell and their libraries.

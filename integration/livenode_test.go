@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"gracebridge/internal/bridge/survey"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 func TestLiveNode(t *testing.T) {

@@ -15,9 +15,9 @@ import (
 	"gracebridge/integration/node"
 	"gracebridge/integration/node/wire"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/report"
 	"gracebridge/internal/testkit/fakecloud"
 )
 

@@ -16,10 +16,10 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/forecast"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/drain/trigger"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 )
 

@@ -14,7 +14,7 @@ import (
 
 func TestMetricsAndHealth(t *testing.T) {
 	f := newFixture(t)
-	check(t, os.CopyFS(f.path("var/lib/gracebridge/reports"), os.DirFS("../../internal/drain/report/testdata")))
+	check(t, os.CopyFS(f.path("var/lib/gracebridge/reports"), os.DirFS("../../internal/report/testdata")))
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	address := listener.Addr().String()

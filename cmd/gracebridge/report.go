@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 	"gracebridge/internal/view"
 )

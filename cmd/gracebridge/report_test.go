@@ -9,7 +9,7 @@ import (
 func TestReport(t *testing.T) {
 	f := newFixture(t)
 	f.expect(1, "has not been drained", "report")
-	check(t, os.CopyFS(f.path("var/lib/gracebridge/reports"), os.DirFS("../../internal/drain/report/testdata")))
+	check(t, os.CopyFS(f.path("var/lib/gracebridge/reports"), os.DirFS("../../internal/report/testdata")))
 
 	const want = `2026-12-25T06:00:00Z  shutdown reboot
 Interrupted after 40s of 25m: 1 of 2 pods stopped; containers: 0 finished, 1 killed, 1 interrupted

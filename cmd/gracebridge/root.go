@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 // app holds the flags that every command takes.

@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/fleet"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/term"
 	"gracebridge/internal/view"
 )

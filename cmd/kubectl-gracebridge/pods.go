@@ -10,8 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/fleet"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/term"
 	"gracebridge/internal/view"
 )

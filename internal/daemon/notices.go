@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"gracebridge/internal/daemon/metrics"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/trigger"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 

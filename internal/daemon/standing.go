@@ -17,12 +17,12 @@ import (
 	"gracebridge/internal/daemon/metrics"
 	"gracebridge/internal/doctor"
 	"gracebridge/internal/drain/forecast"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
 )
 

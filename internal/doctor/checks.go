@@ -10,9 +10,9 @@ import (
 
 	"gracebridge/grace"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/node"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"gracebridge/internal/bridge/survey"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 // Verdict is what a check found.

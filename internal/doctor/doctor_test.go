@@ -11,10 +11,10 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/node"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 )
 

@@ -15,12 +15,12 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/forecast"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/drain/volume"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 )
 
 // Fact is a value, or why it is not known.

@@ -11,9 +11,9 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/plan"
 )
 
 // census keeps the journal up to date with the pods that the runtime lists.

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 

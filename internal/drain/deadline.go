@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
 )
 

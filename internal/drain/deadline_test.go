@@ -11,8 +11,8 @@ import (
 	"pgregory.net/rapid"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/report"
 	"gracebridge/internal/testkit/property"
 )
 

@@ -11,10 +11,10 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 

@@ -15,9 +15,9 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 )
 
 const second = time.Second

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
 )
 

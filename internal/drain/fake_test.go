@@ -23,10 +23,10 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/drain/volume"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 )
 
 const never = 1000 * time.Hour

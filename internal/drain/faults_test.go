@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 func TestAnotherProcessTakesOver(t *testing.T) {

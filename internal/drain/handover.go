@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 // handOver ends the phase's pods with kubelet running, so that kubelet releases their volumes

@@ -11,9 +11,9 @@ import (
 	"pgregory.net/rapid"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/testkit/property"
 )
 

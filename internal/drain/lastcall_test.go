@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 )
 
 func TestLastCall(t *testing.T) {

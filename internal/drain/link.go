@@ -12,9 +12,9 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
 )
 

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/testkit/property"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 // progress is how far a pod has got with kubelet running.

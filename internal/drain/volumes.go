@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/drain/volume"
+	"gracebridge/internal/report"
 )
 
 // Volumes are the network and block mounts of the node's pods.

@@ -13,8 +13,8 @@ import (
 	"pgregory.net/rapid"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 	"gracebridge/internal/testkit/property"
 )

@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 // Result is a drain's report, cut down to fit on the Node.

@@ -21,9 +21,9 @@ import (
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/node"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/plan"
 )
 
 // Mode says how scopes get their settings, besides through repair and NRI.

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/fleet"
+	"gracebridge/internal/plan"
 )
 
 // PendingAnnotation is on the Node while containers from before the install lack their settings.

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/safefile"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/safefile"
 )
 

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	informer "k8s.io/client-go/tools/cache"
 
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
 )
 

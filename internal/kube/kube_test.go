@@ -12,7 +12,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 func check(t *testing.T, err error) {

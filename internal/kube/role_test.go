@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 func phaseOf(t *testing.T, configuration, manifest string, static bool) string {

@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 // apiServersInterval is how often the API servers' addresses are read again.

@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 // View is what the API server says of this node at one moment.

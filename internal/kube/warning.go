@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 // These annotations tell a pod that its node is going down. They hold the fields of a plan.Warning.

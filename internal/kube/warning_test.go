@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 func TestTheFilesThatShowAWarning(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/fleet"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 func TestADrainClosesTheDaemonsWatches(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/testkit/fakeruntime"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/term"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 // missesToWithdraw is how many good replies in a row must lack a notice. One

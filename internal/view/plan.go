@@ -4,8 +4,8 @@ package view
 import (
 	"fmt"
 
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 )
 

@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 var (

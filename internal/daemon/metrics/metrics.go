@@ -20,8 +20,8 @@ import (
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/plan"
 )
 
 // Metrics holds the counters and gauges of one daemon.

@@ -9,10 +9,10 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/drain/pod"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
+	"gracebridge/internal/plan"
 )
 
 // Forecast is the plan for the pods that are running now.

@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/plan"
 	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/plan"
 )
 
 // KubeletSettles is how long after its start kubelet may take to get its inhibitor.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 // Starts says when the system and kubelet last started.

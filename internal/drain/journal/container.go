@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"time"
 
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 // container returns nil for an ID that is not in the journal. The caller holds the lock.

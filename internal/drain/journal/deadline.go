@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/safefile"
 )
 

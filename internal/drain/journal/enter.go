@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 // Enter brings the journal up to date with the pods that are running. It returns

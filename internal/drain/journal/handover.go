@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 // Route returns the route that a pod takes under this request.

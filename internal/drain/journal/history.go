@@ -2,7 +2,7 @@ package journal
 
 import (
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 // History reads the stored reports. A report on disk cannot say that its drain has

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 )
 
 // flushTimeout is the longest that a slow disk can hold up a hook, a signal or the drain's end.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 // BeginPhase returns a phase's deadline. The first call for a request divides the

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 )
 

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 )
 
 // Request asks for a drain. It is all that tells a shutdown, the inhibitor, a cloud's

@@ -14,7 +14,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 	"gracebridge/internal/safefile"
 )
 

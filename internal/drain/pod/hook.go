@@ -16,7 +16,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/grace"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 	"gracebridge/internal/wait"
 )

@@ -10,7 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/report"
+	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 )
 

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/report"
 )
 
 // SetDeadline tells the drain that is running, and any that follows, when the power will be cut.

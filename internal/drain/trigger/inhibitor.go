@@ -6,8 +6,8 @@ import (
 	"io"
 	"time"
 
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 

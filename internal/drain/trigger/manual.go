@@ -11,9 +11,9 @@ import (
 	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"gracebridge/internal/drain/forecast"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/report"
 )
 
 // The methods in this file make a Node a notice.Node, which describes each.

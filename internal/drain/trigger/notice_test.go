@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/report"
 )
 
 func spot() notice.Notice {

@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/report"
 )
 
 var errShuttingDown = errors.New("the node is shutting down, so its drain cannot be aborted")

@@ -8,7 +8,7 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
+	"gracebridge/internal/plan"
 )
 
 func TestTheBudgetIsNotSpentTwice(t *testing.T) {

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/plan"
-	"gracebridge/internal/drain/report"
 	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 
