@@ -20,7 +20,7 @@ PROMTOOL := $(or $(shell command -v promtool),$(CACHE)/prometheus/usr/bin/promto
 # RUN picks scenarios, as in: make e2e RUN=TestScoreboard. SHORT=1 leaves out the long ones.
 E2E := go test -tags e2e -count=1 -timeout 5h -parallel 100 -v ./integration
 
-.PHONY: build plugin install dist image test lint alerts demo e2e conformance bench demo-node demo-cluster node-tools clean help
+.PHONY: build plugin install dist image test test-cluster lint alerts demo e2e conformance bench demo-node demo-cluster node-tools clean help
 
 build: ## Build the node's programs into bin/
 	$(GO_BUILD) -o $(BIN)/ $(NODE_PROGRAMS)
@@ -44,6 +44,9 @@ image: ## Make the Helm chart's image, as an archive for each architecture in di
 
 test: ## Run the tests that need no root, with the race detector
 	go test -race -count=1 ./...
+
+test-cluster: ## Run the drain against a real API server and controllers, with stand-ins for the node
+	go test -tags e2e -count=1 -parallel 100 -run '^TestWithARealControlPlane$$' ./internal/drain
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	go vet -tags e2e,manual ./...

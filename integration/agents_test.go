@@ -133,31 +133,22 @@ func TestTheDefaultOrderNeedsNoConfiguration(t *testing.T) {
 	}
 }
 
-func TestKubeletStaysDownAfterUnmounting(t *testing.T) {
+func TestKubeletMountsAgainWhatTheDrainUnmounted(t *testing.T) {
 	t.Parallel()
 	long(t)
 	n := storageNode.boot(t)
-	n.Run("gracebridge install --mode proxy")
 	addPods(t, n, nfsWriter(60))
-	// A block volume as a CSI driver would stage and publish it.
-	const staging = "/var/lib/kubelet/plugins/kubernetes.io/csi/disk.example/0123/globalmount"
-	n.Run(`truncate -s 8M /srv/disk; mkfs.ext4 -q /srv/disk
-		systemctl stop kubelet; published=$(dirname /var/lib/kubelet/pods/*/volumes/kubernetes.io~nfs)/kubernetes.io~csi/pv/mount
-		mkdir -p $published ` + staging + `; mount -o loop /srv/disk ` + staging + `; mount --bind ` + staging + ` $published
-		gracebridge drain --yes`)
-	if mounts := n.Run("cat /proc/1/mounts"); strings.Contains(mounts, "/var/lib/kubelet/") {
-		t.Errorf("still mounted:\n%s", mounts)
+	for _, start := range []string{"gracebridge resume", "systemctl start kubelet"} {
+		n.Run("gracebridge drain --yes")
+		if mounts := n.Run("cat /proc/1/mounts"); strings.Contains(mounts, "/var/lib/kubelet/") {
+			t.Errorf("still mounted:\n%s", mounts)
+		}
+		n.Run(start)
+		waitForRestart(n, "writer")
+		requireContains(t, n.Run("cat /proc/$(pgrep -f -- '^/workload -name writer')/mounts"), " /data nfs4 ", " /kept nfs4 ")
 	}
 	// A CSI driver may get to a mount first.
-	n.Run("gracebridge unmount-volume " + staging + "; gracebridge unmount-volume " + staging + "/gone")
-	requireRefusal(t, n, "gracebridge resume", "reboot")
-	requireProperties(t, n, "kubelet", "ActiveState=inactive")
-
-	// Uninstall would start a kubelet that has failed.
-	n.WriteFile("/run/systemd/system/kubelet.service.d/fail.conf", "[Service]\nRestart=no\nExecStartPre=false\n")
-	n.Run("systemctl daemon-reload; ! systemctl start kubelet; rm -r /run/systemd/system/kubelet.service.d")
-	requireContains(t, n.Run("gracebridge uninstall"), "Not starting kubelet.service")
-	requireProperties(t, n, "kubelet", "ActiveState=failed")
+	n.Run("mkdir /srv/empty; gracebridge unmount-volume /srv/empty; gracebridge unmount-volume /srv/empty/gone")
 }
 
 func TestDeadNFSServer(t *testing.T) {

@@ -12,7 +12,6 @@ import (
 
 	"gracebridge/integration/controlplane"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/report"
@@ -27,20 +26,20 @@ func TestANodesCredentialsSuffice(t *testing.T) {
 	must(c.api.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(ctx, &coordinationv1.Lease{ObjectMeta: meta}, create))(t)
 	writeKubeconfig(t, root, c.api, c.name)
 	client := must(kube.Connect(config.Config{NodeName: c.name}, config.PathsUnder(root)))(t)
-	run := func(name string) journal.Pod {
+	run := func(name string) kube.PodRef {
 		must(pods.Create(ctx, pod(name, 30), create))(t)
 		check(t, pods.Bind(ctx, &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: name}, Target: corev1.ObjectReference{Name: c.name}}, create))
 		p := must(pods.Get(ctx, name, get))(t)
 		p.Status.Phase, p.Status.Conditions = corev1.PodRunning, []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 		p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: name, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
 		must(pods.UpdateStatus(ctx, p, metav1.UpdateOptions{}))(t)
-		return journal.Pod{Namespace: "default", Name: name, UID: string(p.UID)}
+		return kube.PodRef{Namespace: "default", Name: name, UID: string(p.UID)}
 	}
 	web, job, stays := run("web"), run("job"), run("stays")
 
 	check(t, client.Cordon(ctx, "poweroff", time.Now()))
 	check(t, client.RenewLease(ctx))
-	if view := must(client.Look(ctx))(t); len(view.Pods) != 3 || view.Pods[web.UID].Facts.Tie != "" || !c.node().Spec.Unschedulable || !c.excluded() {
+	if view := must(client.Look(ctx))(t); len(view.Pods) != 3 || view.Pods[web.UID].Facts.Pinned != "" || !c.node().Spec.Unschedulable || !c.excluded() {
 		t.Errorf("%+v\n%+v", view, c.node())
 	}
 
@@ -54,7 +53,7 @@ func TestANodesCredentialsSuffice(t *testing.T) {
 		replace()
 		check(t, client.Evict(ctx, web, time.Second))
 		check(t, client.Delete(ctx, web, 0))
-		check(t, client.Withdraw(ctx, web))
+		check(t, client.MarkUnready(ctx, web, false))
 		check(t, client.Finish(ctx, web, nil))
 	}
 	if p := c.pods("web"); len(p) != 1 || p[0].DeletionTimestamp != nil || p[0].Status.Phase != corev1.PodPending {
@@ -67,7 +66,7 @@ func TestANodesCredentialsSuffice(t *testing.T) {
 	}
 	check(t, client.WithdrawPromise(ctx))
 	check(t, client.Publish(ctx, fleet.ResultFor(new(report.Report))))
-	check(t, client.Tell(ctx, kube.Event{Reason: "DrainEnded"}))
+	check(t, client.SendEvent(ctx, kube.Event{Reason: "DrainEnded"}))
 	check(t, client.SignOff(ctx))
 	if len(c.events("DrainEnded")) != 1 || len(c.node().Status.Conditions) != 2 {
 		t.Errorf("%+v", c.node())

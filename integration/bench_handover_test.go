@@ -88,10 +88,8 @@ func BenchmarkEvictions(b *testing.B) {
 	b.ReportMetric(float64(many)/float64(few), "1100/110")
 }
 
-// idleKubelet answers, and never ends a pod.
+// idleKubelet runs, and never ends a pod.
 type idleKubelet struct{}
-
-func (idleKubelet) Answers(context.Context) bool { return true }
 
 func (idleKubelet) CanStartPods(context.Context) bool { return true }
 
@@ -121,8 +119,9 @@ func (c cluster) standInDrain(ctx context.Context, nodeName string, pods []*core
 	check(c.t, os.MkdirAll(paths.RunDir(), 0o755))
 	d := drain.Drain{
 		Planner: must(plan.NewPlanner(settings))(c.t), Facts: must(kube.LoadFacts(settings, paths))(c.t),
-		Runtime:   &ending.Runtime{CRI: ending.NewCRI(client), PID: func() (int, bool) { return 1, true }},
-		Processes: &ending.Cgroups{Root: root}, Kubelet: idleKubelet{}, AskedToAbort: func() bool { return false },
+		Runtime:   ending.NewRuntime(ending.NewCRI(client), func() (int, bool) { return 1, true }, ending.Silence),
+		Processes: &ending.Cgroups{Root: root}, Kubelet: idleKubelet{},
+		AskedToAbort: func() bool { return false }, AskedToHurry: func() bool { return false },
 		Deadline: journal.StoreAt(paths).Deadline,
 		Cluster:  must(kube.Connect(settings, paths))(c.t), MayCordon: true,
 		APIServerTimeout: settings.APIServerTimeout, DisruptionBudgetWait: settings.DisruptionBudgetWait,

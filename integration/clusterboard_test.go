@@ -95,6 +95,10 @@ var clusterOutcomes = []struct {
 	{"ingress leaves its Service before it is signalled", func(d departure) bool {
 		return d.endpointWas("ingress", 0, d.records["ingress"].At("signal"), unready)
 	}},
+	{"bare, which stays, is signalled while trainer is still stopping", func(d departure) bool {
+		stays := slices.ContainsFunc(d.moments[len(d.moments)-1].pods, func(p corev1.Pod) bool { return p.Name == "bare" && p.Status.Phase == corev1.PodRunning })
+		return stays && d.records["bare"].Has("signal") && d.records["bare"].At("signal") < d.records["trainer"].At("done")
+	}},
 }
 
 // wayToLeave is a column of the scoreboard.
@@ -105,11 +109,13 @@ type wayToLeave struct {
 	prepare    func(cluster)
 	drainFirst bool
 	end        string
+	// score is how many outcomes hold.
+	score int
 }
 
 var (
-	byGracebridge = wayToLeave{name: "drain", node: idleNode, prepare: func(c cluster) { c.configure(patientConfig) }, end: powerOff}
-	byKubectl     = wayToLeave{name: "kubectl", node: stockNode, prepare: func(cluster) {}, drainFirst: true, end: powerOff}
+	byGracebridge = wayToLeave{name: "drain", node: idleNode, prepare: func(c cluster) { c.configure("") }, end: powerOff, score: len(clusterOutcomes)}
+	byKubectl     = wayToLeave{name: "kubectl", node: stockNode, prepare: func(cluster) {}, drainFirst: true, end: powerOff, score: 6}
 )
 
 // createScoreboardPods puts them all on the leaving node, but for the DaemonSets' pods.
@@ -128,10 +134,11 @@ func createScoreboardPods(c, other cluster) {
 		})
 	}
 	c.createJob(trainer, corev1.RestartPolicyNever)
+	c.create(pod("bare", 30))
 	c.createService("web")
 	c.createService("ingress")
 	c.waitForVolume("db")
-	c.waitUntilReady("web", "rolling", "trainer", "ingress")
+	c.waitUntilReady("web", "rolling", "trainer", "ingress", "bare")
 	other.waitUntilReady("csi", "ingress")
 	other.cordon(false)
 }
@@ -160,7 +167,7 @@ func leave(t testing.TB, way wayToLeave) departure {
 	d.asked = time.Since(booted)
 	if way.drainFirst {
 		drained := make(chan error, 1)
-		go func() { drained <- c.kubectl("drain", "node", "--ignore-daemonsets").Run() }()
+		go func() { drained <- c.kubectl("drain", "node", "--ignore-daemonsets", "--force").Run() }()
 		watch(func() bool { return len(drained) > 0 })
 		check(t, <-drained)
 	}
@@ -172,7 +179,7 @@ func leave(t testing.TB, way wayToLeave) departure {
 		return waited > 90*time.Second || waited > 5*time.Second && max(d.dbReadyElsewhere(), d.replaced("trainer")) < notSeen
 	})
 	c.WaitOff()
-	for _, name := range []string{"web", "db", "rolling", "trainer", "ingress", "csi"} {
+	for _, name := range []string{"web", "db", "rolling", "trainer", "ingress", "bare", "csi"} {
 		d.records[name] = c.Record(name)
 	}
 	t.Logf("%s: db was ready elsewhere after %s, and the node was off after %s", way.name, d.dbReadyElsewhere()-d.asked, d.off-d.asked)
@@ -189,7 +196,7 @@ func TestClusterScoreboard(t *testing.T) {
 	t.Parallel()
 	bypassed := byGracebridge
 	bypassed.name, bypassed.end = "bypassed", bypassLogind
-	byKubelet := wayToLeave{name: "kubelet", node: stockNode, end: powerOff, prepare: func(c cluster) {
+	byKubelet := wayToLeave{name: "kubelet", node: stockNode, end: powerOff, score: 2, prepare: func(c cluster) {
 		turnOnKubeletShutdown(c.Node, `shutdownGracePeriod: 240s\nshutdownGracePeriodCriticalPods: 60s\n`)
 	}}
 	var board scoreboard
@@ -210,8 +217,8 @@ func TestClusterScoreboard(t *testing.T) {
 				}
 			}
 			// The other columns show that the rows can fail.
-			if way.node != idleNode && !slices.Contains(held, false) {
-				t.Error("every outcome holds without gracebridge")
+			if score := len(slices.DeleteFunc(slices.Clone(held), func(holds bool) bool { return !holds })); score != way.score {
+				t.Errorf("%d outcomes hold, want %d: %v", score, way.score, held)
 			}
 			board.add(way.name, held)
 		})

@@ -101,7 +101,7 @@ func TestTheInhibitorTellsThePowerButtonFromAReboot(t *testing.T) {
 	c.waitUntilReady("web")
 	requireHandOver := func(want bool) {
 		t.Helper()
-		if r := lastReport(t, c.Node); r.Trigger != report.ByInhibitor || reported(t, r, "web").ByKubelet != want || reportedPod(t, r, "web").HandedOver != want {
+		if r := lastReport(t, c.Node); r.Trigger != report.ByInhibitor || (reportedPod(t, r, "web").Eviction != nil) != want || reportedPod(t, r, "web").HandedOver != want {
 			t.Errorf("%s: %+v", r.Trigger, reportedPod(t, r, "web"))
 		}
 	}

@@ -68,11 +68,11 @@ func TestDrainScores(t *testing.T) {
 			})
 			n.Run("date -s '+1 day'; systemctl kill --kill-who=control -s KILL " + firstUnit)
 			n.WaitOff()
-			if r := lastReport(t, n); r.Takeovers != 1 || r.Err() != nil || reported(t, r, "cut-off").Hook.Outcome != report.Interrupted {
+			if r := lastReport(t, n); r.Takeovers != 1 || r.Err() != nil || reported(t, r, "cut-off").Hook.Outcome != report.Succeeded {
 				t.Errorf("the report: %+v", r)
 			}
-			if r := n.Record("cut-off"); !r.InOrder("hook", "signal", "done") {
-				t.Error(r)
+			if r := n.Record("cut-off"); len(r.All("hook")) != 2 || !r.InOrder("signal", "done") {
+				t.Error("want the hook that was cut off to run again, and one signal; got", r)
 			}
 			if r := n.Record("deadline"); len(r.All("signal")) != 1 || (r.End()-r.At("signal")-24*time.Second).Abs() > 6*time.Second {
 				t.Errorf("signalled %d times, and lived %s of its 25 s", len(r.All("signal")), r.End()-r.At("signal"))
@@ -164,10 +164,12 @@ func TestRuntimeGoneAtShutdown(t *testing.T) {
 			addPods(t, n, pod("slow", 60, "-need=14s"))
 			n.Run("systemctl start gracebridge")
 			n.Eventually("the scope has a drop-in", func() bool { return status(t, n)["slow"].State == survey.PendingReload })
-			// The drain waits its whole budget for a runtime that hangs.
-			n.WriteFile(configFile, "shutdownGracePeriod: 60s")
 			n.Run(script)
-			n.Shutdown(powerOff)
+			// A hypervisor cuts the power 100 s after it has pressed the button.
+			cut := time.Now().Add(100 * time.Second)
+			n.Begin(powerOff)
+			n.Eventually("the node is down, or its time is up", func() bool { return n.Down() || time.Now().After(cut) })
+			n.CutPower()
 			if r := lastReport(t, n); r.Outcome != report.SteppedAside || !n.Record("slow").Has("done") || reloads(n) != 1 {
 				t.Errorf("%s; %v; %d reloads", r.Summary(), n.Record("slow"), reloads(n))
 			}

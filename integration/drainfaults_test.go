@@ -100,7 +100,7 @@ func TestAnUnmountThatWasInterruptedIsTriedAgain(t *testing.T) {
 	addPods(t, n, reader)
 	n.WriteFile(configFile, strings.Replace(storageNode.config, "15s", "2m", 1))
 	n.Run("pkill -STOP -f -- '-name storag[e]'; gracebridge drain --yes --wait=false")
-	n.Eventually("the unmount hangs", func() bool { return n.Try("pgrep -f 'unmount-volum[e]'").Status == 0 })
+	n.Eventually("the flush before the unmount hangs", func() bool { return n.Try("pgrep -f 'flush-volum[e]'").Status == 0 })
 	n.Run("systemctl stop gracebridge-drain-now; pkill -CONT -f -- '-name storag[e]'")
 	n.Shutdown(powerOff)
 	r := lastReport(t, n)

@@ -15,12 +15,13 @@ import (
 
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/report"
 )
 
 func TestAPowerOffAsTheClusterSeesIt(t *testing.T) {
 	t.Parallel()
 	c := joinCluster(t, idleNode.boot(t))
-	c.configure(patientConfig)
+	c.configure("")
 	c.createDeployment(withHook(pod("web", 60), 20*time.Second))
 	c.createService("web")
 	for name, status := range map[string]string{"exits-zero": "-status=0", "exits-one": "-status=1"} {
@@ -73,8 +74,7 @@ func TestARebootAsTheClusterSeesIt(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
-	c.configure(patientConfig)
-	// The first of these ends while kubelet runs, and the second after that.
+	c.configure("")
 	once, late := pod("once", 60, "-status=7", "-message=saved"), pod("late", 60, "-status=7", "-message=saved")
 	once.Spec.RestartPolicy, late.Spec.RestartPolicy, late.Spec.PriorityClassName = corev1.RestartPolicyNever, corev1.RestartPolicyNever, "system-cluster-critical"
 	debugged, sidecar := pod("debugged", 70, "-need=2s"), container("sidecar")
@@ -110,7 +110,8 @@ func TestARebootAsTheClusterSeesIt(t *testing.T) {
 		}
 	}
 	requireTerminated()
-	if r := c.Record("rolling"); !r.InOrder("hook", "signal", "done") || len(c.pods("rolling")) > 0 {
+	// The drain cannot know that kubelet has run the hook.
+	if r := c.Record("rolling"); len(r.All("hook")) != 2 || !r.InOrder("signal", "done") || len(c.pods("rolling")) > 0 {
 		t.Errorf("the pod that was terminating: %v", r)
 	}
 	if waited := c.Record("sidecar").At("signal") - c.Record("debugged").At("done"); waited < 0 || waited > 30*time.Second {
@@ -127,7 +128,7 @@ func TestWhatMovesAndWhatStays(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
-	c.configure(patientConfig)
+	c.configure("")
 	// A ConfigMap stands for an operator's resource. Like one, it does nothing about a finished pod.
 	owner := must(c.api.CoreV1().ConfigMaps("default").Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "operator"}}, create))(t)
 	c.create(ownedBy(owner, pod("operated", 30)))
@@ -153,7 +154,7 @@ func TestWhatMovesAndWhatStays(t *testing.T) {
 	if job := c.Record("retrying"); !job.InOrder("signal", "done") || job.At("done") > replaced || len(c.node().Status.VolumesInUse) > 0 {
 		t.Errorf("the Job's pod was replaced at %s: %v; still in use: %v", replaced, job, c.node().Status.VolumesInUse)
 	}
-	if wrapped := reported(t, r, "wrapped"); !c.Record("wrapped").InOrder("signal", "done") || !wrapped.ByKubelet {
+	if wrapped := reported(t, r, "wrapped"); !c.Record("wrapped").InOrder("signal", "done") || wrapped.LastCall == nil {
 		t.Errorf("the process behind a shell: %v; %+v", c.Record("wrapped"), wrapped)
 	}
 
@@ -170,7 +171,7 @@ func TestOneReplicaIsAlwaysReady(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c, other := twoNodes(t, idleNode)
-	c.configure(patientConfig)
+	c.configure("")
 	other.cordon(true)
 	c.createDeployment(pod("web", 30))
 	check(t, c.kubectl("scale", "deployment/web", "--replicas=2").Run())
@@ -182,7 +183,7 @@ func TestOneReplicaIsAlwaysReady(t *testing.T) {
 	c.createBudget("web", 1)
 	other.cordon(false)
 
-	c.Begin(powerOff)
+	c.Begin("gracebridge drain --yes --hand-over && " + powerOff)
 	for giveUp := time.Now().Add(5 * time.Minute); !c.Down() && time.Now().Before(giveUp); time.Sleep(100 * time.Millisecond) {
 		if !c.serving() {
 			t.Fatal("no replica is ready")
@@ -211,7 +212,7 @@ func TestTheInhibitorHandsOverAtAPowerOff(t *testing.T) {
 	c.createDeployment(pod("web", 30))
 	c.waitUntilReady("web")
 	c.Shutdown(powerOff)
-	if r := lastReport(t, c.Node); r.Trigger != "inhibitor" || !reported(t, r, "web").ByKubelet || !reportedPod(t, r, "web").HandedOver {
+	if r := lastReport(t, c.Node); r.Trigger != "inhibitor" || reportedPod(t, r, "web").Eviction == nil || !reportedPod(t, r, "web").HandedOver {
 		t.Errorf("%s: %+v", r.Trigger, reportedPod(t, r, "web"))
 	}
 }
@@ -236,5 +237,37 @@ func TestNothingMovesBesideTheOnlyAPIServer(t *testing.T) {
 	c.Run("gracebridge uninstall")
 	if n := c.node(); n.Spec.Unschedulable || c.excluded() || n.Annotations[kube.DrainAnnotation]+n.Annotations[fleet.ResultAnnotation] != "" {
 		t.Errorf("after uninstall: %+v", n)
+	}
+}
+
+func TestAPlannedDrainNeverOverridesABudget(t *testing.T) {
+	t.Parallel()
+	long(t)
+	c := joinCluster(t, idleNode.boot(t))
+	c.configure("")
+	c.createDeployment(withHook(pod("web", 30), time.Second))
+	c.createDeployment(databasePod("wrapped", 60, "/bin/sh", "-c", "/workload -name wrapped; exit"))
+	c.waitUntilReady("web", "wrapped")
+	c.createBudget("web", 0)
+
+	requireRefusal(t, c.Node, "gracebridge drain --yes --hand-over --timeout 30s", "TimedOut", "The disruption budget web needs 1 healthy pods")
+	if web := c.pods("web"); len(web) != 1 || web[0].DeletionTimestamp != nil || c.Record("web").Has("hook") || c.Record("idle").Has("signal") {
+		t.Errorf("want web and idle untouched; got %v, %v and %+v", c.Record("web"), c.Record("idle"), web)
+	}
+	if wrapped := reported(t, lastReport(t, c.Node), "wrapped"); !wrapped.ByKubelet || wrapped.Outcome != report.Finished || wrapped.LastCall == nil {
+		t.Errorf("want kubelet to end the pod behind a shell, with the drain's last call; got %+v", wrapped)
+	}
+	if n := c.node(); n.Spec.Unschedulable || c.excluded() {
+		t.Errorf("the Node is still cordoned: %+v", n.Spec)
+	}
+	requireProperties(t, c.Node, "kubelet", "ActiveState=active")
+
+	// A shutdown does not wait for a drain that could wait for ever.
+	c.waitUntilReady("wrapped")
+	c.Run("gracebridge drain --yes --hand-over --wait=false")
+	c.Eventually("the drain waits for the budget", func() bool { return strings.Count(c.Journal(), "waiting, as its eviction was refused") == 2 })
+	c.Shutdown(powerOff)
+	if e := reportedPod(t, lastReport(t, c.Node), "web").Eviction; !c.Record("web").InOrder("hook", "signal", "done") || e == nil || !e.Deleted {
+		t.Errorf("want web deleted and ended at the shutdown; got %v and %v", e, c.Record("web"))
 	}
 }

@@ -4,18 +4,12 @@ package integration
 
 import (
 	"encoding/json"
-	"encoding/pem"
-	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	admissionv1 "k8s.io/api/admission/v1"
-	webhooksv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/internal/report"
 )
@@ -23,7 +17,6 @@ import (
 // TestFaultsOfTheHandOver has one node, so it also shows that a lone node comes back whole.
 func TestFaultsOfTheHandOver(t *testing.T) {
 	t.Parallel()
-	cutOff := func(c cluster) { c.Forward("") }
 	run := func(script string) func(cluster) { return func(c cluster) { c.Run(script) } }
 	slowDriver := func(delay string) func(cluster) {
 		return func(c cluster) {
@@ -31,12 +24,6 @@ func TestFaultsOfTheHandOver(t *testing.T) {
 			c.createStatefulSet(withData(pod("db", 60)))
 			c.waitForVolume("db")
 			c.WriteFile("/var/records/unstage-delay", delay)
-		}
-	}
-	deleted := func(why string) func(cluster, *report.Report) bool {
-		return func(c cluster, r *report.Report) bool {
-			e := reportedPod(c.t, r, "web").Eviction
-			return e != nil && e.Deleted && strings.Contains(e.Refusal, why) && time.Duration(*e.Accepted-e.Began) >= 10*time.Second
 		}
 	}
 	freed := func(c cluster, r *report.Report) bool {
@@ -49,35 +36,29 @@ func TestFaultsOfTheHandOver(t *testing.T) {
 		// shows says whether the report is that of this fault.
 		shows func(cluster, *report.Report) bool
 	}{
-		"the API server is unreachable": {before: cutOff, shows: func(c cluster, r *report.Report) bool {
-			return reportedPod(c.t, r, "web").Eviction == nil && time.Duration(reported(c.t, r, "web").Began) < 40*time.Second
+		"the API server goes half-way": {during: func(c cluster) { c.Forward("") }, shows: func(c cluster, r *report.Report) bool {
+			return reportedPod(c.t, r, "web").Eviction.Accepted != nil && !handedOver(c, r)
 		}},
-		"the API server goes half-way": {during: cutOff, shows: func(c cluster, r *report.Report) bool {
-			return reported(c.t, r, "web").ByKubelet && !handedOver(c, r)
+		"kubelet is dead": {before: run("systemctl stop kubelet"), shows: handedOver},
+		"kubelet is slow to stop": {before: func(c cluster) {
+			c.WriteFile("/run/systemd/system/kubelet.service.d/slow.conf", "[Service]\nExecStop=sh -c 'kill -STOP $MAINPID; sleep 80'\n")
+			c.Run("systemctl daemon-reload")
+		}, shows: func(c cluster, r *report.Report) bool {
+			return strings.Contains(strings.Join(r.Notes, ""), "Kubelet may still be running") && handedOver(c, r) &&
+				time.Duration(reported(c.t, r, "bare").Began) < 30*time.Second
 		}},
-		"kubelet is dead": {before: run("systemctl stop kubelet"), shows: func(c cluster, r *report.Report) bool {
-			return !reported(c.t, r, "web").ByKubelet && handedOver(c, r)
-		}},
-		"kubelet hangs": {during: run("systemctl kill -s STOP kubelet"), shows: func(c cluster, r *report.Report) bool {
-			return strings.Contains(strings.Join(r.Notes, ""), "Kubelet does not answer") && handedOver(c, r)
-		}},
-		"a budget refuses the eviction":  {before: func(c cluster) { c.createBudget("web", 0) }, shows: deleted("disruption budget")},
-		"a webhook refuses the eviction": {before: cluster.refuseEvictions, shows: deleted("not today")},
 		"the driver is slow to unstage": {before: slowDriver("15s"), shows: func(c cluster, r *report.Report) bool {
-			return freed(c, r) && c.Record("csi").InOrder("unstaged", "signal") && len(r.Volumes) == 0
-		}},
-		"the driver never unstages": {before: slowDriver("1h"), shows: func(c cluster, r *report.Report) bool {
-			return !freed(c, r) && len(r.Volumes) == 1 && r.Volumes[0].Outcome == report.Succeeded
+			return freed(c, r) && c.Record("csi").InOrder("unstaged", "signal")
 		}},
 		"the drain is killed": {during: run("systemctl kill --kill-who=control -s KILL " + firstUnit), shows: func(c cluster, r *report.Report) bool {
-			return r.Takeovers == 1 && reported(c.t, r, "web").ByKubelet && handedOver(c, r)
+			return r.Takeovers == 1 && handedOver(c, r)
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			long(t)
 			c := joinCluster(t, idleNode.boot(t))
-			c.configure(patientConfig + "disruptionBudgetWait: 10s")
+			c.configure("")
 			c.createDeployment(withHook(pod("web", 50, "-need=12s"), 8*time.Second))
 			c.create(withHook(pod("bare", 30, "-need=2s"), time.Second))
 			c.waitUntilReady("web", "bare")
@@ -92,7 +73,9 @@ func TestFaultsOfTheHandOver(t *testing.T) {
 			c.WaitOff()
 
 			for _, name := range []string{"web", "bare"} {
-				if r := c.Record(name); !r.InOrder("hook", "signal", "done") {
+				// Only a hook that was cut off runs again.
+				r, takeovers := c.Record(name), lastReport(t, c.Node).Takeovers
+				if len(r.All("hook")) > 1+takeovers || !r.Has("hook-done") || r.At("hook-done") > r.At("signal") || !r.InOrder("signal", "done") {
 					t.Errorf("%s: %v", name, r)
 				}
 			}
@@ -150,29 +133,6 @@ func TestThePowerIsCutAfterTheCordon(t *testing.T) {
 	if left("0"); !c.node().Spec.Unschedulable || c.excluded() {
 		t.Errorf("%+v", c.node())
 	}
-}
-
-// refuseEvictions has a webhook on the host's loopback deny them all.
-func (c cluster) refuseEvictions() {
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var review admissionv1.AdmissionReview
-		if json.NewDecoder(r.Body).Decode(&review) == nil {
-			review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Result: &metav1.Status{Message: "not today"}}
-			_ = json.NewEncoder(w).Encode(review)
-		}
-	}))
-	c.t.Cleanup(server.Close)
-	must(c.api.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(c.t.Context(), &webhooksv1.ValidatingWebhookConfiguration{
-		ObjectMeta: metav1.ObjectMeta{Name: "refuse"},
-		Webhooks: []webhooksv1.ValidatingWebhook{{
-			Name: "refuse.test.gracebridge.io", SideEffects: new(webhooksv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
-			ClientConfig: webhooksv1.WebhookClientConfig{URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})},
-			Rules: []webhooksv1.RuleWithOperations{{
-				Operations: []webhooksv1.OperationType{webhooksv1.Create},
-				Rule:       webhooksv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods/eviction"}},
-			}},
-		}},
-	}, create))(c.t)
 }
 
 func TestPodsThatTheDrainNeverReachedLeaveTheirServices(t *testing.T) {

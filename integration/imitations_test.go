@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/drain/trigger"
+	"gracebridge/internal/drain/worker"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/report"
 )
@@ -127,7 +127,7 @@ func TestLikeFlatcar(t *testing.T) {
 	}
 	n.Run(program + " resume")
 	waitForRestart(n, "idle")
-	requireProperties(t, n, string(trigger.HoldUnit), "ActiveState=inactive")
+	requireProperties(t, n, string(worker.HoldUnit), "ActiveState=inactive")
 
 	n.Run(program + " drain --yes")
 	if n.Shutdown(powerOff); !n.Record("idle").InOrder("signal", "done") || strings.Contains(n.Journal(), "timed out. ") {

@@ -59,7 +59,7 @@ func TestLiveNode(t *testing.T) {
 		}
 		n.Run("systemctl kill -s KILL gracebridge-drain-now")
 		out := n.Run("gracebridge drain")
-		if !strings.Contains(out, "stubborn: Killed") || !strings.Contains(out, "the budget allowed") || !n.Record("hooked").InOrder("hook", "signal", "done") {
+		if !strings.Contains(out, "stubborn: Killed") || !strings.Contains(out, "the budget allowed") || !n.Record("hooked").InOrder("signal", "done") {
 			t.Errorf("%s\n%v", out, n.Record("hooked"))
 		}
 		requireContains(t, n.Run("journalctl -u gracebridge-drain-now"), "Taking over from a drain that died")

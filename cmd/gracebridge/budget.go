@@ -7,27 +7,27 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// budget is a flag that takes a positive duration.
-type budget time.Duration
+// positiveDuration is a flag.
+type positiveDuration time.Duration
 
 func budgetFlag(command *cobra.Command, value *time.Duration) {
-	command.Flags().Var((*budget)(value), "budget", "the time for all pods together (default: shutdownGracePeriod)")
+	command.Flags().Var((*positiveDuration)(value), "budget", "the time for all pods together (default: shutdownGracePeriod)")
 }
 
-func (b *budget) Set(text string) error {
+func (b *positiveDuration) Set(text string) error {
 	d, err := time.ParseDuration(text)
 	if err != nil || d <= 0 {
 		return errors.New("expected a positive duration such as 90s")
 	}
-	*b = budget(d)
+	*b = positiveDuration(d)
 	return nil
 }
 
-func (b *budget) String() string {
+func (b *positiveDuration) String() string {
 	if *b == 0 {
 		return ""
 	}
 	return time.Duration(*b).String()
 }
 
-func (*budget) Type() string { return "DURATION" }
+func (*positiveDuration) Type() string { return "DURATION" }

@@ -17,6 +17,7 @@ import (
 	"gracebridge/internal/drain/forecast"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/trigger"
+	"gracebridge/internal/drain/worker"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
@@ -25,7 +26,7 @@ import (
 
 func (a *app) drainCommand() *cobra.Command {
 	var yes, wait, handOver bool
-	var budget time.Duration
+	var budget, timeout time.Duration
 	var powerCut deadline
 	var why reason
 	command := &cobra.Command{
@@ -38,17 +39,22 @@ again while it runs, it shows the same drain. 'gracebridge resume' brings the no
 back afterwards, and 'gracebridge resume --abort' aborts a drain that is under
 way. Needs root.
 
+--hand-over first evicts the pods that can move, while kubelet is still running. It
+never overrides a disruption budget: it waits. After --timeout it fails instead,
+names the budget, and puts the node back in service.
+
 --deadline is for a power cut that is coming. The drain begins now, hands pods
 over, and has every pod stopped and every disk flushed by then, even where one unit
 is both kubelet and the runtime. A drain that is under way keeps to the deadline
 too, and so does a shutdown that follows.`,
-		Example: "  gracebridge drain --yes --budget 90s\n  gracebridge drain --yes --deadline 4m --reason 'The UPS is on battery'",
+		Example: "  gracebridge drain --yes --budget 90s\n  gracebridge drain --yes --hand-over --timeout 10m\n  gracebridge drain --yes --deadline 4m --reason 'The UPS is on battery'",
 		Args:    cobra.NoArgs,
 	}
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
 	command.Flags().BoolVar(&wait, "wait", true, "return only when everything has stopped")
-	command.Flags().BoolVar(&handOver, "hand-over", false, "send the pods that can move to other nodes, as at a power-off")
+	command.Flags().BoolVar(&handOver, "hand-over", false, "first send the pods that can move to other nodes")
 	budgetFlag(command, &budget)
+	command.Flags().Var((*positiveDuration)(&timeout), "timeout", "fail if a pod's eviction is still refused after this long (default: keep waiting)")
 	command.Flags().Var(&powerCut, "deadline", "when the power will be cut, as a duration from now or in RFC 3339")
 	command.Flags().Var(&why, "reason", "why the node is going down, for the pods' annotations and the report")
 
@@ -77,12 +83,12 @@ too, and so does a shutdown that follows.`,
 			}
 		}
 		request := node.NewRequest(report.ByHand, budget, handOver)
-		request.Reason = string(why)
+		request.Reason, request.Timeout = string(why), timeout
 		// Ctrl-C must not cut this short, or nobody would know whether the drain began.
-		if err = trigger.ErrUnderWay; !running {
+		if err = worker.ErrUnderWay; !running {
 			err = node.Start(context.WithoutCancel(ctx), request)
 		}
-		if errors.Is(err, trigger.ErrUnderWay) {
+		if errors.Is(err, worker.ErrUnderWay) {
 			node.Join()
 			command.Println(underWay)
 			request.At = 0
@@ -97,7 +103,7 @@ too, and so does a shutdown that follows.`,
 		if err != nil {
 			return err
 		}
-		if slices.ContainsFunc(final.Pods, func(pod *report.Pod) bool { return pod.LeftRunning }) {
+		if final.Outcome != report.TimedOut && slices.ContainsFunc(final.Pods, func(pod *report.Pod) bool { return pod.LeftRunning }) {
 			command.Println("One unit is both kubelet and the runtime, so the other pods keep running, and stop at the shutdown.")
 		}
 		return final.Err()

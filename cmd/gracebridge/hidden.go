@@ -8,6 +8,7 @@ import (
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/trigger"
 	"gracebridge/internal/drain/volume"
+	"gracebridge/internal/drain/worker"
 )
 
 // hiddenCommands are what our own units and processes run.
@@ -32,11 +33,11 @@ func (a *app) hiddenCommands() []*cobra.Command {
 
 	// The Helm chart's pod needs a container that runs, and its image has no other program.
 	// The unit that keeps kubelet stopped runs this too.
-	idle := &cobra.Command{Use: trigger.IdleVerb, Hidden: true, Args: cobra.NoArgs, Run: func(command *cobra.Command, _ []string) {
+	idle := &cobra.Command{Use: worker.IdleVerb, Hidden: true, Args: cobra.NoArgs, Run: func(command *cobra.Command, _ []string) {
 		<-command.Context().Done()
 	}}
 
-	worker := &cobra.Command{Use: trigger.WorkerVerb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(command *cobra.Command, args []string) error {
+	serve := &cobra.Command{Use: worker.Verb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(command *cobra.Command, args []string) error {
 		var request journal.Request
 		if err := json.Unmarshal([]byte(args[0]), &request); err != nil {
 			return err
@@ -50,5 +51,5 @@ func (a *app) hiddenCommands() []*cobra.Command {
 	flush := &cobra.Command{Use: volume.FlushVerb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(_ *cobra.Command, args []string) error {
 		return volume.Flush(args[0])
 	}}
-	return []*cobra.Command{atShutdown, settle, idle, worker, unmount, flush}
+	return []*cobra.Command{atShutdown, settle, idle, serve, unmount, flush}
 }

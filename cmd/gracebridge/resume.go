@@ -10,11 +10,10 @@ func (a *app) resumeCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "resume",
 		Short: "Start kubelet again after a drain",
-		Long: `Start kubelet again after a drain, which starts the pods, and lift the drain's
-cordon. With --abort, first abort a drain that no shutdown waits for: pods
-that have had no signal and were not evicted keep running, and the others get their
-time. If the drain unmounted volumes, kubelet is not started, since a pod could
-write to the bare directory. Needs root.`,
+		Long: `Start kubelet again after a drain, and the units that stopped with it, and lift the
+drain's cordon. Kubelet mounts the pods' volumes again and starts the pods. With
+--abort, first abort a drain that no shutdown waits for: pods that have had no
+signal and were not evicted keep running, and the others get their time. Needs root.`,
 		Example: "  gracebridge resume\n  gracebridge resume --abort",
 		Args:    cobra.NoArgs,
 	}

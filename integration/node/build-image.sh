@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Builds the test node's kernel, initrd and disk, and prints their directory.
 # With the argument "newer", the node has the newer Debian. With "conformance", the
-# script builds critest and busybox instead, and with "amazon", Amazon's metadata mock.
+# script builds critest and busybox instead, with "amazon", Amazon's metadata mock, and
+# with "control-plane", only Kubernetes's own programs.
 # Each part is cached under a key made of its recipe and its pinned versions.
 set -euo pipefail
 
@@ -130,6 +131,10 @@ if [ "${1-}" = conformance ]; then
 fi
 if [ "${1-}" = amazon ]; then
 	cached amazon "$EC2_METADATA_MOCK_VERSION"
+	exit
+fi
+if [ "${1-}" = control-plane ]; then
+	cached kubernetes "$KUBERNETES_VERSION" "$ETCD_VERSION" "$HELM_VERSION"
 	exit
 fi
 suite=$DEBIAN_SUITE

@@ -85,7 +85,10 @@ func (w *workload) run(signals <-chan os.Signal) {
 	if w.write != "" {
 		const size = 1 << 20
 		file := must(os.Create(w.write))
-		check(file.Truncate(size))
+		// A raw block volume has its size already.
+		if must(file.Stat()).Mode().IsRegular() {
+			check(file.Truncate(size))
+		}
 		checkpoint = must(unix.Mmap(int(file.Fd()), 0, size, unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_POPULATE))
 	}
 	var worker *exec.Cmd

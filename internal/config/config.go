@@ -85,7 +85,7 @@ func Default() Config {
 		VolumeTimeout:    30 * time.Second,
 
 		HandOver:             AtPowerOff,
-		DisruptionBudgetWait: 2 * time.Minute,
+		DisruptionBudgetWait: 20 * time.Second,
 	}
 	c.Retention.Reports.AfterFinished = 30 * 24 * time.Hour
 	c.Retention.Reports.MaxCount = 50

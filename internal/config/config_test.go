@@ -125,7 +125,7 @@ func TestFilesOfTheFirstReleaseOpenWhole(t *testing.T) {
 		MinGracePeriod: 3 * time.Second, ShutdownGracePeriod: 10 * time.Minute, ShutdownGracePeriodCriticalPods: time.Minute,
 		GracePeriodField: 11, LiveReload: new(true), Inhibit: true, Listen: "/run/gracebridge/own.sock",
 		KeepRunning: []grace.Unit{"iscsid.service"}, VolumeTimeout: 45 * time.Second, APIServerTimeout: 20 * time.Second,
-		LatePhase: true, HandOver: AtPowerOff, DisruptionBudgetWait: 2 * time.Minute, Notices: Notices{Cloud: NoCloud},
+		LatePhase: true, HandOver: AtPowerOff, DisruptionBudgetWait: 20 * time.Second, Notices: Notices{Cloud: NoCloud},
 		LastCall: LastCall(10 * time.Second), NodeName: "010", MetricsAddress: "127.0.0.1:9837",
 		Phases: []Phase{
 			{Name: "1.10"},

@@ -104,7 +104,7 @@ func (d Daemon) Run(ctx context.Context) error {
 	parts.Go(func() { d.watchNotices(ctx, measured, news) })
 	parts.Go(func() {
 		(&kube.Watcher{
-			Config: d.Config, Paths: d.Paths, Log: d.Log, Standing: assessor.latest,
+			Config: d.Config, Paths: d.Paths, Log: d.Log, Standing: assessor.latest, Draining: d.draining, Reports: journal.HistoryAt(d.Paths),
 			Drained: trigger.NewNode(d.Config, d.Paths, d.Log).Drained, CordonLeft: measured.CordonLeft,
 			Ending: d.ending, News: news, PodsChanged: func() { assessor.podsChanged.Store(true) },
 		}).Run(ctx)

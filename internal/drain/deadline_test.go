@@ -46,8 +46,28 @@ func TestEveryPodGetsAShareOfThirtySeconds(t *testing.T) {
 	})
 }
 
+func TestUnderADeadlineTheAPIServerTakesNothingFromAPodsTime(t *testing.T) {
+	for name, fault := range map[string]func(*fakeCluster){
+		"1.4 s for each request": func(c *fakeCluster) { c.latency = 1400 * time.Millisecond },
+		"dead":                   func(c *fakeCluster) { c.downAt = 0 },
+	} {
+		onFakeClock(t, name, func(t *testing.T) {
+			var pods []fakeContainer
+			for i := range 110 {
+				pods = append(pods, fakeContainer{name: fmt.Sprint("web", i), grace: 30, need: 24 * second})
+			}
+			c := newFakeCluster(pods...)
+			fault(c)
+			r := c.run(c.request(time.Hour), c.powerCut(0, 30*second))
+			if r.Count(report.Finished) != len(pods) || time.Since(c.start) >= 30*second {
+				t.Errorf("want every pod to finish before the power goes; got %s after %s", r.Summary(), time.Since(c.start))
+			}
+		})
+	}
+}
+
 func TestADrainThatIsRunningTakesOnADeadline(t *testing.T) {
-	onFakeClock(t, "after kubelet has stopped", func(t *testing.T) {
+	onFakeClock(t, "while it stops a pod", func(t *testing.T) {
 		n := newFakeNode(stubborn("db"), fakeContainer{name: "late/a", grace: 5, need: second})
 		r := n.drain(time.Hour, n.powerCut(time.Minute, 3*time.Minute))
 		n.require(t, "0s signal db", "2m35s kill db", "2m35s signal late/a")
@@ -57,9 +77,9 @@ func TestADrainThatIsRunningTakesOnADeadline(t *testing.T) {
 	})
 	onFakeClock(t, "while kubelet ends a pod", func(t *testing.T) {
 		c := newFakeCluster(stubborn("web"), fakeContainer{name: "late/a", grace: 5, need: second})
-		c.run(c.powerOffRequest(time.Hour), c.powerCut(time.Minute, 3*time.Minute))
+		c.run(c.plannedRequest(0), c.powerCut(time.Minute, 3*time.Minute))
 		c.requireOrder(t, "evict web", "signal web", "kill web", "signal late/a", "sign-off node")
-		c.requireAt(t, 156*second, "kill", "web")
+		c.requireAt(t, 155*second, "kill", "web")
 	})
 }
 
@@ -86,35 +106,24 @@ func TestDaemonSetsServeUntilTheyHaveToStop(t *testing.T) {
 		c.mounts["/bare"] = "bare"
 		return c
 	}
-	after := func(c *fakeCluster, d time.Duration) func() bool {
-		return func() bool { return time.Since(c.start) >= d }
-	}
-	// Of 10 minutes, 15 s are kept for the end, 20 s for kubelet, and 48 s for the DaemonSet's phase.
-	const latest = 517 * second
-	onFakeClock(t, "kubelet runs meanwhile", func(t *testing.T) {
-		c := newFakeCluster(webPod(), ingress)
-		c.run(c.request(time.Hour), c.powerCut(0, 10*time.Minute))
-		c.requireAt(t, 0, "evict", "web")
-		c.requireAt(t, latest, "stop", "kubelet")
-		c.requireAt(t, latest, "withdraw", ingress.name)
-	})
-	onFakeClock(t, "volumes are unmounted before they stop", func(t *testing.T) {
+	// Of 10 minutes, 15 s are kept for the end, 30 s for cleaning up, and 42 s for the DaemonSet's phase.
+	const latest = 513 * second
+	onFakeClock(t, "the earlier phases do not wait", func(t *testing.T) {
 		c := withVolume()
 		c.run(c.request(time.Hour), c.powerCut(0, 10*time.Minute))
-		c.requireAt(t, latest, "unmount", "/bare")
-		if c.requireOrder(t, "unmount /bare", "signal "+ingress.name); !c.flushedBetween(0, time.Minute) {
-			t.Error("the volume was not flushed meanwhile")
-		}
+		c.require(t, "0s evict web", "20s unmount /bare")
+		c.requireAt(t, latest, "unready", ingress.name)
+		c.requireAt(t, latest, "signal", ingress.name)
 	})
 	onFakeClock(t, "a shutdown does not wait", func(t *testing.T) {
 		c := withVolume()
-		c.run(c.request(time.Hour), c.powerCut(0, 10*time.Minute), func(d *Drain) { d.AskedToHurry = after(c, 2*time.Minute) })
+		c.run(c.request(time.Hour), c.powerCut(0, 10*time.Minute), func(d *Drain) { d.AskedToHurry = c.after(2 * time.Minute) })
 		c.requireAt(t, 2*time.Minute, "signal", ingress.name)
 	})
-	onFakeClock(t, "an abort leaves them and the volumes as they are", func(t *testing.T) {
+	onFakeClock(t, "an abort leaves them running", func(t *testing.T) {
 		c := withVolume()
-		r := c.run(c.request(time.Hour), c.powerCut(0, 10*time.Minute), func(d *Drain) { d.AskedToAbort = after(c, 2*time.Minute) })
-		if c.requireNo(t, "unmount", "sign-off"); r.Outcome != report.Aborted || c.times("signal", ingress.name) != nil {
+		r := c.run(c.request(time.Hour), c.powerCut(0, 10*time.Minute), func(d *Drain) { d.AskedToAbort = c.after(2 * time.Minute) })
+		if c.requireNo(t, "sign-off"); r.Outcome != report.Aborted || c.times("signal", ingress.name) != nil {
 			t.Errorf("%s: %q", r.Outcome, c.events)
 		}
 	})
@@ -125,7 +134,8 @@ func TestPodsAreWarnedBeforeTheirSignal(t *testing.T) {
 		c := newFakeCluster(stubborn("web"), dbPod())
 		reader := c.pods["web"]
 		reader.WarningFiles = []kube.WarningFile{{Path: "deadline", Annotation: kube.DeadlineAnnotation}}
-		c.pods["web"] = reader
+		reader.Facts.ReadsWarning = true
+		c.pods["web"], c.facts["web"] = reader, reader.Facts
 		return c
 	}
 	onFakeClock(t, "with a deadline", func(t *testing.T) {
@@ -176,13 +186,9 @@ func TestNoFaultCostsAPodItsSignalOrItsFlushBeforeAPowerCut(t *testing.T) {
 				}
 			}
 			cut := rapid.SampledFrom([]time.Duration{28 * second, 118 * second}).Draw(t, "notice")
-			fault := rapid.SampledFrom([]string{"none", "none", "API server", "kubelet"}).Draw(t, "fault")
-			switch at := drawTime(t, "fault at", 20*second); fault {
-			case "API server":
-				c.downAt = at
-			case "kubelet":
-				time.AfterFunc(at, c.hangKubelet)
-			}
+			drawAPIServer(t, c)
+			c.refuseUntil = rapid.SampledFrom([]time.Duration{0, never}).Draw(t, "the budget allows evictions")
+			c.driverTime = rapid.SampledFrom([]time.Duration{0, 0, never}).Draw(t, "driver time")
 			ctx, cancel := context.WithTimeoutCause(context.Background(), cut, errKilled)
 			defer cancel()
 			c.serve(ctx, c.request(time.Hour), c.connect, c.powerCut(0, cut))
@@ -197,7 +203,11 @@ func TestNoFaultCostsAPodItsSignalOrItsFlushBeforeAPowerCut(t *testing.T) {
 				if !c.flushedBetween(min(exit, cut-1100*time.Millisecond), cut) {
 					t.Fatalf("no flush followed the end of %s: %q", name, c.events)
 				}
-				if fault == "none" && container.killed && c.start.Add(exit+second).Before(c.warnings[name].Deadline) {
+				// A phase that has to begin at the budget's end has no time for hooks.
+				if began := c.began(name); container.hook != "" && began < cut/2 && c.times("hook", name) == nil && container.grace > 1 {
+					t.Fatalf("%s began at %s without its hook: %q", name, began, c.events)
+				}
+				if container.killed && c.start.Add(exit+second).Before(c.warnings[name].Deadline) {
 					t.Fatalf("%s was killed at %s, before its deadline: %+v\n%q", name, exit, c.warnings[name], c.events)
 				}
 			}
@@ -230,8 +240,19 @@ func TestADeadlineOverridesAnAbortAndASpentBudget(t *testing.T) {
 	})
 }
 
-func TestDisksAreFlushedEvenIfTheRuntimeHangs(t *testing.T) {
-	onFakeClock(t, "", func(t *testing.T) {
+func TestARuntimeThatHangsBeforeAPowerCut(t *testing.T) {
+	onFakeClock(t, "may still come back in time", func(t *testing.T) {
+		n := newFakeNode(barePod())
+		n.stall(time.Minute)
+		requireClean(t, n.drain(time.Hour, n.powerCut(0, 2*time.Minute)))
+	})
+	onFakeClock(t, "does not keep the signal from a later phase", func(t *testing.T) {
+		n := newFakeNode(stubborn("db"), stubborn("last/a"))
+		time.AfterFunc(10*second, func() { n.stall(never) })
+		n.drain(time.Hour, n.powerCut(0, 30*second))
+		n.require(t, "0s signal db", "23s signal last/a")
+	})
+	onFakeClock(t, "does not keep the disks from being flushed", func(t *testing.T) {
 		n := newFakeNode(barePod())
 		n.stall(time.Hour)
 		if n.drain(time.Hour, n.powerCut(0, 30*second)); !n.flushedBetween(28*second, 30*second) {

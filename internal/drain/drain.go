@@ -1,25 +1,26 @@
-// Package drain ends a node's pods, in phases and within a budget. It has kubelet end
-// those that it can, and stops the others as kubelet would.
+// Package drain ends a node's pods, in phases and within a budget. It stops kubelet
+// first, and then does for each pod all that kubelet would.
 package drain
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/pod"
-	"gracebridge/internal/kube"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 
-// newsInterval is how soon a drain notices what another process has asked of it.
-const newsInterval = 100 * time.Millisecond
+const (
+	// pollInterval is how soon a drain notices a change in the runtime or the API server.
+	pollInterval = time.Second
+	// checkInterval is how soon it notices what needs no request, such as an abort.
+	checkInterval = 100 * time.Millisecond
+)
 
 // Drain is one process's work on a request. The request itself is in the journal,
 // along with all that earlier processes have done.
@@ -32,7 +33,7 @@ type Drain struct {
 	Kubelet   Kubelet
 	// AskedToAbort reports whether the operator wants the drain taken back.
 	AskedToAbort func() bool
-	// AskedToHurry reports whether something, such as a shutdown, waits for the drain's end.
+	// AskedToHurry reports whether something, such as a shutdown, has begun to wait for the drain's end.
 	AskedToHurry func() bool
 	// Deadline returns the power cut that is known now, if there is one.
 	Deadline func() journal.Deadline
@@ -47,151 +48,95 @@ type Drain struct {
 	VolumeTimeout        time.Duration
 }
 
-// sequence holds the parts that the steps of a drain share.
-type sequence struct {
-	journal *journal.Journal
-	work    *tasks
-	pods    *census
-	cluster *announcer
-	kubelet *kubelet
-	volumes releaser
-	phases  []*phase
-	// hurried is Drain's AskedToHurry.
-	hurried func() bool
-}
-
-// run is a drain, from first to last.
-func (s sequence) run(ctx context.Context) error {
-	s.guardDeadline(ctx)
-	// This comes before any change so that a node whose pods cannot be stopped is left as it is.
-	if err := s.pods.take(ctx); err != nil {
-		return err
-	}
-	s.work.background(func() { s.pods.learnStopSignals(ctx) })
-	s.cluster.announce(ctx)
-
-	for _, phase := range s.phases {
-		if err := phase.handOver(ctx); err != nil {
-			return err
-		}
-		if s.letDaemonSetsServe(ctx, phase); !phase.needsKubeletStopped() {
-			continue
-		}
-		if err := s.stopKubelet(ctx); err != nil {
-			return err
-		}
-		if err := phase.stopPods(ctx); err != nil {
-			return err
-		}
-		s.cluster.news.tellEvents(ctx)
-		if s.putOffUnmounting(ctx, phase); s.journal.Serving().Aborting {
-			continue
-		}
-		s.volumes.release(ctx, phase.volumeUsers(), phase.stopper.Deadline, phase.stopper.Overtime)
-		// The API server may be a pod of the next phase.
-		s.cluster.finishPods(ctx)
-		s.cluster.await(ctx)
-	}
-
-	s.cluster.signOff(ctx, report.Completed)
-	return nil
-}
-
-// stopKubelet does nothing the second time.
-func (s sequence) stopKubelet(ctx context.Context) error {
-	if s.kubelet.toldToStop {
-		return nil
-	}
-	s.cluster.keepLease(ctx)
-	if err := s.kubelet.stop(ctx); err != nil {
-		return err
-	}
-	if err := s.pods.take(ctx); err != nil {
-		return err
-	}
-	// Kubelet may have left a mount of a pod that it ended, and the pod that serves it may be the next to stop.
-	if users, anyStopped := s.pods.stillRunning(); anyStopped && !s.journal.Serving().Aborting {
-		s.volumes.release(ctx, users, time.Now(), briefOvertime)
-	}
-	return nil
-}
-
-// Run serves the request, unless that has been done. If ctx ends first, it leaves
-// the pods as they are and the journal open, for another process to take over.
-func (d Drain) Run(ctx context.Context) error {
-	if d.Journal.Serving().Outcome != report.Running {
-		return nil
-	}
-	err := errSoonerDeadline
-	for errors.Is(err, errSoonerDeadline) && ctx.Err() == nil {
-		d.Journal.KeepTo(d.Deadline())
-		err = d.attempt(ctx)
-	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	d.Journal.End(err)
-	return err
+// Kubelet is the node's kubelet.
+type Kubelet interface {
+	// Stop returns once it has stopped. On a node that is going down it may give up, and return nil.
+	Stop(ctx context.Context) error
+	// CanStartPods reports false only if it is certain that no kubelet could start a container now.
+	CanStartPods(ctx context.Context) bool
+	// VolumeFile returns a file that it has written for a pod, or nil. The path is below the pod's volumes.
+	VolumeFile(uid, path string) []byte
 }
 
 // errSoonerDeadline ends an attempt. The next one takes over, as it would from a process that died.
 var errSoonerDeadline = errors.New("there is less time than the drain planned for")
 
-func (d Drain) attempt(ctx context.Context) error {
-	working, stop := context.WithCancelCause(ctx)
-	work := newTasks()
-	defer work.wait()
-	defer stop(nil)
-	work.background(func() { d.watchForNews(working, stop) })
-	s := d.sequence(work)
-	err := s.run(working)
-	request := d.Journal.Serving()
-	if request.Deadline.Set() {
-		s.volumes.flushAll(working, d.VolumeTimeout)
-	}
-	// The node goes down with pods that the drain never reached, and they must not stay ready endpoints.
-	if err != nil && working.Err() == nil && request.GoingDown() && s.kubelet.stop(working) == nil {
-		s.cluster.signOff(working, report.SteppedAside)
-	}
-	return cmp.Or(context.Cause(working), err)
-}
-
-// watchForNews looks out for an abort, and for a deadline that is sooner than the one in force.
-func (d Drain) watchForNews(ctx context.Context, stop context.CancelCauseFunc) {
-	for ; ctx.Err() == nil; wait.For(ctx, newsInterval) {
-		serving := d.Journal.Serving()
-		if !serving.Aborting && d.AskedToAbort() {
-			d.Journal.Abort()
-		}
-		if d.Deadline().Before(serving.Deadline) {
-			stop(errSoonerDeadline)
+// Run serves the request, unless that has been done. If ctx ends first, it leaves
+// the pods as they are and the journal open, for another process to take over.
+func (d Drain) Run(ctx context.Context) error {
+	for d.Journal.Serving().Outcome == report.Running {
+		d.Journal.KeepTo(d.Deadline())
+		err := d.attempt(ctx)
+		if !errors.Is(err, errSoonerDeadline) {
+			return err
 		}
 	}
+	return nil
 }
 
-func (d Drain) sequence(work *tasks) sequence {
-	api := &link{
-		cluster: d.Cluster, timeout: d.Journal.Serving().Patience(d.APIServerTimeout),
-		journal: d.Journal, work: work, writes: semaphore.NewWeighted(kube.MaxWrites),
+// attempt is one pass through the steps, under one deadline.
+type attempt struct {
+	Drain
+	inventory *inventory
+	api       *apiServer
+	releaser  *releaser
+	// background has the work that lasts until the attempt ends.
+	background *sync.WaitGroup
+	// aborted and hurried end once the drain has been asked for that.
+	aborted, hurried context.Context
+}
+
+func (d Drain) attempt(parent context.Context) error {
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, cancel := context.WithCancelCause(parent)
+	defer cancel(nil)
+
+	a := &attempt{Drain: d, background: &background}
+	a.api = newAPIServer(ctx, d, &background)
+	a.inventory = &inventory{runtime: d.Runtime, journal: d.Journal, planner: d.Planner, facts: a.api.withFacts(d.Facts)}
+	a.releaser = newReleaser(d, a.api.freeVolumes)
+	a.watchRequests(ctx, cancel)
+	a.flushBeforePowerCut(ctx)
+
+	err := a.takeSteps(ctx)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
-	pods := &census{runtime: d.Runtime, journal: d.Journal, planner: d.Planner, facts: api.withFacts(d.Facts)}
-	s := sequence{
-		journal: d.Journal, work: work, pods: pods, hurried: d.AskedToHurry,
-		cluster: &announcer{
-			link: api, mayCordon: d.MayCordon, planner: d.Planner, pods: pods, volumes: d.Volumes, kubelet: d.Kubelet,
-			news: newReporter(api), signedOff: map[report.Outcome]bool{},
-		},
-		kubelet: &kubelet{Kubelet: d.Kubelet, journal: d.Journal},
-		volumes: releaser{volumes: d.Volumes, kubelet: d.Kubelet, timeout: d.VolumeTimeout, journal: d.Journal},
+	a.end(ctx, err)
+	return err
+}
+
+// watchRequests looks out for an abort, a shutdown, and a deadline that is sooner than the one in force.
+func (a *attempt) watchRequests(ctx context.Context, restart context.CancelCauseFunc) {
+	var abort, hurry context.CancelFunc
+	a.aborted, abort = context.WithCancel(ctx)
+	a.hurried, hurry = context.WithCancel(ctx)
+	a.background.Go(func() {
+		defer abort()
+		defer hurry()
+		for ; ctx.Err() == nil; wait.For(ctx, checkInterval) {
+			serving := a.Journal.Serving()
+			if a.aborted.Err() == nil && (serving.Aborting || a.AskedToAbort()) {
+				a.Journal.Abort()
+				abort()
+			}
+			if a.hurried.Err() == nil && a.AskedToHurry() {
+				hurry()
+			}
+			if a.Deadline().Before(serving.Deadline) {
+				restart(errSoonerDeadline)
+			}
+		}
+	})
+}
+
+// until returns a context that also ends when event does.
+func until(ctx, event context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	forget := context.AfterFunc(event, cancel)
+	return ctx, func() {
+		forget()
+		cancel()
 	}
-	for i, name := range d.Planner.Phases() {
-		s.phases = append(s.phases, &phase{
-			name: name, later: d.Planner.Phases()[i+1:], planner: d.Planner, journal: d.Journal, pods: pods, cluster: s.cluster, kubelet: s.kubelet, work: work,
-			budgetWait: d.DisruptionBudgetWait, releaseWait: d.VolumeTimeout + kubeletCleanup, exitedAt: map[string]time.Time{},
-			stopper: pod.Stopper{
-				Runtime: d.Runtime, Processes: d.Processes, Journal: d.Journal, Minimum: d.Planner.Minimum(), LastCall: d.Planner.LastCall(),
-			},
-		})
-	}
-	return s
 }

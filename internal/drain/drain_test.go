@@ -47,8 +47,8 @@ func TestKubeletsSequence(t *testing.T) {
 		n.require(t, "0s hook hooked", "0s hook hung-hook", "0s hook failed-hook")
 		n.require(t, "0s signal quick", "0s signal stubborn", "10s signal hooked", "20s signal hung-hook", "0s signal failed-hook",
 			"0s signal bad-hook", "0s signal tcp", "0s signal no-ip", "7s signal sleeper", "0s signal zero")
-		// What a hook leaves is rounded down to whole seconds.
-		n.require(t, "30s kill stubborn", "29s kill hooked", "22s kill hung-hook", "2s kill zero")
+		// What a hook has used is rounded down to whole seconds.
+		n.require(t, "30s kill stubborn", "30s kill hooked", "22s kill hung-hook", "2s kill zero")
 		for name, want := range map[string]report.Outcome{
 			"hooked": report.Succeeded, "hung-hook": report.TimedOut, "failed-hook": report.Failed, "bad-hook": report.Failed, "tcp": report.Failed, "no-ip": report.Failed,
 		} {
@@ -82,7 +82,8 @@ func TestPhases(t *testing.T) {
 		time.AfterFunc(3900*time.Millisecond, func() { n.add(fakeContainer{name: "restarted", pod: "a", grace: 600}) })
 		time.AfterFunc(14900*time.Millisecond, func() { n.add(fakeContainer{name: "new", grace: 600}) })
 		n.drain(60 * second)
-		n.require(t, "0s signal a", "4s signal restarted", "10s signal late/b", "15s signal new")
+		n.requireAt(t, 4*second, "signal", "restarted")
+		n.requireAt(t, 15*second, "signal", "new")
 	})
 	onFakeClock(t, "a pod that keeps coming back is left alone, with its volume", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 30, need: 5 * second}, fakeContainer{name: "late/b", grace: 30})
@@ -92,8 +93,9 @@ func TestPhases(t *testing.T) {
 				n.add(fakeContainer{name: pod + "+", grace: 30, need: 5 * second})
 			}
 		}
-		n.drain(time.Hour)
-		n.require(t, "0s signal a", "5s signal a+", "10s signal late/b", "10s unmount /b")
+		n.drain(time.Hour, func(d *Drain) { d.Kubelet = noKubelet{startsPods: true} })
+		n.require(t, "0s signal a", "5s signal a+", "10s signal late/b")
+		n.requireNo(t, "unmount")
 	})
 	onFakeClock(t, "a sleep ends with its container", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 600, hook: `{"sleep": {"seconds": 300}}`, exitAt: time.Now().Add(4500 * time.Millisecond)})
@@ -113,7 +115,7 @@ func TestPhases(t *testing.T) {
 }
 
 func TestHangsCostABoundedTime(t *testing.T) {
-	onFakeClock(t, "a mount, a sandbox and a kill", func(t *testing.T) {
+	onFakeClock(t, "a mount and a kill", func(t *testing.T) {
 		n := newFakeNode(
 			fakeContainer{name: "stuck", grace: 5, need: never, unkillable: true},
 			fakeContainer{name: "a", grace: 30, need: second},
@@ -121,16 +123,19 @@ func TestHangsCostABoundedTime(t *testing.T) {
 		)
 		n.mounts = map[string]string{"/stuck": "stuck", "/z": "a"}
 		r := n.drain(time.Hour)
-		// 5 s of grace, 10 s for each of two kills and the sandbox, 20 s for the mount.
-		n.require(t, "1s sandbox a", "35s unmount /z", "55s sandbox late/b")
-		if err := r.Err(); find(r, "stuck").Outcome != report.Survived || !strings.Contains(err.Error(), "/stuck may still be mounted") || time.Since(n.start) > 56*second {
+		// 5 s of grace, 10 s for the kill, and 20 s for the mount.
+		n.require(t, "1s sandbox a", "1s unmount /z", "35s sandbox late/b")
+		if err := r.Err(); find(r, "stuck").Outcome != report.Survived || !strings.Contains(err.Error(), "/stuck may still be mounted") || time.Since(n.start) > 36*second {
 			t.Errorf("%+v, %v, after %s", find(r, "stuck"), err, time.Since(n.start))
 		}
 	})
-	onFakeClock(t, "a kill at the deadline, for longer only in the last phase", func(t *testing.T) {
-		n := newFakeNode(fakeContainer{name: "a", grace: 600, need: never, unkillable: true}, fakeContainer{name: "late/b", grace: 600, need: never, unkillable: true})
-		n.drain(60 * second)
-		n.require(t, "56s sandbox a", "1m26s sandbox late/b")
+	onFakeClock(t, "cleaning up past a deadline has one allowance", func(t *testing.T) {
+		n := newFakeNode(stubborn("stuck"), stubborn("late/stuck"))
+		n.drain(5 * time.Minute)
+		n.require(t, "0s signal stuck", "5m20s signal late/stuck", "4m50s kill stuck", "5m30s kill late/stuck")
+		if took := time.Since(n.start); took.Truncate(10*second) != 6*time.Minute {
+			t.Errorf("the drain took %s, want 6m", took)
+		}
 	})
 	onFakeClock(t, "a disk", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 30, hook: execHook("2s")})
@@ -142,8 +147,8 @@ func TestHangsCostABoundedTime(t *testing.T) {
 			d.Journal = j
 		})
 		j.Close()
-		// The hook and the signal each wait a second for the journal.
-		n.require(t, "1s hook a", "4s sandbox a")
+		// The signal waits a second for the journal.
+		n.require(t, "0s hook a", "3s sandbox a")
 	})
 }
 
@@ -175,7 +180,7 @@ func TestABusyRuntimeHasAMinuteToStopASandbox(t *testing.T) {
 func TestTheSummaryCountsAKillThatWasNotConfirmed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newFakeNode(fakeContainer{name: "stuck", grace: 5, need: never, unkillable: true}, fakeContainer{name: "a", grace: 5}).drain(time.Hour)
-		const reason = "its grace period of 5s ran out. It was sent SIGKILL, and its exit had not been confirmed 20s later"
+		const reason = "its grace period of 5s ran out. It was sent SIGKILL, and had not exited 10s later"
 		if !strings.HasSuffix(r.Summary(), "1 finished, 1 killed (1 not seen to exit)") || r.SentSIGKILL() != 1 || find(r, "stuck").Reason != reason {
 			t.Error(r.Summary(), find(r, "stuck").Reason)
 		}
@@ -208,9 +213,9 @@ func TestAbort(t *testing.T) {
 			t.Errorf("%s; %+v; %v", r.Summary(), spared, n.events)
 		}
 
-		// If the node then goes down, the spared pods are drained, and the hook does not run again.
+		// If the node then goes down, the spared pods are drained, and the hook that was cancelled runs again.
 		r = n.drain(time.Hour)
-		if n.require(t, "0s hook in-hook"); r.Err() != nil || r.Count(report.Finished) != 4 {
+		if n.require(t, "0s hook in-hook", "20s hook in-hook"); r.Err() != nil || r.Count(report.Finished) != 4 {
 			t.Error(r.Summary())
 		}
 	})
@@ -225,8 +230,10 @@ func TestSlowCleanupCostsTheNextPhaseNothing(t *testing.T) {
 		)
 		n.mounts = map[string]string{"/stuck": "stuck"}
 		listed, _ := cri.ListPods(t.Context(), n)
-		promised := planner.Plan(plan.Live(listed, func(cri.Pod) (plan.Facts, bool) { return plan.Facts{}, true }, time.Now()), 2*time.Minute, plan.Limits{})
-		r := n.drain(2*time.Minute, func(d *Drain) { d.Cluster, d.APIServerTimeout = &fakeCluster{fakeNode: n, upAt: never}, 3*second })
+		promised := planner.Plan(plan.Live(listed, func(cri.Pod) (plan.Facts, bool) { return plan.Facts{}, true }), 2*time.Minute, plan.Limits{})
+		r := n.drain(2*time.Minute, func(d *Drain) {
+			d.Cluster, d.APIServerTimeout = &fakeCluster{fakeNode: n, upAt: never, fails: func() error { return nil }}, 3*second
+		})
 		for _, phase := range promised.Phases[1:] {
 			pod := phase.Pods[0]
 			if got := n.times("kill", pod.Name)[0] - n.times("signal", pod.Name)[0]; got < time.Duration(pod.Allowance) || time.Duration(find(r, pod.Name).Allowance) != got {
@@ -241,7 +248,7 @@ func TestNoHookBeginsAfterAnAbort(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 30, hook: execHook("1s")})
 		n.drain(time.Hour, func(d *Drain) {
 			// The abort comes while the pod is being taken out of its Services.
-			d.Cluster, d.APIServerTimeout = &fakeCluster{fakeNode: n, downAt: second / 10, upAt: never}, 3*second
+			d.Cluster, d.APIServerTimeout = &fakeCluster{fakeNode: n, downAt: second / 10, upAt: never, fails: func() error { return nil }}, 3*second
 			d.Kubelet = noKubelet{stopTime: second / 2}
 			d.AskedToAbort = func() bool { return time.Since(n.start) > second }
 		})

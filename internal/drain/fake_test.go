@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,7 +23,7 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/pod"
-	"gracebridge/internal/drain/volume"
+	"gracebridge/internal/kube"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
@@ -40,6 +39,8 @@ type fakeContainer struct {
 	// hook is the preStop annotation. An exec hook's command is how long it takes.
 	hook       string
 	unkillable bool
+	// code is its exit code, unless it is killed.
+	code int32
 	// child is a second process, which makes the container exit that long after it gets
 	// SIGTERM. deaf means that the first process ignores its stop signal.
 	child time.Duration
@@ -72,8 +73,12 @@ type fakeNode struct {
 	containers map[string]*fakeContainer
 	ready      map[string]bool
 	mounts     map[string]string
-	facts      map[string]plan.Facts
-	events     []event
+	// csi has the pods of each CSI volume. A volume is staged at /NAME, and published at /NAME/POD.
+	csi   map[string][]string
+	facts map[string]plan.Facts
+	// refs has a pod's name and UID, where those are a real API server's.
+	refs   map[string]kube.PodRef
+	events []event
 
 	// pid is zero while the runtime is down, and died is closed when that process dies.
 	pid        int
@@ -81,6 +86,11 @@ type fakeNode struct {
 	stallUntil time.Time
 	// unmountTime is how long each unmount takes. It goes on if the drain is killed.
 	unmountTime time.Duration
+	// driverTime is how long each call of the CSI driver takes, and driverErr is its result.
+	driverTime time.Duration
+	driverErr  error
+	// reportLag is how long the runtime takes to notice an exit.
+	reportLag time.Duration
 	// afterSandbox, if set, plays a kubelet that is still running.
 	afterSandbox func(pod string)
 	// stored is the journal in /run.
@@ -110,7 +120,7 @@ func (n *fakeNode) revive() {
 func (n *fakeNode) stall(d time.Duration) { n.set(func() { n.stallUntil = time.Now().Add(d) }) }
 
 func newFakeNode(containers ...fakeContainer) *fakeNode {
-	n := &fakeNode{start: time.Now(), containers: map[string]*fakeContainer{}, ready: map[string]bool{}, mounts: map[string]string{}}
+	n := &fakeNode{start: time.Now(), containers: map[string]*fakeContainer{}, ready: map[string]bool{}, mounts: map[string]string{}, csi: map[string][]string{}}
 	n.revive()
 	for _, c := range containers {
 		n.add(c)
@@ -186,6 +196,12 @@ func (n *fakeNode) ListPodSandbox(ctx context.Context, _ *runtimeapi.ListPodSand
 		for name, ready := range n.ready {
 			namespace, _, _ := strings.Cut(name, "/")
 			sandbox := &runtimeapi.PodSandbox{Id: "pod:" + name, Metadata: &runtimeapi.PodSandboxMetadata{Name: name, Uid: strings.TrimRight(name, "+"), Namespace: namespace}}
+			if ref, real := n.refs[name]; real {
+				sandbox.Metadata = &runtimeapi.PodSandboxMetadata{Name: ref.Name, Uid: ref.UID, Namespace: ref.Namespace}
+			}
+			if strings.Contains(name, "static") {
+				sandbox.Annotations = map[string]string{"kubernetes.io/config.source": "file"}
+			}
 			if !ready {
 				sandbox.State = runtimeapi.PodSandboxState_SANDBOX_NOTREADY
 			}
@@ -203,7 +219,7 @@ func (n *fakeNode) ListContainers(ctx context.Context, _ *runtimeapi.ListContain
 	n.set(func() {
 		for _, c := range n.containers {
 			listed := &runtimeapi.Container{
-				Id: c.name, PodSandboxId: "pod:" + c.pod, Metadata: &runtimeapi.ContainerMetadata{Name: c.name}, State: c.status().GetState(),
+				Id: c.name, PodSandboxId: "pod:" + c.pod, Metadata: &runtimeapi.ContainerMetadata{Name: c.name}, State: n.status(c).GetState(),
 				Annotations: map[string]string{grace.TerminationKey: strconv.Itoa(c.grace)},
 			}
 			if c.hook != "" {
@@ -215,11 +231,15 @@ func (n *fakeNode) ListContainers(ctx context.Context, _ *runtimeapi.ListContain
 	return reply, nil
 }
 
-func (c *fakeContainer) status() *runtimeapi.ContainerStatus {
-	if !c.exited() {
+func (n *fakeNode) status(c *fakeContainer) *runtimeapi.ContainerStatus {
+	if !c.exited() || time.Since(c.exitAt) < n.reportLag {
 		return &runtimeapi.ContainerStatus{State: runtimeapi.ContainerState_CONTAINER_RUNNING}
 	}
-	return &runtimeapi.ContainerStatus{State: runtimeapi.ContainerState_CONTAINER_EXITED, ExitCode: map[bool]int32{true: 137}[c.killed]}
+	exited := &runtimeapi.ContainerStatus{State: runtimeapi.ContainerState_CONTAINER_EXITED, ExitCode: c.code, FinishedAt: c.exitAt.UnixNano()}
+	if c.killed {
+		exited.ExitCode = 137
+	}
+	return exited
 }
 
 func (n *fakeNode) ContainerStatus(ctx context.Context, r *runtimeapi.ContainerStatusRequest, _ ...grpc.CallOption) (*runtimeapi.ContainerStatusResponse, error) {
@@ -228,7 +248,7 @@ func (n *fakeNode) ContainerStatus(ctx context.Context, r *runtimeapi.ContainerS
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return &runtimeapi.ContainerStatusResponse{Status: n.containers[r.GetContainerId()].status()}, nil
+	return &runtimeapi.ContainerStatusResponse{Status: n.status(n.containers[r.GetContainerId()])}, nil
 }
 
 func (n *fakeNode) ImageStatus(ctx context.Context, _ *runtimeapi.ImageStatusRequest, _ ...grpc.CallOption) (*runtimeapi.ImageStatusResponse, error) {
@@ -246,11 +266,11 @@ func (n *fakeNode) ExecSync(ctx context.Context, r *runtimeapi.ExecSyncRequest, 
 		n.containers[id].hookEnd = time.Now().Add(need)
 	})
 	err := n.busy(ctx, need)
-	if status.Code(err) == codes.Canceled {
+	if ctx.Err() != nil {
 		n.set(func() { n.containers[id].hookEnd = time.Now() })
 	}
 	if bad != nil {
-		return &runtimeapi.ExecSyncResponse{ExitCode: 127, Stderr: []byte("not found\n")}, err
+		return &runtimeapi.ExecSyncResponse{ExitCode: 127, Stderr: []byte(r.GetCmd()[0] + ": not found\n")}, err
 	}
 	return &runtimeapi.ExecSyncResponse{}, err
 }
@@ -288,7 +308,10 @@ func (n *fakeNode) StopContainer(ctx context.Context, r *runtimeapi.StopContaine
 			n.deliver(c, syscall.SIGQUIT)
 		}
 		hasChild = c.child > 0
-		if timeout = min(timeout, time.Until(c.exitAt)); c.unkillable {
+		if !c.exitAt.IsZero() {
+			timeout = min(timeout, time.Until(c.exitAt))
+		}
+		if c.unkillable {
 			timeout = never
 		}
 	})
@@ -304,7 +327,7 @@ func (n *fakeNode) StopContainer(ctx context.Context, r *runtimeapi.StopContaine
 		n.set(func() { exited = c.exited() })
 	}
 	n.set(func() { n.deliver(c, syscall.SIGKILL) })
-	return &runtimeapi.StopContainerResponse{}, nil
+	return &runtimeapi.StopContainerResponse{}, n.busy(ctx, n.reportLag)
 }
 
 const (
@@ -367,60 +390,6 @@ func (n *fakeNode) PodSandboxStatus(context.Context, *runtimeapi.PodSandboxStatu
 	return &runtimeapi.PodSandboxStatusResponse{}, nil
 }
 
-func (n *fakeNode) Unused(remaining map[string]bool) (groups [][]volume.Mount, _ error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, path := range slices.Sorted(maps.Keys(n.mounts)) {
-		if !remaining[n.mounts[path]] {
-			groups = append(groups, []volume.Mount{{Path: path}})
-		}
-	}
-	return groups, nil
-}
-
-func (n *fakeNode) Users() (map[string]bool, error) {
-	users := map[string]bool{}
-	n.set(func() {
-		for _, uid := range n.mounts {
-			users[uid] = true
-		}
-	})
-	return users, nil
-}
-
-func (n *fakeNode) Flush(_ context.Context, mount volume.Mount) error {
-	n.set(func() { n.log("flush", mount.Path) })
-	return nil
-}
-
-func (n *fakeNode) FlushAll(context.Context) error {
-	n.set(func() { n.log("flush-all", "disks") })
-	return nil
-}
-
-func (n *fakeNode) Release(ctx context.Context, mount volume.Mount) error {
-	if strings.Contains(mount.Path, "stuck") {
-		<-ctx.Done()
-		return ctx.Err()
-	}
-	done := make(chan struct{})
-	time.AfterFunc(n.unmountTime, func() {
-		defer close(done)
-		n.set(func() {
-			if !errors.Is(context.Cause(ctx), errTerminated) && n.mounts[mount.Path] != "" {
-				n.log("unmount", mount.Path)
-				delete(n.mounts, mount.Path)
-			}
-		})
-	})
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // These end a drain's process. One that is killed saves nothing more.
 var (
 	errKilled     = errors.New("SIGKILL")
@@ -459,7 +428,6 @@ func (k noKubelet) CanStartPods(context.Context) bool { return k.startsPods }
 
 func (noKubelet) VolumeFile(string, string) []byte { return nil }
 
-func (noKubelet) Answers(context.Context) bool { return false }
 func (k noKubelet) Stop(context.Context) error {
 	time.Sleep(k.stopTime)
 	return k.err
@@ -476,10 +444,10 @@ func (n *fakeNode) serve(ctx context.Context, request journal.Request, adjust ..
 	d := Drain{
 		Journal: j, Planner: planner, Processes: n, Volumes: n, VolumeTimeout: 20 * time.Second,
 		Facts: func(p cri.Pod) (plan.Facts, bool) { return n.facts[p.GetMetadata().GetUid()], true },
-		Runtime: &pod.Runtime{CRI: n, Patience: 5 * time.Second, PID: func() (pid int, alive bool) {
+		Runtime: pod.NewRuntime(n, func() (pid int, alive bool) {
 			n.set(func() { pid = n.pid })
 			return pid, pid != 0
-		}},
+		}, 5*time.Second),
 		Kubelet:      noKubelet{},
 		AskedToAbort: func() bool { return false },
 		AskedToHurry: func() bool { return false },

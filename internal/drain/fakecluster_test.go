@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"gracebridge/internal/config"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
@@ -24,7 +25,7 @@ import (
 )
 
 // fakeCluster is an API server and a kubelet for a fakeNode, whose lock and log it shares.
-// A pod's facts come from its name: see factsByName. One with a mount has a volume.
+// A pod's facts come from its name: see factsByName. One with db in its name has a CSI volume.
 type fakeCluster struct {
 	*fakeNode
 	pods  map[string]kube.SeenPod
@@ -32,13 +33,17 @@ type fakeCluster struct {
 
 	// The API server hangs from downAt until upAt, and refuses evictions until refuseUntil.
 	downAt, upAt, refuseUntil time.Duration
+	// latency is how long it takes over each request. fails returns its error for a request that is made now, if any.
+	latency    time.Duration
+	fails      func() error
+	answeredAt time.Time
 	// unstageTime is how long kubelet takes to release a volume after its pod has gone.
 	unstageTime time.Duration
-	// shared means that kubelet cannot be stopped, and hung that it has failed without exiting.
-	shared, hung bool
-	kubelet      context.Context
-	endKubelet   context.CancelFunc
-	ending       map[string]bool
+	// shared means that kubelet cannot be stopped, and that no container can start.
+	shared     bool
+	kubelet    context.Context
+	endKubelet context.CancelFunc
+	ending     map[string]bool
 	// warnings are by pod.
 	warnings map[string]plan.Warning
 	// missedWarnings is how many of a pod's first warnings kubelet fails to write to its files.
@@ -48,7 +53,6 @@ type fakeCluster struct {
 func factsByName(name string) (facts plan.Facts) {
 	name = name[strings.Index(name, "/")+1:]
 	facts.DaemonSet = strings.HasPrefix(name, "daemon")
-	facts.Probed = strings.HasSuffix(name, "probed")
 	switch {
 	case strings.HasPrefix(name, "web"), strings.HasPrefix(name, "db"):
 		facts.Controller = "ReplicaSet.apps"
@@ -63,7 +67,7 @@ func factsByName(name string) (facts plan.Facts) {
 func newFakeCluster(containers ...fakeContainer) *fakeCluster {
 	c := &fakeCluster{
 		fakeNode: newFakeNode(containers...), pods: map[string]kube.SeenPod{}, inUse: map[string]bool{}, ending: map[string]bool{},
-		warnings: map[string]plan.Warning{}, downAt: never, upAt: never, unstageTime: 8 * second,
+		warnings: map[string]plan.Warning{}, downAt: never, upAt: never, unstageTime: 8 * second, fails: func() error { return nil },
 	}
 	c.kubelet, c.endKubelet = context.WithCancel(context.Background())
 	c.facts = map[string]plan.Facts{}
@@ -72,22 +76,29 @@ func newFakeCluster(containers ...fakeContainer) *fakeCluster {
 		if c.containers[name+"-sidecar"] != nil {
 			seen.Facts.Sidecars = []string{name + "-sidecar"}
 		}
-		if strings.Contains(name, "db") {
-			seen.Volumes, c.inUse[name], c.mounts["/"+name] = []kube.Volume{{Name: "pv-" + name, Attachment: name}}, true, name
-		}
 		c.pods[name], c.facts[name] = seen, seen.Facts
+		if strings.Contains(name, "db") {
+			c.claim("pv-"+name, name)
+		}
 	}
 	go c.runKubelet()
 	return c
 }
 
-// runKubelet notices, twice a second, each pod that has been deleted or has ended for good.
+func (c *fakeCluster) claim(volume, pod string) {
+	seen := c.pods[pod]
+	seen.Volumes = append(seen.Volumes, kube.Volume{Name: volume, Attachment: attachmentOf(volume)})
+	c.pods[pod], c.inUse[attachmentOf(volume)] = seen, true
+	c.publish(volume, pod)
+}
+
+// runKubelet notices, twice a second, each pod that has been deleted.
 func (c *fakeCluster) runKubelet() {
 	for wait.For(c.kubelet, 500*time.Millisecond-time.Microsecond) {
 		c.set(func() {
 			for name, seen := range c.pods {
 				main := c.containers[name]
-				if main != nil && !c.ending[name] && (seen.Facts.Deletion != nil || seen.Facts.NeverRestarts && main.exited()) {
+				if main != nil && !c.ending[name] && seen.Facts.Deletion != nil {
 					c.ending[name] = true
 					go c.endPod(name, seen)
 				}
@@ -101,11 +112,7 @@ func (c *fakeCluster) endPod(name string, seen kube.SeenPod) {
 	for _, id := range slices.Concat([]string{name}, seen.Facts.Sidecars) {
 		var container fakeContainer
 		c.set(func() { container = *c.containers[id] })
-		grace := time.Duration(container.grace) * second
-		if seen.Facts.Deletion != nil {
-			grace = seen.Facts.Deletion.Grace
-		}
-		began := time.Now()
+		grace, began := seen.Facts.Deletion.Grace, time.Now()
 		hook, cancel := context.WithTimeout(c.kubelet, grace)
 		var handler corev1.LifecycleHandler
 		if _ = json.Unmarshal([]byte(container.hook), &handler); handler.Exec != nil && !container.exited() {
@@ -118,50 +125,46 @@ func (c *fakeCluster) endPod(name string, seen kube.SeenPod) {
 		})
 	}
 	containers.Wait()
-	if c.answer(c.kubelet, "kubelet-ended", name, func() {
-		if c.ready[name], seen.Finished = false, true; seen.Facts.Deletion != nil {
-			delete(c.pods, name)
-		} else {
-			c.pods[name] = seen
+	if c.answer(c.kubelet, 0, "kubelet-ended", name, func() {
+		c.ready[name] = false
+		delete(c.pods, name)
+	}) != nil {
+		return
+	}
+	for _, volume := range seen.Volumes {
+		if wait.For(c.kubelet, c.unstageTime) {
+			_ = c.answer(c.kubelet, 0, "kubelet-unstaged", name, func() {
+				delete(c.mounts, "/"+volume.Name+"/"+name)
+				if c.csi[volume.Name] = slices.DeleteFunc(c.csi[volume.Name], func(pod string) bool { return pod == name }); len(c.csi[volume.Name]) == 0 {
+					delete(c.inUse, volume.Attachment)
+					delete(c.mounts, "/"+volume.Name)
+				}
+			})
 		}
-	}) == nil && seen.Volumes != nil && wait.For(c.kubelet, c.unstageTime) {
-		_ = c.answer(c.kubelet, "unstaged", name, func() {
-			delete(c.inUse, name)
-			delete(c.mounts, "/"+name)
-		})
 	}
 }
 
-func (*fakeCluster) CanStartPods(context.Context) bool { return false }
-
-func (c *fakeCluster) hangKubelet() {
-	c.set(func() { c.hung = c.kubelet.Err() == nil })
-	c.endKubelet()
-}
-
-func (c *fakeCluster) Answers(ctx context.Context) bool {
-	var hung bool
-	if c.set(func() { hung = c.hung }); hung {
-		<-ctx.Done()
-	}
-	return c.kubelet.Err() == nil
-}
+func (c *fakeCluster) CanStartPods(context.Context) bool { return !c.shared && c.kubelet.Err() == nil }
 
 func (c *fakeCluster) Stop(context.Context) error {
-	if !c.shared {
-		c.set(func() {
-			c.hung = false
-			c.log("stop", "kubelet")
-		})
-		c.endKubelet()
-	}
+	c.set(func() { c.log("stop", "kubelet") })
+	c.endKubelet()
 	return nil
 }
 
-// answer makes a change and logs it, as soon as the API server is up.
-func (c *fakeCluster) answer(ctx context.Context, verb, object string, change func()) error {
+// answer makes a change and logs it, after as many requests as the real client makes for it.
+func (c *fakeCluster) answer(ctx context.Context, requests int, verb, object string, change func()) error {
 	if now := time.Since(c.start); now >= c.downAt && now < c.upAt {
 		wait.For(ctx, c.upAt-now)
+	}
+	for range requests {
+		if c.latency > 0 {
+			wait.For(ctx, c.latency)
+		}
+		if err := cmp.Or(ctx.Err(), c.fails()); err != nil {
+			return err
+		}
+		c.set(func() { c.answeredAt = time.Now() })
 	}
 	if ctx.Err() == nil {
 		c.set(func() {
@@ -173,24 +176,29 @@ func (c *fakeCluster) answer(ctx context.Context, verb, object string, change fu
 	return ctx.Err()
 }
 
+func (c *fakeCluster) AnsweredAt() (at time.Time) {
+	c.set(func() { at = c.answeredAt })
+	return at
+}
+
 func (c *fakeCluster) Look(ctx context.Context) (kube.View, error) {
 	view := kube.View{Pods: map[string]kube.SeenPod{}, VolumesInUse: map[string]bool{}}
-	return view, c.answer(ctx, "", "", func() {
-		for name, seen := range c.pods {
-			view.Pods[name] = seen
-		}
-		for name := range c.inUse {
-			view.VolumesInUse[name] = true
-		}
+	return view, c.answer(ctx, 2, "", "", func() {
+		maps.Copy(view.Pods, c.pods)
+		maps.Copy(view.VolumesInUse, c.inUse)
 	})
 }
 
 func (c *fakeCluster) Cordon(ctx context.Context, _ string, _ time.Time) error {
-	return c.answer(ctx, "cordon", "node", func() {})
+	return c.answer(ctx, 2, "cordon", "node", func() {})
 }
 
-func (c *fakeCluster) Warn(ctx context.Context, pod journal.Pod, warning plan.Warning) error {
-	return c.answer(ctx, "warn", pod.Name, func() { c.warnings[pod.Name] = warning })
+func (c *fakeCluster) Uncordon(ctx context.Context) error {
+	return c.answer(ctx, 2, "uncordon", "node", func() {})
+}
+
+func (c *fakeCluster) Warn(ctx context.Context, pod kube.PodRef, warning plan.Warning) error {
+	return c.answer(ctx, 1, "warn", pod.Name, func() { c.warnings[pod.Name] = warning })
 }
 
 // VolumeFile shows a pod's deadline a second after the first warning that kubelet did not miss.
@@ -208,58 +216,99 @@ func (c *fakeCluster) markDeleted(name string, grace time.Duration) {
 	if seen, present := c.pods[name]; grace == 0 {
 		delete(c.pods, name)
 	} else if present && seen.Facts.Deletion == nil {
-		seen.Facts.Deletion = &plan.Deletion{Grace: grace, Deadline: time.Now().Add(grace)}
+		seen.Facts.Deletion = &plan.Deletion{Grace: grace}
 		c.pods[name] = seen
 	}
 }
 
-func (c *fakeCluster) Evict(ctx context.Context, pod journal.Pod, grace time.Duration) error {
-	if time.Since(c.start) < c.refuseUntil {
-		return errors.Join(c.answer(ctx, "", "", func() {}), apierrors.NewTooManyRequests("the disruption budget is spent", 0))
+func (c *fakeCluster) MayEvict(ctx context.Context, pod kube.PodRef) error {
+	if time.Since(c.start) >= c.refuseUntil {
+		return c.answer(ctx, 1, "", "", func() {})
 	}
-	return c.answer(ctx, "evict", pod.Name, func() { c.markDeleted(pod.Name, grace) })
+	return cmp.Or[error](c.answer(ctx, 1, "refuse", pod.Name, func() {}), apierrors.NewBadRequest("the disruption budget is spent"))
 }
 
-func (c *fakeCluster) Delete(ctx context.Context, pod journal.Pod, grace time.Duration) error {
-	return c.answer(ctx, "delete", pod.Name, func() { c.markDeleted(pod.Name, grace) })
+func (c *fakeCluster) Evict(ctx context.Context, pod kube.PodRef, grace time.Duration) error {
+	if err := c.MayEvict(ctx, pod); err != nil {
+		return err
+	}
+	c.set(func() {
+		c.markDeleted(pod.Name, grace)
+		c.log("evict", pod.Name)
+	})
+	return c.answer(ctx, 1, "", "", func() {})
 }
 
-func (c *fakeCluster) Withdraw(ctx context.Context, pod journal.Pod) error {
-	return c.answer(ctx, "withdraw", pod.Name, func() {})
+func (c *fakeCluster) Delete(ctx context.Context, pod kube.PodRef, grace time.Duration) error {
+	return c.answer(ctx, 1, "delete", pod.Name, func() { c.markDeleted(pod.Name, grace) })
 }
 
-func (c *fakeCluster) Finish(ctx context.Context, pod journal.Pod, _ map[string]kube.Exit) error {
-	return c.answer(ctx, "finish", pod.Name, func() {
+func (c *fakeCluster) MarkUnready(ctx context.Context, pod kube.PodRef, _ bool) error {
+	return c.answer(ctx, 1, "unready", pod.Name, func() {})
+}
+
+func (c *fakeCluster) Finish(ctx context.Context, pod kube.PodRef, _ map[string]kube.Exit) error {
+	return c.answer(ctx, 3, "finish", pod.Name, func() {
 		if c.pods[pod.Name].Facts.Deletion != nil {
 			delete(c.pods, pod.Name)
 		}
 	})
 }
 
-func (c *fakeCluster) RenewLease(ctx context.Context) error {
-	return c.answer(ctx, "renew", "lease", func() {})
+func (c *fakeCluster) FreeVolumes(ctx context.Context, attachments []string, stillUnused func() bool) (bool, error) {
+	if err := c.answer(ctx, 1, "", "", func() {}); err != nil || !stillUnused() {
+		return false, err
+	}
+	err := c.answer(ctx, 1, "", "", func() {
+		for _, attachment := range attachments {
+			if _, name, _ := strings.Cut(attachment, "^"); c.inUse[attachment] {
+				delete(c.inUse, attachment)
+				c.log("free", name)
+			}
+		}
+	})
+	return err == nil, err
 }
 
-func (c *fakeCluster) Tell(ctx context.Context, event kube.Event) error {
-	return c.answer(ctx, event.Reason, cmp.Or(event.Pod, "node"), func() {})
+func (c *fakeCluster) RenewLease(ctx context.Context) error {
+	return c.answer(ctx, 1, "renew", "lease", func() {})
+}
+
+func (c *fakeCluster) SendEvent(ctx context.Context, event kube.Event) error {
+	return c.answer(ctx, 1, event.Reason, cmp.Or(event.Pod, "node"), func() {})
 }
 
 func (c *fakeCluster) Publish(ctx context.Context, result fleet.Result) error {
-	return c.answer(ctx, "publish", string(result.Report.Outcome), func() {})
+	return c.answer(ctx, 1, "publish", string(result.Report.Outcome), func() {})
 }
 
 func (c *fakeCluster) SignOff(ctx context.Context) error {
-	return c.answer(ctx, "sign-off", "node", func() {})
+	return c.answer(ctx, 3, "sign-off", "node", func() {})
 }
 
+// connect keeps the default timers.
 func (c *fakeCluster) connect(d *Drain) {
-	d.Cluster, d.Kubelet, d.MayCordon, d.APIServerTimeout, d.DisruptionBudgetWait = c, c, true, 3*second, time.Minute
+	defaults := config.Default()
+	d.Cluster, d.Kubelet, d.MayCordon = c, c, true
+	d.APIServerTimeout, d.DisruptionBudgetWait, d.VolumeTimeout = defaults.APIServerTimeout, defaults.DisruptionBudgetWait, defaults.VolumeTimeout
 }
 
 func (c *fakeCluster) powerOffRequest(budget time.Duration) journal.Request {
 	request := c.request(budget)
-	request.Shutdown, request.HandOver = report.PowerOff, true
+	request.Trigger, request.Shutdown, request.HandOver, request.SharedUnit = report.AtShutdown, report.PowerOff, true, c.shared
 	return request
+}
+
+// plannedRequest is that of drain --hand-over.
+func (n *fakeNode) plannedRequest(timeout time.Duration) journal.Request {
+	request := n.request(time.Hour)
+	request.Trigger, request.HandOver, request.Timeout = report.ByHand, true, timeout
+	return request
+}
+
+// after returns a function that reports true from that time on.
+func (n *fakeNode) after(d time.Duration) func() bool {
+	return func() bool { return time.Since(n.start) >= d }
 }
 
 // run serves a request to its end.

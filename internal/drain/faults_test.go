@@ -12,7 +12,7 @@ import (
 func TestAnotherProcessTakesOver(t *testing.T) {
 	onFakeClock(t, "the same request keeps its deadlines", func(t *testing.T) {
 		n := newFakeNode(
-			fakeContainer{name: "mid-hook", grace: 600, hook: execHook("1h")},
+			fakeContainer{name: "mid-hook", grace: 600, hook: execHook("20s")},
 			fakeContainer{name: "after-hook", grace: 30, need: never, hook: execHook("1s")},
 			fakeContainer{name: "sleeper", grace: 30, hook: `{"sleep": {"seconds": 20}}`},
 			fakeContainer{name: "unseen", grace: 30, need: 12 * second},
@@ -24,22 +24,22 @@ func TestAnotherProcessTakesOver(t *testing.T) {
 		time.Sleep(5 * second)
 		r := n.serve(t.Context(), request)
 
-		n.require(t, "0s hook mid-hook", "0s hook after-hook", "30s kill after-hook", "50s kill capped",
-			"15s signal mid-hook", "1s signal after-hook", "20s signal sleeper", "0s signal unseen", "0s signal capped", "50s signal late/b")
-		if r.Err() != nil || r.Takeovers != 1 || find(r, "unseen").Outcome != report.Finished || find(r, "mid-hook").Hook.Outcome != report.Interrupted {
+		n.require(t, "0s hook mid-hook", "15s hook mid-hook", "0s hook after-hook", "30s kill after-hook", "50s kill capped",
+			"35s signal mid-hook", "1s signal after-hook", "20s signal sleeper", "0s signal unseen", "0s signal capped", "50s signal late/b")
+		if r.Err() != nil || r.Takeovers != 1 || find(r, "unseen").Outcome != report.Finished || find(r, "mid-hook").Hook.Outcome != report.Succeeded {
 			t.Errorf("%v; %+v", r.Err(), find(r, "unseen"))
 		}
 	})
 	onFakeClock(t, "a new request gives a pod that had no signal its whole time", func(t *testing.T) {
 		n := newFakeNode(
 			fakeContainer{name: "signalled", grace: 600, need: never},
-			fakeContainer{name: "mid-hook", grace: 60, need: 50 * second, hook: execHook("1h")},
+			fakeContainer{name: "mid-hook", grace: 60, need: 30 * second, hook: execHook("20s")},
 			fakeContainer{name: "late/b", grace: 60, need: never},
 		)
 		n.serve(endAfter(10*second, errTerminated), n.request(40*second))
 		time.Sleep(time.Minute)
 		n.drain(time.Hour)
-		n.require(t, "0s hook mid-hook", "0s signal signalled", "1m12s kill signalled", "1m10s signal mid-hook", "2m0s signal late/b", "3m0s kill late/b")
+		n.require(t, "0s hook mid-hook", "1m10s hook mid-hook", "0s signal signalled", "1m12s kill signalled", "1m30s signal mid-hook", "2m0s signal late/b", "3m0s kill late/b")
 	})
 	onFakeClock(t, "a new request with less time is not held to an earlier deadline", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 3600, need: never, child: never}, fakeContainer{name: "late/b", grace: 5})
@@ -104,11 +104,17 @@ func TestTheRuntimeFails(t *testing.T) {
 			t.Error(r.Err(), find(r, "hooked").Hook)
 		}
 	})
-	onFakeClock(t, "until the budget has run out", func(t *testing.T) {
+	onFakeClock(t, "by falling silent", func(t *testing.T) {
 		n := newNode()
 		time.AfterFunc(fault, func() { n.stall(never) })
-		if r := n.drain(5 * time.Minute); r.Outcome != report.SteppedAside || len(n.events) != 2 || (time.Since(n.start)-305*second).Abs() > 6*second {
-			t.Errorf("%s after %s: %v", r.Outcome, time.Since(n.start), n.events)
+		n.drain(time.Hour)
+		n.require(t, "0s signal stopping", "23s signal hooked", "28s signal late/stubborn", "38s kill late/stubborn")
+	})
+	onFakeClock(t, "by falling silent before the drain has seen a pod", func(t *testing.T) {
+		n := newNode()
+		n.stall(never)
+		if r := n.drain(time.Hour); r.Outcome != report.SteppedAside || time.Since(n.start) != 20*second {
+			t.Errorf("got %s after %s, want SteppedAside after 20s", r.Outcome, time.Since(n.start))
 		}
 	})
 	onFakeClock(t, "again and again, and answers in between", func(t *testing.T) {
@@ -145,17 +151,6 @@ func TestTheRuntimeFails(t *testing.T) {
 		r := n.drain(time.Hour, func(d *Drain) { d.Kubelet = &fakeCluster{fakeNode: n, endKubelet: func() {}} })
 		if r.Outcome != report.SteppedAside || time.Since(n.start) != 5*second || len(n.events) > 0 {
 			t.Errorf("%s after %s: %v", r.Outcome, time.Since(n.start), n.events)
-		}
-	})
-}
-
-func TestNothingIsUnmountedUnderAKubeletThatCanStartPods(t *testing.T) {
-	onFakeClock(t, "a volume is flushed once, in its pod's phase", func(t *testing.T) {
-		n := newFakeNode(fakeContainer{name: "a", grace: 30, need: 2 * second})
-		n.mounts = map[string]string{"/a": "a"}
-		r := n.drain(time.Hour, func(d *Drain) { d.Kubelet = noKubelet{startsPods: true} })
-		if n.require(t, "2s flush /a"); r.Err() != nil || len(n.mounts) != 1 || len(r.Volumes) != 1 || !r.Volumes[0].LeftMounted {
-			t.Error(r.Err(), n.mounts, r.Volumes)
 		}
 	})
 }

@@ -2,58 +2,79 @@ package drain
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/wait"
 )
 
-const (
-	// kubeletPatience is how long kubelet may leave a question unanswered before it counts as hung.
-	kubeletPatience = 15 * time.Second
-	// kubeletStop is the time that a phase sets aside for stopping kubelet, or finding it hung.
-	kubeletStop = kubeletPatience + 5*time.Second
-	// kubeletCleanup allows for kubelet to stop a sandbox, and for its status update every 10 s.
-	kubeletCleanup = 30 * time.Second
-)
+// kubeletCleanup allows for kubelet to stop a sandbox, and for its status update every 10 s.
+const kubeletCleanup = 30 * time.Second
 
-// Kubelet is the node's kubelet.
-type Kubelet interface {
-	// Answers reports whether its process responds before ctx is done.
-	Answers(ctx context.Context) bool
-	// Stop returns once it can no longer start pods again. On a node that is going down it may also leave
-	// a kubelet running that shares the runtime's unit, or that will not stop.
-	Stop(ctx context.Context) error
-	// CanStartPods reports whether a kubelet that Stop has left running could start a container.
-	CanStartPods(ctx context.Context) bool
-	// VolumeFile returns a file that it has written for a pod, or nil. The path is below the pod's volumes.
-	VolumeFile(uid, path string) []byte
+// leaveToKubelet waits for a running kubelet to end a deleted pod and release its volumes, and makes
+// the last call. It reports false if kubelet has not done all that in time.
+func (p *phase) leaveToKubelet(ctx context.Context, sandboxID string) bool {
+	pod := p.journal.Pod(sandboxID)
+	allowance := p.stopper.Allow(pod.Asked())
+	p.journal.LeaveToKubelet(sandboxID, allowance, max(allowance, pod.EvictionGrace()))
+	p.watchContainers(ctx, p.journal.Pod(sandboxID))
+	if !p.journal.Pod(sandboxID).Exited() || !p.awaitRelease(ctx, pod.UID) {
+		return false
+	}
+	p.journal.SandboxStopped(sandboxID, nil)
+	p.journal.Concluded(sandboxID)
+	return true
 }
 
-// kubelet remembers what the drain has seen of Kubelet.
-type kubelet struct {
-	Kubelet
-	journal *journal.Journal
-
-	gone, toldToStop bool
+func (p *phase) watchContainers(ctx context.Context, pod journal.Pod) {
+	var watching sync.WaitGroup
+	ended := map[string]<-chan struct{}{}
+	for _, c := range pod.Containers {
+		if c.Exited() || c.Time == nil {
+			continue
+		}
+		target := p.target(pod, c, ended)
+		ended[c.ID] = goDone(&watching, func() {
+			// An earlier process may have begun to stop it through the runtime.
+			if c.ByKubelet {
+				p.stopper.Watch(ctx, c, target, min(c.Time.Allowance, p.planner.BeforeLastCall(c.Time.Kubelet)))
+			} else {
+				p.stopper.StopContainer(ctx, c, target)
+			}
+		})
+	}
+	watching.Wait()
 }
 
-// up asks, unless kubelet has failed to answer before. One that systemd has restarted
-// is not trusted again, because it would run the hooks of terminating pods a second time.
-func (k *kubelet) up(ctx context.Context) bool {
-	if !k.gone {
-		ctx, cancel := context.WithTimeout(ctx, k.journal.Serving().Patience(kubeletPatience))
-		defer cancel()
-		k.gone = !k.Answers(ctx)
+// awaitRelease waits for kubelet to remove a pod whose containers have exited, and to report its volumes as unused.
+func (p *phase) awaitRelease(ctx context.Context, uid string) bool {
+	ctx, cancel := context.WithDeadline(ctx, earlier(time.Now().Add(p.releaseWait), p.window.Deadline))
+	defer cancel()
+	for p.api.answering() && !p.journal.Serving().Aborting {
+		if p.releasedByKubelet(uid) {
+			return true
+		}
+		if !wait.For(ctx, checkInterval) {
+			break
+		}
 	}
-	return !k.gone
+	return false
 }
 
-func (k *kubelet) stop(ctx context.Context) error {
-	if err := k.Stop(ctx); err != nil {
-		return err
+func (p *phase) releasedByKubelet(uid string) bool {
+	view, seen := p.api.view(), p.api.lastSeen(uid)
+	now, present := view.Pods[uid]
+	// Kubelet's last act is to delete the pod with no grace. A finalizer may keep it after that.
+	removed := view.Pods != nil && (!present || now.Finished && now.Facts.Deletion != nil && now.Facts.Deletion.Grace == 0)
+	released := removed
+	for _, volume := range seen.Volumes {
+		p.journal.AddAttachment(journal.Attachment{PodUID: uid, Volume: volume.Name})
+		if removed && !view.Holds(volume) {
+			p.journal.Freed(uid, volume.Name)
+		} else {
+			released = false
+		}
 	}
-	if k.toldToStop, k.gone = true, false; !k.up(ctx) && ctx.Err() == nil {
-		k.journal.KubeletHasStopped()
-	}
-	return nil
+	return released
 }

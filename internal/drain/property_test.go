@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"gracebridge/internal/drain/pod"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 	"gracebridge/internal/testkit/property"
@@ -50,8 +51,10 @@ func scheduleRuntimeFaults(t *rapid.T, n *fakeNode) (dies bool) {
 		switch rapid.SampledFrom([]string{"stall", "stall", "restart", "die"}).Draw(t, "fault") {
 		case "stall":
 			length := drawTime(t, "stall", time.Minute)
+			// A runtime that is silent for that long counts as dead.
+			dies = dies || length > pod.Silence-second
 			time.AfterFunc(at, func() { n.stall(length) })
-			at += length
+			at += length + pollInterval
 		case "restart":
 			time.AfterFunc(at, n.kill)
 			at += 2 * second
@@ -61,21 +64,21 @@ func scheduleRuntimeFaults(t *rapid.T, n *fakeNode) (dies bool) {
 			return true
 		}
 	}
-	return false
+	return dies
 }
 
 // period is the time during which one request was the latest.
 type period struct{ began, budget time.Duration }
 
 // drainThroughFaults ends the drain's process at random, until one of them completes it.
-func drainThroughFaults(t *rapid.T, n *fakeNode) (r *report.Report, periods []period) {
+func drainThroughFaults(t *rapid.T, n *fakeNode, deaths int) (r *report.Report, periods []period) {
 	ask := func() time.Duration {
 		budget := rapid.SampledFrom([]time.Duration{40 * second, ample, ample}).Draw(t, "budget")
 		periods = append(periods, period{time.Since(n.start), budget})
 		return budget
 	}
 	request := n.request(ask())
-	for range rapid.IntRange(0, 4).Draw(t, "deaths") {
+	for range deaths {
 		cause := rapid.SampledFrom([]error{errKilled, errTerminated}).Draw(t, "signal")
 		n.serve(endAfter(drawTime(t, "life", 40*second), cause), request)
 		if rapid.Bool().Draw(t, "a new request follows") {
@@ -84,7 +87,7 @@ func drainThroughFaults(t *rapid.T, n *fakeNode) (r *report.Report, periods []pe
 		}
 	}
 	for r = n.serve(context.Background(), request); r.Outcome != report.Completed; {
-		if r.Outcome != report.SteppedAside || request.Budget == ample {
+		if r.Outcome != report.SteppedAside || len(periods) > 10 {
 			t.Fatalf("%s: %q", r.Summary(), r.Notes)
 		}
 		request = n.request(ask())
@@ -112,22 +115,28 @@ func TestNoFaultCostsAPodItsTimeOrItsOrder(t *testing.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			n := drawNode(t)
 			runtimeDies := scheduleRuntimeFaults(t, n)
-			r, periods := drainThroughFaults(t, n)
+			deaths := rapid.IntRange(0, 4).Draw(t, "deaths")
+			r, periods := drainThroughFaults(t, n, deaths)
 			// Let every timer of the test fire.
 			time.Sleep(10 * time.Minute)
 			t.Log(n.events, periods)
 
 			for name, c := range n.containers {
 				signals, hooks, exit := n.times("signal", name), n.times("hook", name), c.exitAt.Sub(n.start)
-				if len(signals) != 1 || len(hooks) > 1 || len(n.times("last-call", name)) > 1 || !c.exited() {
+				if len(signals) != 1 || len(hooks) > deaths+1 || len(n.times("last-call", name)) > 1 || !c.exited() {
 					t.Fatalf("%s had %d signals and %d hooks, and exited: %t", name, len(signals), len(hooks), c.exited())
+				}
+				// An exec hook needs the runtime, and time.
+				inTime := !slices.ContainsFunc(periods, func(p period) bool { return p.budget != ample })
+				if strings.Contains(c.hook, "exec") && c.grace > 0 && inTime && !runtimeDies && len(hooks) == 0 {
+					t.Fatalf("%s had no hook", name)
 				}
 				if c.killed && c.child > 0 && len(n.times("last-call", name)) == 0 && periods[0].budget == ample && len(periods) == 1 {
 					t.Fatalf("%s was killed without a last call", name)
 				}
 				requireItsTime(t, n, c, periods)
 				for _, e := range n.events {
-					laterPhase := e.verb != "unmount" && phaseOf(e.object) > phaseOf(name)
+					laterPhase := e.verb != "unmount" && e.verb != "flush" && phaseOf(e.object) > phaseOf(name)
 					if e.at < exit && (laterPhase || e.object == "/"+c.pod || e.object == c.pod) {
 						t.Fatalf("%s came before %s had exited", e, name)
 					}

@@ -45,7 +45,7 @@ func TestAReaderPlansEachPodAsItsNodeDoes(t *testing.T) {
 			pod.Spec.Priority = new(rapid.SampledFrom([]int32{-1, 0, config.SystemCritical}).Draw(t, "priority"))
 			pod.Spec.TerminationGracePeriodSeconds = new(rapid.Int64Range(0, 2000).Draw(t, "grace"))
 			described := plan.FromAPI(pod)
-			described.Tie = rapid.SampledFrom([]string{"", "it has a local volume"}).Draw(t, "tie")
+			described.Pinned = rapid.SampledFrom([]string{"", "it has a local volume"}).Draw(t, "tie")
 			pods, live = append(pods, pod), append(live, described)
 		}
 		want := planner.Plan(live, c.ShutdownGracePeriod, limits)

@@ -74,7 +74,9 @@ func trouble(pod *report.Pod) int {
 	switch {
 	case has(func(c *report.Container) bool { return c.Outcome == report.Killed || c.Outcome == report.Survived }):
 		return 3
-	case has(func(c *report.Container) bool { return c.Outcome != report.Finished || c.Allowance < c.Asked }):
+	case has(func(c *report.Container) bool {
+		return c.Outcome != report.Finished || c.Overran || c.Allowance < c.Asked
+	}):
 		return 2
 	case !pod.Stopped:
 		return 1

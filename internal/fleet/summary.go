@@ -51,7 +51,7 @@ func Summarise(version string, c config.Config, pods []plan.Pod, limits plan.Lim
 	}
 	ties := map[string]string{}
 	for _, pod := range pods {
-		ties[pod.UID], inputs.OnlyAPIServer = pod.Tie, inputs.OnlyAPIServer || pod.BesideOnlyAPIServer
+		ties[pod.UID], inputs.OnlyAPIServer = pod.Pinned, inputs.OnlyAPIServer || pod.BesideOnlyAPIServer
 	}
 	for _, phase := range p.Phases {
 		for _, pod := range phase.Pods {
@@ -104,7 +104,7 @@ func (s Summary) Plan(pods []*corev1.Pod) (plan.Plan, error) {
 	described := make([]plan.Pod, len(pods))
 	for i, pod := range pods {
 		described[i] = plan.FromAPI(pod)
-		described[i].Tie, described[i].BesideOnlyAPIServer = ties[pod.Namespace+"/"+pod.Name], in.OnlyAPIServer
+		described[i].Pinned, described[i].BesideOnlyAPIServer = ties[pod.Namespace+"/"+pod.Name], in.OnlyAPIServer
 	}
 	return planner.PlanBeside(described, others, c.ShutdownGracePeriod, limits), nil
 }

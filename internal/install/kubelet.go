@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"gracebridge/internal/bridge"
-	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/node"
 	"gracebridge/internal/wait"
 )
@@ -46,10 +45,6 @@ func (in *Installer) reconfigureKubelet(ctx context.Context, t transition) error
 	status, err := in.systemd.Status(ctx, unit)
 	if err != nil || status.State == "inactive" {
 		return err
-	}
-	if boot, _ := in.systemd.BootedAt(ctx); status.Stopped() && journal.StoreAt(in.Paths).Unmounted(journal.Instant(boot)) {
-		in.say("Not starting %s, as a drain has unmounted volumes: reboot the node.", unit)
-		return nil
 	}
 	// Kubelet starts after the daemon. Calls left waiting on the socket would start a
 	// failing one again and again, and kubelet's turn would never come.

@@ -6,9 +6,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"net/http"
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -34,6 +36,7 @@ type Client struct {
 	settings   *rest.Config
 	kubeconfig string
 	node       string
+	answeredAt atomic.Pointer[time.Time]
 
 	// looking guards the fields below it during Look.
 	looking sync.Mutex
@@ -80,8 +83,28 @@ func Connect(c config.Config, paths config.Paths) (*Client, error) {
 			client.volumes[uid] = pod.Volumes
 		}
 	}
+	settings.Wrap(func(next http.RoundTripper) http.RoundTripper { return answerRecorder{next, &client.answeredAt} })
 	client.rest, err = rest.RESTClientFor(settings)
 	return client, err
+}
+
+// AnsweredAt returns when the API server last answered a request, or the zero time.
+func (c *Client) AnsweredAt() time.Time {
+	return *cmp.Or(c.answeredAt.Load(), new(time.Time))
+}
+
+type answerRecorder struct {
+	next http.RoundTripper
+	at   *atomic.Pointer[time.Time]
+}
+
+func (r answerRecorder) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := r.next.RoundTrip(request)
+	// The codes from 500 on may come from a load balancer without a backend, or from a server without etcd.
+	if err == nil && response.StatusCode < http.StatusInternalServerError {
+		r.at.Store(new(time.Now()))
+	}
+	return response, err
 }
 
 // whoAmI returns the name of the node that the credentials are for, or "".

@@ -31,8 +31,8 @@ type Event struct {
 // Key is the same for an event that is sent again.
 func (e Event) Key() string { return e.UID + " " + e.Reason + " " + e.Occasion }
 
-// Tell sends an event. Its name comes from its key, so sending it again adds nothing.
-func (c *Client) Tell(ctx context.Context, e Event) error {
+// SendEvent sends an event. Its name comes from its key, so sending it again adds nothing.
+func (c *Client) SendEvent(ctx context.Context, e Event) error {
 	subject := corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: e.Namespace, Name: e.Pod, UID: types.UID(e.UID)}
 	if e.Pod == "" {
 		// Kubelet gives the Node's name as its UID, and kubectl describe looks for that.
@@ -65,7 +65,7 @@ func EventsOf(r *report.Report) []Event {
 	events := []Event{{Reason: "DrainStarted", Occasion: r.ID, Message: fmt.Sprintf("gracebridge began to drain the node at %s, with a budget of %s. Cause: %s",
 		began, r.Budget, cmp.Or(r.Reason, string(r.Shutdown), string(r.Trigger)))}}
 	for _, pod := range r.Pods {
-		tell := func(reason, what string) {
+		add := func(reason, what string) {
 			if what != "" {
 				events = append(events, Event{
 					Namespace: pod.Namespace, Pod: pod.Name, UID: pod.UID, Warning: true, Reason: reason, Occasion: r.ID,
@@ -73,11 +73,15 @@ func EventsOf(r *report.Report) []Event {
 				})
 			}
 		}
-		tell("GracePeriodCutShort", whyCutShort(pod))
-		tell("KilledAtShutdown", whyKilled(pod))
+		add("GracePeriodCutShort", whyCutShort(pod))
+		add("GracePeriodOverrun", whyLate(pod))
+		add("KilledAtShutdown", whyKilled(pod))
+		if e := pod.Eviction; e != nil && e.Deleted && e.Refusal != "" {
+			add("EvictionOverridden", "the pod was "+strings.TrimSuffix(e.String(), "."))
+		}
 	}
 	if r.Outcome != report.Running {
-		events = append(events, Event{Warning: r.Err() != nil || r.SentSIGKILL() > 0, Reason: "DrainEnded", Occasion: r.ID + string(r.Outcome), Message: r.Summary()})
+		events = append(events, Event{Warning: r.Err() != nil || r.SentSIGKILL()+r.Overran() > 0, Reason: "DrainEnded", Occasion: r.ID + string(r.Outcome), Message: r.Summary()})
 	}
 	return events
 }
@@ -89,6 +93,14 @@ func whyCutShort(pod *report.Pod) string {
 	}
 	c := pod.Containers[i]
 	return fmt.Sprintf("container %s was allowed %s of the %s that it asked for", c.Name, c.Allowance, c.Asked)
+}
+
+func whyLate(pod *report.Pod) string {
+	i := slices.IndexFunc(pod.Containers, func(c *report.Container) bool { return c.Overran })
+	if i < 0 {
+		return ""
+	}
+	return fmt.Sprintf("container %s finished late: %s", pod.Containers[i].Name, pod.Containers[i].Reason)
 }
 
 // whyKilled explains each container that did not finish. It returns "" if all did, or if one is still stopping.

@@ -76,7 +76,7 @@ func slim(item any) (any, error) {
 		kept.Spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
 	}
 	for _, volume := range pod.Spec.Volumes {
-		if volume.PersistentVolumeClaim != nil || volume.HostPath != nil {
+		if volume.PersistentVolumeClaim != nil || volume.HostPath != nil || len(warningFilesIn(volume)) > 0 {
 			kept.Spec.Volumes = append(kept.Spec.Volumes, volume)
 		}
 	}
@@ -95,10 +95,6 @@ func slimContainers(containers []corev1.Container) []corev1.Container {
 	kept := make([]corev1.Container, len(containers))
 	for i, c := range containers {
 		kept[i] = corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy}
-		// A probe's headers may hold a secret, so this one stands for it.
-		if plan.Probed(c) {
-			kept[i].LivenessProbe = &corev1.Probe{TerminationGracePeriodSeconds: new(int64)}
-		}
 		if plan.SharesMounts(c) {
 			kept[i].VolumeMounts = []corev1.VolumeMount{{MountPropagation: new(corev1.MountPropagationBidirectional)}}
 		}

@@ -9,8 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"gracebridge/internal/drain/journal"
 )
 
 // RenewLease is kubelet's heartbeat. Without one the control plane takes the node for crashed.
@@ -25,7 +23,7 @@ func (c *Client) RenewLease(ctx context.Context) error {
 func (c *Client) SignOff(ctx context.Context) error {
 	var work errgroup.Group
 	work.SetLimit(MaxWrites)
-	pods, listErr := c.listPods(ctx, "")
+	pods, listErr := c.listPods(ctx)
 	work.Go(func() error { return listErr })
 	for _, pod := range pods {
 		ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
@@ -34,7 +32,7 @@ func (c *Client) SignOff(ctx context.Context) error {
 		// A terminating pod is not a ready endpoint, and may be serving until its replacement is one.
 		if ready && pod.DeletionTimestamp == nil {
 			work.Go(func() error {
-				target := journal.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: runtimeUID(pod), Static: runtimeUID(pod) != string(pod.UID)}
+				target := PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: runtimeUID(pod), Static: runtimeUID(pod) != string(pod.UID)}
 				return c.patchStatus(ctx, target, object{"conditions": []corev1.PodCondition{condition(corev1.PodReady, corev1.ConditionFalse, drainReason)}})
 			})
 		}

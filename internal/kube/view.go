@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -30,7 +31,7 @@ type SeenPod struct {
 func (c *Client) Look(ctx context.Context) (View, error) {
 	c.looking.Lock()
 	defer c.looking.Unlock()
-	pods, err := c.listPods(ctx, "")
+	pods, err := c.listPods(ctx)
 	if err != nil {
 		return View{}, err
 	}
@@ -48,7 +49,7 @@ func (c *Client) Look(ctx context.Context) (View, error) {
 	for _, pod := range pods {
 		if uid := runtimeUID(pod); uid == string(pod.UID) {
 			view.Pods[uid] = SeenPod{
-				Namespace: pod.Namespace, Name: pod.Name, Facts: c.factsOf(pod), Volumes: c.volumes[uid],
+				Namespace: pod.Namespace, Name: pod.Name, Facts: c.factsOf(pod), Volumes: slices.Concat(c.volumes[uid], inlineVolumesOf(pod)),
 				Pending: pod.Status.Phase == corev1.PodPending, Finished: finished(pod), WarningFiles: warningFilesOf(pod),
 			}
 		}
@@ -81,10 +82,10 @@ func finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
-// listPods asks the API server's cache, which has an index by node. More terms of the field selector may follow.
-func (c *Client) listPods(ctx context.Context, more string) ([]*corev1.Pod, error) {
+// listPods asks the API server's cache, which has an index by node.
+func (c *Client) listPods(ctx context.Context) ([]*corev1.Pod, error) {
 	var list corev1.PodList
-	err := c.rest.Get().Resource("pods").Param("fieldSelector", "spec.nodeName="+c.node+more).Param("resourceVersion", "0").Do(ctx).Into(&list)
+	err := c.rest.Get().Resource("pods").Param("fieldSelector", "spec.nodeName="+c.node).Param("resourceVersion", "0").Do(ctx).Into(&list)
 	pods := make([]*corev1.Pod, len(list.Items))
 	for i := range list.Items {
 		pods[i] = &list.Items[i]

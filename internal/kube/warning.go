@@ -12,7 +12,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/plan"
 )
 
@@ -49,7 +48,7 @@ func warningOn(pod *corev1.Pod) map[string]string {
 
 // Warn annotates a pod. The zero warning takes the annotations off. A node may
 // write only its pods' status, and that is allowed to change their annotations too.
-func (c *Client) Warn(ctx context.Context, pod journal.Pod, warning plan.Warning) error {
+func (c *Client) Warn(ctx context.Context, pod PodRef, warning plan.Warning) error {
 	annotations := object{}
 	for _, key := range warningAnnotations {
 		annotations[key] = nil
@@ -65,7 +64,7 @@ func (c *Client) setWarnings(ctx context.Context, pods []*corev1.Pod, warningFor
 	for _, pod := range pods {
 		// Kubelet does not read a static pod back from the API server.
 		if warning := warningFor(pod); runtimeUID(pod) == string(pod.UID) && !maps.Equal(warningOn(pod), annotationsOf(warning)) {
-			if failed := c.Warn(ctx, journal.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}, warning); err == nil {
+			if failed := c.Warn(ctx, PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}, warning); err == nil {
 				err = failed
 			}
 		}
@@ -103,6 +102,13 @@ type WarningFile struct {
 }
 
 func warningFilesOf(pod *corev1.Pod) (files []WarningFile) {
+	for _, volume := range pod.Spec.Volumes {
+		files = append(files, warningFilesIn(volume)...)
+	}
+	return files
+}
+
+func warningFilesIn(volume corev1.Volume) (files []WarningFile) {
 	add := func(dir string, items []corev1.DownwardAPIVolumeFile) {
 		for _, item := range items {
 			for _, key := range warningAnnotations {
@@ -112,13 +118,10 @@ func warningFilesOf(pod *corev1.Pod) (files []WarningFile) {
 			}
 		}
 	}
-	for _, volume := range pod.Spec.Volumes {
-		if volume.DownwardAPI != nil {
-			add("kubernetes.io~downward-api/"+volume.Name, volume.DownwardAPI.Items)
-		}
-		if volume.Projected == nil {
-			continue
-		}
+	if volume.DownwardAPI != nil {
+		add("kubernetes.io~downward-api/"+volume.Name, volume.DownwardAPI.Items)
+	}
+	if volume.Projected != nil {
 		for _, source := range volume.Projected.Sources {
 			if source.DownwardAPI != nil {
 				add("kubernetes.io~projected/"+volume.Name, source.DownwardAPI.Items)
@@ -137,6 +140,6 @@ func Shows(files []WarningFile, warning plan.Warning, read func(path string) []b
 
 // removeWarnings is for an uninstall, after which nothing else would.
 func (c *Client) removeWarnings(ctx context.Context) error {
-	pods, err := c.listPods(ctx, "")
+	pods, err := c.listPods(ctx)
 	return errors.Join(err, c.setWarnings(ctx, pods, noWarning))
 }

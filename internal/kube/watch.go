@@ -13,9 +13,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 
@@ -23,6 +23,14 @@ const (
 	requestTimeout = 30 * time.Second
 	retryInterval  = 10 * time.Second
 )
+
+// Reports are those of the node's drains.
+type Reports interface {
+	// IDs are newest first.
+	IDs() ([]string, error)
+	Load(id string) (*report.Report, error)
+	LastToStopPods() (*report.Report, error)
+}
 
 // Watcher keeps the cache up to date, and tells the cluster what the node can give.
 type Watcher struct {
@@ -33,6 +41,10 @@ type Watcher struct {
 	Standing func() Standing
 	// Drained reports whether a drain has begun that kubelet has not come back from.
 	Drained func(context.Context) bool
+	// Draining reports whether a drain is running. The daemon then keeps no watch open: the API
+	// server may be a pod of this node, and it waits for its watches to close before it exits.
+	Draining func() bool
+	Reports  Reports
 	// CordonLeft is told whether the Node has a drain's cordon with no drain running.
 	CordonLeft func(bool)
 	// Ending returns the drain that a notice has planned, or the zero value.
@@ -63,7 +75,7 @@ func (w *Watcher) Run(ctx context.Context) {
 		w.Log.WithError(err).Warn("The stored details of the pods are unreadable, and will be fetched again")
 	}
 	for ctx.Err() == nil {
-		if w.draining() {
+		if w.Draining() {
 			w.CordonLeft(false)
 		} else {
 			w.complain(ctx, w.watch(ctx))
@@ -71,10 +83,6 @@ func (w *Watcher) Run(ctx context.Context) {
 		wait.For(ctx, retryInterval)
 	}
 }
-
-// draining reports whether a drain is running. The daemon then keeps no watch open: the API
-// server may be a pod of this node, and it waits for its watches to close before it exits.
-func (w *Watcher) draining() bool { return journal.StoreAt(w.Paths).Draining() }
 
 // complain logs an error unless it is the same as the last.
 func (w *Watcher) complain(ctx context.Context, err error) {
@@ -116,11 +124,11 @@ func (w *Watcher) watch(ctx context.Context) error {
 	}
 	w.Log.WithField("node", client.node).Info("Watching the node's pods")
 	// Every drain ends the watch, so this stays the last result for as long as the watch lasts.
-	if last, err := journal.HistoryAt(w.Paths).Load(""); err == nil {
+	if last, err := w.Reports.Load(""); err == nil {
 		w.result = fleet.ResultFor(last).Encode()
 	}
 
-	for ticker := time.Tick(retryInterval); modified().Equal(loaded) && !w.draining(); {
+	for ticker := time.Tick(retryInterval); modified().Equal(loaded) && !w.Draining(); {
 		// The list is empty until kubelet has registered the node.
 		node := append(nodes(), &corev1.Node{})[0]
 		err := w.sync(ctx, client, node, pods())
@@ -168,7 +176,7 @@ func (w *Watcher) sync(ctx context.Context, client *Client, node *corev1.Node, p
 	defer cancel()
 	return errors.Join(
 		w.uncordon(ctx, client, node), w.advertise(ctx, client, node, standing), client.lookUp(ctx, node, pods),
-		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, standing), w.announce(ctx, client),
+		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, standing), w.resendEvents(ctx, client),
 		cmp.Or(w.remember(client, pods), saveErr),
 	)
 }
@@ -189,7 +197,7 @@ func (w *Watcher) remember(client *Client, pods []*corev1.Pod) error {
 // uncordon lifts a drain's cordon once the node is back. The patch fails if the Node has
 // changed since it was read, so it cannot undo the cordon of a drain that began meanwhile.
 func (w *Watcher) uncordon(ctx context.Context, client *Client, node *corev1.Node) error {
-	if w.CordonLeft(announced(node) && !w.draining()); !announced(node) || w.Drained(ctx) {
+	if w.CordonLeft(announced(node) && !w.Draining()); !announced(node) || w.Drained(ctx) {
 		return nil
 	}
 	err := client.patch(ctx, client.thisNode, uncordonPatch(node)).Error()

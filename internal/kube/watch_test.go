@@ -5,15 +5,20 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 )
+
+type noReports struct{ report.Store }
+
+func (noReports) LastToStopPods() (*report.Report, error) { return nil, report.ErrNone }
 
 func TestADrainClosesTheDaemonsWatches(t *testing.T) {
 	opened, closed, cordoned := make(chan struct{}, 2), make(chan struct{}, 2), make(chan struct{})
@@ -43,7 +48,9 @@ func TestADrainClosesTheDaemonsWatches(t *testing.T) {
 	write(t, paths.Host("/var/lib/kubelet/kubeconfig"), fmt.Sprintf(`current-context: a
 contexts: [{name: a, context: {cluster: a}}]
 clusters: [{name: a, cluster: {server: %q}}]`, server.URL))
+	var draining atomic.Bool
 	watcher := Watcher{
+		Draining: draining.Load, Reports: noReports{},
 		Config: c, Paths: paths, Log: logrus.New(), CordonLeft: func(bool) {}, PodsChanged: func() {},
 		Standing: func() Standing { return Standing{} }, Ending: func() plan.Ending { return plan.Ending{} },
 	}
@@ -56,9 +63,7 @@ clusters: [{name: a, cluster: {server: %q}}]`, server.URL))
 
 	<-opened
 	<-opened
-	unlock, err := journal.StoreAt(paths).Lock(t.Context())
-	check(t, err)
-	defer unlock()
+	draining.Store(true)
 	close(cordoned)
 	for range 2 {
 		select {

@@ -82,8 +82,8 @@ func FindKubelet(paths config.Paths) (*Kubelet, error) {
 	return k, errors.Join(errs...)
 }
 
-// PodResourcesSocket returns the socket that every kubelet serves once it has started.
-func PodResourcesSocket(paths config.Paths, rootDir config.Path) cri.Endpoint {
+// podResourcesSocket returns the socket that every kubelet serves once it has started.
+func podResourcesSocket(paths config.Paths, rootDir config.Path) cri.Endpoint {
 	return cri.Endpoint(paths.Host(filepath.Join(string(rootDir), "pod-resources/kubelet.sock")))
 }
 
@@ -95,7 +95,7 @@ func KubeletHasStarted(c config.Config, paths config.Paths) bool {
 		roots = append(roots, config.Path(process.Flag("--root-dir")))
 	}
 	return slices.ContainsFunc(roots, func(root config.Path) bool {
-		socket := PodResourcesSocket(paths, root)
+		socket := podResourcesSocket(paths, root)
 		return exists(string(socket)) && !socket.Dead()
 	})
 }

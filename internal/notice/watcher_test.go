@@ -130,13 +130,13 @@ var errDown = errors.New("down")
 func TestAFarNoticeWaitsThroughARestartAndAnOutage(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.answer(time.Minute, nil, w.in(3*time.Hour))
-		if e := w.status().Ending(time.Hour, time.Now()); e.Reason != "work" || e.Begins.Sub(w.start) != 170*time.Minute || e.Budget != 585*time.Second {
+		if e := w.status().Ending(time.Hour, time.Now()); e.Reason != "work" || e.Begins.Sub(w.start) != 171*time.Minute+40*time.Second || e.Budget != 485*time.Second {
 			w.t.Errorf("%+v", e)
 		}
 		w.answer(time.Second, errDown)
 		w.restartDaemon()
 		w.answer(4*time.Hour, errDown)
-		w.require("2h50m0s deadline 3h0m0s", "2h50m0s drain")
+		w.require("2h51m40s deadline 3h0m0s", "2h51m40s drain")
 		if lines := strings.Count(w.log.String(), "is failing"); lines > 6 || w.status().Problem() != "events: down" {
 			w.t.Errorf("%d lines, and the problem is %q", lines, w.status().Problem())
 		}
@@ -176,7 +176,7 @@ func TestANoticeThatIsPutOffIsCalledOffAndWaitedForAgain(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.answer(10*time.Second, nil, w.in(5*time.Minute))
 		w.answer(2*time.Hour, nil, w.in(2*time.Hour))
-		w.require("1s deadline 5m0s", "1s drain", "11s call off", "1h50m0s deadline 2h0m0s", "1h50m0s drain")
+		w.require("1s deadline 5m0s", "1s drain", "11s call off", "1h51m40s deadline 2h0m0s", "1h51m40s drain")
 	})
 }
 

@@ -9,7 +9,7 @@ import (
 // Plan is what a drain would do if every pod took all the time that it may.
 type Plan struct {
 	Budget term.Seconds `json:"budgetSeconds"`
-	// Longest leaves out the time to stop sandboxes and unmount volumes, and the spare time that a hand-over uses.
+	// Longest leaves out the time to stop sandboxes and release volumes, and any wait for a disruption budget.
 	Longest  term.Seconds `json:"longestSeconds"`
 	Platform Platform     `json:"platform,omitzero"`
 	// Phases has every configured phase, in order, with or without pods.

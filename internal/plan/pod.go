@@ -27,23 +27,21 @@ type Facts struct {
 	Debuggers         []string `json:"debuggers,omitempty"`
 	NeverRestarts     bool     `json:"neverRestarts,omitempty"`
 	RestartsOnFailure bool     `json:"restartsOnFailure,omitempty"`
-	// Probed is set if a failed probe would have kubelet run a container's hook, or kill it
-	// before its grace period ends. Such a container must not be stopped behind kubelet's back.
-	Probed bool `json:"probed,omitempty"`
+	// ReadsWarning is set if the downward API shows it the annotations that warn of a drain.
+	ReadsWarning bool `json:"readsWarning,omitempty"`
 	// HostIP is the node's address, which a pod on the host's network shares.
 	HostIP string `json:"hostIP,omitempty"`
 
 	Controller config.Kind `json:"controller,omitempty"`
-	// Tie says why a replacement would come back to this node, or could run on no other.
-	Tie                 string    `json:"tie,omitempty"`
+	// Pinned says why a replacement would come back to this node, or could run on no other.
+	Pinned              string    `json:"tie,omitempty"`
 	BesideOnlyAPIServer bool      `json:"besideOnlyAPIServer,omitempty"`
 	Deletion            *Deletion `json:"deletion,omitempty"`
 }
 
 // Deletion is a request to delete a pod, whose grace period replaces the pod's own.
 type Deletion struct {
-	Grace    time.Duration `json:"grace"`
-	Deadline time.Time     `json:"deadline"`
+	Grace time.Duration `json:"grace"`
 }
 
 // FactSource looks up a pod's facts. It reports false for a pod that it does not know.
@@ -65,15 +63,12 @@ type Pod struct {
 	// Guessed is set if the facts come from the runtime alone, which knows
 	// neither priorities nor sidecars.
 	Guessed bool
-	// Terminating is set if it has been deleted, and the deadline of that has not passed.
-	// A pod that outlives the deadline was never reached by kubelet.
-	Terminating bool
 }
 
 // Container is a running container.
 type Container struct {
 	ID, Name string
-	// Asked is its grace period, or what is left of that if the pod is terminating.
+	// Asked is its grace period, or that of its deletion if the pod is terminating.
 	Asked time.Duration
 	// Turn orders the signals within a pod. It is zero for a regular container, and
 	// counts up through the sidecars, from the last declared to the first.
@@ -86,7 +81,7 @@ type Container struct {
 }
 
 // Live returns the pods in the runtime's list that have something to stop.
-func Live(listed []cri.Pod, known FactSource, now time.Time) []Pod {
+func Live(listed []cri.Pod, known FactSource) []Pod {
 	var live []Pod
 	for _, pod := range listed {
 		running := pod.Running()
@@ -97,25 +92,25 @@ func Live(listed []cri.Pod, known FactSource, now time.Time) []Pod {
 		if !ok {
 			facts = guess(pod)
 		}
+		// A pod that is still pulling its image has done nothing that it could not do again.
+		if !slices.ContainsFunc(pod.Containers, hasStarted) {
+			facts.NeverRestarts, facts.RestartsOnFailure = false, false
+		}
 		meta := pod.GetMetadata()
 		found := Pod{
 			Profile: Profile{Facts: facts, Namespace: meta.GetNamespace(), Static: pod.Static()},
 			Name:    meta.GetName(), UID: meta.GetUid(), SandboxID: pod.GetId(), Guessed: !ok,
 		}
-		found.Terminating = facts.Deletion != nil && facts.Deletion.Deadline.After(now)
 		for _, c := range running {
-			described := describe(pod, c, facts)
-			if found.Terminating {
-				// The API server rounds the deadline down to a whole second.
-				described.Asked = min(facts.Deletion.Grace, facts.Deletion.Deadline.Sub(now).Truncate(time.Second)+time.Second)
-			} else if facts.Deletion != nil {
-				described.Asked = max(described.Asked, facts.Deletion.Grace)
-			}
-			found.Containers = append(found.Containers, described)
+			found.Containers = append(found.Containers, describe(pod, c, facts))
 		}
 		live = append(live, found)
 	}
 	return live
+}
+
+func hasStarted(c *runtimeapi.Container) bool {
+	return c.GetState() != runtimeapi.ContainerState_CONTAINER_CREATED
 }
 
 // guess returns the facts that the runtime's own record of a pod shows.
@@ -133,6 +128,9 @@ func describe(pod cri.Pod, c *runtimeapi.Container, facts Facts) Container {
 	described := Container{ID: c.GetId(), Name: c.GetMetadata().GetName(), Asked: defaultGracePeriod, HasPreStop: hook != nil || unreadable != nil}
 	if period, _ := pod.GracePeriod(c); period.Known() {
 		described.Asked = period.Duration
+	}
+	if facts.Deletion != nil {
+		described.Asked = facts.Deletion.Grace
 	}
 	if i := slices.Index(facts.Sidecars, described.Name); i >= 0 {
 		described.Turn = len(facts.Sidecars) - i

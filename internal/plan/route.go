@@ -23,7 +23,7 @@ const (
 	MovesOnceStopped Route = "movesOnceStopped"
 	// Ends cannot restart, so it is stopped and then reported as finished.
 	Ends Route = "ends"
-	// Terminating had been deleted already, and kubelet is ending it.
+	// Terminating had been deleted already, so its object is removed once it has stopped.
 	Terminating Route = "terminating"
 )
 
@@ -46,10 +46,8 @@ func (p Planner) Route(pod Pod) (route Route, why string) {
 	switch {
 	case pod.Static:
 		return Stays, "static pod"
-	case pod.Terminating:
-		return Terminating, "already deleted"
 	case pod.Deletion != nil:
-		return Stays, "kubelet has not acted on its deletion"
+		return Terminating, "already deleted"
 	case pod.NeverRestarts:
 		return Ends, "restartPolicy Never"
 	case pod.DaemonSet:
@@ -64,8 +62,8 @@ func (p Planner) Route(pod Pod) (route Route, why string) {
 		return Stays, "its label says so"
 	case !known && !forced:
 		return Stays, pod.Controller.Name() + " is not in handOverKinds"
-	case pod.Tie != "" && !forced:
-		return Stays, pod.Tie
+	case pod.Pinned != "" && !forced:
+		return Stays, pod.Pinned
 	case pod.RestartsOnFailure:
 		return MovesOnceStopped, "restartPolicy OnFailure"
 	default:

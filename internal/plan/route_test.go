@@ -24,8 +24,8 @@ func TestRoutes(t *testing.T) {
 		{Facts{Controller: "CloneSet.apps.kruise.io"}, Moves, ""},
 		{Facts{Controller: "Cluster.postgresql.cnpg.io"}, Moves, ""},
 		{Facts{Controller: "Cluster.example.com"}, Stays, "Cluster is not in handOverKinds"},
-		{Facts{Controller: "Cluster.example.com", Tie: "it is tied", Labels: move}, Moves, ""},
-		{Facts{Controller: "ReplicaSet.apps", Tie: "it is tied"}, Stays, "it is tied"},
+		{Facts{Controller: "Cluster.example.com", Pinned: "it is tied", Labels: move}, Moves, ""},
+		{Facts{Controller: "ReplicaSet.apps", Pinned: "it is tied"}, Stays, "it is tied"},
 		{Facts{Controller: "ReplicaSet.apps", Labels: stay}, Stays, "its label says so"},
 		{Facts{Controller: "ReplicaSet.apps", Labels: move, BesideOnlyAPIServer: true}, Stays, "the only API server is on this node"},
 		{Facts{Controller: "DaemonSet.apps", DaemonSet: true, Labels: move}, Stays, "DaemonSet"},
@@ -41,21 +41,9 @@ func TestRoutes(t *testing.T) {
 
 func TestADeletionReplacesThePodsGracePeriod(t *testing.T) {
 	planner, _ := NewPlanner(config.Default())
-	deletion := &Deletion{Grace: 90 * time.Second, Deadline: time.Unix(1000, 0)}
-	facts := func(cri.Pod) (Facts, bool) { return Facts{Deletion: deletion}, true }
-	for left, want := range map[time.Duration]struct {
-		asked time.Duration
-		route Route
-	}{
-		59500 * time.Millisecond: {60 * time.Second, Terminating},
-		// The node's clock is behind the API server's.
-		time.Hour: {90 * time.Second, Terminating},
-		// Kubelet would have killed it by now, so it cannot have begun.
-		-time.Second: {90 * time.Second, Stays},
-	} {
-		pod := Live([]cri.Pod{listedPod("rolling", "api", 5, nil)}, facts, deletion.Deadline.Add(-left))[0]
-		if route, _ := planner.Route(pod); pod.Asked() != want.asked || route != want.route {
-			t.Errorf("with %s left: %s, %s", left, pod.Asked(), route)
-		}
+	facts := func(cri.Pod) (Facts, bool) { return Facts{Deletion: &Deletion{Grace: 90 * time.Second}}, true }
+	pod := Live([]cri.Pod{listedPod("rolling", "api", 5, nil)}, facts)[0]
+	if route, _ := planner.Route(pod); pod.Asked() != 90*time.Second || route != Terminating {
+		t.Errorf("got %s and the route %s, want 1m30s and %s", pod.Asked(), route, Terminating)
 	}
 }

@@ -20,11 +20,11 @@ func FromAPI(pod *corev1.Pod) Pod {
 	}
 	return Pod{
 		Profile: Profile{Facts: FactsOf(pod), Namespace: pod.Namespace, Static: mirror},
-		Name:    pod.Name, UID: string(pod.UID), Containers: []Container{{Asked: asked}}, Terminating: pod.DeletionTimestamp != nil,
+		Name:    pod.Name, UID: string(pod.UID), Containers: []Container{{Asked: asked}},
 	}
 }
 
-// FactsOf returns what a pod's own object says. It leaves out Tie and BesideOnlyAPIServer, which depend on others.
+// FactsOf returns what a pod's own object says. It leaves out Pinned and BesideOnlyAPIServer, which depend on others.
 func FactsOf(pod *corev1.Pod) Facts {
 	facts := Facts{Labels: pod.Labels, HostIP: pod.Status.HostIP, Role: traitsOf(pod).Role()}
 	if owner := metav1.GetControllerOf(pod); owner != nil {
@@ -32,7 +32,7 @@ func FactsOf(pod *corev1.Pod) Facts {
 		facts.Controller = config.Kind(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String())
 	}
 	if pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil {
-		facts.Deletion = &Deletion{Grace: grace.Seconds(*pod.DeletionGracePeriodSeconds), Deadline: pod.DeletionTimestamp.Time}
+		facts.Deletion = &Deletion{Grace: grace.Seconds(*pod.DeletionGracePeriodSeconds)}
 	}
 	// Only the API server turns a class into a number, so a manifest may lack one.
 	switch {
@@ -51,7 +51,6 @@ func FactsOf(pod *corev1.Pod) Facts {
 	for _, c := range pod.Spec.EphemeralContainers {
 		facts.Debuggers = append(facts.Debuggers, c.Name)
 	}
-	facts.Probed = slices.ContainsFunc(pod.Spec.Containers, Probed)
 	facts.RestartsOnFailure = pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
 	facts.NeverRestarts = pod.Spec.RestartPolicy == corev1.RestartPolicyNever
 	return facts
@@ -80,12 +79,5 @@ func isSidecar(c corev1.Container) bool {
 func SharesMounts(c corev1.Container) bool {
 	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool {
 		return m.MountPropagation != nil && *m.MountPropagation == corev1.MountPropagationBidirectional
-	})
-}
-
-// Probed reports whether the container makes its pod one that has Facts.Probed.
-func Probed(c corev1.Container) bool {
-	return slices.ContainsFunc([]*corev1.Probe{c.LivenessProbe, c.StartupProbe}, func(probe *corev1.Probe) bool {
-		return probe != nil && (probe.TerminationGracePeriodSeconds != nil || c.Lifecycle != nil && c.Lifecycle.PreStop != nil)
 	})
 }

@@ -34,7 +34,7 @@ func (e Eviction) String() string {
 	}
 }
 
-// Attachment is a persistent volume that kubelet was to release.
+// Attachment is a persistent volume that was to be released for another node.
 type Attachment struct {
 	Volume string `json:"volume"`
 	// Free is when another node could attach it, since the drain's start. It is nil if that was not seen.
@@ -43,7 +43,7 @@ type Attachment struct {
 
 func (a Attachment) String() string {
 	if a.Free == nil {
-		return fmt.Sprintf("kubelet was not seen to release volume %s", a.Volume)
+		return fmt.Sprintf("volume %s stays attached", a.Volume)
 	}
 	return fmt.Sprintf("volume %s was free at %s", a.Volume, a.Free)
 }

@@ -56,7 +56,7 @@ func (p *Progress) Next(r *Report) (lines []string) {
 	}
 	for _, v := range r.Volumes {
 		if v.Outcome != Running {
-			say(v.Path, "%s %s: %s: %s", v.Action(), v.Path, v.Outcome, v.Error)
+			say(v.Path, "%s %s: %s: %s", v.Action(), v.Path, v.Outcome, v.Remark())
 		}
 	}
 	return lines
@@ -81,5 +81,8 @@ func (r *Report) Summary() string {
 	add(", %d interrupted", Interrupted)
 	add(", %d spared", Spared)
 	add(", %d still stopping", Running)
+	if count := r.Overran(); count > 0 {
+		text += fmt.Sprintf("; %d finished late", count)
+	}
 	return text
 }

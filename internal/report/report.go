@@ -56,7 +56,7 @@ const (
 	Survived Outcome = "Survived"
 	Spared   Outcome = "Spared"
 
-	// These are the outcomes of a hook or a volume.
+	// These are the outcomes of a hook or a volume. A drain has TimedOut if its pods were not let go within its --timeout.
 	Succeeded Outcome = "Succeeded"
 	Failed    Outcome = "Failed"
 	TimedOut  Outcome = "TimedOut"
@@ -118,7 +118,9 @@ type Container struct {
 	ExitCode  *int32       `json:"exitCode,omitempty"`
 	// ByKubelet is set if its hook and its signal were left to kubelet.
 	ByKubelet bool `json:"byKubelet,omitempty"`
-	// Reason says why it was killed, or survived.
+	// Overran is set if it finished only after its time was up, at the last call.
+	Overran bool `json:"overran,omitempty"`
+	// Reason says why it was killed, survived or overran.
 	Reason string `json:"reason,omitempty"`
 	// IgnoredStopSignal is set if its first process had no handler for its stop signal.
 	IgnoredStopSignal bool `json:"ignoredStopSignal,omitempty"`
@@ -153,8 +155,11 @@ type Volume struct {
 	Type    string  `json:"type"`
 	Outcome Outcome `json:"outcome"`
 	Error   string  `json:"error,omitempty"`
-	// LeftMounted is set if it was only to be flushed, because kubelet could start its pod again.
+	// LeftMounted is set if it was only flushed, because its pod still had a process or kubelet could start one.
 	LeftMounted bool `json:"leftMounted,omitempty"`
+	// Driver names the CSI driver that released it. DriverError says why its driver did not.
+	Driver      string `json:"driver,omitempty"`
+	DriverError string `json:"driverError,omitempty"`
 }
 
 // Action names what the drain did to the mount.
@@ -165,11 +170,37 @@ func (v Volume) Action() string {
 	return "unmount"
 }
 
+// Remark says what went wrong, or which driver did the work. It is empty for a plain unmount that succeeded.
+func (v Volume) Remark() string {
+	switch {
+	case v.Error != "":
+		return v.Error
+	case v.DriverError != "":
+		return "its driver failed, so the volume stays attached: " + v.DriverError
+	case v.Driver != "":
+		return "by its driver " + v.Driver
+	default:
+		return ""
+	}
+}
+
 // Count returns how many containers had the outcome.
 func (r *Report) Count(outcome Outcome) (count int) {
 	for _, pod := range r.Pods {
 		for _, c := range pod.Containers {
 			if c.Outcome == outcome {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+// Overran counts the containers that finished only after their time was up.
+func (r *Report) Overran() (count int) {
+	for _, pod := range r.Pods {
+		for _, c := range pod.Containers {
+			if c.Overran {
 				count++
 			}
 		}
@@ -203,7 +234,12 @@ func (r *Report) Err() error {
 	if r.Outcome != Completed {
 		errs = append(errs, fmt.Errorf("the drain did not complete: %s", r.Outcome))
 	}
-	if remaining := r.Remaining(); len(remaining) > 0 {
+	for _, pod := range r.Remaining() {
+		if e := pod.Eviction; e != nil && e.Accepted == nil {
+			errs = append(errs, fmt.Errorf("%s: %s", pod, e))
+		}
+	}
+	if remaining := r.Remaining(); len(remaining) > 0 && r.Outcome != TimedOut {
 		errs = append(errs, fmt.Errorf("these pods have not stopped: %v", remaining))
 	}
 	for _, volume := range r.Volumes {

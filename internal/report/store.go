@@ -1,7 +1,6 @@
 package report
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -114,8 +113,7 @@ func (s Store) Load(id string) (*Report, error) {
 
 // Parse reads a report's JSON.
 func Parse(content []byte) (*Report, error) {
-	// This also counts the braces and commas in text, of which a report has few.
-	if bytes.Count(content, []byte("{")) > maxEntries || bytes.Count(content, []byte(",")) > maxValues {
+	if entries, values := measure(content); entries > maxEntries || values > maxValues {
 		return nil, fmt.Errorf("the report has more than the limit of %d entries, or of %d values", maxEntries, maxValues)
 	}
 	r := new(Report)
@@ -132,6 +130,24 @@ func Parse(content []byte) (*Report, error) {
 		return nil, fmt.Errorf("the report has a name that is longer than the limit of %d bytes", maxNameLength)
 	}
 	return r, nil
+}
+
+// measure counts the objects and the values in JSON, without the memory that decoding them would take.
+// Text does not count, as a hook may print any number of braces and commas.
+func measure(content []byte) (objects, values int) {
+	for i, inText := 0, false; i < len(content); i++ {
+		switch c := content[i]; {
+		case c == '"':
+			inText = !inText
+		case inText && c == '\\':
+			i++
+		case !inText && c == '{':
+			objects++
+		case !inText && c == ',':
+			values++
+		}
+	}
+	return objects, values
 }
 
 func hasLongName(p *Pod) bool {

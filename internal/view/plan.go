@@ -13,7 +13,7 @@ import (
 func Plan(out term.Terminal, p plan.Plan) error {
 	var rows []term.Row
 	var remarks []string
-	guessed, leaves, limits := 0, false, map[plan.Limit]bool{}
+	guessed, limits := 0, map[plan.Limit]bool{}
 	for _, phase := range p.Phases {
 		for _, pod := range phase.Pods {
 			row := term.Row{Cells: []string{phase.Name, phase.Deadline.String(), pod.Namespace, pod.Name, pod.Asked.String(), pod.WorstCase.String(), pod.Allowance.String()}}
@@ -22,7 +22,6 @@ func Plan(out term.Terminal, p plan.Plan) error {
 				row.Colour = term.Yellow
 			}
 			row.Cells = append(row.Cells, Route(pod))
-			leaves = leaves || pod.Route != plan.Stays
 			if pod.Guessed {
 				guessed++
 			}
@@ -38,9 +37,6 @@ func Plan(out term.Terminal, p plan.Plan) error {
 	}
 	if err := out.Print([]string{"PHASE", "ENDS BY", "NAMESPACE", "POD", "ASKED", "WORST CASE", "ALLOWANCE", "AT A POWER-OFF"}, rows); err != nil {
 		return err
-	}
-	if leaves {
-		remarks = append(remarks, "In each phase, the pods that leave the node are stopped before those that stay. That can add time, within the budget.")
 	}
 	if limits[plan.ByKubelet] {
 		remarks = append(remarks, "Kubelet's own graceful shutdown goes first, and cuts pods short.\n'gracebridge install --replace-kubelet-shutdown' turns it off.")

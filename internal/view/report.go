@@ -57,7 +57,11 @@ func Report(out term.Terminal, r *report.Report, summary string) error {
 			if c.ExitCode != nil {
 				result += fmt.Sprintf(" (%d)", *c.ExitCode)
 			}
-			rows = append(rows, term.Row{Colour: outcomeColour(c.Outcome), Cells: []string{
+			colour := outcomeColour(c.Outcome)
+			if c.Overran {
+				result, colour = result+", late", term.Yellow
+			}
+			rows = append(rows, term.Row{Colour: colour, Cells: []string{
 				pod.Phase, pod.String(), c.Name, c.Allowance.String(), c.Took.String(), containerTimeline(c, r.Took), result,
 			}})
 			if c.Hook != nil && c.Hook.Outcome != report.Succeeded {
@@ -75,7 +79,7 @@ func Report(out term.Terminal, r *report.Report, summary string) error {
 		}
 	}
 	for _, v := range r.Volumes {
-		remarks = append(remarks, fmt.Sprintf("%s %s (%s): %s %s", v.Action(), v.Path, v.Type, v.Outcome, v.Error))
+		remarks = append(remarks, fmt.Sprintf("%s %s (%s): %s %s", v.Action(), v.Path, v.Type, v.Outcome, v.Remark()))
 	}
 	err := out.Print([]string{"PHASE", "POD", "CONTAINER", "ALLOWED", "TOOK", "TIMELINE", "RESULT"}, rows)
 	if len(remarks) > 0 {

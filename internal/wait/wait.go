@@ -1,4 +1,4 @@
-// Package wait has the two things that our loops wait for: a time, and a change.
+// Package wait has what our loops wait for: a time, other work, and a change.
 package wait
 
 import (
@@ -12,6 +12,30 @@ func For(ctx context.Context, d time.Duration) bool {
 	case <-time.After(d):
 		return true
 	case <-ctx.Done():
+		return false
+	}
+}
+
+// All waits until every channel is closed, unless ctx is done first. It reports whether they all are.
+func All(ctx context.Context, channels ...<-chan struct{}) bool {
+	for _, c := range channels {
+		select {
+		case <-c:
+		case <-ctx.Done():
+			if !Closed(c) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// Closed does not wait.
+func Closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
 		return false
 	}
 }

@@ -55,7 +55,7 @@ func Sketch(ctx context.Context, client *cri.Client, c config.Config, paths conf
 		return f, err
 	}
 	facts, missing := kube.LoadFacts(c, paths)
-	f.Live, f.Missing = plan.Live(f.Listed, facts, time.Now()), missing
+	f.Live, f.Missing = plan.Live(f.Listed, facts), missing
 	f.Plan = f.planner.Plan(f.Live, budget, f.Limits)
 	return f, nil
 }

@@ -11,10 +11,13 @@ import (
 // Starts says when the system and kubelet last started.
 type Starts struct{ Boot, Kubelet Instant }
 
-// Current reports whether the state still describes the node's pods. It does not
-// after a soft reboot, which keeps /run, or once kubelet has started them again.
+// OfThisBoot reports false after a soft reboot, which keeps /run.
+func (s *State) OfThisBoot(starts Starts) bool { return s != nil && s.Origin >= starts.Boot }
+
+// Current reports whether the state still describes the node's pods. It does not once kubelet
+// has started them again, or if the drain timed out and left the node in service.
 func (s *State) Current(starts Starts) bool {
-	return s != nil && s.Origin >= starts.Boot && max(s.Origin, s.KubeletStopped) >= starts.Kubelet
+	return s.OfThisBoot(starts) && max(s.Origin, s.KubeletStopped) >= starts.Kubelet && (s.Serving.Outcome != report.TimedOut || s.KubeletStopped != 0)
 }
 
 // Accept returns the state with which a process serves a request, given the one
@@ -26,7 +29,7 @@ func (s *State) Current(starts Starts) bool {
 func Accept(found *State, request Request, starts Starts, now Instant) State {
 	serving := Serving{Request: request, Accepted: now, Outcome: report.Running}
 	switch {
-	case found.Current(Starts{Boot: starts.Boot}) && found.Serving.ID == request.ID:
+	case found.OfThisBoot(starts) && found.Serving.ID == request.ID:
 		s := *found
 		if s.Serving.Outcome == report.Running {
 			s.Takeovers++

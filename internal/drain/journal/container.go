@@ -36,46 +36,46 @@ func (j *Journal) SetStopSignal(id string, signal syscall.Signal) {
 	j.store.writeNow()
 }
 
-// Begin gives a container its time, from now, unless this request has done so. One that
-// has had its signal keeps its time, as far as that fits before the phase's deadline.
-//
-// One that kubelet has failed to end gets its time anew, because it may have had no signal.
-// If it has, the runtime does not send a second.
+// Begin gives a container its time, from now. One that has had its signal keeps its time, as far as
+// that fits before the phase's deadline. Begin reports false if the container has left the journal.
 func (j *Journal) Begin(id string, allowance time.Duration, deadline Instant) (found bool) {
-	j.work(func(s *State) {
+	j.work(func(*State) {
 		c := j.container(id)
 		switch found = c != nil; {
 		case !found:
-		case c.Time != nil && c.Time.Kubelet > 0:
-			c.Time, c.Signal = &Time{Request: s.Serving.ScheduleID(), Began: j.Now(), Allowance: allowance}, nil
-		case c.Time != nil && c.Time.Request == s.Serving.ScheduleID():
+		case c.ByKubelet:
+			// Kubelet may not have sent the signal. If it has, the runtime sends no second one.
+			c.ByKubelet, c.Signal = false, nil
 		case c.Signal == nil:
-			c.Time = &Time{Request: s.Serving.ScheduleID(), Began: j.Now(), Allowance: allowance}
+			c.Time = &Time{Began: j.Now(), Allowance: allowance}
 		case c.Signal.KillAt > deadline:
 			signal := *c.Signal
 			signal.LastCallAt = min(signal.LastCallAt, max(deadline-(signal.KillAt-signal.LastCallAt), j.Now()))
 			signal.GraceEnd, signal.KillAt = min(signal.GraceEnd, deadline), deadline
 			c.Signal = &signal
-			c.Time = &Time{Request: s.Serving.ScheduleID(), Began: c.Time.Began, Allowance: min(c.Time.Allowance, deadline.Sub(c.Time.Began))}
+			c.Time = &Time{Began: c.Time.Began, Allowance: min(c.Time.Allowance, deadline.Sub(c.Time.Began))}
 		}
 	})
 	return found
 }
 
-// BeginHook must be called before a hook runs, so that no later process runs it
-// again. It reports false if an abort has spared the pod.
-func (j *Journal) BeginHook(id string) bool {
-	return j.intend(id, func(c *Container) { c.Hook = &Hook{Began: j.Now(), Hook: report.Hook{Outcome: report.Running}} })
+// BeginHook returns when any process first began the hook. It reports false if an abort has spared the pod.
+func (j *Journal) BeginHook(id string) (first time.Time, allowed bool) {
+	allowed = j.unlessSpared(id, func(c *Container) {
+		if c.Hook == nil {
+			c.Hook = &Hook{Began: j.Now(), Hook: report.Hook{Outcome: report.Running}}
+		}
+		first = j.Time(c.Hook.Began)
+	})
+	return first, allowed
 }
 
-// intend stores a step before it is taken, unless an abort has spared the pod.
-func (j *Journal) intend(id string, step func(*Container)) (allowed bool) {
+func (j *Journal) unlessSpared(id string, step func(*Container)) (allowed bool) {
 	j.work(func(s *State) {
 		if allowed = !s.Serving.Spares(s.Pods[j.pods[id]]); allowed {
 			step(j.container(id))
 		}
 	})
-	j.flush()
 	return allowed
 }
 
@@ -90,11 +90,18 @@ func (j *Journal) EndHook(id string, result report.Hook) {
 // BeginSignal must be called before a container is signalled, so that no later
 // process signals it again. It reports false if an abort has spared the pod.
 func (j *Journal) BeginSignal(id string, signal Signal) bool {
-	return j.intend(id, func(c *Container) { c.Signal = &signal })
+	defer j.flush()
+	return j.unlessSpared(id, func(c *Container) { c.Signal = &signal })
 }
 
 // BeginLastCall must be called before a container's other processes are signalled.
-func (j *Journal) BeginLastCall(id string) { j.intend(id, func(c *Container) { c.LastCall = j.Now() }) }
+func (j *Journal) BeginLastCall(id string) {
+	j.work(func(*State) { j.container(id).LastCall = j.Now() })
+	j.flush()
+}
+
+// BeginKill must be called before a container is sent SIGKILL.
+func (j *Journal) BeginKill(id string) { j.work(func(*State) { j.container(id).Killed = true }) }
 
 // CancelSignal undoes BeginSignal for a signal that was never sent.
 func (j *Journal) CancelSignal(id string) { j.change(func(*State) { j.container(id).Signal = nil }) }

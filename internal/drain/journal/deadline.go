@@ -80,19 +80,11 @@ func (j *Journal) KeepTo(deadline Deadline) {
 	})
 }
 
-// Patience limits a wait for a helper, such as kubelet or the API server. Under
+// Patience limits a wait for anything but a pod, such as kubelet or the API server. Under
 // a deadline no such wait may take more than an eighth of the budget.
 func (s Serving) Patience(usual time.Duration) time.Duration {
 	if !s.Deadline.Set() {
 		return usual
 	}
 	return min(usual, max(s.Budget/8, time.Second))
-}
-
-// ScheduleID changes whenever containers must be given their time anew: with the request, and with its deadline.
-func (s Serving) ScheduleID() string {
-	if !s.Deadline.Set() {
-		return s.ID
-	}
-	return s.ID + " until " + s.Deadline.At.UTC().Format(time.RFC3339Nano)
 }

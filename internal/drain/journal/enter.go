@@ -7,9 +7,9 @@ import (
 	"gracebridge/internal/plan"
 )
 
-// Enter brings the journal up to date with the pods that are running. It returns
-// those that it leaves out, because they keep being started again.
-func (j *Journal) Enter(live []plan.Pod, planner plan.Planner) (leftOut []plan.Pod) {
+// Enter brings the journal up to date with the pods that are running. It reports
+// whether it has left one out, because that keeps being started again.
+func (j *Journal) Enter(live []plan.Pod, planner plan.Planner) (leftOut bool) {
 	// A kubelet that shares the runtime's unit is still up, and answers each stopped
 	// sandbox with a new one. Chasing those would never end.
 	const maxSandboxes = 2
@@ -21,7 +21,7 @@ func (j *Journal) Enter(live []plan.Pod, planner plan.Planner) (leftOut []plan.P
 		for _, pod := range live {
 			if _, known := j.pods[pod.SandboxID]; !known {
 				if sandboxes[pod.UID] >= maxSandboxes {
-					leftOut = append(leftOut, pod)
+					leftOut = true
 					continue
 				}
 				phase := planner.PhaseOf(pod.Profile)
@@ -36,33 +36,38 @@ func (j *Journal) Enter(live []plan.Pod, planner plan.Planner) (leftOut []plan.P
 				j.pods[c.ID], running[c.ID] = i, true
 			}
 			route, _ := planner.Route(pod)
-			s.Pods[i].update(pod, route, s.KubeletStopped == 0)
+			s.Pods[i].update(pod, route, j.Now())
 		}
-		// A container that ended by itself before its turn is no part of the drain.
-		for i := range s.Pods {
-			s.Pods[i].Containers = slices.DeleteFunc(s.Pods[i].Containers, func(c Container) bool { return c.Time == nil && !running[c.ID] })
+		// A container that ended by itself before its turn is no part of the drain. Kubelet
+		// may end that of an evicted pod before the drain has heard that the eviction was accepted.
+		for i, pod := range s.Pods {
+			if pod.Eviction == nil {
+				s.Pods[i].Containers = slices.DeleteFunc(pod.Containers, func(c Container) bool { return c.Time == nil && !running[c.ID] })
+			}
 		}
 	})
 	return leftOut
 }
 
-// update takes in what is known of the pod now. Once kubelet has stopped, a deletion
-// changes nothing for the containers: nobody has run their hooks, or begun their time.
-func (p *Pod) update(live plan.Pod, route plan.Route, kubeletRuns bool) {
-	p.NeverRestarts, p.HasController, p.HostIP, p.Probed = live.NeverRestarts, live.Controller != "", live.HostIP, live.Probed
-	// The drain's own eviction makes the pod a terminating one too.
-	if p.Eviction == nil && p.Route != plan.Terminating {
+// update takes in what is known of the pod now.
+func (p *Pod) update(live plan.Pod, route plan.Route, now Instant) {
+	p.NeverRestarts, p.HasController, p.HostIP, p.ReadsWarning = live.NeverRestarts, live.Controller != "", live.HostIP, live.ReadsWarning
+	switch e := p.Eviction; {
+	case p.Deleted():
+	case e == nil:
 		p.Route = route
+	case route == plan.Terminating:
+		// The eviction went through, whatever became of its reply.
+		p.Eviction = new(*e)
+		p.Eviction.Accepted = now
 	}
 	for _, c := range live.Containers {
 		i := slices.IndexFunc(p.Containers, func(known Container) bool { return known.ID == c.ID })
 		if i < 0 {
 			i, p.Containers = len(p.Containers), append(p.Containers, Container{Container: c})
 		}
-		if known := &p.Containers[i]; known.Time == nil && kubeletRuns {
-			if known.ByKubelet = known.ByKubelet || live.Terminating; p.Eviction == nil {
-				known.Container = c
-			}
+		if known := &p.Containers[i]; known.Time == nil && p.Eviction == nil {
+			known.Container = c
 		}
 	}
 	slices.SortStableFunc(p.Containers, func(a, b Container) int { return cmp.Compare(a.Turn, b.Turn) })

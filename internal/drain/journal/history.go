@@ -48,12 +48,12 @@ func (h History) LastToStopPods() (*report.Report, error) {
 	return nil, report.ErrNone
 }
 
-// Stopping returns the sandbox IDs of the pods that a running drain has yet to stop.
+// Stopping returns the sandbox IDs of the pods that a running drain is stopping now.
 func (s Store) Stopping() map[string]bool {
 	sandboxes := map[string]bool{}
 	if state, _ := s.Load(); state != nil && s.Draining() {
 		for _, pod := range state.Pods {
-			sandboxes[pod.SandboxID] = !pod.Stopped && !state.Serving.Spares(pod)
+			sandboxes[pod.SandboxID] = pod.Terminating() && !state.Serving.Spares(pod)
 		}
 	}
 	return sandboxes

@@ -8,7 +8,7 @@ import (
 	"gracebridge/internal/report"
 )
 
-// flushTimeout is the longest that a slow disk can hold up a hook, a signal or the drain's end.
+// flushTimeout is the longest that a slow disk can hold up a signal, an unmount or the drain's end.
 const flushTimeout = time.Second
 
 // Journal owns a State while a process works on it. Only its methods change the
@@ -72,6 +72,13 @@ func (j *Journal) Pod(sandboxID string) Pod {
 	return j.state.Pods[j.pods[sandboxID]].clone()
 }
 
+// Exited reports whether every container of the pod with that UID has exited. A pod may have had several sandboxes.
+func (j *Journal) Exited(uid string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return !slices.ContainsFunc(j.state.Pods, func(p Pod) bool { return p.UID == uid && !p.Exited() })
+}
+
 // Serving returns the request that is being served.
 func (j *Journal) Serving() Serving {
 	j.mu.Lock()
@@ -124,37 +131,15 @@ func (j *Journal) SandboxStopped(sandboxID string, err error) {
 	})
 }
 
-// SetVolume records how far the release of a mount has got.
-func (j *Journal) SetVolume(volume report.Volume) {
-	j.work(func(s *State) {
-		if i := slices.IndexFunc(s.Volumes, func(v report.Volume) bool { return v.Path == volume.Path }); i >= 0 {
-			s.Volumes[i] = volume
-		} else {
-			s.Volumes = append(s.Volumes, volume)
-		}
-	})
-	// An unmount outlives a drain that is killed, and the next process must know to look for it.
-	if volume.Outcome == report.Running {
-		j.flush()
-	}
-}
-
 // Abort makes the drain spare every pod that has had no signal.
 func (j *Journal) Abort() { j.change(func(s *State) { s.Serving.Aborting = true }) }
 
-// End records that the request has been served. The error is the reason for giving up, if any.
-func (j *Journal) End(err error) {
-	if err != nil {
-		j.Note("The drain gave up, and leaves the remaining containers to the stop timeouts of their scopes: " + err.Error())
-	}
-	j.change(func(s *State) {
-		switch {
-		case err != nil:
-			s.Serving.Outcome = report.SteppedAside
-		case s.Serving.Aborting:
-			s.Serving.Outcome = report.Aborted
-		default:
-			s.Serving.Outcome, s.Finished = report.Completed, true
-		}
-	})
+// End records how the request was served.
+func (j *Journal) End(outcome report.Outcome) {
+	j.change(func(s *State) { s.Serving.Outcome, s.Finished = outcome, s.Finished || outcome == report.Completed })
+}
+
+// GaveUp notes why the drain cannot go on.
+func (j *Journal) GaveUp(why error) {
+	j.Note("The drain gave up, and leaves the remaining containers to the stop timeouts of their scopes: " + why.Error())
 }

@@ -39,8 +39,10 @@ func (s State) Report() *report.Report {
 		if e := pod.Eviction; e != nil {
 			reported.Eviction = &report.Eviction{Began: s.since(e.Began), Refusal: e.Refusal, Accepted: s.sinceIfSet(e.Accepted), Deleted: e.Deleted}
 		}
-		for _, a := range pod.Attachments {
-			reported.Attachments = append(reported.Attachments, report.Attachment{Volume: a.Volume, Free: s.sinceIfSet(a.Free)})
+		for _, a := range s.Attachments {
+			if a.PodUID == pod.UID {
+				reported.Attachments = append(reported.Attachments, report.Attachment{Volume: a.Volume, Free: s.sinceIfSet(a.Free)})
+			}
 		}
 		for _, c := range pod.Containers {
 			if c.Time != nil {
@@ -79,6 +81,7 @@ func (c Container) report(origin Instant, spared bool) *report.Container {
 	switch {
 	case c.End != nil:
 		r.Took, r.Outcome, r.ExitCode, r.Reason = term.Seconds(c.End.At.Sub(c.Time.Began)), c.End.Outcome, c.End.ExitCode, c.End.Reason
+		r.Overran = c.End.Overran
 	case spared:
 		r.Outcome = report.Spared
 	}

@@ -3,11 +3,13 @@
 package journal
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"syscall"
 	"time"
 
+	"gracebridge/grace"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
@@ -29,8 +31,15 @@ type Request struct {
 	HandOver bool
 	// OnlyHandOver leaves kubelet and the other pods running, on a node that stays up.
 	OnlyHandOver bool
-	// SharedUnit is set on a node that stays up if kubelet cannot be stopped without the runtime.
+	// SharedUnit is set if kubelet cannot be stopped without the runtime.
 	SharedUnit bool
+	// Timeout is how long after the request a planned drain waits for an eviction, or zero for no limit.
+	Timeout time.Duration
+}
+
+// ForShutdown reports whether a shutdown waits for the request's drain.
+func (r Request) ForShutdown() bool {
+	return r.Trigger == report.AtShutdown || r.Trigger == report.ByInhibitor
 }
 
 // State is the content of a journal. It covers one drain, which lasts from the
@@ -48,13 +57,16 @@ type State struct {
 	Notes     []string
 	// KubeletStopped is zero for as long as kubelet may be acting on deletions.
 	KubeletStopped Instant
+	// StoppedUnits are those that systemd stopped along with kubelet.
+	StoppedUnits []grace.Unit
 	// Reason and Deadline are the latest that an earlier request had. The report keeps them.
 	Reason   string
 	Deadline time.Time
 
-	Serving Serving
-	Pods    []Pod
-	Volumes []report.Volume
+	Serving     Serving
+	Pods        []Pod
+	Volumes     []report.Volume
+	Attachments []Attachment
 }
 
 // Serving is the request that the drain is serving, and how far that has got.
@@ -68,14 +80,21 @@ type Serving struct {
 	Windows []plan.Window
 	// Deadlines has the deadline of each phase that has begun, by name.
 	Deadlines map[string]Instant
-	// APIServerWasGone is set once the drain has waited for it in vain.
-	APIServerWasGone bool
-	Aborting         bool
-	Outcome          report.Outcome
+	// WaitedForAPIServer is how long pods have been kept waiting for it.
+	WaitedForAPIServer time.Duration
+	// Asked is set once a planned drain has finished asking its pods to leave.
+	Asked    bool
+	Aborting bool
+	Outcome  report.Outcome
 }
 
 // GoingDown reports whether the node goes down whatever becomes of the drain.
 func (s Serving) GoingDown() bool { return s.Shutdown != "" || s.Deadline.Set() }
+
+// Asking reports whether the drain still has to ask its pods to leave. Its budget does not run meanwhile.
+func (s Serving) Asking() bool {
+	return (s.OnlyHandOver || s.Trigger == report.ByHand && s.HandOver) && !s.GoingDown() && !s.Asked
+}
 
 // BudgetEnd is when the last phase must end.
 func (s Serving) BudgetEnd() Instant { return s.Accepted.Add(s.Budget) }
@@ -91,8 +110,7 @@ type Pod struct {
 	Static, DaemonSet               bool
 	NeverRestarts, HasController    bool
 	HostIP                          string
-	// Probed is as in plan.Facts.
-	Probed bool
+	ReadsWarning                    bool
 	// Route is the one that it takes at a hand-over. Serving.Route gives the one in force.
 	Route plan.Route
 	Phase string
@@ -105,8 +123,6 @@ type Pod struct {
 	Eviction *Eviction
 	// Concluded is set once the API server has the pod as finished, or no longer has it.
 	Concluded bool
-	// Attachments are the volumes that kubelet has been seen to hold for it.
-	Attachments []Attachment
 	// Containers are in the order in which they are signalled.
 	Containers []Container
 }
@@ -124,10 +140,23 @@ func (p Pod) Signalled() bool {
 	return slices.ContainsFunc(p.Containers, func(c Container) bool { return c.Signal != nil || c.ByKubelet })
 }
 
-// Deleted reports whether the API server has accepted the pod's deletion, from the drain or from anyone else.
+// Terminating reports whether a hook or a signal has reached the pod, and its sandbox has not stopped yet.
+func (p Pod) Terminating() bool {
+	return !p.Stopped && (p.Signalled() || slices.ContainsFunc(p.Containers, func(c Container) bool { return c.Hook != nil }))
+}
+
+// Exited reports whether every container of the pod is known to have no process left.
+func (p Pod) Exited() bool {
+	return !slices.ContainsFunc(p.Containers, func(c Container) bool { return !c.Exited() })
+}
+
+// Deleted reports whether the API server has shown the pod as deleted, by the drain or by anyone else.
 func (p Pod) Deleted() bool {
 	return p.Route == plan.Terminating || p.Eviction != nil && p.Eviction.Accepted != 0
 }
+
+// EvictionGrace returns the grace period with which the drain has evicted the pod, or zero.
+func (p Pod) EvictionGrace() time.Duration { return cmp.Or(p.Eviction, &Eviction{}).Grace }
 
 // Eviction is the drain's attempt to take a pod off the node. It is replaced, and never changed.
 type Eviction struct {
@@ -137,12 +166,8 @@ type Eviction struct {
 	// Accepted is zero until the pod is terminating. Deleted says that this took a plain deletion.
 	Accepted Instant
 	Deleted  bool
-}
-
-// Attachment is a persistent volume of a pod. Free is zero until another node may attach it.
-type Attachment struct {
-	Volume string
-	Free   Instant
+	// Grace is the grace period that the request named.
+	Grace time.Duration
 }
 
 // Container passes through four stages, and each fills in more of its fields. It
@@ -153,7 +178,7 @@ type Container struct {
 	plan.Container
 	// StopSignal is zero until the runtime has named it.
 	StopSignal syscall.Signal
-	// ByKubelet is set once kubelet may have begun to end it. The drain then never runs its hook.
+	// ByKubelet is set while its hook and its signal are left to kubelet.
 	ByKubelet bool
 
 	Time   *Time
@@ -161,7 +186,9 @@ type Container struct {
 	Signal *Signal
 	// LastCall is when its other processes were sent SIGTERM, or zero.
 	LastCall Instant
-	End      *End
+	// Killed is set once the drain has sent it SIGKILL.
+	Killed bool
+	End    *End
 }
 
 // Exited reports whether the container is known to have no process left.
@@ -169,8 +196,6 @@ func (c Container) Exited() bool { return c.End != nil && c.End.Exited }
 
 // Time is what a request allowed a container for its hook and its exit together.
 type Time struct {
-	// Request is the ScheduleID under which the time was given.
-	Request   string
 	Began     Instant
 	Allowance time.Duration
 	// Kubelet is the grace period that kubelet counts, or zero if the drain stops the container itself.
@@ -185,9 +210,12 @@ type Hook struct {
 
 // Signal is a stop signal that has been sent.
 type Signal struct {
-	// Sender is the process ID of the runtime that sent it, or zero if the drain
-	// did. Only that same process knows not to send it again.
-	Sender int
+	// ByRuntime is set if the drain has the runtime send it, and Sender is then the runtime's
+	// process ID. Only that same process knows not to send it again.
+	ByRuntime bool
+	Sender    int
+	// Visible is set if the drain could see the container's processes. Under a VM runtime it cannot.
+	Visible bool
 	// Ignored is set if the container's first process does not react to it.
 	Ignored bool
 	// GraceEnd is the end of the container's allowance. KillAt is later than that if
@@ -200,18 +228,20 @@ type End struct {
 	At       Instant
 	Outcome  report.Outcome
 	Exited   bool
+	Overran  bool
 	ExitCode *int32
 	Reason   string
 }
 
 func (p Pod) clone() Pod {
-	p.Containers, p.Attachments = slices.Clone(p.Containers), slices.Clone(p.Attachments)
+	p.Containers = slices.Clone(p.Containers)
 	return p
 }
 
-// clone shares Windows and Deadlines, which are replaced and never changed.
+// clone shares StoppedUnits, Windows and Deadlines, which are replaced and never changed.
 func (s State) clone() State {
-	s.Notes, s.Volumes, s.Pods = slices.Clone(s.Notes), slices.Clone(s.Volumes), slices.Clone(s.Pods)
+	s.Notes, s.Pods = slices.Clone(s.Notes), slices.Clone(s.Pods)
+	s.Volumes, s.Attachments = slices.Clone(s.Volumes), slices.Clone(s.Attachments)
 	for i, pod := range s.Pods {
 		s.Pods[i] = pod.clone()
 	}

@@ -24,12 +24,11 @@ type Store struct{ dir string }
 // StoreAt returns a node's store.
 func StoreAt(paths config.Paths) Store { return Store{paths.RunDir()} }
 
-func (s Store) journalFile() string   { return filepath.Join(s.dir, "journal.json") }
-func (s Store) abortFile() string     { return filepath.Join(s.dir, "abort") }
-func (s Store) hurryFile() string     { return filepath.Join(s.dir, "hurry") }
-func (s Store) joinedFile() string    { return filepath.Join(s.dir, "joined") }
-func (s Store) unmountedFile() string { return filepath.Join(s.dir, "volumes-unmounted") }
-func (s Store) lockFile() string      { return filepath.Join(s.dir, "drain.lock") }
+func (s Store) journalFile() string { return filepath.Join(s.dir, "journal.json") }
+func (s Store) abortFile() string   { return filepath.Join(s.dir, "abort") }
+func (s Store) hurryFile() string   { return filepath.Join(s.dir, "hurry") }
+func (s Store) joinedFile() string  { return filepath.Join(s.dir, "joined") }
+func (s Store) lockFile() string    { return filepath.Join(s.dir, "drain.lock") }
 
 // Lock waits until no other process is draining. Only its holder may save the
 // journal. The kernel frees the lock of a process that dies.
@@ -99,18 +98,6 @@ func (s Store) MarkJoined(now Instant) error { return s.mark(s.joinedFile(), now
 // Joined reports whether MarkJoined was called after the request was made.
 func (s Store) Joined(request Request) bool { return s.markedSince(s.joinedFile(), request.At) }
 
-// MarkUnmounted must be called before a volume is unmounted on a node that stays up.
-func (s Store) MarkUnmounted(now Instant) error { return s.mark(s.unmountedFile(), now) }
-
-// Unmounted reports whether a drain may have unmounted a volume since the system booted.
-func (s Store) Unmounted(boot Instant) bool {
-	marked, err := s.marked(s.unmountedFile())
-	if err != nil {
-		return !errors.Is(err, fs.ErrNotExist)
-	}
-	return marked >= boot
-}
-
 func (s Store) mark(file string, now Instant) error {
 	return s.write(file, strconv.AppendInt(nil, int64(now), 10))
 }
@@ -123,15 +110,7 @@ func (s Store) write(file string, content []byte) error {
 }
 
 func (s Store) markedSince(file string, since Instant) bool {
-	at, err := s.marked(file)
-	return err == nil && at >= since
-}
-
-func (s Store) marked(file string) (Instant, error) {
-	text, err := os.ReadFile(file)
-	if err != nil {
-		return 0, err
-	}
+	text, _ := os.ReadFile(file)
 	at, err := strconv.ParseInt(string(text), 10, 64)
-	return Instant(at), err
+	return err == nil && Instant(at) >= since
 }

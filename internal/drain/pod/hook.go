@@ -21,25 +21,23 @@ import (
 	"gracebridge/internal/wait"
 )
 
-// preStop runs the container's hook until within ends. It never runs a hook that an
-// earlier process or kubelet began, except to sleep for the rest of an earlier process's sleep hook.
-func (s Stopper) preStop(ctx, within context.Context, target Target) {
-	c := s.Journal.Container(target.ID)
+// preStop runs the container's hook until within ends. As in Kubernetes, a hook runs at least once: one whose
+// end no process has seen runs again. Only a sleep can go on where it was.
+func (s Stopper) preStop(ctx, within context.Context, id string, target Target) {
+	c := s.Journal.Container(id)
 	hook, err := cri.PreStop(target.Listed)
-	if hook == nil && err == nil || c.Asked == 0 || c.ByKubelet || c.Hook != nil && c.Hook.Outcome != report.Running {
+	if hook == nil && err == nil || c.Asked == 0 || c.Hook != nil && c.Hook.Outcome != report.Running {
 		return
 	}
-	result := report.Hook{Outcome: report.Succeeded}
-	if c.Hook == nil && !s.Journal.BeginHook(c.ID) {
+	first, allowed := s.Journal.BeginHook(id)
+	if !allowed {
 		return
 	}
-	began := s.Journal.Time(s.Journal.Container(c.ID).Hook.Began)
+	began, result := time.Now(), report.Hook{Outcome: report.Succeeded}
 	switch {
 	case err != nil:
 	case hook.Sleep != nil:
-		err = s.sleep(within, c.ID, began, grace.Seconds(hook.Sleep.Seconds))
-	case c.Hook != nil:
-		result.Outcome = report.Interrupted
+		err = s.sleep(within, c.ID, first, grace.Seconds(hook.Sleep.Seconds))
 	case hook.Exec != nil:
 		err = s.exec(within, c.ID, hook.Exec.Command)
 	case hook.HTTPGet != nil:
@@ -62,8 +60,10 @@ func (s Stopper) preStop(ctx, within context.Context, target Target) {
 
 func (s Stopper) exec(ctx context.Context, id string, command []string) error {
 	earlier := s.Processes.Of(id)
-	reply, err := s.Runtime.ExecSync(ctx, &runtimeapi.ExecSyncRequest{ContainerId: id, Cmd: command})
-	if status.Code(err) == codes.Unavailable {
+	call, cancel := s.Runtime.whileAlive(ctx)
+	defer cancel()
+	reply, err := s.Runtime.ExecSync(call, &runtimeapi.ExecSyncRequest{ContainerId: id, Cmd: command})
+	if status.Code(err) == codes.Unavailable || err != nil && s.Runtime.Dead() {
 		// The hook's process outlives a runtime that dies, so wait for it to exit.
 		isHook := func(p Process) bool { return p.FromOutside && !slices.Contains(earlier, p) }
 		for slices.ContainsFunc(s.Processes.Of(id), isHook) {
@@ -81,7 +81,9 @@ func (s Stopper) exec(ctx context.Context, id string, command []string) error {
 
 func (s Stopper) get(ctx context.Context, target Target, action *corev1.HTTPGetAction) error {
 	if action.Host == "" {
-		reply, err := s.Runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: target.SandboxID})
+		call, cancel := s.Runtime.whileAlive(ctx)
+		defer cancel()
+		reply, err := s.Runtime.PodSandboxStatus(call, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: target.SandboxID})
 		action.Host = reply.GetStatus().GetNetwork().GetIp()
 		// containerd gives no address for a pod on the host's network.
 		if reply.GetStatus().GetLinux().GetNamespaces().GetOptions().GetNetwork() == runtimeapi.NamespaceMode_NODE {
@@ -97,7 +99,7 @@ func (s Stopper) get(ctx context.Context, target Target, action *corev1.HTTPGetA
 func (s Stopper) sleep(ctx context.Context, id string, began time.Time, length time.Duration) error {
 	left := func() time.Duration { return length - time.Since(began) }
 	for wait.For(ctx, min(left(), pollInterval)) && left() > 0 {
-		if s.exited(ctx, id) {
+		if hasExited(s.Runtime.Status(ctx, id, min(left(), pollInterval))) {
 			return errors.New("the container exited first")
 		}
 	}

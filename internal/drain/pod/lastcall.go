@@ -1,12 +1,10 @@
 package pod
 
 import (
-	"context"
 	"syscall"
 	"time"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/wait"
 )
 
 // A stock node sends SIGTERM to every process of a container, and the runtime signals
@@ -14,9 +12,11 @@ import (
 // behind "sh -c" would be killed unwarned, and so would end worse than on a stock node.
 
 // schedule returns the times that follow a signal that is sent now, with that much grace left.
-func (s Stopper) schedule(c journal.Container, grace time.Duration) journal.Signal {
-	processes, now := s.Processes.Of(c.ID), s.Journal.Now()
-	signal := journal.Signal{Ignored: IgnoresStopSignal(s.Processes, processes, c.StopSignal), GraceEnd: now.Add(grace), KillAt: now.Add(grace)}
+func (s Stopper) schedule(c journal.Container, processes []Process, grace time.Duration) journal.Signal {
+	now := s.Journal.Now()
+	signal := journal.Signal{
+		Visible: len(processes) > 0, Ignored: IgnoresStopSignal(s.Processes, processes, c.StopSignal), GraceEnd: now.Add(grace), KillAt: now.Add(grace),
+	}
 	switch {
 	case s.LastCall == 0 || len(processes) < 2:
 	case signal.Ignored:
@@ -33,17 +33,6 @@ func (s Stopper) schedule(c journal.Container, grace time.Duration) journal.Sign
 // processes would not react to its stop signal, which is zero if it is not known.
 func IgnoresStopSignal(all Processes, container []Process, signal syscall.Signal) bool {
 	return len(container) > 0 && signal != 0 && all.Ignores(container[0].PID, signal)
-}
-
-// lastCall waits for its time, and signals all but the first process. If there are
-// none by then, it calls kill at the end of the grace period, so that a lone process dies on time.
-func (s Stopper) lastCall(ctx context.Context, c journal.Container, kill func()) {
-	if !wait.For(ctx, c.Signal.LastCallAt.Sub(s.Journal.Now())) {
-		return
-	}
-	if !s.signalOthers(c.ID) && c.Signal.KillAt > c.Signal.GraceEnd && wait.For(ctx, c.Signal.GraceEnd.Sub(s.Journal.Now())) {
-		kill()
-	}
 }
 
 // signalOthers reports false if the container has no process but its first.

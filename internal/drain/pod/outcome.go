@@ -5,59 +5,79 @@ import (
 	"fmt"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/report"
 	"gracebridge/internal/term"
+	"gracebridge/internal/wait"
 )
 
 // killedStatus is the exit code of a process that got SIGKILL.
 const killedStatus = 128 + 9
 
-// conclude asks the runtime how a container ended, and records that.
-func (s Stopper) conclude(ctx context.Context, id string, result attempt) {
+// conclude records how a container ended, with the exit code if the runtime gives that in time.
+func (s Stopper) conclude(ctx context.Context, id string, survived bool) {
+	if ctx.Err() != nil {
+		return
+	}
+	// The exit goes into the journal first, as the runtime may be slow to report it.
 	ended := s.Journal.Now()
-	call, cancel := s.cleanUp(ctx, KillTimeout)
-	defer cancel()
-	if final := s.awaitStatus(call, id); ctx.Err() == nil {
-		s.Journal.EndContainer(id, judge(s.Journal.Container(id), final, result, ended))
+	if c := s.Journal.Container(id); survived || c.Signal != nil {
+		s.Journal.EndContainer(id, judge(c, nil, survived, ended))
+	}
+	if !survived {
+		s.readExitCode(ctx, id, ended)
 	}
 }
 
+func (s Stopper) readExitCode(ctx context.Context, id string, ended journal.Instant) {
+	within, cancel := context.WithTimeout(ctx, KillTimeout)
+	defer cancel()
+	final, err := s.Runtime.Status(within, id, KillTimeout)
+	for err == nil && !hasExited(final, nil) && wait.For(within, retryInterval/5) {
+		final, err = s.Runtime.Status(within, id, KillTimeout)
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	c := s.Journal.Container(id)
+	// The exit may have come while no process of the drain was watching.
+	if finished := final.GetFinishedAt(); finished > 0 {
+		ended = max(min(ended, s.Journal.Now()-journal.Instant(time.Since(time.Unix(0, finished)))), c.Time.Began)
+	}
+	end := judge(c, final, false, ended)
+	end.Exited = end.Exited || hasExited(final, err)
+	s.Journal.EndContainer(id, end)
+}
+
 // judge takes the runtime's last word on the container, which is nil if it gave none.
-func judge(c journal.Container, final *runtimeapi.ContainerStatus, result attempt, now journal.Instant) journal.End {
-	end := journal.End{At: now, Exited: true, Outcome: report.Killed}
-	// The timeout that the runtime was given is rounded down to a whole second.
-	overdue := c.Signal != nil && now.Add(time.Second) > c.Signal.GraceEnd
-	switch exited := final.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED; {
-	case exited:
+func judge(c journal.Container, final *runtimeapi.ContainerStatus, survived bool, at journal.Instant) journal.End {
+	end := journal.End{At: at, Exited: true, Outcome: report.Killed, Reason: whyTimeRanOut(c)}
+	if hasExited(final, nil) {
 		end.ExitCode = new(final.GetExitCode())
-		switch {
-		case final.GetExitCode() != killedStatus:
-			end.Outcome = report.Finished
-		case final.GetReason() == "OOMKilled":
-			end.Reason = "it ran out of memory"
-		case !overdue:
-			end.Reason = "something else sent it SIGKILL"
-		default:
-			end.Reason = whyTimeRanOut(c)
-		}
-	case result.err != nil:
+	}
+	// Kubelet and the runtime count in whole seconds.
+	overdue := c.Killed || at.Add(time.Second) > c.Time.Began.Add(c.Time.Allowance)
+	switch known := end.ExitCode != nil; {
+	case survived:
 		end.Exited, end.Outcome = false, report.Survived
-		end.Reason = fmt.Sprintf("%s. It was sent SIGKILL, and its exit had not been confirmed %s later",
-			whyTimeRanOut(c), term.Seconds(max(now.Sub(c.Signal.KillAt), 0).Round(time.Second)))
-		if failure, ok := status.FromError(result.err); ok && failure.Code() != codes.Canceled {
-			end.Reason += ": " + result.err.Error()
-		}
-	case result.killed:
-		end.Reason = whyTimeRanOut(c)
-	case c.Signal != nil && now <= c.Signal.KillAt:
+		end.Reason += fmt.Sprintf(". It was sent SIGKILL, and had not exited %s later", term.Seconds(KillTimeout))
+	case known && *end.ExitCode == killedStatus && final.GetReason() == "OOMKilled":
+		end.Reason = "it ran out of memory"
+	case known && *end.ExitCode == killedStatus && !overdue:
+		end.Reason = "something else sent it SIGKILL"
+	case known && *end.ExitCode == killedStatus, !known && (c.Killed || c.ByKubelet && at >= c.Signal.KillAt):
+	case !known && (c.Signal == nil || at > c.Signal.KillAt.Add(time.Second)):
+		// Without the runtime, a container that has no process may be one whose processes cannot be seen.
+		end.Exited, end.Outcome, end.Reason = c.Signal != nil, report.Interrupted, "it has gone, and the runtime did not say how it ended"
+	case c.Signal != nil && c.LastCall >= c.Signal.GraceEnd:
+		end.Outcome, end.Overran = report.Finished, true
+		end.Reason += ", and it exited only after the last call"
+	case !known:
 		end.Outcome, end.Reason = report.Finished, "the runtime did not give its exit code"
 	default:
-		end.Outcome, end.Reason = report.Interrupted, "it has gone, and the runtime did not say how it ended"
+		end.Outcome, end.Reason = report.Finished, ""
 	}
 	return end
 }

@@ -4,10 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/cri"
@@ -15,15 +16,13 @@ import (
 )
 
 const (
-	// listTimeout is how long one attempt to list the pods may take.
-	listTimeout = 10 * time.Second
-	// slowAnswer is how long a list may take before the runtime counts as stalled.
-	slowAnswer    = 2 * time.Second
+	// Silence is how long the runtime may fail to list its pods before it counts as dead.
+	Silence       = 20 * time.Second
 	retryInterval = 250 * time.Millisecond
 )
 
-// ErrRuntimeDead means that the runtime's process has gone, and has not come back.
-var ErrRuntimeDead = errors.New("the runtime has died")
+// ErrRuntimeDead means that the runtime has gone or hangs, and that the drain no longer asks it anything.
+var ErrRuntimeDead = errors.New("the runtime has died or does not answer")
 
 // CRI is the part of the runtime's API that a drain uses.
 type CRI interface {
@@ -44,96 +43,82 @@ func NewCRI(client *cri.Client) CRI {
 	}{client, runtimeapi.NewImageServiceClient(client.Conn)}
 }
 
-// Runtime is the container runtime, and what the drain has seen of its health. It
-// learns that from List, which the drain calls about once a second.
+// Runtime is the container runtime, and whether it is alive. It learns that from List, which
+// the drain calls about once a second.
 type Runtime struct {
 	CRI
-	// PID returns the runtime's process ID. It reports false if it is certain that there is none.
-	PID func() (int, bool)
-	// Patience is how long the process may be gone before it counts as dead.
-	Patience time.Duration
+	pid         func() (int, bool)
+	restartWait time.Duration
 
-	mu   sync.Mutex
-	dead bool
-	// listing is when the List that is under way began, or zero.
-	listing time.Time
-	// giveUp ends the allowance for stalls, so that a runtime that is always slow cannot hold a drain for ever.
-	giveUp time.Time
-	// stalls is the total length of the calls to List that were slow.
-	stalls time.Duration
+	life context.Context
+	die  context.CancelFunc
 }
 
-// List keeps trying until the runtime answers, has died, or giveUp has passed.
-func (r *Runtime) List(ctx context.Context, giveUp time.Time) ([]cri.Pod, error) {
+// NewRuntime takes a function that returns the runtime's process ID, and reports false if it is certain
+// that there is none. restartWait is how long the process may be gone, if that is less than Silence.
+func NewRuntime(client CRI, pid func() (int, bool), restartWait time.Duration) *Runtime {
+	r := &Runtime{CRI: client, pid: pid, restartWait: restartWait}
+	r.life, r.die = context.WithCancel(context.Background())
+	return r
+}
+
+// List keeps trying until the runtime answers or counts as dead.
+func (r *Runtime) List(ctx context.Context) ([]cri.Pod, error) {
 	if r.Dead() {
 		return nil, ErrRuntimeDead
 	}
-	r.update(func() { r.listing, r.giveUp = time.Now(), giveUp })
-	defer r.update(func() { r.stalls, r.listing = r.stalls+r.stall(), time.Time{} })
-
+	patient, cancel := context.WithTimeout(ctx, Silence)
+	defer cancel()
 	for lastAlive := time.Now(); ; {
-		attempt, cancel := context.WithTimeout(ctx, listTimeout)
-		pods, err := cri.ListPods(attempt, r)
-		cancel()
+		pods, err := cri.ListPods(patient, r)
 		if err == nil {
 			return pods, nil
 		}
-		_, alive := r.PID()
-		switch {
-		case alive && time.Now().After(giveUp):
-			return nil, fmt.Errorf("the runtime did not answer before the budget ran out: %w", err)
-		case alive:
+		if _, alive := r.pid(); alive {
 			lastAlive = time.Now()
-		case time.Since(lastAlive) >= r.Patience:
-			r.update(func() { r.dead = true })
-			return nil, fmt.Errorf("%w: %w", ErrRuntimeDead, err)
 		}
-		if !wait.For(ctx, retryInterval) {
+		if time.Since(lastAlive) < r.restartWait && wait.For(patient, retryInterval) {
+			continue
+		}
+		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
+		r.die()
+		return nil, fmt.Errorf("%w: %w", ErrRuntimeDead, err)
 	}
-}
-
-func (r *Runtime) update(change func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	change()
 }
 
 // Dead reports whether List has found the runtime dead.
-func (r *Runtime) Dead() (dead bool) {
-	r.update(func() { dead = r.dead })
-	return dead
-}
+func (r *Runtime) Dead() bool { return r.life.Err() != nil }
 
-// stall is the length of the List that is under way, if that is slow. The caller holds the lock.
-func (r *Runtime) stall() time.Duration {
-	if r.listing.IsZero() || time.Since(r.listing) < slowAnswer {
-		return 0
-	}
-	return max(min(time.Since(r.listing), r.giveUp.Sub(r.listing)), 0)
-}
-
-// stopwatch returns a function that says for how long the runtime has been stalled since now.
-func (r *Runtime) stopwatch() func() time.Duration {
-	total := func() (d time.Duration) {
-		r.update(func() { d = r.stalls + r.stall() })
-		return d
-	}
-	start := total()
-	return func() time.Duration { return total() - start }
-}
-
-// withTimeout is context.WithTimeout on a clock that stands still while the runtime is
-// stalled. So a call that only waits in a frozen runtime's queue is not given up on.
-func (r *Runtime) withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+// whileAlive returns a context for calls to the runtime, which ends when that is found dead.
+func (r *Runtime) whileAlive(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	start, stalled := time.Now(), r.stopwatch()
-	go func() {
-		defer cancel()
-		for left := timeout; left > 0 && wait.For(ctx, max(left, retryInterval)); {
-			left = timeout - (time.Since(start) - stalled())
+	if r.Dead() {
+		cancel()
+	}
+	forget := context.AfterFunc(r.life, cancel)
+	return ctx, func() {
+		forget()
+		cancel()
+	}
+}
+
+// Status asks until the runtime answers, for at most that long.
+func (r *Runtime) Status(ctx context.Context, id string, timeout time.Duration) (*runtimeapi.ContainerStatus, error) {
+	ctx, cancel := r.whileAlive(ctx)
+	defer cancel()
+	ctx, cancel = context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for {
+		reply, err := r.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: id})
+		if status.Code(err) != codes.Unavailable || !wait.For(ctx, retryInterval) {
+			return reply.GetStatus(), err
 		}
-	}()
-	return ctx, cancel
+	}
+}
+
+// hasExited takes what Status returned. Kubelet removes a container soon after its exit.
+func hasExited(current *runtimeapi.ContainerStatus, err error) bool {
+	return status.Code(err) == codes.NotFound || current.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED
 }

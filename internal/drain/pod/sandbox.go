@@ -11,7 +11,6 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 
@@ -21,19 +20,15 @@ const sandboxTimeout = time.Minute
 
 // StopSandbox gives back a pod's network, once its containers have been stopped.
 func (s Stopper) StopSandbox(ctx context.Context, pod journal.Pod) {
-	timeout := sandboxTimeout
 	// Stopping a sandbox kills its containers first, and that has just been seen to hang.
-	if slices.ContainsFunc(pod.Containers, func(c journal.Container) bool { return !c.Exited() }) {
-		timeout = KillTimeout
-	}
-	err := s.stopSandbox(ctx, pod.SandboxID, timeout)
-	if ctx.Err() != nil {
-		return
+	err := errors.New("one of its containers is still running")
+	if !slices.ContainsFunc(pod.Containers, func(c journal.Container) bool { return !c.Exited() && len(s.Processes.Of(c.ID)) > 0 }) {
+		err = s.stopSandbox(ctx, pod.SandboxID)
 	}
 	for _, c := range pod.Containers {
 		// The runtime was only slow, and may now say how the container ended.
 		if err == nil && c.End != nil && c.End.ExitCode == nil {
-			s.conclude(ctx, c.ID, attempt{killed: c.End.Outcome == report.Killed || c.End.Outcome == report.Survived})
+			s.readExitCode(ctx, c.ID, c.End.At)
 		}
 	}
 	if ctx.Err() == nil {
@@ -41,8 +36,10 @@ func (s Stopper) StopSandbox(ctx context.Context, pod journal.Pod) {
 	}
 }
 
-func (s Stopper) stopSandbox(ctx context.Context, id string, timeout time.Duration) error {
-	ctx, cancel := s.cleanUp(ctx, timeout)
+func (s Stopper) stopSandbox(ctx context.Context, id string) error {
+	ctx, cancel := s.Runtime.whileAlive(ctx)
+	defer cancel()
+	ctx, cancel = context.WithTimeout(ctx, sandboxTimeout)
 	defer cancel()
 	for !s.Runtime.Dead() {
 		_, err := s.Runtime.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: id})
@@ -54,7 +51,7 @@ func (s Stopper) stopSandbox(ctx context.Context, id string, timeout time.Durati
 		if code := status.Code(err); ctx.Err() == nil && code != codes.Unavailable && code != codes.DeadlineExceeded || err == nil {
 			return err
 		}
-		if !wait.For(ctx, pollInterval) {
+		if !wait.For(ctx, pollInterval) && !s.Runtime.Dead() {
 			return errors.New("the runtime did not stop it in time")
 		}
 	}

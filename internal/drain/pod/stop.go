@@ -5,13 +5,9 @@ package pod
 import (
 	"cmp"
 	"context"
-	"errors"
-	"sync"
 	"syscall"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/internal/drain/journal"
@@ -19,12 +15,10 @@ import (
 )
 
 const (
-	// KillTimeout is how long the runtime may take to kill a container, or to confirm that it has.
+	// KillTimeout is how long a container may take to die of SIGKILL, and the runtime to say how it ended.
 	KillTimeout  = 10 * time.Second
 	pollInterval = time.Second
 )
-
-var errStillRunning = errors.New("it is still running")
 
 // Stopper ends the containers and sandboxes of one phase.
 type Stopper struct {
@@ -35,16 +29,13 @@ type Stopper struct {
 	Minimum time.Duration
 	// LastCall is how long its other processes get after SIGTERM, or zero if that is off.
 	LastCall time.Duration
-	// LastCallBy is the latest that they get it, so that the wait fits in the phase.
-	LastCallBy time.Time
-	// Deadline is the phase's. Past it, each step of cleaning up gets only Overtime.
-	Deadline time.Time
-	Overtime time.Duration
+	// LastCallBy is the latest that they get it, so that the wait fits before the phase's Deadline.
+	LastCallBy, Deadline time.Time
 }
 
-// Target is a container to stop.
+// Target is what it takes to stop a container, beyond what the journal has.
 type Target struct {
-	ID, SandboxID string
+	SandboxID string
 	// HostIP is the node's address, if that is known.
 	HostIP string
 	// Listed holds the container's preStop hook. It is nil if the runtime never listed it to this process.
@@ -53,113 +44,67 @@ type Target struct {
 	After []<-chan struct{}
 }
 
-func (t Target) awaitEarlier(ctx context.Context) {
-	for _, done := range t.After {
-		select {
-		case <-done:
-		case <-ctx.Done():
-		}
-	}
-}
-
-// Begin starts a container's time. It must be called before StopContainer.
-// It reports false if the container has left the journal since it was read.
-func (s Stopper) Begin(c journal.Container) bool {
-	return s.Journal.Begin(c.ID, s.Allow(c.Asked), s.Journal.Instant(s.Deadline))
-}
-
 // Allow returns how much of that time the phase can still give.
 func (s Stopper) Allow(asked time.Duration) time.Duration {
 	return max(min(asked, time.Until(s.Deadline).Round(time.Second)), s.Minimum)
 }
 
-// StopContainer runs kubelet's sequence for one container: the preStop hook, the wait
-// for earlier containers, the stop signal, the last call and the kill. It skips what an earlier
-// process has done. If ctx ends, it leaves the container as it is.
-func (s Stopper) StopContainer(ctx context.Context, target Target) {
-	if s.Journal.Container(target.ID).Signal == nil {
-		left, running := s.prepare(ctx, target)
-		if !running {
-			s.conclude(ctx, target.ID, attempt{})
+// StopContainer runs kubelet's sequence for one container: the preStop hook, the wait for earlier
+// containers, the stop signal, the last call and the kill. If an earlier process has sent the signal,
+// it goes on from there. If ctx ends, it leaves the container as it is.
+func (s Stopper) StopContainer(ctx context.Context, c journal.Container, target Target) {
+	// The container's time begins once the runtime answers, so a runtime that is restarting costs it none.
+	current, err := s.status(ctx, c.ID)
+	allowance := s.Allow(c.Asked)
+	if ctx.Err() != nil || !s.Journal.Begin(c.ID, allowance, s.Journal.Instant(s.Deadline)) {
+		return
+	}
+	if c.StopSignal == 0 && current != nil {
+		s.Journal.SetStopSignal(c.ID, s.Runtime.StopSignal(ctx, current))
+	}
+	if s.Journal.Container(c.ID).Signal == nil {
+		if !hasExited(current, err) && (c.HasPreStop || len(target.After) > 0) {
+			allowance -= s.beforeSignal(ctx, c, target, allowance)
+			current, err = s.status(ctx, c.ID)
+		}
+		if hasExited(current, err) || s.Runtime.Dead() && len(s.Processes.Of(c.ID)) == 0 {
+			s.conclude(ctx, c.ID, false)
 			return
 		}
-		// The CRI counts in whole seconds. As kubelet does, round the time that is left down.
-		if !s.signal(ctx, target.ID, max(left.Truncate(time.Second), roundUp(s.Minimum))) {
+		if ctx.Err() != nil || !s.signal(ctx, c.ID, roundUp(s.Allow(allowance)), current != nil) {
 			return
 		}
 	}
+	survived := s.awaitExit(ctx, s.Journal.Container(c.ID))
+	s.conclude(ctx, c.ID, survived)
+}
 
-	c := s.Journal.Container(target.ID)
-	timeout := max(c.Signal.KillAt.Sub(s.Journal.Now()), s.Minimum)
-	waiting, kill := context.WithCancel(ctx)
-	var lastCall sync.WaitGroup
-	if c.Signal.LastCallAt != 0 && c.LastCall == 0 {
-		// If the drain was away when the call was due, the processes still get their wait.
-		timeout = max(timeout, c.Signal.KillAt.Sub(c.Signal.LastCallAt))
-		lastCall.Go(func() { s.lastCall(waiting, c, kill) })
-	}
-	result := s.await(waiting, c.ID, roundUp(timeout))
-	kill()
-	lastCall.Wait()
-	if result.err != nil && ctx.Err() == nil {
-		result = s.await(ctx, c.ID, 0)
-	}
-	s.conclude(ctx, c.ID, result)
+// status waits for the runtime only as long as a signal can still be sent in time.
+func (s Stopper) status(ctx context.Context, id string) (*runtimeapi.ContainerStatus, error) {
+	return s.Runtime.Status(ctx, id, max(min(time.Until(s.Deadline)-s.Minimum, Silence+pollInterval), pollInterval))
+}
+
+// beforeSignal runs the hook and waits for the earlier containers. It returns how much of the allowance
+// that has used, rounded down as kubelet does, so an instant hook uses none.
+func (s Stopper) beforeSignal(ctx context.Context, c journal.Container, target Target, allowance time.Duration) time.Duration {
+	began := time.Now()
+	// The signal cannot wait so long that the minimum would overrun the phase.
+	within, cancel := context.WithTimeout(ctx, min(allowance, time.Until(s.Deadline)-s.Minimum))
+	defer cancel()
+	s.preStop(ctx, within, c.ID, target)
+	wait.All(within, target.After...)
+	return time.Since(began).Truncate(time.Second)
 }
 
 func roundUp(d time.Duration) time.Duration { return max(d, d+time.Second-1).Truncate(time.Second) }
 
-// prepare does all that comes before the signal. It returns what is left of the
-// container's time, and whether the container is still running.
-func (s Stopper) prepare(ctx context.Context, target Target) (left time.Duration, running bool) {
-	c, stalled := s.Journal.Container(target.ID), s.Runtime.stopwatch()
-	began := s.Journal.Time(c.Time.Began)
-	// A hook or a signal that waited in a stalled runtime's queue would be in the journal,
-	// and yet might never be sent. So before each, see that the runtime answers.
-	current := s.awaitStatus(ctx, c.ID)
-	if c.StopSignal == 0 && current != nil {
-		s.Journal.SetStopSignal(c.ID, StopSignal(ctx, s.Runtime, current))
-	}
-	left = c.Time.Allowance
-	if ctx.Err() == nil && (len(target.After) > 0 || c.HasPreStop) {
-		remaining := func() time.Duration { return c.Time.Allowance - (time.Since(began) - stalled()) }
-		// The signal cannot wait so long that the minimum would overrun the phase.
-		inPhase, cancel := context.WithDeadline(ctx, s.Deadline.Add(-s.Minimum))
-		defer cancel()
-		before, cancel := s.Runtime.withTimeout(inPhase, remaining())
-		defer cancel()
-		s.preStop(ctx, before, target)
-		target.awaitEarlier(before)
-		current = s.awaitStatus(ctx, c.ID)
-		left = remaining()
-	}
-	if stalled() > 0 {
-		left = min(left, time.Until(s.Deadline))
-	}
-	return left, ctx.Err() == nil && !s.hasExited(target.ID, current)
-}
-
-// awaitStatus asks until the runtime answers. It returns nil if the runtime has died,
-// or is well and yet cannot say.
-func (s Stopper) awaitStatus(ctx context.Context, id string) *runtimeapi.ContainerStatus {
-	ctx, cancel := s.Runtime.withTimeout(ctx, KillTimeout)
-	defer cancel()
-	for !s.Runtime.Dead() {
-		reply, err := s.Runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: id})
-		if status.Code(err) != codes.Unavailable || !wait.For(ctx, retryInterval) {
-			return reply.GetStatus()
-		}
-	}
-	return nil
-}
-
-// signal records the signal, and reports whether to go on. A runtime that is alive
-// sends it as part of the call that await makes.
-func (s Stopper) signal(ctx context.Context, id string, grace time.Duration) bool {
-	signal, direct := s.schedule(s.Journal.Container(id), grace), s.Runtime.Dead()
-	if !direct {
-		signal.Sender, _ = s.Runtime.PID()
-	}
+// signal records the stop signal, and reports whether to go on. A runtime that answers sends
+// it as part of the call that awaitExit makes.
+func (s Stopper) signal(ctx context.Context, id string, grace time.Duration, runtimeAnswers bool) bool {
+	c, processes := s.Journal.Container(id), s.Processes.Of(id)
+	signal := s.schedule(c, processes, grace)
+	signal.ByRuntime = runtimeAnswers || !signal.Visible
+	signal.Sender, _ = s.Runtime.pid()
 	if !s.Journal.BeginSignal(id, signal) {
 		return false
 	}
@@ -167,75 +112,31 @@ func (s Stopper) signal(ctx context.Context, id string, grace time.Duration) boo
 		s.Journal.CancelSignal(id)
 		return false
 	}
-	if direct {
-		if processes := s.Processes.Of(id); len(processes) > 0 {
-			s.Processes.Signal(id, processes[0].PID, cmp.Or(s.Journal.Container(id).StopSignal, syscall.SIGTERM))
-		}
+	if !signal.ByRuntime {
+		s.Processes.Signal(id, processes[0].PID, cmp.Or(c.StopSignal, syscall.SIGTERM))
 	}
 	return true
 }
 
-// attempt is the result of waiting for a container's end.
-type attempt struct {
-	// killed is set if the container was sent SIGKILL.
-	killed bool
-	// err is set if it was not seen to exit.
-	err error
-}
-
-// await waits for a signalled container to exit, and has it killed after the timeout.
-func (s Stopper) await(ctx context.Context, id string, timeout time.Duration) attempt {
-	kill := time.Now().Add(timeout)
-	ctx, cancel := s.Runtime.withTimeout(ctx, max(timeout, timeout+min(KillTimeout, max(s.Deadline.Sub(kill), s.Overtime))))
-	defer cancel()
-	for killed := false; ; {
-		sent, err := s.stopWithin(ctx, id, timeout)
-		killed = killed || sent && !time.Now().Before(kill)
-		if err == nil || status.Code(err) == codes.NotFound || s.exited(ctx, id) {
-			return attempt{killed: killed}
-		}
-		if !wait.For(ctx, retryInterval) {
-			return attempt{killed, err}
-		}
-		timeout = max(roundUp(time.Until(kill)), 0)
+// awaitExit makes the last call and the kill, each in its time. It reports whether the container survived both.
+func (s Stopper) awaitExit(ctx context.Context, c journal.Container) (survived bool) {
+	signal, now := c.Signal, s.Journal.Now()
+	// If no process was there when a step was due, the container still gets the wait that follows it.
+	killAt, aloneUntil := max(signal.KillAt, now.Add(s.Minimum)), max(signal.GraceEnd, now.Add(s.Minimum))
+	lastCallDue := signal.LastCallAt != 0 && c.LastCall == 0
+	if lastCallDue {
+		killAt = max(killAt, now.Add(signal.KillAt.Sub(signal.LastCallAt)))
 	}
-}
 
-// stopWithin makes one attempt to have the container gone within the timeout. It
-// reports whether anyone was told to kill it when that is up.
-func (s Stopper) stopWithin(ctx context.Context, id string, timeout time.Duration) (bool, error) {
-	if s.Runtime.Dead() {
-		processes := s.Processes.Of(id)
-		if len(processes) == 0 {
-			return false, nil
-		}
-		if timeout > 0 {
-			return false, errStillRunning
-		}
-		for _, process := range processes {
-			s.Processes.Signal(id, process.PID, syscall.SIGKILL)
-		}
-		return true, errStillRunning
+	exit := s.watchExit(ctx, c, killAt)
+	defer exit.close()
+	if lastCallDue && exit.runsAt(signal.LastCallAt) && !s.signalOthers(c.ID) {
+		killAt = aloneUntil
 	}
-	// A runtime that has restarted has forgotten the signal, and would send a second.
-	if pid, _ := s.Runtime.PID(); timeout > 0 && pid != s.Journal.Container(id).Signal.Sender {
-		return false, errStillRunning
+	if !exit.runsAt(killAt) {
+		return false
 	}
-	_, err := s.Runtime.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: id, Timeout: int64(timeout / time.Second)})
-	return status.Code(err) != codes.Unavailable, err
-}
-
-// exited asks once whether the container has exited.
-func (s Stopper) exited(ctx context.Context, id string) bool {
-	reply, err := s.Runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: id})
-	return status.Code(err) == codes.NotFound || s.hasExited(id, reply.GetStatus())
-}
-
-func (s Stopper) hasExited(id string, current *runtimeapi.ContainerStatus) bool {
-	return current.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED || s.Runtime.Dead() && len(s.Processes.Of(id)) == 0
-}
-
-// cleanUp limits a step to its own timeout, and to what is left of the phase.
-func (s Stopper) cleanUp(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	return s.Runtime.withTimeout(ctx, min(timeout, max(time.Until(s.Deadline), s.Overtime)))
+	s.Journal.BeginKill(c.ID)
+	exit.kill()
+	return exit.runsAt(s.Journal.Now().Add(KillTimeout))
 }

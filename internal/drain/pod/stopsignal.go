@@ -10,6 +10,15 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
+// StopSignal is the function of that name, for a runtime that may hang.
+func (r *Runtime) StopSignal(ctx context.Context, container *runtimeapi.ContainerStatus) syscall.Signal {
+	ctx, cancel := r.whileAlive(ctx)
+	defer cancel()
+	ctx, cancel = context.WithTimeout(ctx, Silence)
+	defer cancel()
+	return StopSignal(ctx, r, container)
+}
+
 // StopSignal returns the signal that the runtime stops a container with, or zero if
 // it will not say. CRI-O, and containerd before 2.1, name it only in the image.
 func StopSignal(ctx context.Context, runtime CRI, container *runtimeapi.ContainerStatus) syscall.Signal {

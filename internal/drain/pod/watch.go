@@ -3,7 +3,6 @@ package pod
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"gracebridge/cri"
@@ -12,19 +11,16 @@ import (
 	"gracebridge/internal/wait"
 )
 
-const (
-	// watchInterval is short, because kubelet soon removes a container, and its exit code with it.
-	watchInterval = 500 * time.Millisecond
-	// hookStart is how long kubelet may take to start an exec hook.
-	hookStart = 10 * time.Second
-)
+// hookStart is how long kubelet may take to start an exec hook.
+const hookStart = 10 * time.Second
 
-// PrepareEviction returns the grace period to evict a pod with. Kubelet kills at its end, so it
+// PrepareEviction returns the grace period to evict a pod with, for kubelet to end it. Kubelet kills at its end, so it
 // includes the last call's wait if any container has a process for the last call to reach.
 //
 // It also notes which of those ignore their stop signal. That cannot be told after the signal,
 // since a handler often ignores any further one.
-func (s Stopper) PrepareEviction(ctx context.Context, pod journal.Pod, asked time.Duration) time.Duration {
+func (s Stopper) PrepareEviction(ctx context.Context, pod journal.Pod) time.Duration {
+	asked := pod.Asked()
 	total := asked
 	for _, c := range pod.Containers {
 		processes := s.Processes.Of(c.ID)
@@ -32,8 +28,8 @@ func (s Stopper) PrepareEviction(ctx context.Context, pod journal.Pod, asked tim
 			continue
 		}
 		total = max(asked, asked+s.LastCall)
-		if c.StopSignal == 0 {
-			c.StopSignal = StopSignal(ctx, s.Runtime, s.awaitStatus(ctx, c.ID))
+		if current, err := s.status(ctx, c.ID); err == nil && c.StopSignal == 0 {
+			c.StopSignal = s.Runtime.StopSignal(ctx, current)
 		}
 		if !c.ByKubelet && IgnoresStopSignal(s.Processes, processes, c.StopSignal) {
 			s.Journal.SetIgnoresStopSignal(c.ID)
@@ -43,48 +39,46 @@ func (s Stopper) PrepareEviction(ctx context.Context, pod journal.Pod, asked tim
 }
 
 // Watch follows a container that kubelet is ending, and records its end. It adds only the last
-// call, at the latest lastCallAfter into the container's time. If the container outlives that
+// call, at the latest lastCallAfter into the container's time. If the container outlives its
 // time, kubelet has failed, and Watch returns with no end in the journal.
-func (s Stopper) Watch(ctx context.Context, target Target, lastCallAfter time.Duration) {
-	c := s.Journal.Container(target.ID)
+func (s Stopper) Watch(ctx context.Context, c journal.Container, target Target, lastCallAfter time.Duration) {
 	if c.Signal == nil {
-		signal := journal.Signal{Ignored: c.IgnoresStopSignal, GraceEnd: c.Time.Began.Add(c.Time.Allowance), KillAt: c.Time.Began.Add(c.Time.Kubelet)}
-		if s.LastCall > 0 && len(s.Processes.Of(c.ID)) > 1 {
+		processes := s.Processes.Of(c.ID)
+		signal := journal.Signal{
+			Visible: len(processes) > 0, Ignored: c.IgnoresStopSignal, GraceEnd: c.Time.Began.Add(c.Time.Allowance), KillAt: c.Time.Began.Add(c.Time.Kubelet),
+		}
+		if s.LastCall > 0 && len(processes) > 1 {
 			signal.LastCallAt = c.Time.Began.Add(lastCallAfter)
 		}
 		s.Journal.BeginSignal(c.ID, signal)
 		c = s.Journal.Container(c.ID)
 	}
 
-	// As the drain does, kubelet allows a container the minimum after a hook that took all its time.
-	left := c.Signal.KillAt.Sub(s.Journal.Now())
-	watching, stop := s.Runtime.withTimeout(ctx, max(left, left+s.Minimum+KillTimeout))
-	var lastCall sync.WaitGroup
-	defer lastCall.Wait()
-	defer stop()
+	exit := s.watchExit(ctx, c, c.Signal.KillAt)
+	defer exit.close()
 	if c.Signal.LastCallAt != 0 && c.LastCall == 0 {
-		lastCall.Go(func() {
-			due, cancel := context.WithDeadline(watching, s.Journal.Time(c.Signal.LastCallAt))
-			defer cancel()
-			if !c.Signal.Ignored {
-				<-due.Done()
-			}
-			s.awaitKubeletsSignal(due, c, target)
-			// A hook has the whole grace period, and the last call would end it.
-			for s.Journal.Now() < c.Signal.GraceEnd && s.runsHook(c.ID) && wait.For(watching, retryInterval) {
-				continue
-			}
-			if watching.Err() == nil {
-				s.signalOthers(c.ID)
-			}
-		})
+		exit.work.Go(func() { s.lastCallBesideKubelet(exit.running, c, target) })
 	}
-	for !s.exited(watching, c.ID) {
-		if !wait.For(watching, watchInterval) {
-			return
-		}
+	// As the drain does, kubelet allows a container the minimum after a hook that took all its time.
+	if !exit.runsAt(min(c.Signal.KillAt.Add(s.Minimum+KillTimeout), s.Journal.Instant(s.Deadline))) {
+		s.conclude(ctx, c.ID, false)
 	}
-	s.conclude(ctx, c.ID, attempt{killed: s.Journal.Now() >= c.Signal.KillAt})
+}
+
+func (s Stopper) lastCallBesideKubelet(ctx context.Context, c journal.Container, target Target) {
+	due, cancel := context.WithDeadline(ctx, s.Journal.Time(c.Signal.LastCallAt))
+	defer cancel()
+	if !c.Signal.Ignored {
+		<-due.Done()
+	}
+	s.awaitKubeletsSignal(due, c, target)
+	// A hook has the whole grace period, and the last call would end it.
+	for s.Journal.Now() < c.Signal.GraceEnd && s.runsHook(c.ID) && wait.For(ctx, retryInterval) {
+		continue
+	}
+	if ctx.Err() == nil {
+		s.signalOthers(c.ID)
+	}
 }
 
 // awaitKubeletsSignal returns when kubelet can be taken to have sent the stop signal. Kubelet
@@ -107,7 +101,7 @@ func (s Stopper) awaitKubeletsSignal(ctx context.Context, c journal.Container, t
 		// Nothing shows when an httpGet hook has returned.
 		<-ctx.Done()
 	}
-	target.awaitEarlier(ctx)
+	wait.All(ctx, target.After...)
 }
 
 // runsHook reports whether the container has a process that exec started.

@@ -13,15 +13,15 @@ import (
 // SetDeadline tells the drain that is running, and any that follows, when the power will be cut.
 // It replaces what the same source has said before. The zero time takes that back.
 func (n Node) SetDeadline(source report.Trigger, at time.Time, reason string) error {
-	return n.store.SetDeadline(source, journal.Deadline{At: at, Reason: reason, HandOver: n.Config.HandOver.Applies(true)})
+	return n.Store.SetDeadline(source, journal.Deadline{At: at, Reason: reason, HandOver: n.Config.HandOver.Applies(true)})
 }
 
 // Deadline returns the earliest power cut that is known, if there is one.
-func (n Node) Deadline() journal.Deadline { return n.store.Deadline() }
+func (n Node) Deadline() journal.Deadline { return n.Store.Deadline() }
 
 // Join records that someone else wants the drain that is under way too. It is then not taken back with its notice.
 func (n Node) Join() {
-	if err := n.store.MarkJoined(n.clock.Now()); err != nil {
+	if err := n.Store.MarkJoined(n.Clock.Now()); err != nil {
 		n.Log.WithError(err).Warn("If the drain is for a notice that is withdrawn, the node will be resumed")
 	}
 }
@@ -30,7 +30,7 @@ func (n Node) Join() {
 // asked for it, and then it will not wait for the whole budget.
 func (n Node) expectPowerCut(ctx context.Context) {
 	bringForward := func(at time.Time, reason string) error {
-		if !(journal.Deadline{At: at}).Before(n.store.Deadline()) {
+		if !(journal.Deadline{At: at}).Before(n.Store.Deadline()) {
 			return nil
 		}
 		return n.SetDeadline(report.AtShutdown, at, reason)
@@ -42,12 +42,5 @@ func (n Node) expectPowerCut(ctx context.Context) {
 	warned := notice.Imminent(ctx, n.Config, n.Paths)
 	if err := errors.Join(err, bringForward(warned.Deadline, warned.Reason)); err != nil {
 		n.Log.WithError(err).Warn("The drain cannot keep to the platform's deadline")
-	}
-}
-
-// hurry tells a drain that is running that something waits for its end.
-func (n Node) hurry() {
-	if err := n.store.AskToHurry(n.clock.Now()); err != nil {
-		n.Log.WithError(err).Debug("Cannot ask the drain to hurry")
 	}
 }

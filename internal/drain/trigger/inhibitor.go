@@ -6,6 +6,7 @@ import (
 	"io"
 	"time"
 
+	"gracebridge/internal/drain/worker"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
@@ -100,7 +101,7 @@ func (i *inhibitor) watch(ctx context.Context) error {
 
 // step moves through as many stages as it can without waiting.
 func (i *inhibitor) step(ctx context.Context, logind logind) error {
-	ctx, cancel := context.WithTimeout(ctx, systemdTimeout)
+	ctx, cancel := context.WithTimeout(ctx, worker.SystemdTimeout)
 	defer cancel()
 	preparing, err := logind.Preparing(ctx)
 	if err != nil {
@@ -109,7 +110,7 @@ func (i *inhibitor) step(ctx context.Context, logind logind) error {
 	if i.stage == idle && preparing {
 		i.stage = mustDrain
 		i.node.Join()
-		if i.node.hurry(); logind.StaysOff(ctx) {
+		if i.node.Hurry(); logind.StaysOff(ctx) {
 			i.node.expectPowerCut(ctx)
 		}
 	}
@@ -125,7 +126,7 @@ func (i *inhibitor) step(ctx context.Context, logind logind) error {
 		i.release()
 	}
 	if i.stage == released {
-		if shutdown, err := i.node.shutdown(ctx); err != nil || preparing || shutdown.Queued() {
+		if shutdown, err := i.node.Shutdown(ctx); err != nil || preparing || shutdown.Queued() {
 			return err
 		}
 		i.calledOff(ctx)
@@ -140,18 +141,18 @@ func (i *inhibitor) startDrain(ctx context.Context, logind logind) bool {
 		n.Log.Info("The system is going down; kubelet holds an inhibitor, and goes first")
 		return false
 	}
-	// A deadline makes a drain stop every pod, and this kubelet could start them again until the shutdown has begun.
-	if n.Deadline().Set() && n.Config.Machine().Combined() {
-		n.Log.Info("The system is going down before a deadline, so the drain unit drains the node")
+	// This kubelet could start the stopped pods again, until the shutdown has begun.
+	if _, shared, _ := n.Check(ctx); shared {
+		n.Log.Info("The system is going down; one unit is both kubelet and the runtime, so the drain unit drains the node")
 		return false
 	}
 	n.Log.Info("The system is going down; draining")
-	earlier, _ := n.store.Load()
-	drainedBefore := earlier.Current(n.starts(ctx))
+	earlier, _ := n.Store.Load()
+	drainedBefore := earlier.Current(n.Starts(ctx))
 	switch err := n.Start(ctx, n.NewRequest(report.ByInhibitor, n.Config.ShutdownGracePeriod, n.Config.HandOver.Applies(logind.StaysOff(ctx)))); {
 	case err == nil:
 		i.stage, i.mayResume = draining, !drainedBefore
-	case !errors.Is(err, ErrUnderWay):
+	case !errors.Is(err, worker.ErrUnderWay):
 		n.Log.WithError(err).Warn("The inhibitor cannot start a drain, so the shutdown's own drain will stop the pods")
 		return false
 	}

@@ -9,27 +9,16 @@ import (
 	"time"
 
 	"gracebridge/cri"
-	"gracebridge/grace"
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/worker"
 	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/report"
-	"gracebridge/internal/wait"
 )
-
-const (
-	// WorkerUnit runs a drain that was asked for while the node is up.
-	WorkerUnit grace.Unit = "gracebridge-drain-now.service"
-	// WorkerVerb is the hidden command that WorkerUnit runs. It passes its argument, a request in JSON, to Serve.
-	WorkerVerb = "drain-worker"
-)
-
-// ErrUnderWay means that the drain of an earlier request is still running.
-var ErrUnderWay = errors.New("a drain is already under way")
 
 // NewRequest returns a request to drain the node while it is up. The configuration may ask for a hand-over too.
 func (n Node) NewRequest(trigger report.Trigger, budget time.Duration, handOver bool) journal.Request {
-	now := n.clock.Now()
+	now := n.Clock.Now()
 	return journal.Request{ID: fmt.Sprint(trigger, "-", now), At: now, Trigger: trigger, Budget: budget, HandOver: handOver || n.Config.HandOver.Applies(false)}
 }
 
@@ -40,7 +29,7 @@ func (n Node) Check(ctx context.Context) (endpoint cri.Endpoint, onlyHandOver bo
 		return "", false, err
 	}
 	kubeletUnit := n.Config.Machine().KubeletUnit
-	err = n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
+	err = n.WithSystemd(ctx, worker.SystemdTimeout, func(ctx context.Context, manager worker.Systemd) error {
 		runtimeUnit, err := node.UnitAt(ctx, manager, endpoint)
 		if err != nil {
 			return fmt.Errorf("the runtime does not answer: %w", err)
@@ -61,8 +50,8 @@ func (n Node) Check(ctx context.Context) (endpoint cri.Endpoint, onlyHandOver bo
 
 // Start has a service of its own serve the request, so that the drain outlives this process.
 func (n Node) Start(ctx context.Context, request journal.Request) error {
-	if n.store.Draining() {
-		return ErrUnderWay
+	if n.Store.Draining() {
+		return worker.ErrUnderWay
 	}
 	endpoint, onlyHandOver, err := n.Check(ctx)
 	if err != nil {
@@ -88,54 +77,13 @@ func (n Node) Start(ctx context.Context, request journal.Request) error {
 	if err != nil {
 		return err
 	}
-	err = n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
-		return manager.Spawn(ctx, WorkerUnit, "gracebridge drain of a live node", []string{
-			self, WorkerVerb, string(encoded), "--config", n.Paths.Config, "--state-dir", n.Paths.StateDir, "--runtime-endpoint", string(endpoint),
+	err = n.WithSystemd(ctx, worker.SystemdTimeout, func(ctx context.Context, manager worker.Systemd) error {
+		return manager.Spawn(ctx, worker.Unit, "gracebridge drain of a live node", []string{
+			self, worker.Verb, string(encoded), "--config", n.Paths.Config, "--state-dir", n.Paths.StateDir, "--runtime-endpoint", string(endpoint),
 		})
 	})
 	if errors.Is(err, systemd.ErrUnitExists) {
-		return ErrUnderWay
+		return worker.ErrUnderWay
 	}
 	return err
-}
-
-// Follow waits until no drain is running or about to, and calls show with the report as
-// it changes. It returns the final report, and fails if no drain has served a request made since.
-func (n Node) Follow(ctx context.Context, since journal.Instant, show func(*report.Report)) (*report.Report, error) {
-	for {
-		running, err := n.Running(ctx)
-		if err != nil {
-			return nil, err
-		}
-		state, err := n.store.Load()
-		begun := state != nil && state.Serving.At >= since
-		switch {
-		case !running && !begun:
-			return nil, errors.Join(fmt.Errorf("the drain did not begin; see journalctl -u %s", WorkerUnit), err)
-		case !running:
-			final := state.Report()
-			final.Abandon()
-			show(final)
-			return final, nil
-		case begun && state.Serving.Outcome == report.Running:
-			show(state.Report())
-		}
-		if !wait.For(ctx, 250*time.Millisecond) {
-			return nil, ctx.Err()
-		}
-	}
-}
-
-// Running reports whether a drain is under way.
-func (n Node) Running(ctx context.Context) (running bool, err error) {
-	if n.store.Draining() {
-		return true, nil
-	}
-	// The worker does not hold the lock while it starts, or restarts.
-	err = n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
-		worker, err := manager.Status(ctx, WorkerUnit)
-		running = worker.Live()
-		return err
-	})
-	return running, err
 }

@@ -7,6 +7,7 @@ import (
 
 	"gracebridge/internal/drain/forecast"
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/worker"
 	"gracebridge/internal/notice"
 	"gracebridge/internal/report"
 )
@@ -31,13 +32,13 @@ func (n Node) KeepTo(given notice.Notice) error {
 
 // DrainFor starts no drain if a shutdown's, or one that keeps to the deadline, is under way.
 func (n Node) DrainFor(ctx context.Context, given notice.Notice) error {
-	if shutdown, err := n.shutdown(ctx); err != nil || shutdown.Queued() {
+	if shutdown, err := n.Shutdown(ctx); err != nil || shutdown.Queued() {
 		return err
 	}
 	request := n.NewRequest(report.ByNotice, n.Config.ShutdownGracePeriod, n.Config.HandOver.Applies(true))
 	request.Reason, request.OnlyHandOver = given.Reason, given.Advice
 	err := n.Start(ctx, request)
-	if state, _ := n.store.Load(); errors.Is(err, ErrUnderWay) && state != nil {
+	if state, _ := n.Store.Load(); errors.Is(err, worker.ErrUnderWay) && state != nil {
 		serving := state.Serving
 		inTime := serving.Deadline.Set() && !(journal.Deadline{At: given.Deadline}).Before(serving.Deadline)
 		// The inhibitor takes its drain back if the shutdown is called off.
@@ -46,7 +47,7 @@ func (n Node) DrainFor(ctx context.Context, given notice.Notice) error {
 		}
 	}
 	if err == nil && given.Approve {
-		n.hurry()
+		n.Hurry()
 	}
 	return err
 }
@@ -56,30 +57,30 @@ func (n Node) DrainCompleted(ctx context.Context) bool {
 	if running, err := n.Running(ctx); err != nil || running {
 		return false
 	}
-	state, _ := n.store.Load()
-	return state.Current(n.starts(ctx)) && state.Serving.Outcome == report.Completed && !state.Serving.OnlyHandOver
+	state, _ := n.Store.Load()
+	return state.Current(n.Starts(ctx)) && state.Serving.Outcome == report.Completed && !state.Serving.OnlyHandOver
 }
 
 // CallOff leaves alone a drain that an operator or a shutdown has asked for too.
 func (n Node) CallOff(ctx context.Context) (done bool, err error) {
-	if shutdown, err := n.shutdown(ctx); err != nil || shutdown.Queued() {
+	if shutdown, err := n.Shutdown(ctx); err != nil || shutdown.Queued() {
 		return err == nil, err
 	}
 	running, err := n.Running(ctx)
 	if err != nil {
 		return false, err
 	}
-	state, err := n.store.Load()
+	state, err := n.Store.Load()
 	// The worker may be about to open its journal.
-	if running && !n.store.Draining() || err != nil {
+	if running && !n.Store.Draining() || err != nil {
 		return false, err
 	}
-	if !state.Current(journal.Starts{Boot: n.starts(ctx).Boot}) || state.Serving.Trigger != report.ByNotice ||
-		n.store.Joined(state.Serving.Request) || n.store.Deadline().Set() {
+	if !state.OfThisBoot(n.Starts(ctx)) || state.Serving.Trigger != report.ByNotice ||
+		n.Store.Joined(state.Serving.Request) || n.Store.Deadline().Set() {
 		return !running, nil
 	}
 	if running {
-		return false, n.store.AskToAbort(n.clock.Now())
+		return false, n.Store.AskToAbort(n.Clock.Now())
 	}
 	if state.Trigger != report.ByNotice {
 		return true, nil

@@ -19,7 +19,7 @@ func spot() notice.Notice {
 func (f *fixture) byNotice() journal.Request { return f.NewRequest(report.ByNotice, time.Hour, true) }
 
 func (f *fixture) serving() journal.Serving {
-	state, err := f.store.Load()
+	state, err := f.Store.Load()
 	check(f.t, err)
 	return state.Serving
 }
@@ -27,7 +27,7 @@ func (f *fixture) serving() journal.Serving {
 // leaveRunning makes the request's drain look as if it were under way.
 func (f *fixture) leaveRunning(request journal.Request) (end func()) {
 	f.leaveJournal(request, report.Running)
-	unlock, err := f.store.Lock(f.t.Context())
+	unlock, err := f.Store.Lock(f.t.Context())
 	check(f.t, err)
 	f.t.Cleanup(unlock)
 	return unlock
@@ -44,7 +44,7 @@ func TestTheEarliestDeadlineHolds(t *testing.T) {
 		func() error { return f.Resume(t.Context()) },
 	} {
 		check(t, change())
-		got = append(got, f.store.Deadline().Reason)
+		got = append(got, f.Store.Deadline().Reason)
 	}
 	if !slices.Equal(got, []string{"spot", "UPS", ""}) {
 		t.Error(got)
@@ -77,9 +77,9 @@ func TestANoticeWaitsForADrainThatHasNotTakenOnItsDeadline(t *testing.T) {
 	f, given := newFixture(t), spot()
 	f.leaveRunning(f.byHand())
 	requireError(t, f.DrainFor(t.Context(), given), "under way")
-	state, _ := f.store.Load()
+	state, _ := f.Store.Load()
 	state.Serving.Deadline.At = given.Deadline
-	check(t, f.store.Save(*state))
+	check(t, f.Store.Save(*state))
 	check(t, f.DrainFor(t.Context(), given))
 }
 
@@ -87,7 +87,7 @@ func TestCallingOffAbortsAndThenResumes(t *testing.T) {
 	f := newFixture(t)
 	request := f.byNotice()
 	end := f.leaveRunning(request)
-	if done, err := f.CallOff(t.Context()); done || err != nil || !f.store.AskedToAbort(request) || len(f.systemd.Orders) > 0 {
+	if done, err := f.CallOff(t.Context()); done || err != nil || !f.Store.AskedToAbort(request) || len(f.systemd.Orders) > 0 {
 		t.Errorf("while it runs: %t, %v, %q", done, err, f.systemd.Orders)
 	}
 	end()
@@ -120,7 +120,7 @@ func TestCallingOffLeavesWhatOthersHaveAskedFor(t *testing.T) {
 			f := newFixture(t)
 			prepare(f)
 			f.systemd.Orders = nil
-			if _, err := f.CallOff(t.Context()); err != nil || f.store.AskedToAbort(f.serving().Request) || len(f.systemd.Orders) > 0 {
+			if _, err := f.CallOff(t.Context()); err != nil || f.Store.AskedToAbort(f.serving().Request) || len(f.systemd.Orders) > 0 {
 				t.Errorf("%v, %q", err, f.systemd.Orders)
 			}
 		})

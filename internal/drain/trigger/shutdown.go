@@ -3,19 +3,20 @@ package trigger
 import (
 	"context"
 	"fmt"
-	"time"
+	"slices"
 
+	"gracebridge/grace"
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/worker"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
-	"gracebridge/internal/wait"
 )
 
 // AtShutdown runs whenever either drain unit stops. It drains the node if, and only
 // if, systemd says that the system is going down.
 func (n Node) AtShutdown(ctx context.Context) error {
-	shutdown, err := n.shutdown(ctx)
+	shutdown, err := n.Shutdown(ctx)
 	if err != nil {
 		return fmt.Errorf("cannot tell whether the system is going down, so no pod is touched: %w", err)
 	}
@@ -34,32 +35,26 @@ func (n Node) AtShutdown(ctx context.Context) error {
 		n.expectPowerCut(ctx)
 	}
 	limits := plan.Limits{ForcedAfter: systemd.DefaultForcedAfter}
-	_ = n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
+	sharedUnit := n.Config.Machine().Combined()
+	_ = n.WithSystemd(ctx, worker.SystemdTimeout, func(ctx context.Context, manager worker.Systemd) error {
 		limits.ForcedAfter = manager.ForcedAfter(ctx)
+		// A unit that is also the runtime is not ordered after the drain unit, and must keep running.
+		unit := n.Config.Machine().KubeletUnit
+		after, afterErr := manager.After(ctx, unit)
+		if status, err := manager.Status(ctx, unit); err == nil && afterErr == nil {
+			sharedUnit = status.Live() && !slices.Contains(after, grace.DrainUnit)
+		}
 		return nil
 	})
 	return n.Serve(ctx, journal.Request{
 		// Every process that this shutdown starts makes the same request.
 		ID:          fmt.Sprint("shutdown-", shutdown.Job),
-		At:          n.clock.Now(),
+		At:          n.Clock.Now(),
 		Trigger:     report.AtShutdown,
 		Shutdown:    kind,
 		Budget:      limits.Budget(n.Config.ShutdownGracePeriod),
 		ForcedAfter: limits.ForcedAfter,
+		SharedUnit:  sharedUnit,
 		HandOver:    n.Config.HandOver.Applies(kind != report.Reboot),
 	})
-}
-
-// shutdown tries three times, because systemd drops its connections when it executes itself again.
-func (n Node) shutdown(ctx context.Context) (shutdown systemd.Shutdown, err error) {
-	for range 3 {
-		err = n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) (err error) {
-			shutdown, err = manager.Shutdown(ctx)
-			return err
-		})
-		if err == nil || !wait.For(ctx, time.Second) {
-			break
-		}
-	}
-	return shutdown, err
 }

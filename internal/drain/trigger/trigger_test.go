@@ -2,9 +2,12 @@ package trigger
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +21,8 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/worker"
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
@@ -54,7 +59,7 @@ func newFixture(t *testing.T) *fixture {
 	check(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(root) })
 	f := &fixture{Node: NewNode(config.Default(), config.PathsUnder(root), &logrus.Logger{Out: io.Discard}), t: t, systemd: fakesystemd.New()}
-	f.connect = func(context.Context) (Systemd, error) { return f.systemd, nil }
+	f.Connect = func(context.Context) (worker.Systemd, error) { return f.systemd, nil }
 
 	socket := f.Paths.Host("/run/containerd/containerd.sock")
 	check(t, errors.Join(os.MkdirAll(filepath.Dir(socket), 0o755), os.MkdirAll(f.Paths.RunDir(), 0o755)))
@@ -78,13 +83,13 @@ func (f *fixture) reports() (all []*report.Report) {
 
 // leaveJournal stores the journal of a drain that has killed one container.
 func (f *fixture) leaveJournal(request journal.Request, outcome report.Outcome) {
-	state := journal.Accept(nil, request, journal.Starts{}, f.clock.Now())
+	state := journal.Accept(nil, request, journal.Starts{}, f.Clock.Now())
 	state.Pods = []journal.Pod{{SandboxID: "a", Stopped: true, Containers: []journal.Container{{
 		Container: plan.Container{ID: "b"}, Time: &journal.Time{}, End: &journal.End{Outcome: report.Killed, Exited: true},
 	}}}}
 	check(f.t, report.Store{Dir: f.Paths.Reports()}.Save(state.Report()))
 	state.Serving.Outcome = outcome
-	check(f.t, f.store.Save(state))
+	check(f.t, f.Store.Save(state))
 }
 
 func (f *fixture) byHand() journal.Request { return f.NewRequest(report.ByHand, time.Minute, false) }
@@ -94,7 +99,7 @@ var powerOff = systemd.Shutdown{Job: 7, PowerOff: true}
 func TestNothingIsDrainedUnlessTheSystemIsGoingDown(t *testing.T) {
 	f := newFixture(t)
 	check(t, f.AtShutdown(t.Context()))
-	f.connect = func(context.Context) (Systemd, error) { return nil, errors.New("no systemd") }
+	f.Connect = func(context.Context) (worker.Systemd, error) { return nil, errors.New("no systemd") }
 	requireError(t, f.AtShutdown(t.Context()), "no pod is touched")
 	if len(f.reports()) > 0 {
 		t.Error("a drain began")
@@ -112,7 +117,7 @@ func TestAShutdownThatFailsEarlyLeavesAReport(t *testing.T) {
 			f := newFixture(t)
 			// Kubelet has run again since an earlier drain.
 			f.leaveJournal(f.byHand(), report.Completed)
-			f.systemd.KubeletStarted, f.systemd.Going = time.Duration(f.clock.Now()), powerOff
+			f.systemd.KubeletStarted, f.systemd.Going = time.Duration(f.Clock.Now()), powerOff
 			fault(f)
 			err := f.AtShutdown(t.Context())
 			if r := f.reports(); err == nil || len(r) != 2 || r[0].Outcome != report.SteppedAside || !strings.Contains(r[0].Notes[0], want) {
@@ -128,10 +133,7 @@ func TestAShutdownThatFailsEarlyLeavesAReport(t *testing.T) {
 func TestASoftRebootEndsWhatWasLeftInRun(t *testing.T) {
 	f := newFixture(t)
 	f.leaveJournal(journal.Request{ID: "shutdown-7"}, report.Completed)
-	check(t, f.store.MarkUnmounted(f.clock.Now()))
-	requireError(t, f.Resume(t.Context()), "reboot the node")
-
-	f.systemd.Booted, f.systemd.Going = time.Duration(f.clock.Now()), powerOff
+	f.systemd.Booted, f.systemd.Going = time.Duration(f.Clock.Now()), powerOff
 	check(t, f.AtShutdown(t.Context()))
 	if r := f.reports(); len(r) != 2 || len(r[0].Pods) > 0 || r[0].Shutdown != report.PowerOff {
 		t.Errorf("the new boot's drain has no report of its own: %+v", r[0])
@@ -186,7 +188,7 @@ func TestADrainByHandIsRefused(t *testing.T) {
 func TestFollowingADrainThatNeverBegan(t *testing.T) {
 	f := newFixture(t)
 	f.leaveJournal(f.byHand(), report.Completed)
-	_, err := f.Follow(t.Context(), f.clock.Now(), func(*report.Report) { t.Error("it showed an earlier drain") })
+	_, err := f.Follow(t.Context(), f.Clock.Now(), func(*report.Report) { t.Error("it showed an earlier drain") })
 	requireError(t, err, "the drain did not begin")
 }
 
@@ -194,7 +196,7 @@ func TestResumeAndAbortAreRefused(t *testing.T) {
 	f := newFixture(t)
 	request := f.NewRequest(report.ByInhibitor, time.Minute, false)
 	f.leaveJournal(request, report.Running)
-	unlock, err := f.store.Lock(t.Context())
+	unlock, err := f.Store.Lock(t.Context())
 	check(t, err)
 	requireError(t, f.Resume(t.Context()), "resume --abort")
 	requireError(t, f.Abort(t.Context()), "shutting down")
@@ -204,7 +206,7 @@ func TestResumeAndAbortAreRefused(t *testing.T) {
 	requireError(t, f.Abort(t.Context()), "shutting down")
 	f.systemd.Refuse("start kubelet.service")
 	requireError(t, f.Resume(t.Context()), "refused")
-	if state, _ := f.store.Load(); state == nil || f.store.AskedToAbort(request) {
+	if state, _ := f.Store.Load(); state == nil || f.Store.AskedToAbort(request) {
 		t.Error("a refusal changed the drain")
 	}
 }
@@ -212,7 +214,7 @@ func TestResumeAndAbortAreRefused(t *testing.T) {
 func TestAnAbortDoesNotReachALaterRequest(t *testing.T) {
 	f := newFixture(t)
 	earlier := f.byHand()
-	if check(t, f.Abort(t.Context())); !f.store.AskedToAbort(earlier) || f.store.AskedToAbort(f.byHand()) {
+	if check(t, f.Abort(t.Context())); !f.Store.AskedToAbort(earlier) || f.Store.AskedToAbort(f.byHand()) {
 		t.Error("the abort applies to the wrong request")
 	}
 }
@@ -239,14 +241,14 @@ func (l *fakeLogind) Close() error {
 }
 
 func TestInhibitor(t *testing.T) {
-	const spawn, resume = "spawn " + string(WorkerUnit), "start " + string(grace.KubeletUnit)
+	const spawn, resume = "spawn " + string(worker.Unit), "start " + string(grace.KubeletUnit)
 	type step struct {
 		change func(*fixture, *fakeLogind)
 		held   bool
 	}
 	begin := func(_ *fixture, l *fakeLogind) { l.preparing = true }
 	callOff := func(_ *fixture, l *fakeLogind) { l.preparing = false }
-	workerEnds := func(f *fixture, _ *fakeLogind) { delete(f.systemd.Units, WorkerUnit) }
+	workerEnds := func(f *fixture, _ *fakeLogind) { delete(f.systemd.Units, worker.Unit) }
 	for name, c := range map[string]struct {
 		steps  []step
 		orders []string
@@ -255,11 +257,16 @@ func TestInhibitor(t *testing.T) {
 		"a drain by hand is waited for, and not undone": {[]step{
 			{func(f *fixture, _ *fakeLogind) {
 				f.leaveJournal(f.byHand(), report.Running)
-				f.systemd.Units[WorkerUnit] = "active"
+				f.systemd.Units[worker.Unit] = "active"
 			}, true},
 			{begin, true}, {begin, true}, {workerEnds, true}, {workerEnds, false}, {callOff, true},
 		}, []string{spawn}},
 		"kubelet goes first": {[]step{{func(_ *fixture, l *fakeLogind) { l.kubelet = true }, true}, {begin, false}, {callOff, true}}, nil},
+		"one unit is both kubelet and the runtime": {[]step{
+			{func(f *fixture, _ *fakeLogind) {
+				f.systemd.Processes = map[int]grace.Unit{os.Getpid(): grace.KubeletUnit}
+			}, true}, {begin, false},
+		}, nil},
 		"a drain that cannot start does not hold the shutdown": {[]step{
 			{func(f *fixture, _ *fakeLogind) { f.systemd.Refuse(spawn) }, true}, {begin, false},
 		}, nil},
@@ -322,7 +329,7 @@ func TestWhenPodsAreHandedOver(t *testing.T) {
 			var got []bool
 			for _, f.systemd.Going = range []systemd.Shutdown{powerOff, {Job: 8}} {
 				check(t, f.AtShutdown(t.Context()))
-				state, err := f.store.Load()
+				state, err := f.Store.Load()
 				check(t, err)
 				got = append(got, state.Serving.HandOver)
 			}
@@ -344,14 +351,33 @@ func TestANodeIsDrainedUntilKubeletRunsAgain(t *testing.T) {
 	require("after a boot", false)
 	// Kubelet was restarted during the drain, which stopped it afterwards.
 	f.leaveJournal(f.byHand(), report.Running)
-	f.systemd.KubeletStarted = time.Duration(f.clock.Now())
-	state, _ := f.store.Load()
+	f.systemd.KubeletStarted = time.Duration(f.Clock.Now())
+	state, _ := f.Store.Load()
 	check(t, f.Serve(t.Context(), state.Serving.Request))
 	require("after a drain", true)
-	f.systemd.KubeletStarted = time.Duration(f.clock.Now())
+	f.systemd.KubeletStarted = time.Duration(f.Clock.Now())
 	require("after kubelet has started", false)
 	f.systemd.Going = powerOff
 	require("during a shutdown", true)
+}
+
+func TestADrainThatTimedOutLeavesTheNodeInService(t *testing.T) {
+	f := newFixture(t)
+	f.leaveJournal(f.byHand(), report.TimedOut)
+	if f.Drained(t.Context()) {
+		t.Error("the node counts as drained, so the daemon would not lift the cordon")
+	}
+}
+
+func TestResumeStartsTheUnitsThatStoppedWithKubelet(t *testing.T) {
+	f := newFixture(t)
+	f.systemd.Dependents = []grace.Unit{"broken.service", "dra.service"}
+	f.systemd.Refuse("start broken.service")
+	check(t, f.Serve(t.Context(), f.byHand()))
+	check(t, f.Resume(t.Context()))
+	if want := []string{"stop kubelet.service", "start kubelet.service", "start dra.service"}; !slices.Equal(f.systemd.Orders, want) {
+		t.Errorf("got %q, want %q", f.systemd.Orders, want)
+	}
 }
 
 func TestAKubeletThatIsUpheldStaysStoppedUntilResume(t *testing.T) {
@@ -359,31 +385,33 @@ func TestAKubeletThatIsUpheldStaysStoppedUntilResume(t *testing.T) {
 	f.systemd.Upholds = grace.KubeletUnit
 	check(t, f.Serve(t.Context(), f.byHand()))
 	check(t, f.Resume(t.Context()))
-	if want := []string{"spawn " + string(HoldUnit), "stop kubelet.service", "stop " + string(HoldUnit), "start kubelet.service"}; !slices.Equal(f.systemd.Orders, want) {
+	if want := []string{"spawn " + string(worker.HoldUnit), "stop kubelet.service", "stop " + string(worker.HoldUnit), "start kubelet.service"}; !slices.Equal(f.systemd.Orders, want) {
 		t.Error(f.systemd.Orders)
 	}
 }
 
-func TestWhenKubeletCanStartPods(t *testing.T) {
-	for name, c := range map[string]struct {
-		shutdown       report.Shutdown
-		kubelet, slice string
-		want           bool
-	}{
-		"it has stopped":                                {kubelet: "inactive"},
-		"it runs at a shutdown, with scopes":            {shutdown: report.Reboot, kubelet: "active", slice: "active"},
-		"it runs at a shutdown, with cgroupfs":          {shutdown: report.Reboot, kubelet: "active", want: true},
-		"it runs on a node that stays up":               {kubelet: "active", slice: "active", want: true},
-		"it will not stop at a shutdown, with cgroupfs": {shutdown: report.Reboot, kubelet: "deactivating", want: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFixture(t)
-			f.systemd.Units[grace.KubeletUnit], f.systemd.Units["kubepods.slice"] = c.kubelet, c.slice
-			j := f.openJournal(t.Context(), journal.Request{ID: "a", Shutdown: c.shutdown})
-			defer j.Close()
-			if got := f.kubelet(t.Context(), j).CanStartPods(t.Context()); got != c.want {
-				t.Errorf("got %t", got)
-			}
-		})
+func TestTheResultIsPostedOnce(t *testing.T) {
+	type notification struct {
+		Node, Text string
+		fleet.Result
+	}
+	f, posted := newFixture(t), make(chan notification, 4)
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		var got notification
+		if json.NewDecoder(r.Body).Decode(&got) == nil {
+			posted <- got
+		}
+	}))
+	defer server.Close()
+	f.Config.Notify.URL, f.Config.NodeName = config.SecretURL(server.URL), "n1"
+	check(t, f.Serve(t.Context(), f.byHand()))
+	f.systemd.Going = powerOff
+	check(t, f.AtShutdown(t.Context()))
+	check(t, f.AtShutdown(t.Context()))
+	if len(posted) != 1 {
+		t.Fatalf("%d posts", len(posted))
+	}
+	if got := <-posted; got.Node != "n1" || !strings.HasPrefix(got.Text, "Drain of node n1: Completed") || got.Report.ID != f.reports()[0].ID {
+		t.Errorf("%+v", got)
 	}
 }

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"slices"
 
 	"github.com/moby/sys/mountinfo"
-	"golang.org/x/sys/unix"
 )
 
 // These are the hidden commands of ours that call Unmount and Flush.
@@ -18,18 +18,12 @@ const (
 )
 
 // Host is the mount namespace that we run in.
-type Host struct {
-	KubeletRoot string
-	// BeforeUnmount is called before each unmount, which its error prevents.
-	BeforeUnmount func() error
-}
+type Host struct{ KubeletRoot string }
 
-// Unused picks the mounts below kubelet's root that no remaining pod uses, by
-// pod UID. It groups them by file system, each group in the order to unmount.
-func (h Host) Unused(remaining map[string]bool) ([][]Mount, error) {
-	// Reading the table touches no mount, so a hung one cannot hold it up.
+// List returns the volumes of every pod. It touches no mount, so a hung one cannot hold it up.
+func (h Host) List() ([]Volume, error) {
 	table, err := mountinfo.GetMounts(nil)
-	return unused(table, resolve(h.KubeletRoot), remaining), err
+	return newLayout(h.KubeletRoot, table).volumes(), err
 }
 
 // Users returns the UIDs of the pods that have a network or block volume. It works from any mount namespace.
@@ -40,19 +34,20 @@ func (h Host) Users() (map[string]bool, error) {
 	}
 	defer file.Close()
 	table, err := mountinfo.GetMountsFromReader(file, nil)
-	return users(table, resolve(h.KubeletRoot)), err
-}
-
-// Release flushes and unmounts.
-func (h Host) Release(ctx context.Context, mount Mount) error {
-	if err := h.BeforeUnmount(); err != nil {
-		return err
+	uids := map[string]bool{}
+	for _, v := range newLayout(h.KubeletRoot, table).volumes() {
+		if slices.ContainsFunc(v.Own, func(m Mount) bool { return m.Storage }) {
+			uids[v.PodUID] = true
+		}
 	}
-	return inChild(ctx, UnmountVerb, mount)
+	return uids, err
 }
 
 // Flush leaves the volume mounted.
 func (Host) Flush(ctx context.Context, mount Mount) error { return inChild(ctx, FlushVerb, mount) }
+
+// Unmount does without the volume's driver.
+func (Host) Unmount(ctx context.Context, mount Mount) error { return inChild(ctx, UnmountVerb, mount) }
 
 // FlushAll runs the system's sync, which starts much faster than this program.
 func (Host) FlushAll(ctx context.Context) error { return run(ctx, exec.CommandContext(ctx, "sync")) }
@@ -81,37 +76,4 @@ func run(ctx context.Context, child *exec.Cmd) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-// Flush writes out the file system that is mounted at path.
-func Flush(path string) error {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	switch {
-	case err == nil:
-		return os.NewSyscallError("flush", errors.Join(unix.Syncfs(fd), unix.Close(fd)))
-	// A server that squashes root may refuse the open. A subPath may be a socket, which
-	// cannot be opened. The volume's driver may have unmounted it first.
-	case errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENXIO) || !mounted(path):
-		return nil
-	default:
-		return os.NewSyscallError("flush", err)
-	}
-}
-
-// Unmount is neither forced nor lazy: either could lose data that systemd's own
-// attempt, later in the shutdown, may still write.
-func Unmount(path string) error {
-	// An unmount flushes only if it is the file system's last.
-	flushErr := Flush(path)
-	// A failing server can give the same error as a mount that has gone, so look at the mount table.
-	if err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW); err != nil && mounted(path) {
-		return errors.Join(flushErr, os.NewSyscallError("unmount", err))
-	}
-	return flushErr
-}
-
-// mounted reports true if the path is a mount point, or if the table cannot be read.
-func mounted(path string) bool {
-	found, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(path))
-	return err != nil || len(found) > 0
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -146,4 +147,25 @@ func (m *Manager) Restart(ctx context.Context, unit grace.Unit) error {
 // clock, and /run, carry on through a soft reboot, so it is not always near zero.
 func (m *Manager) BootedAt(ctx context.Context) (time.Duration, error) {
 	return m.StartedAt(ctx, "sysinit.target")
+}
+
+// StoppedWith returns the active units that systemd would stop along with this one.
+func (m *Manager) StoppedWith(ctx context.Context, unit grace.Unit) ([]grace.Unit, error) {
+	found := []grace.Unit{unit}
+	for i := 0; i < len(found); i++ {
+		properties, err := m.conn.GetUnitPropertiesContext(ctx, string(found[i]))
+		if err != nil {
+			return found[1:], fmt.Errorf("read the dependencies of %s: %w", found[i], err)
+		}
+		for _, kind := range []string{"RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf", "PropagatesStopTo"} {
+			// An older systemd lacks the last.
+			names, _ := properties[kind].([]string)
+			for _, name := range names {
+				if status, _ := m.Status(ctx, grace.Unit(name)); status.Active() && !slices.Contains(found, status.Name) {
+					found = append(found, status.Name)
+				}
+			}
+		}
+	}
+	return found[1:], nil
 }

@@ -25,6 +25,8 @@ type Manager struct {
 	Processes map[int]grace.Unit
 	// Upholds is a unit that a target upholds.
 	Upholds grace.Unit
+	// Dependents stop along with any unit.
+	Dependents []grace.Unit
 	// Going is the shutdown that is queued, if any.
 	Going systemd.Shutdown
 	// Booted and KubeletStarted are on the monotonic clock.
@@ -186,3 +188,8 @@ func (*Manager) OrderLacking(context.Context, grace.Unit, grace.Settings) ([]str
 
 // StartedAtShutdown finds no unit.
 func (*Manager) StartedAtShutdown(context.Context) ([]grace.Unit, error) { return nil, nil }
+
+// StoppedWith returns Dependents.
+func (m *Manager) StoppedWith(context.Context, grace.Unit) ([]grace.Unit, error) {
+	return m.Dependents, nil
+}

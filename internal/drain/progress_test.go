@@ -27,7 +27,7 @@ func TestTheClusterHearsOfEachPodAsItHappens(t *testing.T) {
 // deafToEvents never answers an event.
 type deafToEvents struct{ *fakeCluster }
 
-func (deafToEvents) Tell(ctx context.Context, _ kube.Event) error {
+func (deafToEvents) SendEvent(ctx context.Context, _ kube.Event) error {
 	<-ctx.Done()
 	return ctx.Err()
 }

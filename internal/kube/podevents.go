@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 	"gracebridge/internal/term"
@@ -41,7 +40,7 @@ func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*cor
 		}
 		message := tooMuch(client.node, asked, w.planner.Promise(profile, demand, budget, standing.Limits), worst)
 		event := Event{Namespace: pod.Namespace, Pod: pod.Name, UID: runtimeUID(pod), Warning: true, Reason: "GracePeriodExceedsBudget", Message: message}
-		if err := client.Tell(ctx, event); err != nil {
+		if err := client.SendEvent(ctx, event); err != nil {
 			return err
 		}
 		known.Warned = true
@@ -65,14 +64,13 @@ func tooMuch(node string, asked time.Duration, today, worst plan.Promise) string
 	return message
 }
 
-// announce sends the last drain's events once more, in case the drain could not reach the API server.
-func (w *Watcher) announce(ctx context.Context, client *Client) error {
-	history := journal.HistoryAt(w.Paths)
-	ids, err := history.IDs()
-	if err != nil || len(ids) == 0 || ids[0] == w.cache.Announced || w.draining() {
+// resendEvents sends the last drain's events once more, in case the drain could not reach the API server.
+func (w *Watcher) resendEvents(ctx context.Context, client *Client) error {
+	ids, err := w.Reports.IDs()
+	if err != nil || len(ids) == 0 || ids[0] == w.cache.Announced || w.Draining() {
 		return err
 	}
-	last, err := history.LastToStopPods()
+	last, err := w.Reports.LastToStopPods()
 	// The events of an earlier drain may have expired, and must not be sent again.
 	if announced := slices.Index(ids, w.cache.Announced); err != nil || announced >= 0 && slices.Index(ids, last.ID) >= announced {
 		if w.cache.Announced = ids[0]; errors.Is(err, report.ErrNone) {
@@ -81,7 +79,7 @@ func (w *Watcher) announce(ctx context.Context, client *Client) error {
 		return err
 	}
 	for _, event := range EventsOf(last) {
-		if err := client.Tell(ctx, event); err != nil {
+		if err := client.SendEvent(ctx, event); err != nil {
 			return err
 		}
 	}

@@ -1,4 +1,4 @@
-package trigger
+package worker
 
 import (
 	"context"
@@ -6,14 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
-
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"gracebridge/grace"
 	"gracebridge/internal/drain/journal"
@@ -28,22 +21,26 @@ const (
 	IdleVerb = "idle"
 )
 
-// kubeletStopTimeout outlasts the 90 s after which systemd, by default, kills a service.
-const kubeletStopTimeout = 100 * time.Second
+const (
+	// kubeletStopTimeout outlasts the 90 s after which systemd, by default, kills a service.
+	kubeletStopTimeout = 100 * time.Second
+	// kubeletStopWait is how long the pods of a node that is going down wait for that.
+	kubeletStopWait = 10 * time.Second
+)
 
 // kubelet is the node's kubelet, for one drain.
 type kubelet struct {
-	node    Node
+	worker  Worker
 	journal *journal.Journal
 	// scopesRefused is set at a shutdown under the systemd cgroup driver. No container can
 	// start then, because the slice of its scope has a stop job.
 	scopesRefused bool
 }
 
-func (n Node) kubelet(ctx context.Context, j *journal.Journal) kubelet {
-	k := kubelet{node: n, journal: j}
+func (w Worker) kubelet(ctx context.Context, j *journal.Journal) kubelet {
+	k := kubelet{worker: w, journal: j}
 	if j.Serving().Shutdown != "" {
-		_ = n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
+		_ = w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
 			pods, err := manager.Status(ctx, "kubepods.slice")
 			k.scopesRefused = pods.Active()
 			return err
@@ -58,31 +55,18 @@ func (k kubelet) CanStartPods(ctx context.Context) bool {
 		return false
 	}
 	var unit systemd.Status
-	err := k.node.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) (err error) {
-		unit, err = manager.Status(ctx, k.node.Config.Machine().KubeletUnit)
+	err := k.worker.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) (err error) {
+		unit, err = manager.Status(ctx, k.worker.Config.Machine().KubeletUnit)
 		return err
 	})
 	// The configuration may name the wrong unit.
-	process, _ := node.FindKubelet(k.node.Paths)
+	process, _ := node.FindKubelet(k.worker.Paths)
 	return err != nil || unit.Live() || process != nil
-}
-
-// Answers calls kubelet's pod resources socket. Unlike the health port, every
-// kubelet has it, at a known place. Even an error from kubelet is an answer.
-func (k kubelet) Answers(ctx context.Context) bool {
-	socket := node.PodResourcesSocket(k.node.Paths, k.node.Config.Machine().KubeletRootDir)
-	conn, err := grpc.NewClient(socket.URL(), grpc.WithTransportCredentials(insecure.NewCredentials()))
-	if err != nil {
-		return false
-	}
-	defer conn.Close()
-	err = conn.Invoke(ctx, "/v1.PodResourcesLister/GetAllocatableResources", new(emptypb.Empty), new(emptypb.Empty))
-	return !slices.Contains([]codes.Code{codes.Unavailable, codes.DeadlineExceeded, codes.Canceled}, status.Code(err))
 }
 
 // VolumeFile follows links, as kubelet's files are, but none that leads out of the pod's volumes.
 func (k kubelet) VolumeFile(uid, path string) []byte {
-	file, err := os.OpenInRoot(k.node.Paths.Host(filepath.Join(string(k.node.Config.Machine().KubeletRootDir), "pods", uid, "volumes")), path)
+	file, err := os.OpenInRoot(k.worker.Paths.Host(filepath.Join(string(k.worker.Config.Machine().KubeletRootDir), "pods", uid, "volumes")), path)
 	if err != nil {
 		return nil
 	}
@@ -93,27 +77,28 @@ func (k kubelet) VolumeFile(uid, path string) []byte {
 
 // Stop fails only on a node that stays up. Any other drain must go on regardless.
 func (k kubelet) Stop(ctx context.Context) error {
-	request := k.journal.Serving()
-	if request.SharedUnit {
-		return nil
+	request, unit := k.journal.Serving(), k.worker.Config.Machine().KubeletUnit
+	forced, timeout := request.GoingDown() || request.ForShutdown(), kubeletStopTimeout
+	if forced {
+		timeout = request.Patience(kubeletStopWait)
 	}
-	unit, shuttingDown := k.node.Config.Machine().KubeletUnit, request.Shutdown != ""
-	err := k.node.withSystemd(ctx, request.Patience(kubeletStopTimeout), func(ctx context.Context, manager Systemd) error {
+	err := k.worker.WithSystemd(ctx, timeout, func(ctx context.Context, manager Systemd) error {
 		// A shutdown may have begun since a drain by hand did. An ordinary stop would then
 		// wait for the drain unit, which waits for this process.
-		if shutdown, _ := manager.Shutdown(ctx); !shuttingDown && !shutdown.Queued() {
+		if shutdown, _ := manager.Shutdown(ctx); request.Shutdown == "" && !shutdown.Queued() {
+			units, err := manager.StoppedWith(ctx, unit)
+			if err != nil {
+				k.journal.Note("Resume may not start the units that stop with kubelet: " + err.Error())
+			}
+			k.journal.AddStoppedUnits(units)
 			return stopAndKeepStopped(ctx, manager, unit)
-		} else if !shuttingDown {
-			return manager.StopNow(ctx, unit)
 		}
-		// A unit that is also the runtime is not ordered after the drain unit, and must keep running.
-		after, err := manager.After(ctx, unit)
-		if status, _ := manager.Status(ctx, unit); err != nil || !status.Live() || !slices.Contains(after, grace.DrainUnit) {
+		if status, err := manager.Status(ctx, unit); err != nil || !status.Live() {
 			return err
 		}
 		return manager.StopNow(ctx, unit)
 	})
-	if err != nil && request.GoingDown() && ctx.Err() == nil {
+	if err != nil && forced && ctx.Err() == nil {
 		k.journal.Note("Kubelet may still be running: " + err.Error())
 		return nil
 	}

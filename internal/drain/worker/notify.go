@@ -1,4 +1,4 @@
-package trigger
+package worker
 
 import (
 	"bytes"
@@ -29,14 +29,14 @@ type notification struct {
 }
 
 // notify posts the result of a drain that has ended, if the configuration asks for that.
-func (n Node) notify(ctx context.Context, j *journal.Journal) {
-	if n.Config.Notify.URL == "" {
+func (w Worker) notify(ctx context.Context, j *journal.Journal) {
+	if w.Config.Notify.URL == "" {
 		return
 	}
-	name, result := kube.NodeName(n.Config, n.Paths), fleet.ResultFor(j.State().Report())
+	name, result := kube.NodeName(w.Config, w.Paths), fleet.ResultFor(j.State().Report())
 	body, err := json.Marshal(notification{Node: name, Text: fmt.Sprintf("Drain of node %s: %s", name, result.Summary), Result: result})
 	if err == nil {
-		err = post(ctx, n.Config.Notify.URL, body, j.Serving().Patience(notifyTimeout))
+		err = post(ctx, w.Config.Notify.URL, body, j.Serving().Patience(notifyTimeout))
 	}
 	if err != nil {
 		j.Note("The result was not posted to notify.url: " + err.Error())

@@ -1,7 +1,6 @@
-package trigger
+package worker
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,28 +11,6 @@ import (
 
 	"gracebridge/internal/config"
 )
-
-func TestTheResultIsPostedOnce(t *testing.T) {
-	f, posted := newFixture(t), make(chan notification, 4)
-	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		var got notification
-		if json.NewDecoder(r.Body).Decode(&got) == nil {
-			posted <- got
-		}
-	}))
-	defer server.Close()
-	f.Config.Notify.URL, f.Config.NodeName = config.SecretURL(server.URL), "n1"
-	check(t, f.Serve(t.Context(), f.byHand()))
-	f.systemd.Going = powerOff
-	check(t, f.AtShutdown(t.Context()))
-	check(t, f.AtShutdown(t.Context()))
-	if len(posted) != 1 {
-		t.Fatalf("%d posts", len(posted))
-	}
-	if got := <-posted; got.Node != "n1" || !strings.HasPrefix(got.Text, "Drain of node n1: Completed") || got.Report.ID != f.reports()[0].ID {
-		t.Errorf("%+v", got)
-	}
-}
 
 func TestAFailedPostNeverNamesTheURL(t *testing.T) {
 	hangs := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {

@@ -1,4 +1,4 @@
-package trigger
+package worker
 
 import (
 	"context"
@@ -19,20 +19,20 @@ import (
 //
 // It does not run before the drain, because a reload stalls runc, and can take
 // away a GPU that a checkpoint is still using.
-func (n Node) SettleScopes(ctx context.Context) error {
-	if shutdown, err := n.shutdown(ctx); err != nil || !shutdown.Queued() {
+func (w Worker) SettleScopes(ctx context.Context) error {
+	if shutdown, err := w.Shutdown(ctx); err != nil || !shutdown.Queued() {
 		return err
 	}
 	defer exitAfter(0)()
-	dropIns := bridge.DropIns{Dir: n.Paths.RuntimeUnits()}
-	running, runtimeErr := n.survey(ctx)
+	dropIns := bridge.DropIns{Dir: w.Paths.RuntimeUnits()}
+	running, runtimeErr := w.survey(ctx)
 
 	targets := running.Targets()
-	if state, _ := n.store.Load(); state.Current(n.starts(ctx)) {
-		targets = cutToWhatIsLeft(targets, state.Pods, n.clock.Now(), n.Config.Policy())
+	if state, _ := w.Store.Load(); state.Current(w.Starts(ctx)) {
+		targets = cutToWhatIsLeft(targets, state.Pods, w.Clock.Now(), w.Config.Policy())
 	}
 
-	return n.withSystemd(ctx, 2*systemdTimeout, func(ctx context.Context, manager Systemd) error {
+	return w.WithSystemd(ctx, 2*SystemdTimeout, func(ctx context.Context, manager Systemd) error {
 		repair, err := dropIns.Repair(ctx, manager, targets)
 		pending := len(repair.Differing) > 0
 		if runtimeErr != nil {
@@ -43,7 +43,7 @@ func (n Node) SettleScopes(ctx context.Context) error {
 		if !pending {
 			return err
 		}
-		n.Log.Info("Reloading systemd for the scopes that are left")
+		w.Log.Info("Reloading systemd for the scopes that are left")
 		return errors.Join(err, manager.Reload(ctx))
 	})
 }
@@ -71,8 +71,8 @@ func cutToWhatIsLeft(targets []bridge.Target, pods []journal.Pod, now journal.In
 	return append(slices.DeleteFunc(targets, func(t bridge.Target) bool { return replaced[t.Unit] }), cut...)
 }
 
-func (n Node) survey(ctx context.Context) (survey.Survey, error) {
-	endpoint, err := node.RuntimeEndpoint(ctx, n.Config, n.Paths, nil)
+func (w Worker) survey(ctx context.Context) (survey.Survey, error) {
+	endpoint, err := node.RuntimeEndpoint(ctx, w.Config, w.Paths, nil)
 	if err != nil {
 		return survey.Survey{}, err
 	}
@@ -83,5 +83,5 @@ func (n Node) survey(ctx context.Context) (survey.Survey, error) {
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	return survey.Take(ctx, client, n.Config.Policy())
+	return survey.Take(ctx, client, w.Config.Policy())
 }

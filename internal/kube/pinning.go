@@ -17,28 +17,20 @@ import (
 // apiServersInterval is how often the API servers' addresses are read again.
 const apiServersInterval = 5 * time.Minute
 
-// Volume is a persistent volume that a pod has claimed.
-type Volume struct {
-	Name string `json:"name"`
-	// Attachment is its name in the Node's volumesInUse. That is known only for a CSI volume.
-	Attachment string `json:"attachment,omitempty"`
-	// Local is set if no other node can mount it.
-	Local bool `json:"local,omitempty"`
-}
-
 // factsOf adds what lookUp has learned to what a pod says of itself.
 func (c *Client) factsOf(pod *corev1.Pod) plan.Facts {
 	facts := plan.FactsOf(pod)
 	volumes, known := c.volumes[string(pod.UID)]
-	facts.BesideOnlyAPIServer, facts.Tie = c.onlyAPIServer, tie(pod, c.node, volumes)
+	facts.BesideOnlyAPIServer, facts.Pinned = c.onlyAPIServer, whyPinned(pod, c.node, volumes)
+	facts.ReadsWarning = len(warningFilesOf(pod)) > 0
 	if !known && len(claimsOf(pod)) > 0 {
-		facts.Tie = cmp.Or(facts.Tie, "its volumes are not known")
+		facts.Pinned = cmp.Or(facts.Pinned, "its volumes are not known")
 	}
 	return facts
 }
 
-// tie says why a pod's replacement would come back to the node, or could run on no other.
-func tie(pod *corev1.Pod, node string, volumes []Volume) string {
+// whyPinned says why a pod's replacement would come back to the node, or could run on no other.
+func whyPinned(pod *corev1.Pod, node string, volumes []Volume) string {
 	var required *corev1.NodeSelector
 	if affinity := pod.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
 		required = affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
@@ -143,11 +135,8 @@ func (c *Client) readVolumes(ctx context.Context, pod *corev1.Pod) (volumes []Vo
 		if err := c.rest.Get().Resource("persistentvolumes").Name(claim.Spec.VolumeName).Do(ctx).Into(&pv); err != nil {
 			return nil, err
 		}
-		volume := Volume{Name: pv.Name, Local: pv.Spec.HostPath != nil || pv.Spec.NodeAffinity != nil && selectsOnly(pv.Spec.NodeAffinity.Required, c.node)}
-		if csi := pv.Spec.CSI; csi != nil {
-			volume.Attachment = "kubernetes.io/csi/" + csi.Driver + "^" + csi.VolumeHandle
-		}
-		volumes = append(volumes, volume)
+		local := pv.Spec.HostPath != nil || pv.Spec.NodeAffinity != nil && selectsOnly(pv.Spec.NodeAffinity.Required, c.node)
+		volumes = append(volumes, Volume{Name: pv.Name, Attachment: attachmentOf(pv.Spec.PersistentVolumeSource), Local: local})
 	}
 	return volumes, nil
 }

@@ -1,4 +1,4 @@
-package trigger
+package worker
 
 import (
 	"context"
@@ -25,70 +25,79 @@ import (
 
 // Serve drains the node in this process. It first waits for any drain that is under
 // way, and then carries on from where that one stopped.
-func (n Node) Serve(ctx context.Context, request journal.Request) error {
-	unlock, err := n.lock(ctx, request)
+func (w Worker) Serve(ctx context.Context, request journal.Request) error {
+	unlock, err := w.lock(ctx, request)
 	defer unlock()
 	if err != nil {
 		return err
 	}
-	j := n.openJournal(ctx, request)
+	j := w.openJournal(ctx, request)
 	defer j.Close()
 	before := j.State()
 	if before.Serving.Outcome == report.Running {
-		j.KeepTo(n.store.Deadline())
+		j.KeepTo(w.Store.Deadline())
 	}
-	// A deadline that comes later begins the budget anew.
-	defer exitPast(func() time.Time { return j.Time(j.Serving().BudgetEnd()) })()
+	defer exitPast(func() time.Time {
+		// The budget begins anew once the pods have been asked to leave, and at a deadline that comes later.
+		if serving := j.Serving(); !serving.Asking() {
+			return j.Time(serving.BudgetEnd())
+		}
+		return time.Now()
+	})()
 	defer func() {
 		// A shutdown that finds the node drained has no new result.
 		if after := j.State(); after.Serving.Outcome != before.Serving.Outcome && (!before.Finished || after.Took != before.Took) {
-			n.notify(ctx, j)
+			w.notify(ctx, j)
 		}
 	}()
 
-	d, closeRuntime, err := n.assemble(ctx, j)
+	d, closeRuntime, err := w.assemble(ctx, j)
 	if err != nil {
-		j.End(err)
+		j.GaveUp(err)
+		j.End(report.SteppedAside)
 		return err
 	}
 	defer closeRuntime()
 	err = d.Run(ctx)
-	n.Log.Info("Drain ", j.State().Report().Summary())
+	w.Log.Info("Drain ", j.State().Report().Summary())
 	return err
 }
 
-func (n Node) lock(ctx context.Context, request journal.Request) (unlock func(), err error) {
+func (w Worker) lock(ctx context.Context, request journal.Request) (unlock func(), err error) {
 	longest := request.Budget
-	if n.store.Draining() {
-		n.Log.Info("Waiting for the drain that is under way")
-		n.hurry()
-		if other, _ := n.store.Load(); other != nil {
-			longest = max(longest, other.Serving.BudgetEnd().Sub(n.clock.Now()))
+	if w.Store.Draining() {
+		w.Log.Info("Waiting for the drain that is under way")
+		w.Hurry()
+		if other, _ := w.Store.Load(); other != nil {
+			longest = max(longest, other.Serving.BudgetEnd().Sub(w.Clock.Now()))
+			if other.Serving.Asking() {
+				longest = max(longest, other.Serving.Budget)
+			}
 		}
 	}
 	defer exitAfter(longest)()
-	unlock, err = n.store.Lock(ctx)
+	unlock, err = w.Store.Lock(ctx)
 	// At a shutdown the pods need their drain even if /run is full or read-only.
 	if err != nil && ctx.Err() == nil && request.Shutdown != "" {
-		n.Log.WithError(err).Warn("Cannot take the drain's lock, so this drain goes on without it")
+		w.Log.WithError(err).Warn("Cannot take the drain's lock, so this drain goes on without it")
 		err = nil
 	}
 	return unlock, err
 }
 
 // openJournal sends each change to /run, to the report on disk, and to the log.
-func (n Node) openJournal(ctx context.Context, request journal.Request) *journal.Journal {
-	found, err := n.store.Load()
+func (w Worker) openJournal(ctx context.Context, request journal.Request) *journal.Journal {
+	found, err := w.Store.Load()
 	if err != nil {
-		n.Log.WithError(err).Warn("Beginning a new drain, as the journal of the last one cannot be read")
+		w.Log.WithError(err).Warn("Beginning a new drain, as the journal of the last one cannot be read")
 	}
-	state := journal.Accept(found, request, n.starts(ctx), n.clock.Now())
+	state := journal.Accept(found, request, w.Starts(ctx), w.Clock.Now())
 	var progress report.Progress
 	if found != nil && found.ID == state.ID {
 		// What an earlier process has logged is not logged again.
 		progress.Next(found.Report())
 		if state.Takeovers > found.Takeovers {
-			n.Log.Warn("Taking over from a drain that died")
+			w.Log.Warn("Taking over from a drain that died")
 		}
 	}
 
@@ -96,17 +105,17 @@ func (n Node) openJournal(ctx context.Context, request journal.Request) *journal
 		var once sync.Once
 		return func(s journal.State) {
 			if err := write(s); err != nil {
-				once.Do(func() { n.Log.WithError(err).Warn(message) })
+				once.Do(func() { w.Log.WithError(err).Warn(message) })
 			}
 		}
 	}
-	return journal.Open(state, n.clock,
-		warnOnce("Cannot write the journal, so no process can take over if this one dies", n.store.Save),
-		warnOnce("Cannot write the report", func(s journal.State) error { return report.Store{Dir: n.Paths.Reports()}.Save(s.Report()) }),
+	return journal.Open(state, w.Clock,
+		warnOnce("Cannot write the journal, so no process can take over if this one dies", w.Store.Save),
+		warnOnce("Cannot write the report", func(s journal.State) error { return report.Store{Dir: w.Paths.Reports()}.Save(s.Report()) }),
 		func(s journal.State) {
 			r := s.Report()
 			for _, line := range progress.Next(r) {
-				n.Log.Info(term.Clean(line))
+				w.Log.Info(term.Clean(line))
 			}
 			_, _ = sd.SdNotify(false, "STATUS="+r.Summary())
 		},
@@ -114,18 +123,18 @@ func (n Node) openJournal(ctx context.Context, request journal.Request) *journal
 }
 
 // assemble connects a drain to this node's runtime, kubelet, mounts and cluster.
-func (n Node) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain, closeRuntime func(), _ error) {
+func (w Worker) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain, closeRuntime func(), _ error) {
 	request := j.Serving().Request
-	if n.BadConfig != nil {
-		j.Note("Bad configuration: " + n.BadConfig.Error())
+	if w.BadConfig != nil {
+		j.Note("Bad configuration: " + w.BadConfig.Error())
 	}
-	planner, err := plan.NewPlanner(n.Config)
+	planner, err := plan.NewPlanner(w.Config)
 	if err != nil {
 		return drain.Drain{}, nil, err
 	}
 	// A runtime that has stopped may have removed its socket. Then the empty endpoint
 	// makes the drain find it dead, and go on with the pods that the journal has.
-	endpoint, err := node.RuntimeEndpoint(ctx, n.Config, n.Paths, nil)
+	endpoint, err := node.RuntimeEndpoint(ctx, w.Config, w.Paths, nil)
 	if err != nil {
 		j.Note("Cannot find the runtime: " + err.Error())
 	}
@@ -133,38 +142,34 @@ func (n Node) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain, 
 	if err != nil {
 		return drain.Drain{}, nil, err
 	}
-	facts, err := kube.LoadFacts(n.Config, n.Paths)
+	facts, err := kube.LoadFacts(w.Config, w.Paths)
 	if err != nil {
 		j.Note("Some priorities and sidecars may not be known: " + err.Error())
 	}
 
-	// While the node is up, systemd may restart the runtime, and the operator may resume.
-	patience, beforeUnmount := 20*time.Second, func() error { return n.store.MarkUnmounted(n.clock.Now()) }
+	// At a shutdown, systemd restarts nothing.
+	restartWait := pod.Silence
 	if request.Shutdown != "" {
-		patience, beforeUnmount = 2*time.Second, func() error { return nil }
+		restartWait = 2 * time.Second
 	}
 	d := drain.Drain{
 		Journal: j, Planner: planner, Facts: facts,
-		Runtime: &pod.Runtime{
-			CRI:      pod.NewCRI(client),
-			PID:      func() (int, bool) { return node.RuntimeProcess(endpoint) },
-			Patience: patience,
-		},
-		Processes:            &pod.Cgroups{Root: n.Paths.Root},
-		Kubelet:              n.kubelet(ctx, j),
-		DisruptionBudgetWait: n.Config.DisruptionBudgetWait,
-		AskedToAbort:         func() bool { return !forShutdown(request) && n.store.AskedToAbort(j.Serving().Request) },
-		AskedToHurry:         func() bool { return forShutdown(request) || n.store.AskedToHurry(request) },
-		Deadline:             n.store.Deadline,
-		APIServerTimeout:     n.Config.APIServerTimeout,
-		Volumes:              volume.Host{KubeletRoot: n.Paths.Host(string(n.Config.Machine().KubeletRootDir)), BeforeUnmount: beforeUnmount},
-		VolumeTimeout:        n.Config.VolumeTimeout,
+		Runtime:              pod.NewRuntime(pod.NewCRI(client), func() (int, bool) { return node.RuntimeProcess(endpoint) }, restartWait),
+		Processes:            &pod.Cgroups{Root: w.Paths.Root},
+		Kubelet:              w.kubelet(ctx, j),
+		DisruptionBudgetWait: w.Config.DisruptionBudgetWait,
+		AskedToAbort:         func() bool { return !request.ForShutdown() && w.Store.AskedToAbort(j.Serving().Request) },
+		AskedToHurry:         func() bool { return w.Store.AskedToHurry(request) },
+		Deadline:             w.Store.Deadline,
+		APIServerTimeout:     w.Config.APIServerTimeout,
+		Volumes:              volume.Host{KubeletRoot: w.Paths.Host(string(w.Config.Machine().KubeletRootDir))},
+		VolumeTimeout:        w.Config.VolumeTimeout,
 	}
 	loggingIn, cancel := context.WithTimeout(ctx, j.Serving().Patience(time.Minute))
 	defer cancel()
-	cluster, err := kube.LogIn(loggingIn, n.Config, n.Paths)
+	cluster, err := kube.LogIn(loggingIn, w.Config, w.Paths)
 	if cluster != nil {
-		d.Cluster, d.MayCordon = cluster, n.mayCordon(ctx)
+		d.Cluster, d.MayCordon = cluster, w.mayCordon(ctx)
 	}
 	if err != nil && !errors.Is(err, kube.ErrNoKubeconfig) {
 		j.Note("Cannot connect to the API server: " + err.Error())
@@ -173,8 +178,8 @@ func (n Node) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain, 
 }
 
 // mayCordon reports whether the daemon will be there at the next boot, to lift a cordon.
-func (n Node) mayCordon(ctx context.Context) (may bool) {
-	_ = n.withSystemd(ctx, systemdTimeout, func(ctx context.Context, manager Systemd) error {
+func (w Worker) mayCordon(ctx context.Context) (may bool) {
+	_ = w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
 		daemon, _ := manager.Status(ctx, node.DaemonUnit)
 		may = daemon.Exists && manager.Enabled(ctx, node.DaemonUnit)
 		return nil

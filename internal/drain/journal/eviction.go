@@ -1,0 +1,65 @@
+package journal
+
+import (
+	"cmp"
+	"time"
+
+	"gracebridge/internal/plan"
+)
+
+// Route returns the route that a pod takes under this request.
+func (s Serving) Route(pod Pod) plan.Route {
+	switch {
+	case pod.Deleted():
+		return plan.Terminating
+	case s.OnlyHandOver && (!s.HandOver || !pod.HasController):
+		return plan.Stays
+	case !s.HandOver:
+		return pod.Route.WithoutHandOver()
+	default:
+		return pod.Route
+	}
+}
+
+// BeginEviction must be called before a pod is evicted or deleted with that grace period.
+func (j *Journal) BeginEviction(sandboxID string, grace time.Duration) {
+	j.editEviction(sandboxID, func(e *Eviction) { e.Grace = grace })
+}
+
+// EvictionAllowed forgets the refusals of a dry run, once one has succeeded.
+func (j *Journal) EvictionAllowed(sandboxID string) {
+	j.change(func(s *State) { s.Pods[j.pods[sandboxID]].Eviction = nil })
+}
+
+// EvictionRefused records the API server's reason.
+func (j *Journal) EvictionRefused(sandboxID, reason string) {
+	j.editEviction(sandboxID, func(e *Eviction) { e.Refusal = reason })
+}
+
+// Evicted records that the pod is terminating, by eviction or else by deletion.
+func (j *Journal) Evicted(sandboxID string, deleted bool) {
+	j.editEviction(sandboxID, func(e *Eviction) { e.Accepted, e.Deleted = cmp.Or(e.Accepted, j.Now()), deleted })
+}
+
+func (j *Journal) editEviction(sandboxID string, edit func(*Eviction)) {
+	j.work(func(s *State) {
+		pod := &s.Pods[j.pods[sandboxID]]
+		pod.Eviction = new(*cmp.Or(pod.Eviction, &Eviction{Began: j.Now()}))
+		edit(pod.Eviction)
+	})
+}
+
+// Concluded records that the API server has the pod as finished, or no longer has it.
+func (j *Journal) Concluded(sandboxID string) {
+	j.change(func(s *State) { s.Pods[j.pods[sandboxID]].Concluded = true })
+}
+
+// EndAsking starts the budget, for the pods that are left.
+func (j *Journal) EndAsking() {
+	j.change(func(s *State) { s.Serving.Asked, s.Serving.Accepted = true, j.Now() })
+}
+
+// WaitedForAPIServer adds to the time for which pods have been kept waiting.
+func (j *Journal) WaitedForAPIServer(d time.Duration) {
+	j.change(func(s *State) { s.Serving.WaitedForAPIServer += d })
+}
