@@ -46,7 +46,7 @@ test: ## Run the tests that need no root, with the race detector
 	go test -race -count=1 ./...
 
 test-cluster: ## Run the drain against a real API server and controllers, with stand-ins for the node
-	go test -tags e2e -count=1 -parallel 100 -run '^TestWithARealControlPlane$$' ./internal/drain
+	go test -tags e2e -count=1 -parallel 100 -run '^Test(WithARealControlPlane|FindingAPeer)' ./internal/drain
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	go vet -tags e2e,manual ./...

@@ -15,6 +15,11 @@ import (
 //go:embed systemd/*.service systemd/*.socket hooks.d/gracebridge.json stand-in.sh gracebridge-first-boot.service
 var Files embed.FS
 
+// RBAC lets every node list Nodes.
+//
+//go:embed rbac.yaml
+var RBAC string
+
 // BinDir is where the packages put the programs.
 const BinDir = "/usr/bin"
 

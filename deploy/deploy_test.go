@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"gracebridge/grace"
@@ -60,5 +61,13 @@ func TestDrainIsNeverBothAfterAndBeforeKubelet(t *testing.T) {
 				t.Errorf("kubelet in %s, the runtime in %q:\n%s", kubelet, runtime, text)
 			}
 		}
+	}
+}
+
+func TestTheChartHasTheSameRole(t *testing.T) {
+	got, err := os.ReadFile("helm/gracebridge/templates/rbac.yaml")
+	named := strings.ReplaceAll(RBAC, "name: gracebridge-", "name: {{ .Release.Namespace }}-{{ .Release.Name }}-")
+	if want := "{{- if .Values.rbac.create }}\n" + named + "{{- end }}\n"; string(got) != want {
+		t.Errorf("got %s, %v; want %s", got, err, want)
 	}
 }

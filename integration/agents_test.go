@@ -107,27 +107,27 @@ func TestTheDefaultOrderNeedsNoConfiguration(t *testing.T) {
 		drain: true, nri: true, files: needingAgents(), config: patientConfig,
 		pods: []*corev1.Pod{pod("kube-apiserver", 30, "-need=2s"), pod("etcd", 30)},
 	}.boot(t))
-	server := pod("server", 60, "-relay=127.0.0.1:12049")
+	server, nfs := pod("server", 60, "-need=2s"), pod("nfs-server-provisioner", 60, "-relay=127.0.0.1:12049")
 	server.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{Privileged: new(true)}
 	server.Spec.Containers[0].VolumeMounts[0].MountPropagation = new(corev1.MountPropagationBidirectional)
-	network, dns := pod("network", 30, "-listen=:7000"), pod("dns", 30, "-need=2s")
+	network, dns := pod("network", 30, "-listen=:7000", "-need=3s"), pod("dns", 30, "-need=2s")
 	network.Spec.PriorityClassName, network.Spec.Volumes = "system-node-critical", append(network.Spec.Volumes, hostPath("cni", "/etc/cni/net.d"))
 	dns.Spec.PriorityClassName, dns.Spec.HostNetwork = "system-cluster-critical", false
 	late := pod("late", 30, "-need=2s")
 	late.Labels = map[string]string{"gracebridge.io/phase": "late"}
 	c.createDaemonSet(network)
-	c.create(server, dns, late)
-	c.waitUntilReady("server", "network", "dns", "late")
+	c.create(server, nfs, dns, late)
+	c.waitUntilReady("server", nfs.Name, "network", "dns", "late")
 	c.create(nfsWriter(60))
 	c.waitUntilReady("writer")
 
 	c.Shutdown(powerOff)
-	for _, pair := range [][2]string{{"writer", "late"}, {"late", "dns"}, {"dns", "server"}, {"server", "network"}, {"kube-apiserver", "etcd"}} {
+	for _, pair := range [][2]string{{"writer", "late"}, {"late", "dns"}, {"dns", nfs.Name}, {nfs.Name, "server"}, {"server", "network"}, {"network", "kube-apiserver"}, {"kube-apiserver", "etcd"}} {
 		if before, after := c.Record(pair[0]), c.Record(pair[1]); !before.Has("done") || after.At("signal") < before.At("done") {
 			t.Errorf("%s did not outlive %s: %v, %v", pair[1], pair[0], after, before)
 		}
 	}
-	requireInOrder(t, c.Journal(), "unmount /var/lib/kubelet/pods", "default/server server: Finished")
+	requireInOrder(t, c.Journal(), "unmount /var/lib/kubelet/pods", "nfs-server-provisioner: Finished")
 	if !c.Record("network").InOrder("received GET /teardown", "signal") || c.ReadFile("/srv/export/checkpoint") != strings.Repeat("c", 1<<20) {
 		t.Error("the checkpoint was lost, or the agent missed a teardown:", c.Record("network"))
 	}

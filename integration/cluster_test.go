@@ -18,9 +18,12 @@ import (
 	"gracebridge/integration/node"
 	"gracebridge/integration/node/wire"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/wait"
 )
 
 const nodeCertificate = "/var/lib/kubelet/pki/kubelet-client-current.pem"
+
+const peerName = "peer"
 
 // patientConfig allows for a TLS handshake on an emulated CPU.
 const patientConfig = "apiServerTimeout: 20s\n"
@@ -42,7 +45,28 @@ type cluster struct {
 }
 
 func joinCluster(t testing.TB, n *node.Node) cluster {
-	return cluster{n, "node", controlplane.Start(t, artifacts.ControlPlane()), t}.join("kubelet")
+	api := controlplane.Start(t, artifacts.ControlPlane())
+	api.LetNodesListNodes()
+	return cluster{n, "node", api, t}.join("kubelet")
+}
+
+// addPeer adds a Node that is ready, so that pods may move. It has no machine and no room, so their replacements stay pending.
+func (c cluster) addPeer() {
+	nodes := c.api.CoreV1().Nodes()
+	must(nodes.Create(c.t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: peerName}}, create))(c.t)
+	go func() {
+		for ctx := c.t.Context(); ctx.Err() == nil; wait.For(ctx, 5*time.Second) {
+			// The next heartbeat makes up for one that fails.
+			_, _ = nodes.PatchStatus(ctx, peerName, fmt.Appendf(nil, `{"status": {"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": %q}]}}`, time.Now().Format(time.RFC3339)))
+		}
+	}()
+	c.Eventually("the peer has no taint", func() bool { return len(must(nodes.Get(c.t.Context(), peerName, get))(c.t).Spec.Taints) == 0 })
+}
+
+func (c cluster) apply(manifests string) {
+	command := c.kubectl("apply", "-f", "-")
+	command.Stdin = strings.NewReader(manifests)
+	check(c.t, command.Run())
 }
 
 // join restarts the unit that runs kubelet.
@@ -118,7 +142,10 @@ func (c cluster) cordon(on bool) {
 
 // excluded reports whether load balancers are told to avoid the node.
 func (c cluster) excluded() bool {
-	_, labelled := c.node().Labels[corev1.LabelNodeExcludeBalancers]
+	value, labelled := c.node().Labels[corev1.LabelNodeExcludeBalancers]
+	if labelled && value != "true" {
+		c.t.Errorf("got the load balancer label %q, want true", value)
+	}
 	return labelled
 }
 
@@ -150,11 +177,13 @@ func (c cluster) uptime() time.Duration {
 	return must(time.ParseDuration(seconds + "s"))(c.t)
 }
 
-// pods are those that have a container of that name, oldest first.
+// pods are those that have a container of that name, oldest first. A DaemonSet's pod for the peer is not among them.
 func (c cluster) pods(name string) []corev1.Pod {
 	pods := must(c.api.CoreV1().Pods("").List(c.t.Context(), metav1.ListOptions{}))(c.t).Items
 	slices.SortFunc(pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
-	return slices.DeleteFunc(pods, func(p corev1.Pod) bool { return p.Spec.Containers[0].Name != name })
+	return slices.DeleteFunc(pods, func(p corev1.Pod) bool {
+		return p.Spec.Containers[0].Name != name || strings.Contains(p.Spec.Affinity.String(), "Values:["+peerName+"]")
+	})
 }
 
 func holds(p corev1.Pod, kind corev1.PodConditionType) bool {

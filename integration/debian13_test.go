@@ -97,6 +97,7 @@ func TestTheInhibitorTellsThePowerButtonFromAReboot(t *testing.T) {
 	c := joinCluster(t, setup{runtime: containerd17, drain: true, repair: true, pods: idlePods(), config: patientConfig + "inhibit: true", files: node.Files{
 		"/etc/systemd/logind.conf.d/patient.conf": node.Text("[Login]\nInhibitDelayMaxSec=600\n"),
 	}}.boot(t))
+	c.addPeer()
 	c.createDeployment(pod("web", 30))
 	c.waitUntilReady("web")
 	requireHandOver := func(want bool) {

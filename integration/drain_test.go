@@ -102,13 +102,15 @@ func TestDrainScores(t *testing.T) {
 		}
 		requireScore(t, n, kubeletOutcomes)
 	})
-	t.Run("containerd 1.6 and crun", func(t *testing.T) {
-		t.Parallel()
-		long(t)
-		n := setup{runtime: containerd16Crun, drain: true, repair: true, counted: true, pods: scoreboardPods()}.boot(t)
-		n.Shutdown(powerOff)
-		requireScore(t, n, len(outcomes))
-	})
+	for name, runtime := range map[string]runtimeKind{"containerd 1.6 and crun": containerd16Crun, "CRI-O": crio} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			long(t)
+			n := setup{runtime: runtime, drain: true, repair: true, counted: true, pods: scoreboardPods()}.boot(t)
+			n.Shutdown(powerOff)
+			requireScore(t, n, len(outcomes))
+		})
+	}
 	t.Run("cgroupfs", func(t *testing.T) {
 		t.Parallel()
 		long(t)

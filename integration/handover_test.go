@@ -21,6 +21,7 @@ import (
 func TestAPowerOffAsTheClusterSeesIt(t *testing.T) {
 	t.Parallel()
 	c := joinCluster(t, idleNode.boot(t))
+	c.addPeer()
 	c.configure("")
 	c.createDeployment(withHook(pod("web", 60), 20*time.Second))
 	c.createService("web")
@@ -128,6 +129,7 @@ func TestWhatMovesAndWhatStays(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
+	c.addPeer()
 	c.configure("")
 	// A ConfigMap stands for an operator's resource. Like one, it does nothing about a finished pod.
 	owner := must(c.api.CoreV1().ConfigMaps("default").Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "operator"}}, create))(t)
@@ -154,7 +156,7 @@ func TestWhatMovesAndWhatStays(t *testing.T) {
 	if job := c.Record("retrying"); !job.InOrder("signal", "done") || job.At("done") > replaced || len(c.node().Status.VolumesInUse) > 0 {
 		t.Errorf("the Job's pod was replaced at %s: %v; still in use: %v", replaced, job, c.node().Status.VolumesInUse)
 	}
-	if wrapped := reported(t, r, "wrapped"); !c.Record("wrapped").InOrder("signal", "done") || wrapped.LastCall == nil {
+	if wrapped := reported(t, r, "wrapped"); !c.Record("wrapped").InOrder("signal", "done") || wrapped.PassedDown == nil {
 		t.Errorf("the process behind a shell: %v; %+v", c.Record("wrapped"), wrapped)
 	}
 
@@ -205,6 +207,7 @@ func TestTheInhibitorHandsOverAtAPowerOff(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
+	c.addPeer()
 	c.WriteFile("/etc/systemd/logind.conf.d/patient.conf", "[Login]\nInhibitDelayMaxSec=600\n")
 	c.Run("systemctl restart systemd-logind")
 	c.configure(patientConfig + "inhibit: true")
@@ -244,6 +247,7 @@ func TestAPlannedDrainNeverOverridesABudget(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
+	c.addPeer()
 	c.configure("")
 	c.createDeployment(withHook(pod("web", 30), time.Second))
 	c.createDeployment(databasePod("wrapped", 60, "/bin/sh", "-c", "/workload -name wrapped; exit"))
@@ -254,8 +258,8 @@ func TestAPlannedDrainNeverOverridesABudget(t *testing.T) {
 	if web := c.pods("web"); len(web) != 1 || web[0].DeletionTimestamp != nil || c.Record("web").Has("hook") || c.Record("idle").Has("signal") {
 		t.Errorf("want web and idle untouched; got %v, %v and %+v", c.Record("web"), c.Record("idle"), web)
 	}
-	if wrapped := reported(t, lastReport(t, c.Node), "wrapped"); !wrapped.ByKubelet || wrapped.Outcome != report.Finished || wrapped.LastCall == nil {
-		t.Errorf("want kubelet to end the pod behind a shell, with the drain's last call; got %+v", wrapped)
+	if wrapped := reported(t, lastReport(t, c.Node), "wrapped"); !wrapped.ByKubelet || wrapped.Outcome != report.Finished || wrapped.PassedDown == nil {
+		t.Errorf("want kubelet to end the pod behind a shell, with its signal passed down; got %+v", wrapped)
 	}
 	if n := c.node(); n.Spec.Unschedulable || c.excluded() {
 		t.Errorf("the Node is still cordoned: %+v", n.Spec)

@@ -14,7 +14,6 @@ import (
 	"gracebridge/internal/report"
 )
 
-// TestFaultsOfTheHandOver has one node, so it also shows that a lone node comes back whole.
 func TestFaultsOfTheHandOver(t *testing.T) {
 	t.Parallel()
 	run := func(script string) func(cluster) { return func(c cluster) { c.Run(script) } }
@@ -58,6 +57,7 @@ func TestFaultsOfTheHandOver(t *testing.T) {
 			t.Parallel()
 			long(t)
 			c := joinCluster(t, idleNode.boot(t))
+			c.addPeer()
 			c.configure("")
 			c.createDeployment(withHook(pod("web", 50, "-need=12s"), 8*time.Second))
 			c.create(withHook(pod("bare", 30, "-need=2s"), time.Second))
@@ -92,6 +92,7 @@ func TestThePowerIsCutAfterTheCordon(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
+	c.addPeer()
 	c.configure(patientConfig + "metricsAddress: 127.0.0.1:9837")
 	c.createDeployment(withHook(pod("web", 60), 50*time.Second))
 	c.waitUntilReady("web")

@@ -169,6 +169,7 @@ ExecStart=mount --bind -o exec,nosuid ` + bin + " " + bin + "\n"),
 		t.Error("systemd was reloaded")
 	}
 	c.Run("systemctl daemon-reload")
+	c.addPeer()
 	c.createDeployment(pod("web", 30))
 	c.waitUntilReady("web")
 	c.Eventually("the Node no longer says so", func() bool { return c.node().Annotations[kube.PendingAnnotation] == "" })

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/integration/node"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
 
@@ -24,6 +25,7 @@ func databasePod(name string, graceSeconds int64, command ...string) *corev1.Pod
 		p.Spec.Volumes = append(p.Spec.Volumes, hostPath(dir, databases+"/"+dir))
 		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: dir, MountPath: "/" + dir})
 	}
+	p.Annotations[plan.DisposableAnnotation] = "true"
 	return p
 }
 
@@ -58,7 +60,10 @@ func TestEveryProcessGetsItsChance(t *testing.T) {
 			// This one sees every process of the node, and its last call must reach only its own worker.
 			stuck := pod("stuck", 3, "-launcher", "-stubborn")
 			stuck.Spec.HostPID = true
-			addPods(t, n, stuck, inLastPhase(pod("bystander", 60)))
+			// Its image's stop signal is SIGUSR1.
+			launcher := databasePod("launcher", 60, "/bin/sh", "-c", "/workload -name launcher -launcher -need=3s; echo stopped")
+			launcher.Spec.Containers[0].Image = node.SignalImage
+			addPods(t, n, stuck, launcher, inLastPhase(pod("bystander", 60)))
 
 			const psql = "chroot " + databases + " /usr/lib/postgresql/15/bin/psql -h 127.0.0.1 -U postgres"
 			n.Eventually("Redis has a key", func() bool {
@@ -67,10 +72,16 @@ func TestEveryProcessGetsItsChance(t *testing.T) {
 			n.Eventually("PostgreSQL answers", func() bool { return n.Try(psql+" -c 'select 1'").Status == 0 })
 			n.Run(`systemd-run -u client sh -c "{ echo 'create table kept (a int);'; sleep infinity; } | ` + psql + `"`)
 			n.WaitForJournal("CREATE TABLE")
+			// This session is inside the container, behind a shell, as kubectl exec would start it.
+			n.Run(`systemd-run -u visitor sh -c 'sleep infinity | crictl exec -i $$(crictl ps -q --name postgres) /bin/sh -c "` +
+				`/usr/lib/postgresql/15/bin/psql -h 127.0.0.1 -U postgres; exit"'`)
+			n.Eventually("both sessions are open", func() bool {
+				return n.Try(psql+` -Atc "select count(*) from pg_stat_activity where application_name = 'psql'"`).Stdout == "3\n"
+			})
 
 			requireContains(t, n.Run("gracebridge plan"), "default/redis-node redis: "+report.IgnoresStopSignal)
-			if found := n.Try("gracebridge doctor").Stdout; !strings.Contains(found, "grace period ends: default/redis-node redis\n") {
-				t.Error("doctor does not name Redis, and it alone:", found)
+			if found := n.Try("gracebridge doctor").Stdout; !strings.Contains(found, "default/redis-node redis") || strings.Contains(found, "postgres") {
+				t.Error("want doctor to name Redis, and not PostgreSQL; got", found)
 			}
 			n.Shutdown(powerOff)
 
@@ -84,6 +95,10 @@ func TestEveryProcessGetsItsChance(t *testing.T) {
 			if worker, bystander := n.Record("stuck-worker"), n.Record("bystander"); !worker.InOrder("signal", "done") ||
 				!bystander.InOrder("signal", "done") || bystander.At("signal") < n.Record("stuck").End() {
 				t.Error("the worker:", worker, "the bystander:", bystander)
+			}
+			if parent, worker := n.Record("launcher"), n.Record("launcher-worker"); !parent.InOrder("signal user defined signal 1", "forward", "done") ||
+				!worker.InOrder("signal terminated", "done") || worker.At("signal") < parent.At("forward") {
+				t.Errorf("want the launcher to get its image's signal, and its worker to hear only from it; got %v and %v", parent, worker)
 			}
 			r := lastReport(t, n)
 			if redis, postgres := reported(t, r, "redis"), reported(t, r, "postgres"); !redis.IgnoredStopSignal || postgres.IgnoredStopSignal ||

@@ -191,6 +191,7 @@ func TestANoticeThatWaitsAndIsWithdrawn(t *testing.T) {
 	c := joinCluster(t, idleNode.boot(t))
 	c.removeIdlePod()
 	listenTo(c.Node, config.Azure, patientConfig)
+	c.addPeer()
 	c.createDeployment(pod("web", 20))
 	c.create(readingDeadline(pod("bare", 20)))
 	c.createDaemonSet(pod("ingress", 10))

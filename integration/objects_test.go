@@ -28,7 +28,7 @@ func ownedBy(owner *corev1.ConfigMap, p *corev1.Pod) *corev1.Pod {
 // template makes a controller's pods like p, labelled app=<its name>.
 func template(p *corev1.Pod) (*metav1.LabelSelector, corev1.PodTemplateSpec) {
 	labels := map[string]string{"app": p.Name}
-	return &metav1.LabelSelector{MatchLabels: labels}, corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: p.Spec}
+	return &metav1.LabelSelector{MatchLabels: labels}, corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: p.Annotations}, Spec: p.Spec}
 }
 
 func (c cluster) createDeployment(p *corev1.Pod) {

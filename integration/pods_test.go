@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/integration/node"
+	"gracebridge/internal/plan"
 )
 
 // pod runs one workload, whose record has the pod's name. It is on the host's
@@ -20,7 +21,7 @@ import (
 func pod(name string, graceSeconds int64, args ...string) *corev1.Pod {
 	return &corev1.Pod{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
-		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: "default"},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: "default", Annotations: map[string]string{plan.DisposableVolumesAnnotation: "records"}},
 		Spec: corev1.PodSpec{
 			HostNetwork:                   true,
 			AutomountServiceAccountToken:  new(false),

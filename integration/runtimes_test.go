@@ -118,8 +118,8 @@ plugin_dirs = ["/usr/lib/cni"]
 [crio.runtime]
 default_runtime = "runc"
 [crio.runtime.runtimes.runc]
-runtime_path = "/usr/local/bin/runc"
-`, node.PauseImage))
+runtime_path = %q
+`, node.PauseImage, map[bool]string{false: "/usr/local/bin/runc", true: "/usr/bin/gracebridge-runc"}[s.wrapper]))
 	if s.hook {
 		files["/usr/share/containers/oci/hooks.d/gracebridge.json"] = node.CopyOf(filepath.Join(artifacts.Source, "deploy/hooks.d/gracebridge.json"))
 	}

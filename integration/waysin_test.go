@@ -41,6 +41,8 @@ func TestWaysIn(t *testing.T) {
 		{name: "containerd 1.7/repair", boot: setup{runtime: containerd17, repair: true, pods: pods}.boot, late: true, long: true},
 		{name: "CRI-O/proxy", boot: crioProxyNode.boot, late: true, long: true},
 		{name: "CRI-O/NRI", boot: setup{runtime: crio, nri: true, pods: pods}.boot, long: true},
+		{name: "CRI-O/wrapper", boot: setup{runtime: crio, wrapper: true, pods: pods}.boot, late: true, long: true},
+		{name: "CRI-O/repair", boot: setup{runtime: crio, repair: true, pods: pods}.boot, late: true, long: true},
 		{name: "CRI-O/hook", boot: setup{runtime: crio, hook: true, pods: pods}.boot, late: true, long: true},
 	} {
 		t.Run(way.name, func(t *testing.T) {

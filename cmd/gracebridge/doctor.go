@@ -10,6 +10,7 @@ import (
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
 	"gracebridge/internal/doctor"
+	"gracebridge/internal/install"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/term"
 )
@@ -55,7 +56,9 @@ func (a *app) diagnose(ctx context.Context, c config.Config) doctor.Diagnosis {
 	if err == nil {
 		defer manager.Close()
 	}
-	return doctor.Diagnose(doctor.Gather(ctx, c, a.paths, doctor.Fact[doctor.Systemd]{Value: bridge.Manager{Manager: manager}, Err: err}))
+	facts := doctor.Gather(ctx, c, a.paths, doctor.Fact[doctor.Systemd]{Value: bridge.Manager{Manager: manager}, Err: err})
+	facts.Installed = install.Recall(a.paths)
+	return doctor.Diagnose(facts)
 }
 
 func printDiagnosis(out term.Terminal, d doctor.Diagnosis) error {

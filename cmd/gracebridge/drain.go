@@ -25,7 +25,7 @@ import (
 )
 
 func (a *app) drainCommand() *cobra.Command {
-	var yes, wait, handOver bool
+	var yes, wait, handOver, deleteData bool
 	var budget, timeout time.Duration
 	var powerCut deadline
 	var why reason
@@ -41,18 +41,20 @@ way. Needs root.
 
 --hand-over first evicts the pods that can move, while kubelet is still running. It
 never overrides a disruption budget: it waits. After --timeout it fails instead,
-names the budget, and puts the node back in service.
+names the budget, and puts the node back in service. A pod that would lose the data
+in an emptyDir stays, unless --delete-emptydir-data is given.
 
---deadline is for a power cut that is coming. The drain begins now, hands pods
-over, and has every pod stopped and every disk flushed by then, even where one unit
-is both kubelet and the runtime. A drain that is under way keeps to the deadline
-too, and so does a shutdown that follows.`,
+--deadline is for a power cut that is coming. The drain begins now, and has every
+pod stopped and every disk flushed by then, even where one unit is both kubelet and
+the runtime. It moves pods only with --hand-over. A drain that is under way keeps
+to the deadline too, and so does a shutdown that follows.`,
 		Example: "  gracebridge drain --yes --budget 90s\n  gracebridge drain --yes --hand-over --timeout 10m\n  gracebridge drain --yes --deadline 4m --reason 'The UPS is on battery'",
 		Args:    cobra.NoArgs,
 	}
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
 	command.Flags().BoolVar(&wait, "wait", true, "return only when everything has stopped")
 	command.Flags().BoolVar(&handOver, "hand-over", false, "first send the pods that can move to other nodes")
+	command.Flags().BoolVar(&deleteData, "delete-emptydir-data", false, "hand over, and also move the pods whose emptyDir data would be deleted")
 	budgetFlag(command, &budget)
 	command.Flags().Var((*positiveDuration)(&timeout), "timeout", "fail if a pod's eviction is still refused after this long (default: keep waiting)")
 	command.Flags().Var(&powerCut, "deadline", "when the power will be cut, as a duration from now or in RFC 3339")
@@ -75,15 +77,16 @@ too, and so does a shutdown that follows.`,
 			return err
 		}
 
+		request := node.NewRequest(report.ByHand, budget, handOver || deleteData, departureByHand(deleteData, powerCut.Time))
+		request.Reason, request.Timeout = string(why), timeout
 		underWay := "A drain is already under way, with its own budget."
 		if !powerCut.IsZero() {
 			underWay = "A drain is already under way, and will end before the deadline."
-			if err := node.SetDeadline(report.ByHand, powerCut.Time, cmp.Or(string(why), "power cut")); err != nil {
+			deadline := journal.Deadline{At: powerCut.Time, Reason: cmp.Or(request.Reason, "power cut"), HandOver: request.HandOver, Departure: request.Departure}
+			if err := node.SetDeadline(report.ByHand, deadline); err != nil {
 				return err
 			}
 		}
-		request := node.NewRequest(report.ByHand, budget, handOver)
-		request.Reason, request.Timeout = string(why), timeout
 		// Ctrl-C must not cut this short, or nobody would know whether the drain began.
 		if err = worker.ErrUnderWay; !running {
 			err = node.Start(context.WithoutCancel(ctx), request)
@@ -109,6 +112,18 @@ too, and so does a shutdown that follows.`,
 		return final.Err()
 	}
 	return command
+}
+
+// departureByHand keeps every rule that it can before a power cut, which may hit the other nodes too.
+func departureByHand(deleteData bool, powerCut time.Time) plan.Departure {
+	switch {
+	case deleteData:
+		return plan.Discarding
+	case powerCut.IsZero():
+		return plan.Planned
+	default:
+		return plan.Expected
+	}
 }
 
 func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, budget time.Duration, powerCut time.Time) error {

@@ -81,8 +81,9 @@ That, or uninstall, restores kubelet's files. Needs root.`,
 		}
 		c, err := a.configFile().LoadOrFallBack()
 		if err != nil && options.NewConfig == nil {
-			_, err = a.config()
-			return err
+			if c, err = a.config(); err != nil {
+				return err
+			}
 		}
 
 		if usual := config.PathsUnder(a.paths.Root); a.paths != usual {

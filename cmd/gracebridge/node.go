@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"time"
@@ -11,14 +13,19 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/trigger"
 	"gracebridge/internal/node"
+	"gracebridge/internal/term"
 )
 
 // readTimeout bounds a command that only looks at the node.
 const readTimeout = 30 * time.Second
 
-// config refuses a bad file. Only the daemon and the drain carry on with one.
+// config refuses a bad file of the administrator's. Only the daemon and the drain carry on with one.
 func (a *app) config() (config.Config, error) {
 	c, err := a.configFile().Load()
+	if errors.Is(err, config.ErrDetected) {
+		fmt.Fprintln(os.Stderr, "Warning:", term.Clean(err.Error()))
+		err = nil
+	}
 	return a.withFlags(c), err
 }
 

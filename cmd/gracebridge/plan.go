@@ -21,7 +21,8 @@ func (a *app) planCommand() *cobra.Command {
 		Long: `Show the phases of a drain, their pods, and the time that each pod gets even if
 all before it take all of theirs. ALLOWANCE is with the pods that the node has now.
 WORST CASE holds whatever other pods come. The last column says whether the pod
-moves to another node, and why not. It changes nothing, and needs root.`,
+moves to another node. If it stays, the plan says why, and how to let it move. It
+changes nothing, and needs root.`,
 		Example: "  gracebridge plan --budget 90s",
 		Args:    cobra.NoArgs,
 	}
@@ -34,8 +35,13 @@ moves to another node, and why not. It changes nothing, and needs root.`,
 			if err != nil {
 				return err
 			}
-			if next.Missing != nil {
-				command.PrintErrln("Warning:", term.Clean(next.Missing.Error()))
+			for _, doubt := range []error{next.Missing, next.Limits.KubeletUnread} {
+				if doubt != nil {
+					command.PrintErrln("Warning:", term.Clean(doubt.Error()))
+				}
+			}
+			if err := next.FindPeers(ctx, c, a.paths); err != nil {
+				command.PrintErrln("Warning: no pod moves unless the API server answers:", term.Clean(err.Error()))
 			}
 			return write(command, format, next.Plan, view.Plan)
 		})

@@ -47,7 +47,7 @@ func (a *app) rootCommand() *cobra.Command {
 	flags.StringVar(&a.paths.StateDir, "state-dir", a.paths.StateDir, "keep what outlives a reboot in `DIR`")
 	flags.Var(&a.runtimeEndpoint, "runtime-endpoint", "the runtime's socket (default: the one found at a usual path)")
 	root.AddCommand(a.serveCommand(), a.statusCommand(), a.planCommand(), a.drainCommand(), a.resumeCommand(), a.reportCommand(),
-		a.doctorCommand(), a.installCommand(), a.uninstallCommand(), versionCommand())
+		a.doctorCommand(), a.installCommand(), a.uninstallCommand(), rbacCommand(), versionCommand())
 	for _, extra := range buildCommands {
 		root.AddCommand(extra())
 	}

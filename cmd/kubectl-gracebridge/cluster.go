@@ -59,6 +59,16 @@ func (c cluster) node(ctx context.Context, name string) (*corev1.Node, error) {
 	return c.api.Nodes().Get(ctx, name, metav1.GetOptions{})
 }
 
+// nodes drops the largest parts of each, which no command reads.
+func (c cluster) nodes(ctx context.Context) (nodes []*corev1.Node, err error) {
+	err = each(ctx, c, c.api.Nodes().List, metav1.ListOptions{}, func(node *corev1.Node) {
+		kept := *node
+		kept.ManagedFields, kept.Status.Images = nil, nil
+		nodes = append(nodes, &kept)
+	})
+	return nodes, err
+}
+
 // livePods leaves out the pods that have finished, as a drain has nothing to stop in them.
 func (c cluster) livePods(ctx context.Context, namespace string, options metav1.ListOptions) (pods []*corev1.Pod, err error) {
 	err = each(ctx, c, c.api.Pods(namespace).List, options, func(pod *corev1.Pod) {

@@ -128,7 +128,7 @@ stock    NotReady  no: not-installed        -        -        -          -
 		{"report good", 1, "has published no drain"},
 		{"report hostile", 1, "not a report"},
 		{"pods", 0, `NAME     NODE   PROTECTED          PHASE      ASKED  WORST CASE  ALLOWANCE           AT A POWER-OFF
-trainer  good   yes                workloads  50m    18m50s      24m20s (cut short)  stays: no controller
+trainer  good   yes                workloads  50m    16m50s      24m20s (cut short)  stays: no controller
 lost     stock  no: not-installed  -          30s    -           -                   -
 waiting  -      no: no-node        -          30s    -           -                   -
 `},

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
@@ -37,8 +38,14 @@ func (p *plugin) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			nodes, err := c.nodes(command.Context())
+			if apierrors.IsForbidden(err) {
+				command.PrintErrln("Warning: you may not list Nodes, so this plan takes it that another Node could run each pod.")
+			} else if err != nil {
+				return err
+			}
 			state := fleet.Read(node, time.Now())
-			planned, err := planFor(node, state, pods)
+			planned, err := planFor(node, state, pods, nodes)
 			if err != nil {
 				return fmt.Errorf("the node %s has no plan to show: %w", node.Name, err)
 			}
@@ -50,7 +57,7 @@ func (p *plugin) planCommand() *cobra.Command {
 	}
 }
 
-func planFor(node *corev1.Node, state fleet.Node, pods []*corev1.Pod) (plan.Plan, error) {
+func planFor(node *corev1.Node, state fleet.Node, pods []*corev1.Pod, nodes []*corev1.Node) (plan.Plan, error) {
 	summary, err := fleet.SummaryOf(node)
 	// Without the label, no drain would follow the plan.
 	if errors.Is(err, fleet.ErrAbsent) || state.Promise == nil {
@@ -59,5 +66,5 @@ func planFor(node *corev1.Node, state fleet.Node, pods []*corev1.Pod) (plan.Plan
 	if err != nil {
 		return plan.Plan{}, err
 	}
-	return summary.Plan(pods)
+	return summary.Plan(pods, nodes)
 }

@@ -61,12 +61,15 @@ pod moves to another node. Besides the pods, it needs to list the cluster's Node
 		if err != nil {
 			return err
 		}
-		rows := newPodRows(pods)
-		err = each(command.Context(), c, c.api.Nodes().List, metav1.ListOptions{}, rows.fillIn)
+		nodes, err := c.nodes(command.Context())
 		if apierrors.IsForbidden(err) {
 			return fmt.Errorf("%w\nEach node publishes its plan on its Node, so ask an administrator for the right to list Nodes", err)
 		} else if err != nil {
 			return err
+		}
+		rows := newPodRows(pods)
+		for _, node := range nodes {
+			rows.fillIn(node, nodes)
 		}
 		return write(command, p.format, podList{rows.all}, func(out term.Terminal, list podList) error {
 			if len(list.Pods) == 0 {
@@ -95,13 +98,13 @@ func newPodRows(pods []*corev1.Pod) podRows {
 	return rows
 }
 
-func (r podRows) fillIn(node *corev1.Node) {
+func (r podRows) fillIn(node *corev1.Node, all []*corev1.Node) {
 	pods := r.byNode[node.Name]
 	if len(pods) == 0 {
 		return
 	}
 	state := fleet.Read(node, time.Now())
-	planned, err := planFor(node, state, pods)
+	planned, err := planFor(node, state, pods, all)
 	for _, pod := range pods {
 		row := r.byUID[string(pod.UID)]
 		if row.Protected, row.Reason = state.Protected, state.Reason; err != nil {
@@ -128,7 +131,8 @@ func printPods(out term.Terminal, pods []podRow, namespaces, wide bool) error {
 	for i, pod := range pods {
 		worst, allowance, route, remark := none, none, none, pod.Problem
 		if p := pod.Plan; p != nil {
-			if worst, allowance, route = p.WorstCase.String(), p.Allowance.String(), view.Route(*p); p.CutShort {
+			worst, allowance, route, remark = p.WorstCase.String(), p.Allowance.String(), view.Route(*p), p.Remedy
+			if p.CutShort {
 				allowance, remark = allowance+" (cut short)", "limited by: "+string(p.LimitedBy)
 			}
 		}

@@ -8,7 +8,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir -p "$work"/{common/man,common/completions,scripts}
 cp deploy/package/{post,pre}*.sh "$work/scripts"
-cp LICENSE README.md deploy/prometheus/alerts.yaml "$work/common"
+cp LICENSE README.md deploy/prometheus/alerts.yaml deploy/rbac.yaml "$work/common"
 
 CGO_ENABLED=0 go build -trimpath -tags manual -ldflags "-X main.version=$VERSION" -o "$work/generator" ./cmd/gracebridge
 "$work/generator" man "$work/common/man"

@@ -19,6 +19,7 @@ contents:
   - {src: completions/gracebridge.zsh, dst: /usr/share/zsh/site-functions/_gracebridge, packager: rpm}
   - {src: LICENSE, dst: /usr/share/doc/gracebridge/copyright}
   - {src: alerts.yaml, dst: /usr/share/gracebridge/alerts.yaml}
+  - {src: rbac.yaml, dst: /usr/share/gracebridge/rbac.yaml}
 scripts:
   postinstall: ../scripts/postinstall.sh
   preremove: ../scripts/preremove.sh

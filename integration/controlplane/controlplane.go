@@ -3,14 +3,22 @@
 package controlplane
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"gracebridge/deploy"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -76,6 +84,17 @@ func StartAPIServer(t testing.TB, bin string) *ControlPlane {
 		}
 	}
 	return c
+}
+
+// LetNodesListNodes applies the role that a cluster with gracebridge should have.
+func (c *ControlPlane) LetNodesListNodes() {
+	var role rbacv1.ClusterRole
+	var binding rbacv1.ClusterRoleBinding
+	first, second, _ := strings.Cut(deploy.RBAC, "\n---\n")
+	check(c.t, errors.Join(yaml.UnmarshalStrict([]byte(first), &role), yaml.UnmarshalStrict([]byte(second), &binding)))
+	_, roleErr := c.RbacV1().ClusterRoles().Create(c.t.Context(), &role, metav1.CreateOptions{})
+	_, bindingErr := c.RbacV1().ClusterRoleBindings().Create(c.t.Context(), &binding, metav1.CreateOptions{})
+	check(c.t, errors.Join(roleErr, bindingErr))
 }
 
 func (c *ControlPlane) run(name string, args ...string) {

@@ -62,7 +62,9 @@ func render(s grace.Settings) []byte {
 func PrefixDropIns(policy grace.Policy) map[string][]byte {
 	path := func(prefix string) string { return filepath.Join(prefix+".scope.d", prefixDropInName) }
 	files := map[string][]byte{
-		path("crio-conmon-"): UnitText("Written by gracebridge. Hides crio-.scope.d from conmon's scopes."),
+		path("crio-conmon-"): UnitText("Written by gracebridge. Hides crio-.scope.d from conmon's scopes, and stops conmon after its container.",
+			// In a pod's slice, conmon would be stopped as the shutdown begins. %j is the container's ID.
+			Ordering(grace.Settings{Before: []grace.Unit{"crio-%j.scope", grace.DrainUnit}})...),
 	}
 	for _, runtime := range []grace.Runtime{grace.Containerd, grace.CRIO} {
 		files[path(runtime.ScopePrefix())] = render(policy.Settings(runtime, grace.Period{}, grace.ID{}))

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -171,5 +172,19 @@ func TestASecretURLIsNeverQuoted(t *testing.T) {
 	}
 	if got := HideURLs("+notify: {url: 'HTTPS://a/hunter2'}"); got != "+notify: {url: 'HTTPS://(hidden)'}" {
 		t.Error(got)
+	}
+}
+
+func TestADamagedDetectedFileCostsNoSetting(t *testing.T) {
+	file := File{Paths: PathsUnder(t.TempDir())}
+	if err := errors.Join(
+		os.MkdirAll(filepath.Dir(file.Paths.Config), 0o755), os.WriteFile(file.Paths.Detected(), Detected{KubeletUnit: "k3s.service"}.Text(), 0o644), file.Remember(),
+		os.WriteFile(file.Paths.Config, []byte("minGracePeriod: 7s"), 0o644), os.WriteFile(file.Paths.Detected(), []byte("\x00\x00{"), 0o644),
+	); err != nil {
+		t.Fatal(err)
+	}
+	c, err := file.LoadOrFallBack()
+	if !errors.Is(err, ErrDetected) || c.MinGracePeriod != 7*time.Second || c.Machine().KubeletUnit != "k3s.service" {
+		t.Errorf("got %s, %s and the error %v; want 7s, k3s.service and ErrDetected", c.MinGracePeriod, c.Machine().KubeletUnit, err)
 	}
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,44 +21,65 @@ type File struct {
 	Check func(Config) error
 }
 
+// ErrDetected is in the error for a damaged detected.yaml. The configuration that comes with that error is the file's own, and can be used.
+var ErrDetected = errors.New("'gracebridge install' writes that file again")
+
 func (f File) lastGood() string { return filepath.Join(f.Paths.StateDir, "last-good-config.yaml") }
+
+func (f File) lastGoodDetected() string {
+	return filepath.Join(f.Paths.StateDir, "last-good-detected.yaml")
+}
 
 // Load reads the file. Only at its default path may it be missing.
 func (f File) Load() (Config, error) {
-	c, _, err := f.read(f.Paths.Config)
-	return c, err
+	detected, detectedErr := f.detected()
+	c, _, err := f.read(f.Paths.Config, detected)
+	return c, cmp.Or(err, detectedErr)
 }
 
 // LoadOrFallBack always returns a usable configuration. If the file is bad, that
 // is the last good one or the defaults, and the error says which and why.
 func (f File) LoadOrFallBack() (Config, error) {
 	c, err := f.Load()
-	if err == nil {
-		return c, nil
+	if err == nil || errors.Is(err, ErrDetected) {
+		return c, err
 	}
-	if c, _, copyErr := f.read(f.lastGood()); copyErr == nil {
+	detected, _ := f.detected()
+	if c, _, copyErr := f.read(f.lastGood(), detected); copyErr == nil {
 		return c, fmt.Errorf("%w; using the last good configuration", err)
 	}
-	c, detectedErr := f.parse(f.Paths.Config, nil)
+	c, detectedErr := Parse(nil, detected)
 	if detectedErr != nil {
 		c = Default()
 	}
 	return c, fmt.Errorf("%w; using the defaults", err)
 }
 
-// Remember keeps the file as the last good one, if it is good.
+// Remember keeps the file and detected.yaml as the last good ones, if they are good.
 func (f File) Remember() error {
-	_, content, err := f.read(f.Paths.Config)
-	if err != nil || safefile.Holds(f.lastGood(), content) {
+	detected, detectedErr := f.detected()
+	_, content, err := f.read(f.Paths.Config, detected)
+	if err != nil {
 		return err
+	}
+	var detectedText []byte
+	if detected != (Detected{}) {
+		detectedText = detected.Text()
+	}
+	return errors.Join(detectedErr, keep(f.lastGood(), content), keep(f.lastGoodDetected(), detectedText))
+}
+
+func keep(path string, content []byte) error {
+	if safefile.Holds(path, content) {
+		return nil
 	}
 	if len(content) == 0 {
-		return safefile.Remove(f.lastGood())
+		return safefile.Remove(path)
 	}
-	if err := os.MkdirAll(f.Paths.StateDir, 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	return safefile.Write(f.lastGood(), content, 0o600)
+	return safefile.Write(path, content, 0o600)
 }
 
 // Content returns the file's text, or nil if the default file does not exist.
@@ -71,38 +93,38 @@ func (f File) content(path string) ([]byte, error) {
 	return content, err
 }
 
-func (f File) read(path string) (Config, []byte, error) {
+func (f File) read(path string, detected Detected) (Config, []byte, error) {
 	content, err := f.content(path)
 	if err != nil {
 		return Config{}, nil, err
-	}
-	c, err := f.parse(path, content)
-	return c, content, err
-}
-
-func (f File) detected() (detected Detected, _ error) {
-	content, err := f.content(f.Paths.Detected())
-	if err != nil {
-		return detected, err
-	}
-	if err := decode(content, &detected); err != nil {
-		return Detected{}, fmt.Errorf("%s: %w", f.Paths.Detected(), err)
-	}
-	return detected, nil
-}
-
-// parse takes the path only to name it in an error.
-func (f File) parse(path string, content []byte) (Config, error) {
-	detected, err := f.detected()
-	if err != nil {
-		return Config{}, err
 	}
 	c, err := Parse(content, detected)
 	if err == nil && f.Check != nil {
 		err = f.Check(c)
 	}
 	if err != nil {
-		return Config{}, fmt.Errorf("%s: %w", path, err)
+		return Config{}, nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return c, nil
+	return c, content, nil
+}
+
+// detected returns the last good values with its error, or none.
+func (f File) detected() (Detected, error) {
+	detected, err := f.readDetected(f.Paths.Detected())
+	if err != nil {
+		detected, _ = f.readDetected(f.lastGoodDetected())
+		return detected, fmt.Errorf("%w; %w", err, ErrDetected)
+	}
+	return detected, nil
+}
+
+func (f File) readDetected(path string) (detected Detected, _ error) {
+	content, err := f.content(path)
+	if err != nil {
+		return Detected{}, err
+	}
+	if err := decode(content, &detected); err != nil {
+		return Detected{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return detected, nil
 }

@@ -31,14 +31,16 @@ type Role string
 
 // The roles. Most pods have none.
 const (
-	Storage Role = "storage"
-	Network Role = "network"
-	Etcd    Role = "etcd"
+	NFS       Role = "nfs"
+	Storage   Role = "storage"
+	Network   Role = "network"
+	APIServer Role = "apiserver"
+	Etcd      Role = "etcd"
 )
 
 // Set accepts the known roles.
 func (r *Role) Set(text string) error {
-	return oneOf(r, text, string(Storage), string(Network), string(Etcd))
+	return oneOf(r, text, string(NFS), string(Storage), string(Network), string(APIServer), string(Etcd))
 }
 
 // SystemCritical is the priority of the system-cluster-critical class.
@@ -48,7 +50,8 @@ const SystemCritical int32 = 2_000_000_000
 const LateSelector = "gracebridge.io/phase=late"
 
 // defaultPhases puts each kind of pod after those that need it. A critical pod may
-// have a volume, and a storage pod may have a pod address.
+// have a volume, an NFS server may keep its files on one, a storage pod may have a pod
+// address, and a network's agent may need the API server.
 func defaultPhases(latePhase bool) []Phase {
 	phases := []Phase{{Name: "workloads"}}
 	if latePhase {
@@ -57,8 +60,10 @@ func defaultPhases(latePhase bool) []Phase {
 	return append(phases,
 		Phase{Name: "daemons", Match: []Rule{{DaemonSet: new(true)}}},
 		Phase{Name: "critical", Match: []Rule{{MinPriority: new(SystemCritical)}, {Static: new(true)}}},
+		Phase{Name: "nfs", Match: []Rule{{Role: NFS}}},
 		Phase{Name: "storage", Match: []Rule{{Role: Storage}}},
 		Phase{Name: "network", Match: []Rule{{Role: Network}}},
+		Phase{Name: "apiserver", Match: []Rule{{Static: new(true), Role: APIServer}}},
 		Phase{Name: "etcd", Match: []Rule{{Static: new(true), Role: Etcd}}},
 	)
 }

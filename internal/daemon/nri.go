@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"gracebridge/cri"
-	"gracebridge/grace"
 	"gracebridge/internal/daemon/metrics"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/wait"
@@ -29,14 +28,13 @@ const (
 // nriMoment is what decides whether registering could freeze the runtime. What
 // could not be found out has its unsafe value.
 type nriMoment struct {
-	runtime                                     grace.Runtime
 	socketAge                                   time.Duration
 	draining, kubeletStopped, noContainersAlive bool
 }
 
 func (m nriMoment) safe() bool {
 	justStarted := m.socketAge >= 0 && m.socketAge < nriFreshRuntime
-	return !m.draining && (m.runtime == grace.CRIO || justStarted || m.kubeletStopped || m.noContainersAlive)
+	return !m.draining && (justStarted || m.kubeletStopped || m.noContainersAlive)
 }
 
 // runNRI keeps the plugin registered as far as that is safe. It calls tried
@@ -89,7 +87,6 @@ func (d Daemon) nriMoment(ctx context.Context, client *cri.Client, socketMade ti
 	if m.socketAge = time.Since(socketMade); m.safe() {
 		return m
 	}
-	m.runtime, _ = client.Runtime(ctx)
 	if pods, err := cri.ListPods(ctx, client); err == nil {
 		m.noContainersAlive = !slices.ContainsFunc(pods, func(p cri.Pod) bool { return len(p.Running()) > 0 })
 	}

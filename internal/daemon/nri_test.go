@@ -3,8 +3,6 @@ package daemon
 import (
 	"testing"
 	"time"
-
-	"gracebridge/grace"
 )
 
 func TestWhenRegisteringIsSafe(t *testing.T) {
@@ -14,7 +12,6 @@ func TestWhenRegisteringIsSafe(t *testing.T) {
 		{socketAge: time.Second}:                                     true,
 		{socketAge: time.Hour, kubeletStopped: true}:                 true,
 		{socketAge: time.Hour, noContainersAlive: true}:              true,
-		{socketAge: time.Hour, runtime: grace.CRIO}:                  true,
 		{socketAge: time.Hour, kubeletStopped: true, draining: true}: false,
 	} {
 		if got := moment.safe(); got != want {

@@ -18,6 +18,7 @@ import (
 	"gracebridge/internal/doctor"
 	"gracebridge/internal/drain/forecast"
 	"gracebridge/internal/fleet"
+	"gracebridge/internal/install"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
@@ -134,6 +135,7 @@ func (a *assessor) assess(ctx context.Context, manager *systemd.Manager) error {
 	}
 
 	facts := doctor.GatherEssentials(ctx, a.Config, a.Paths, doctor.Fact[doctor.Systemd]{Value: bridge.Manager{Manager: manager}})
+	facts.Installed = install.Recall(a.Paths)
 	facts.Pods.Value, facts.Pods.Err = forecast.Sketch(ctx, a.runtime, a.Config, a.Paths, a.Config.ShutdownGracePeriod, standing.Limits)
 	facts.Containers.Err = errors.New("the daemon has not been able to look at the containers' scopes")
 	if repaired := a.repaired.Load(); repaired != nil {

@@ -26,8 +26,11 @@ var checks = []check{
 	{"drain-misordered", Fail, "Run 'gracebridge install', which writes the order from the configuration.", drainMisordered},
 	{"ordering-cycle", Fail, "Take the second unit out of keepRunning, or order it earlier; then run 'gracebridge install'.", orderingCycle},
 	{"kubelet-cuts-short", Fail, "Run 'gracebridge install --replace-kubelet-shutdown', or raise shutdownGracePeriod in kubelet's configuration.", kubeletCutsShort},
+	{"kubelet-limits-unknown", Fail, "Turn off shutdownGracePeriod in kubelet's configuration, and restart kubelet. The drain does that work.", kubeletLimitsUnknown},
+	{"kubelet-shutdown-back", Fail, "Turn it off where kubelet's configuration comes from, which on EKS is the NodeConfig. Then run 'gracebridge install'.", kubeletShutdownBack},
 	{"drain-not-first", Warn, "Run 'gracebridge install'. With liveReload off, reload systemd when that is safe.", drainNotFirst},
 	{"shutdown-rival", Warn, "Disable any that stops containers. Order the others with Before=gracebridge-drain-first.service, as 'gracebridge install' does.", shutdownRival},
+	{"kubectl-at-shutdown", Warn, "Remove it if it only drains the node. To keep it, run 'gracebridge install' again.", kubectlAtShutdown},
 	{"kubelet-unit-missing", Warn, "Set kubeletUnit to the unit that runs kubelet; then run 'gracebridge install'.", kubeletUnitMissing},
 	{"cgroupfs-driver", Warn, "Use the systemd cgroup driver in both kubelet and the runtime.", cgroupfsDriver},
 	{"cgroup-v1", Warn, "Boot with systemd.unified_cgroup_hierarchy=1.", cgroupV1},
@@ -39,6 +42,7 @@ var checks = []check{
 	{"crio-socket-name", Warn, "Use a socket whose path ends in run/crio/crio.sock, as 'gracebridge install --mode proxy' does.", crioSocketName},
 	{"storage-phase", Warn, "Give the storage pods a later phase in the configuration.", storagePhase},
 	{"cluster-unreachable", Warn, "Check the network, and that kubeconfig names kubelet's file. Until then a drain cannot hand pods over.", clusterUnreachable},
+	{"cannot-list-nodes", Warn, "Run '" + plan.GrantListing + "', once for the cluster.", cannotListNodes},
 	{"notices-off", Warn, "Set 'notices: auto' in the configuration, and run 'gracebridge install'.", noticesOff},
 	{"notices-failing", Warn, "See 'journalctl -u gracebridge', and check that the host may reach the metadata service.", noticesFailing},
 	{"notice-received", Warn, "None is needed. The daemon drains the node in time, and brings it back if the notice is withdrawn.", noticeReceived},
@@ -70,6 +74,12 @@ func clusterUnreachable(f Facts) (string, error) {
 		return "", f.CordonLeft.Err
 	}
 	return findingIf(f.CordonLeft.Err != nil, "the Node cannot be read with kubelet's credentials: %v", f.CordonLeft.Err), nil
+}
+
+func cannotListNodes(f Facts) (string, error) {
+	// With any other setting, no pod stays for this reason.
+	hidden := f.PeersHidden.Value && f.Config.HandOver == config.AtPowerOff
+	return findingIf(hidden, "the node may not list Nodes, so it cannot tell whether another could take its pods, and they all stay at a power-off"), f.PeersHidden.Err
 }
 
 func runtimeUnreachable(f Facts) (string, error) {
@@ -159,6 +169,26 @@ func kubeletCutsShort(f Facts) (string, error) {
 	return some("kubelet's own graceful shutdown goes first, and gives these pods less time than they ask for", f.cutShort(true)), f.Pods.Err
 }
 
+func kubeletLimitsUnknown(f Facts) (string, error) {
+	unread := f.Pods.Value.Limits.KubeletUnread
+	return findingIf(unread != nil, "%v", unread), f.Pods.Err
+}
+
+func kubeletShutdownBack(f Facts) (string, error) {
+	back := f.Installed.ReplacedKubeletShutdown && len(f.Pods.Value.Limits.Kubelet) > 0
+	return findingIf(back, "install turned kubelet's own graceful shutdown off, and it is on again"), f.Pods.Err
+}
+
+func kubectlAtShutdown(f Facts) (string, error) {
+	var names []string
+	for _, unit := range f.KubectlUnits.Value {
+		if !slices.Contains(f.Installed.KubectlUnits, unit) {
+			names = append(names, string(unit))
+		}
+	}
+	return some("these services, which install has not seen, run kubectl as they stop, and a shutdown's drain waits up to a minute for them", names), f.KubectlUnits.Err
+}
+
 func kubeletNoInhibitor(f Facts) (string, error) {
 	kubelet := f.Node.Value.Kubelet
 	idle := f.Pods.Err == nil && kubelet != nil && len(kubelet.ShutdownLevels()) > 0 && len(f.Pods.Value.Limits.Kubelet) == 0
@@ -206,9 +236,8 @@ func crioSocketName(f Facts) (string, error) {
 
 // servesStorage also goes by the names of containers, which are too weak a sign to decide a pod's phase.
 func servesStorage(pod plan.Pod) bool {
-	return pod.Role == config.Storage || slices.ContainsFunc(pod.Containers, func(c plan.Container) bool {
-		return strings.HasSuffix(c.Name, "registrar") || c.Name == "nfs-server" || c.Name == "nfs-provisioner"
-	})
+	return pod.Role == config.Storage || pod.Role == config.NFS ||
+		slices.ContainsFunc(pod.Containers, func(c plan.Container) bool { return strings.HasSuffix(c.Name, "registrar") })
 }
 
 func storagePhase(f Facts) (string, error) {
@@ -236,7 +265,7 @@ func killedLastTime(f Facts) (string, error) {
 	if last := f.LastReport.Value; last != nil && last.Outcome != report.Running {
 		for _, pod := range last.Pods {
 			for _, c := range pod.Containers {
-				if c.Outcome != report.Finished && c.Outcome != report.Spared {
+				if c.Outcome != report.Finished && c.Outcome != report.Spared && c.Outcome != report.Unknown {
 					names = append(names, fmt.Sprintf("%s %s", pod, c.Name))
 				}
 			}

@@ -37,6 +37,7 @@ func healthy() Facts {
 	f.Containers.Value = []survey.Container{{Scope: "crio-ab.scope", Asked: new(term.Seconds(0)), Protected: true}}
 	f.Pods.Value.Live = []plan.Pod{pod("database", "main"), pod("csi", "node-driver-registrar")}
 	f.Pods.Value.Live[1].DaemonSet = true
+	f.KubectlUnits.Value, f.Installed.KubectlUnits = []grace.Unit{"own-drain.service"}, []grace.Unit{"own-drain.service"}
 	f.VolumeUsers.Value = map[string]bool{"database": true}
 	f.LastReport.Value = &report.Report{Outcome: report.Completed, Pods: []*report.Pod{{Containers: []*report.Container{{Outcome: report.Finished}}}}}
 	f.replan()
@@ -75,6 +76,12 @@ func TestEachCheckFiresAlone(t *testing.T) {
 		"kubelet-cuts-short": func(f *Facts) {
 			f.Pods.Value.Limits.Kubelet = []plan.KubeletLevel{{Time: 20 * time.Second}}
 		},
+		"kubelet-limits-unknown": func(f *Facts) { f.Pods.Value.Limits.KubeletUnread = errors.New("no such file") },
+		"kubelet-shutdown-back": func(f *Facts) {
+			f.Installed.ReplacedKubeletShutdown, f.Pods.Value.Limits.Kubelet = true, []plan.KubeletLevel{{Time: 2 * time.Minute}}
+		},
+		"kubectl-at-shutdown":  func(f *Facts) { f.Installed.KubectlUnits = nil },
+		"cannot-list-nodes":    func(f *Facts) { f.PeersHidden.Value = true },
 		"drain-not-first":      func(f *Facts) { f.First.Value.Ordered = false },
 		"shutdown-rival":       func(f *Facts) { f.First.Value.Rivals = []string{"kill-all.service"} },
 		"stop-signal-ignored":  func(f *Facts) { f.Pods.Value.Live[0].Containers[0].IgnoresStopSignal = true },

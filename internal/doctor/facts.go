@@ -58,7 +58,11 @@ type Facts struct {
 	// LastReport is that of the last drain that touched a pod, or nil.
 	LastReport Fact[*report.Report]
 	// CordonLeft has an error if kubelet's credentials do not reach the API server.
-	CordonLeft Fact[bool]
+	CordonLeft   Fact[bool]
+	PeersHidden  Fact[bool]
+	KubectlUnits Fact[[]grace.Unit]
+	// Installed is for the caller to fill in.
+	Installed node.Installed
 }
 
 // Units is what systemd says of ours.
@@ -82,6 +86,7 @@ type First struct {
 type Systemd interface {
 	bridge.Systemd
 	node.Systemd
+	node.StopCommands
 	NeedsReload(ctx context.Context, unit grace.Unit) (bool, error)
 	OrderLacking(ctx context.Context, unit grace.Unit, want grace.Settings) ([]string, error)
 	StartedAtShutdown(ctx context.Context) ([]grace.Unit, error)
@@ -126,8 +131,9 @@ func Gather(ctx context.Context, c config.Config, paths config.Paths, connection
 	if f.LastReport = fact(journal.HistoryAt(paths).LastToStopPods()); errors.Is(f.LastReport.Err, report.ErrNone) {
 		f.LastReport.Err = nil
 	}
-	f.CordonLeft = fact(readCordonLeft(ctx, c, paths))
-	if f.First.Err = connection.Err; f.First.Err == nil {
+	f.CordonLeft, f.PeersHidden = askCluster(ctx, c, paths)
+	if f.First.Err, f.KubectlUnits.Err = connection.Err, connection.Err; connection.Err == nil {
+		f.KubectlUnits = fact(node.KubectlUnits(ctx, manager, paths, f.Config.Machine().KubeletUnit))
 		f.First = fact(readFirst(ctx, manager))
 	}
 	if f.Pods.Err = f.Node.Err; f.Pods.Err == nil {
@@ -140,16 +146,18 @@ func Gather(ctx context.Context, c config.Config, paths config.Paths, connection
 	return f
 }
 
-func readCordonLeft(ctx context.Context, c config.Config, paths config.Paths) (bool, error) {
+func askCluster(ctx context.Context, c config.Config, paths config.Paths) (cordonLeft, peersHidden Fact[bool]) {
 	cluster, err := kube.LogIn(ctx, c, paths)
 	if errors.Is(err, kube.ErrNoKubeconfig) || journal.StoreAt(paths).Draining() {
-		return false, nil
+		return cordonLeft, peersHidden
 	} else if err != nil {
-		return false, err
+		return fact(false, err), fact(false, err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	return cluster.Cordoned(ctx)
+	cordonLeft = fact(cluster.Cordoned(ctx))
+	may, err := cluster.MayListNodes(ctx)
+	return cordonLeft, fact(err == nil && !may, err)
 }
 
 func takeForecast(ctx context.Context, endpoint cri.Endpoint, c config.Config, paths config.Paths) (forecast.Forecast, error) {

@@ -31,6 +31,7 @@ type Cluster interface {
 	Look(ctx context.Context) (kube.View, error)
 	Cordon(ctx context.Context, cause string, until time.Time) error
 	Uncordon(ctx context.Context) error
+	FindPeers(ctx context.Context) (map[string]plan.Peer, error)
 	Warn(ctx context.Context, pod kube.PodRef, warning plan.Warning) error
 	Evict(ctx context.Context, pod kube.PodRef, grace time.Duration) error
 	MayEvict(ctx context.Context, pod kube.PodRef) error
@@ -57,9 +58,9 @@ type apiServer struct {
 	ctx        context.Context
 	background *sync.WaitGroup
 
-	// cordon and firstView are closed once the API server has answered those requests.
-	cordon    <-chan struct{}
-	firstView chan struct{}
+	// These are closed once the API server has answered those requests. peersFound is never closed before cordon.
+	cordon, peersFound <-chan struct{}
+	firstView          chan struct{}
 	// mayMove is false without a cordon, as a pod that moved could come straight back.
 	mayMove atomic.Bool
 
@@ -67,6 +68,7 @@ type apiServer struct {
 	// latest is the latest view. seen also has the pods that have gone since an earlier one.
 	latest kube.View
 	seen   map[string]kube.SeenPod
+	peers  map[string]plan.Peer
 	// waiters counts the calls of await that are under way, and waitingSince is when the first of them began.
 	waiters      int
 	waitingSince time.Time
@@ -88,6 +90,7 @@ func newAPIServer(ctx context.Context, d Drain, background *sync.WaitGroup) *api
 // start cordons the Node, and from then on follows the cluster and reports to it.
 func (a *apiServer) start() {
 	a.cordon = a.cordonNode().done
+	a.peersFound = a.findPeers()
 	if a.cluster == nil {
 		close(a.firstView)
 		return
@@ -151,7 +154,7 @@ func (a *apiServer) withFacts(stored plan.FactSource) plan.FactSource {
 // route returns the route that a pod takes now.
 func (a *apiServer) route(pod journal.Pod) plan.Route {
 	route := a.journal.Serving().Route(pod)
-	if !a.mayMove.Load() {
+	if !a.mayMove.Load() || a.stranded(pod.UID) {
 		return route.WithoutHandOver()
 	}
 	return route

@@ -19,7 +19,7 @@ var ErrTimedOut = errors.New("the cluster did not let every pod go before the ti
 func (a *attempt) ask(ctx context.Context) error {
 	patient, cancel := a.patience(ctx)
 	defer cancel()
-	if !wait.All(patient, a.api.cordon, a.api.firstView) {
+	if !wait.All(patient, a.api.peersFound, a.api.firstView) {
 		return timedOut(patient)
 	}
 	if err := a.inventory.refresh(ctx); err != nil {

@@ -115,17 +115,18 @@ func TestTheLastCallReachesWhatKubeletEnds(t *testing.T) {
 	for name, test := range map[string]struct {
 		container fakeContainer
 		at        time.Duration
+		verb      string
 	}{
-		"behind a shell":              {fakeContainer{deaf: true}, 0},
-		"behind a shell, with a hook": {fakeContainer{deaf: true, hook: execHook("12s")}, 12 * second},
-		"at the end of its time":      {fakeContainer{}, 30 * second},
+		"behind a shell":              {fakeContainer{deaf: true}, 0, "passed-down"},
+		"behind a shell, with a hook": {fakeContainer{deaf: true, hook: execHook("12s")}, 12 * second, "passed-down"},
+		"at the end of its time":      {fakeContainer{}, 30 * second, "last-call"},
 	} {
 		onFakeClock(t, name, func(t *testing.T) {
 			web := test.container
 			web.name, web.grace, web.need, web.child = "web", 30, never, 6*second
 			c := newFakeCluster(web, fakeContainer{name: "web-lone", grace: 30, need: never})
 			c.run(c.plannedRequest(0))
-			c.requireAt(t, test.at, "last-call", "web")
+			c.requireAt(t, test.at, test.verb, "web")
 			c.require(t, "30s kill web-lone")
 		})
 	}

@@ -12,6 +12,7 @@ import (
 
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 	"gracebridge/internal/testkit/property"
 )
@@ -111,7 +112,7 @@ func TestDaemonSetsServeUntilTheyHaveToStop(t *testing.T) {
 	onFakeClock(t, "the earlier phases do not wait", func(t *testing.T) {
 		c := withVolume()
 		c.run(c.request(time.Hour), c.powerCut(0, 10*time.Minute))
-		c.require(t, "0s evict web", "20s unmount /bare")
+		c.require(t, "2s evict web", "20s unmount /bare")
 		c.requireAt(t, latest, "unready", ingress.name)
 		c.requireAt(t, latest, "signal", ingress.name)
 	})
@@ -230,7 +231,7 @@ func TestADeadlineOverridesAnAbortAndASpentBudget(t *testing.T) {
 	onFakeClock(t, "a hand-over that has nearly used its budget", func(t *testing.T) {
 		c := newFakeCluster(stubborn("web"), barePod())
 		request := c.request(5 * time.Minute)
-		request.HandOver, request.OnlyHandOver = true, true
+		request.HandOver, request.OnlyHandOver, request.Departure = true, true, plan.Planned
 		if r := c.run(request, c.powerCut(295*second, 415*second)); find(r, "bare").Outcome != report.Finished {
 			t.Errorf("%q", c.events)
 		}

@@ -94,7 +94,7 @@ func (d Drain) attempt(parent context.Context) error {
 
 	a := &attempt{Drain: d, background: &background}
 	a.api = newAPIServer(ctx, d, &background)
-	a.inventory = &inventory{runtime: d.Runtime, journal: d.Journal, planner: d.Planner, facts: a.api.withFacts(d.Facts)}
+	a.inventory = &inventory{runtime: d.Runtime, journal: d.Journal, planner: d.Planner, facts: a.api.withFacts(d.Facts).WithoutEmptyVolumes(d.Volumes.IsEmpty)}
 	a.releaser = newReleaser(d, a.api.freeVolumes)
 	a.watchRequests(ctx, cancel)
 	a.flushBeforePowerCut(ctx)

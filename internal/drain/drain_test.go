@@ -75,7 +75,7 @@ func TestPhases(t *testing.T) {
 	onFakeClock(t, "the reserve is kept from a hook", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 600, need: never, hook: execHook("1h")}, fakeContainer{name: "late/b", grace: 600})
 		n.drain(60 * second)
-		n.require(t, "48s signal a", "50s kill a", "50s signal late/b")
+		n.require(t, "25s signal a", "50s kill a", "50s signal late/b")
 	})
 	onFakeClock(t, "newcomers are stopped too", func(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 600, need: 10 * second}, fakeContainer{name: "late/b", grace: 600, need: 10 * second})

@@ -42,7 +42,7 @@ type fakeContainer struct {
 	// code is its exit code, unless it is killed.
 	code int32
 	// child is a second process, which makes the container exit that long after it gets
-	// SIGTERM. deaf means that the first process ignores its stop signal.
+	// a signal. deaf means that the first process ignores its stop signal.
 	child time.Duration
 	deaf  bool
 
@@ -76,6 +76,8 @@ type fakeNode struct {
 	// csi has the pods of each CSI volume. A volume is staged at /NAME, and published at /NAME/POD.
 	csi   map[string][]string
 	facts map[string]plan.Facts
+	// dataFrom is when each pod first writes to its emptyDir.
+	dataFrom map[string]time.Duration
 	// refs has a pod's name and UID, where those are a real API server's.
 	refs   map[string]kube.PodRef
 	events []event
@@ -339,6 +341,8 @@ const (
 
 func (*fakeNode) Ignores(pid int, _ syscall.Signal) bool { return pid == deafPID }
 
+func (*fakeNode) Handles(pid int, _ syscall.Signal) bool { return pid == firstPID || pid == childPID }
+
 func (n *fakeNode) Of(id string) (processes []pod.Process) {
 	n.set(func() {
 		c := n.containers[id]
@@ -346,10 +350,10 @@ func (n *fakeNode) Of(id string) (processes []pod.Process) {
 			processes = append(processes, pod.Process{PID: map[bool]int{false: firstPID, true: deafPID}[c.deaf], FromOutside: true})
 		}
 		if !c.exited() && time.Now().Before(c.hookEnd) {
-			processes = append(processes, pod.Process{PID: hookPID, FromOutside: true})
+			processes = append(processes, pod.Process{PID: hookPID, Session: hookPID, FromOutside: true})
 		}
 		if !c.exited() && c.child > 0 {
-			processes = append(processes, pod.Process{PID: childPID})
+			processes = append(processes, pod.Process{PID: childPID, Parent: processes[0].PID})
 		}
 	})
 	return processes
@@ -360,8 +364,8 @@ func (n *fakeNode) Signal(id string, pid int, signal syscall.Signal) {
 		switch c := n.containers[id]; {
 		case pid <= deafPID:
 			n.deliver(c, signal)
-		case pid == childPID && signal == syscall.SIGTERM:
-			if n.log("last-call", id); c.exitAt.IsZero() || time.Until(c.exitAt) > c.child {
+		case pid == childPID && signal != syscall.SIGKILL:
+			if n.log(map[syscall.Signal]string{syscall.SIGTERM: "last-call", syscall.SIGQUIT: "passed-down"}[signal], id); c.exitAt.IsZero() || time.Until(c.exitAt) > c.child {
 				c.exitAt = time.Now().Add(c.child)
 			}
 		}

@@ -37,6 +37,10 @@ type fakeCluster struct {
 	latency    time.Duration
 	fails      func() error
 	answeredAt time.Time
+	// peer is what a search for another Node would find now.
+	peer func() plan.Peer
+	// exits are those with which each pod was finished.
+	exits map[string]map[string]kube.Exit
 	// unstageTime is how long kubelet takes to release a volume after its pod has gone.
 	unstageTime time.Duration
 	// shared means that kubelet cannot be stopped, and that no container can start.
@@ -68,6 +72,7 @@ func newFakeCluster(containers ...fakeContainer) *fakeCluster {
 	c := &fakeCluster{
 		fakeNode: newFakeNode(containers...), pods: map[string]kube.SeenPod{}, inUse: map[string]bool{}, ending: map[string]bool{},
 		warnings: map[string]plan.Warning{}, downAt: never, upAt: never, unstageTime: 8 * second, fails: func() error { return nil },
+		peer: func() plan.Peer { return plan.PeerFound }, exits: map[string]map[string]kube.Exit{},
 	}
 	c.kubelet, c.endKubelet = context.WithCancel(context.Background())
 	c.facts = map[string]plan.Facts{}
@@ -193,6 +198,15 @@ func (c *fakeCluster) Cordon(ctx context.Context, _ string, _ time.Time) error {
 	return c.answer(ctx, 2, "cordon", "node", func() {})
 }
 
+func (c *fakeCluster) FindPeers(ctx context.Context) (map[string]plan.Peer, error) {
+	peers := map[string]plan.Peer{}
+	return peers, c.answer(ctx, 2, "find", "peers", func() {
+		for name := range c.pods {
+			peers[name] = c.peer()
+		}
+	})
+}
+
 func (c *fakeCluster) Uncordon(ctx context.Context) error {
 	return c.answer(ctx, 2, "uncordon", "node", func() {})
 }
@@ -247,8 +261,9 @@ func (c *fakeCluster) MarkUnready(ctx context.Context, pod kube.PodRef, _ bool) 
 	return c.answer(ctx, 1, "unready", pod.Name, func() {})
 }
 
-func (c *fakeCluster) Finish(ctx context.Context, pod kube.PodRef, _ map[string]kube.Exit) error {
+func (c *fakeCluster) Finish(ctx context.Context, pod kube.PodRef, exits map[string]kube.Exit) error {
 	return c.answer(ctx, 3, "finish", pod.Name, func() {
+		c.exits[pod.Name] = exits
 		if c.pods[pod.Name].Facts.Deletion != nil {
 			delete(c.pods, pod.Name)
 		}
@@ -293,7 +308,14 @@ func (c *fakeCluster) connect(d *Drain) {
 	d.APIServerTimeout, d.DisruptionBudgetWait, d.VolumeTimeout = defaults.APIServerTimeout, defaults.DisruptionBudgetWait, defaults.VolumeTimeout
 }
 
+// powerOffRequest is for a machine that will not come back, so no pod waits for a search for other Nodes.
 func (c *fakeCluster) powerOffRequest(budget time.Duration) journal.Request {
+	request := c.unplannedRequest(budget)
+	request.Departure = plan.Final
+	return request
+}
+
+func (c *fakeCluster) unplannedRequest(budget time.Duration) journal.Request {
 	request := c.request(budget)
 	request.Trigger, request.Shutdown, request.HandOver, request.SharedUnit = report.AtShutdown, report.PowerOff, true, c.shared
 	return request
@@ -303,6 +325,7 @@ func (c *fakeCluster) powerOffRequest(budget time.Duration) journal.Request {
 func (n *fakeNode) plannedRequest(timeout time.Duration) journal.Request {
 	request := n.request(time.Hour)
 	request.Trigger, request.HandOver, request.Timeout = report.ByHand, true, timeout
+	request.Departure = plan.Planned
 	return request
 }
 

@@ -89,3 +89,10 @@ func (n *fakeNode) Unmount(ctx context.Context, mount volume.Mount) error {
 	wait.All(ctx, done)
 	return ctx.Err()
 }
+
+func (n *fakeNode) IsEmpty(podUID, _ string) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	from, writes := n.dataFrom[podUID]
+	return !writes || time.Since(n.start) < from
+}

@@ -12,7 +12,7 @@ import (
 func TestAnotherProcessTakesOver(t *testing.T) {
 	onFakeClock(t, "the same request keeps its deadlines", func(t *testing.T) {
 		n := newFakeNode(
-			fakeContainer{name: "mid-hook", grace: 600, hook: execHook("20s")},
+			fakeContainer{name: "mid-hook", grace: 600, hook: execHook("15s")},
 			fakeContainer{name: "after-hook", grace: 30, need: never, hook: execHook("1s")},
 			fakeContainer{name: "sleeper", grace: 30, hook: `{"sleep": {"seconds": 20}}`},
 			fakeContainer{name: "unseen", grace: 30, need: 12 * second},
@@ -25,7 +25,7 @@ func TestAnotherProcessTakesOver(t *testing.T) {
 		r := n.serve(t.Context(), request)
 
 		n.require(t, "0s hook mid-hook", "15s hook mid-hook", "0s hook after-hook", "30s kill after-hook", "50s kill capped",
-			"35s signal mid-hook", "1s signal after-hook", "20s signal sleeper", "0s signal unseen", "0s signal capped", "50s signal late/b")
+			"30s signal mid-hook", "1s signal after-hook", "20s signal sleeper", "0s signal unseen", "0s signal capped", "50s signal late/b")
 		if r.Err() != nil || r.Takeovers != 1 || find(r, "unseen").Outcome != report.Finished || find(r, "mid-hook").Hook.Outcome != report.Succeeded {
 			t.Errorf("%v; %+v", r.Err(), find(r, "unseen"))
 		}
@@ -141,7 +141,7 @@ func TestTheRuntimeFails(t *testing.T) {
 		time.AfterFunc(fault, n.kill)
 		r := n.drain(time.Hour)
 		n.require(t, "0s signal stopping", "10s signal hooked", "20s unmount /a", "20s signal late/stubborn", "30s kill late/stubborn")
-		if r.Outcome != report.Completed || r.Count(report.Finished) != 2 || r.Count(report.Killed) != 1 {
+		if r.Outcome != report.Completed || r.Count(report.Unknown) != 2 || r.Count(report.Killed) != 1 {
 			t.Error(r.Summary())
 		}
 	})

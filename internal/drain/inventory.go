@@ -101,14 +101,14 @@ func (i *inventory) learnStopSignals(ctx context.Context) {
 	}
 }
 
-// exits asks the runtime how the containers of a sandbox ended, by their names. The journal
+// exits asks the runtime how the containers of a pod ended, by their names. The journal
 // lacks those that ended before their turn. It reports false if the runtime does not say.
-func (i *inventory) exits(ctx context.Context, sandboxID string) (map[string]kube.Exit, bool) {
+func (i *inventory) exits(ctx context.Context, of journal.Pod) (map[string]kube.Exit, bool) {
 	byAttempt := func(a, b *runtimeapi.Container) int {
 		return cmp.Compare(a.GetMetadata().GetAttempt(), b.GetMetadata().GetAttempt())
 	}
 	exits := map[string]kube.Exit{}
-	for _, c := range slices.SortedFunc(slices.Values(i.containers(sandboxID)), byAttempt) {
+	for _, c := range slices.SortedFunc(slices.Values(i.containers(of.SandboxID)), byAttempt) {
 		final, err := i.runtime.Status(ctx, c.GetId(), pod.Silence)
 		if err != nil && status.Code(err) != codes.NotFound {
 			return nil, false
@@ -116,7 +116,8 @@ func (i *inventory) exits(ctx context.Context, sandboxID string) (map[string]kub
 		name := c.GetMetadata().GetName()
 		delete(exits, name)
 		if final.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED {
-			exits[name] = kube.Exit{Code: final.GetExitCode(), Message: pod.TerminationMessage(final)}
+			cutOff := slices.ContainsFunc(of.Containers, func(known journal.Container) bool { return known.ID == c.GetId() && known.CutOff() })
+			exits[name] = kube.Exit{Code: final.GetExitCode(), Message: pod.TerminationMessage(final), CutOff: cutOff}
 		}
 	}
 	return exits, !i.runtime.Dead()

@@ -22,7 +22,7 @@ func TestLastCall(t *testing.T) {
 	onFakeClock(t, "each kind of container", func(t *testing.T) {
 		n := newNode()
 		r := n.drain(time.Hour)
-		n.require(t, "2s last-call behind-a-shell", "30s last-call with-a-client", "30s last-call all-stubborn", "30s kill lone", "40s kill all-stubborn")
+		n.require(t, "2s passed-down behind-a-shell", "30s last-call with-a-client", "30s last-call all-stubborn", "30s kill lone", "40s kill all-stubborn")
 		if c := find(r, "behind-a-shell"); r.Count(report.Finished) != 3 || len(c.SignalRemarks()) != 2 || !find(r, "lone").IgnoredStopSignal {
 			t.Errorf("%s; %+v", r.Summary(), c)
 		}

@@ -25,14 +25,17 @@ func (p *phase) endPod(ctx context.Context, pod journal.Pod) {
 		if !ok {
 			return
 		}
+		// Its route changes if it has left a checkpoint in an emptyDir. A runtime that fails here fails conclude too.
+		if stopped.Route == plan.MovesOnceStopped {
+			_ = p.inventory.refresh(ctx)
+		}
 		p.stopper.StopSandbox(ctx, stopped)
 	}
 	// After an abort, kubelet comes back and does the rest.
-	if ctx.Err() != nil || p.journal.Serving().Aborting {
-		return
-	}
-	if p.releaser.releasePod(ctx, pod.UID, p.journal.Pod(id).Deleted()) {
-		p.conclude(ctx, p.journal.Pod(id))
+	released := ctx.Err() == nil && !p.journal.Serving().Aborting && p.releaser.releasePod(ctx, pod.UID, p.journal.Pod(id).Deleted())
+	// But kubelet would take a pod that was cut off for one that has succeeded.
+	if pod = p.journal.Pod(id); released || pod.CutOff() {
+		p.conclude(ctx, pod)
 	}
 }
 
@@ -43,6 +46,9 @@ func (p *phase) tellCluster(ctx context.Context, pod journal.Pod) {
 	// Its time may be running already, if an earlier process died.
 	if pod.Terminating() {
 		latest = time.Now()
+	}
+	if p.api.route(pod) == plan.Moves {
+		p.api.awaitPeers(ctx, latest)
 	}
 	switch p.api.route(pod) {
 	case plan.Terminating:
@@ -117,18 +123,18 @@ func (p *phase) target(of journal.Pod, c journal.Container, ended map[string]<-c
 // conclude lets a controller replace a pod that has stopped for good.
 func (p *phase) conclude(ctx context.Context, pod journal.Pod) {
 	route := p.api.route(pod)
-	if !pod.Stopped || pod.Concluded || route == plan.Stays && !p.api.seenDeleted(pod.UID) {
+	if !pod.Stopped || pod.Concluded || route == plan.Stays && !p.api.seenDeleted(pod.UID) && !pod.CutOff() {
 		return
 	}
 	// Kubelet reports the pod at the next boot, if the runtime cannot say how it ended.
-	if exits, known := p.inventory.exits(ctx, pod.SandboxID); known {
-		p.api.conclude(pod, route == plan.Moves || route == plan.MovesOnceStopped && !succeeded(pod), exits)
+	if exits, known := p.inventory.exits(ctx, pod); known {
+		p.api.conclude(pod, route == plan.Moves || route == plan.MovesOnceStopped && !exitedZero(pod), exits)
 	}
 }
 
-// succeeded reports whether every regular container has exited 0.
-func succeeded(pod journal.Pod) bool {
-	regular := slices.DeleteFunc(pod.Containers, func(c journal.Container) bool { return !c.Regular() })
+// exitedZero reports whether every regular container has.
+func exitedZero(pod journal.Pod) bool {
+	regular := slices.DeleteFunc(slices.Clone(pod.Containers), func(c journal.Container) bool { return !c.Regular() })
 	return len(regular) > 0 && !slices.ContainsFunc(regular, func(c journal.Container) bool {
 		return c.End == nil || c.End.ExitCode == nil || *c.End.ExitCode != 0
 	})

@@ -15,8 +15,8 @@ func TestTheReportTellsHowAContainerEnded(t *testing.T) {
 		onFakeClock(t, fmt.Sprint("the runtime reports an exit after ", lag), func(t *testing.T) {
 			n := newFakeNode(fakeContainer{name: "a", grace: 30, need: 5 * second})
 			n.reportLag = lag
-			if a := find(n.drain(time.Hour), "a"); a.Outcome != report.Finished || time.Duration(a.Took).Round(second) != 5*second {
-				t.Errorf("want Finished after 5s; got %+v", a)
+			if a := find(n.drain(time.Hour), "a"); a.Outcome != report.Unknown || time.Duration(a.Took).Round(second) != 5*second {
+				t.Errorf("want Unknown after 5s; got %+v", a)
 			}
 		})
 	}

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"pgregory.net/rapid"
 
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 	"gracebridge/internal/testkit/property"
 )
@@ -99,16 +100,22 @@ func TestNoFaultOfTheClusterCostsAPodItsTime(t *testing.T) {
 			abortAt, killAt := sometimes("the drain is aborted"), sometimes("the drain is killed")
 			abort := func(d *Drain) { d.AskedToAbort = c.after(abortAt) }
 
-			request := c.powerOffRequest(ample)
+			request := c.unplannedRequest(ample)
+			request.Departure = rapid.SampledFrom([]plan.Departure{plan.Unplanned, plan.Final}).Draw(t, "departure")
+			peer := rapid.SampledFrom([]plan.Peer{plan.PeerFound, plan.NoPeer}).Draw(t, "peer")
+			c.peer = func() plan.Peer { return peer }
 			c.serve(endAfter(min(killAt, ample), errKilled), request, c.connect, abort)
 			r := c.run(request, abort)
 			time.Sleep(2 * ample)
 			t.Log(c.events)
 
+			if stranded := request.Departure.Strands(peer).Why != ""; stranded && len(c.pods) < len(c.containers) {
+				t.Fatal("a pod was removed, with no Node to go to")
+			}
 			for name := range c.containers {
 				requireItEndedWell(t, c, r, name, abortAt)
 				if r.Outcome == report.Completed && !c.shared {
-					requireNoWaitForItsPhase(t, c, name, killAt != never)
+					requireNoWaitForItsPhase(t, c, name, killAt != never, request.Departure)
 				}
 			}
 			for volume, pods := range users {
@@ -155,7 +162,7 @@ func requireItEndedWell(t *rapid.T, c *fakeCluster, r *report.Report, name strin
 }
 
 // requireNoWaitForItsPhase allows a pod to wait only for the API server, and for its own disruption budget.
-func requireNoWaitForItsPhase(t *rapid.T, c *fakeCluster, name string, killed bool) {
+func requireNoWaitForItsPhase(t *rapid.T, c *fakeCluster, name string, killed bool, departure plan.Departure) {
 	// The phase can begin once the earlier ones have cleaned up.
 	var due time.Duration
 	for other, container := range c.containers {
@@ -174,6 +181,10 @@ func requireNoWaitForItsPhase(t *rapid.T, c *fakeCluster, name string, killed bo
 		}
 	}
 	allowed := 3*second + 10*time.Millisecond
+	// The search for another Node has an allowance of its own.
+	if departure.NeedsPeer() {
+		allowed += 3 * second
+	}
 	if killed {
 		allowed *= 2
 	}

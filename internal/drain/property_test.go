@@ -142,7 +142,9 @@ func TestNoFaultCostsAPodItsTimeOrItsOrder(t *testing.T) {
 					}
 				}
 				want := map[bool]report.Outcome{true: report.Killed, false: report.Finished}[c.killed]
-				if got := find(r, name); got.Outcome != want && (!runtimeDies || got.Outcome != report.Interrupted) {
+				// Only the runtime can say how a container has exited.
+				unseen := []report.Outcome{report.Interrupted, map[bool]report.Outcome{true: want, false: report.Unknown}[c.killed]}
+				if got := find(r, name); got.Outcome != want && (!runtimeDies || !slices.Contains(unseen, got.Outcome)) {
 					t.Fatalf("%s was %s, and the report says %+v", name, want, got)
 				}
 			}

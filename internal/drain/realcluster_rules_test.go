@@ -24,13 +24,14 @@ import (
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/volume"
 	"gracebridge/internal/kube"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
 
 var (
-	atPowerOff = journal.Request{Trigger: report.AtShutdown, Shutdown: report.PowerOff, HandOver: true}
+	atPowerOff = journal.Request{Trigger: report.AtShutdown, Shutdown: report.PowerOff, HandOver: true, Departure: plan.Final}
 	atReboot   = journal.Request{Trigger: report.AtShutdown, Shutdown: report.Reboot}
-	byHand     = journal.Request{Trigger: report.ByHand, HandOver: true, Timeout: 5 * second}
+	byHand     = journal.Request{Trigger: report.ByHand, HandOver: true, Departure: plan.Planned, Timeout: 5 * second}
 )
 
 func quickPod(name string) fakeContainer {
@@ -53,11 +54,16 @@ func (n *realNode) failingFor(d time.Duration, status int) func(*http.Request) i
 	}
 }
 
-// TestWithARealControlPlane checks the drain's rules against a real API server and its controllers, on the host's clock.
-func TestWithARealControlPlane(t *testing.T) {
+func controlPlanePrograms(t *testing.T) string {
 	build := exec.CommandContext(t.Context(), "../../integration/node/build-image.sh", "control-plane")
 	build.Stderr = os.Stderr
-	api := controlplane.Start(t, strings.TrimSpace(string(must(build.Output())(t))))
+	return strings.TrimSpace(string(must(build.Output())(t)))
+}
+
+// TestWithARealControlPlane checks the drain's rules against a real API server and its controllers, on the host's clock.
+func TestWithARealControlPlane(t *testing.T) {
+	api := controlplane.Start(t, controlPlanePrograms(t))
+	api.LetNodesListNodes()
 	for name, rule := range map[string]func(*testing.T, *realNode){
 		"a budget that cannot be met holds up only its own pod": aBudgetHoldsUpOnlyItsPod,
 		"a pod that is pulling its image stays pending":         aPullingPodStaysPending,
@@ -75,8 +81,11 @@ func TestWithARealControlPlane(t *testing.T) {
 				Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch), Patch: []byte(`[{"op": "add", "path": "/deleteOptions/dryRun", "value": ["All"]}]`),
 			})
 		}),
-		"a volume moves":              aVolumeMoves(func(*realNode) func(*http.Request) int { return nil }),
-		"with 1.1 s for each request": aVolumeMoves(func(*realNode) func(*http.Request) int { return slowBy(1100 * time.Millisecond) }),
+		"nodes that go down together move nothing": nodesGoDown(1500*time.Millisecond, 0),
+		"the last of two to go down keeps its pod": nodesGoDown(10*second, 1),
+		"a Job that was cut off tries again":       aJobThatWasCutOffTriesAgain,
+		"a volume moves":                           aVolumeMoves(func(*realNode) func(*http.Request) int { return nil }),
+		"with 1.1 s for each request":              aVolumeMoves(func(*realNode) func(*http.Request) int { return slowBy(1100 * time.Millisecond) }),
 		"with the API server away": aVolumeMoves(func(n *realNode) func(*http.Request) int {
 			return n.failingFor(5*second, http.StatusServiceUnavailable)
 		}),

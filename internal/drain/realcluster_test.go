@@ -56,6 +56,8 @@ type realNode struct {
 	api    *controlplane.ControlPlane
 	name   string
 	client *kube.Client
+	// pool, if set, is the label that its pods' nodeSelector asks for.
+	pool string
 	// fault may delay a request, and returns a status to answer it with, or zero to pass it on.
 	fault atomic.Pointer[func(*http.Request) int]
 }
@@ -135,6 +137,9 @@ func (n *realNode) runBare(c fakeContainer, restart corev1.RestartPolicy) {
 
 func (n *realNode) runReplicas(c fakeContainer, count int, volumes ...corev1.Volume) {
 	template := templateOf(c, volumes...)
+	if n.pool != "" {
+		template.Spec.NodeSelector = map[string]string{"pool": n.pool}
+	}
 	must(n.api.AppsV1().ReplicaSets(n.name).Create(n.t.Context(), &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Name: c.name}, Spec: appsv1.ReplicaSetSpec{
 		Replicas: new(int32(count)), Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: template,
 	}}, create))(n.t)

@@ -17,6 +17,7 @@ import (
 // Volumes are those of the node's pods. Each method that takes a context returns when that is done, even if the volume hangs.
 type Volumes interface {
 	List() ([]volume.Volume, error)
+	IsEmpty(podUID, emptyDir string) bool
 	Flush(ctx context.Context, mount volume.Mount) error
 	// CallDriver has a CSI driver undo a mount. Unmount does without the driver.
 	CallDriver(ctx context.Context, v volume.Volume, mount volume.Mount) error

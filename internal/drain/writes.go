@@ -88,13 +88,15 @@ func (a *apiServer) markUnready(pod journal.Pod) *write {
 }
 
 // mayRemove reports whether a pod may be taken off the node now. That cannot be undone, so each write
-// asks just before it is sent: the cordon may have been refused, or the drain aborted, since it was queued.
-func (a *apiServer) mayRemove() bool { return a.mayMove.Load() && !a.journal.Serving().Aborting }
+// asks just before it is sent: the pod's route may have changed, or the drain been aborted, since it was queued.
+func (a *apiServer) mayRemove(pod journal.Pod) bool {
+	return a.route(pod).Moves() && !a.journal.Serving().Aborting
+}
 
 // evict puts a refusal in the pod's own record.
 func (a *apiServer) evict(pod journal.Pod, grace time.Duration) *write {
-	return a.enqueue(write{lane: pod.UID, after: []<-chan struct{}{a.cordon}, releases: true, send: func(ctx context.Context) error {
-		if !a.mayRemove() || a.journal.Pod(pod.SandboxID).Deleted() {
+	return a.enqueue(write{lane: pod.UID, after: []<-chan struct{}{a.peersFound}, releases: true, send: func(ctx context.Context) error {
+		if !a.mayRemove(a.journal.Pod(pod.SandboxID)) {
 			return nil
 		}
 		a.journal.BeginEviction(pod.SandboxID, grace)
@@ -130,7 +132,7 @@ func (a *apiServer) deleteUnlessEvicted(pod journal.Pod, grace time.Duration) *w
 		switch current := a.journal.Pod(pod.SandboxID); {
 		case current.Deleted() || a.journal.Serving().Spares(current):
 			return nil
-		case !a.mayRemove():
+		case !a.mayRemove(current):
 			return a.cluster.MarkUnready(ctx, refOf(pod), pod.NeverRestarts)
 		}
 		a.journal.BeginEviction(pod.SandboxID, grace)
@@ -144,11 +146,11 @@ func (a *apiServer) deleteUnlessEvicted(pod journal.Pod, grace time.Duration) *w
 
 // conclude gives a stopped pod its final phase, and removes it if it moves or has been deleted.
 func (a *apiServer) conclude(pod journal.Pod, moves bool, exits map[string]kube.Exit) {
-	a.add(write{lane: pod.UID, after: []<-chan struct{}{a.cordon}, releases: true, send: func(ctx context.Context) error {
+	a.add(write{lane: pod.UID, after: []<-chan struct{}{a.peersFound}, releases: true, send: func(ctx context.Context) error {
 		current := a.journal.Pod(pod.SandboxID)
 		remove := moves && !current.Deleted()
 		// A pod that can restart is never made terminal unless it is going. Some operators would keep it for ever.
-		if current.Concluded || remove && !a.mayRemove() {
+		if current.Concluded || remove && !a.mayRemove(current) {
 			return nil
 		}
 		err := a.finish(ctx, refOf(pod), remove, exits)
@@ -162,17 +164,17 @@ func (a *apiServer) conclude(pod journal.Pod, moves bool, exits map[string]kube.
 // removeIdlePods removes the pods without a sandbox that were deleted, or that can start on another node.
 // It leaves those that are held, by their UID.
 func (a *apiServer) removeIdlePods(planner plan.Planner, held map[string]bool) {
-	a.add(write{lane: "idle pods", after: []<-chan struct{}{a.cordon, a.firstView}, releases: true, send: func(ctx context.Context) error {
+	a.add(write{lane: "idle pods", after: []<-chan struct{}{a.peersFound, a.firstView}, releases: true, send: func(ctx context.Context) error {
 		state := a.journal.State()
 		for uid, seen := range a.view().Pods {
 			if held[uid] || slices.ContainsFunc(state.Pods, func(p journal.Pod) bool { return p.UID == uid }) {
 				continue
 			}
-			// One that has yet to start can move, whatever its restart policy.
-			seen.Facts.NeverRestarts = false
-			route, _ := planner.Route(plan.Pod{Profile: plan.Profile{Facts: seen.Facts}})
+			// One that has yet to start can move, whatever its restart policy, and has no data of its own.
+			seen.Facts.NeverRestarts, seen.Facts.Scratch = false, nil
+			route, _ := planner.Route(plan.Pod{Profile: plan.Profile{Facts: seen.Facts}}, state.Serving.Departure)
 			pod := kube.PodRef{Namespace: seen.Namespace, Name: seen.Name, UID: uid}
-			remove := route != plan.Stays && seen.Pending && state.Serving.HandOver && a.mayRemove()
+			remove := seen.Pending && a.mayRemove(journal.Pod{UID: uid, Route: route, HasController: true})
 			if !remove && route != plan.Terminating {
 				continue
 			}

@@ -37,6 +37,7 @@ func TestAReaderPlansEachPodAsItsNodeDoes(t *testing.T) {
 			{}, {ForcedAfter: 3 * time.Minute}, {Platform: plan.Platform{Time: term.Seconds(2 * time.Minute)}},
 			{Kubelet: []plan.KubeletLevel{{Time: 20 * time.Second}, {Priority: config.SystemCritical, Time: 10 * time.Second}}},
 		}).Draw(t, "limits")
+		peer := rapid.SampledFrom([]plan.Peer{"", plan.PeersHidden}).Draw(t, "peer")
 		var pods []*corev1.Pod
 		var live []plan.Pod
 		for i := range rapid.IntRange(1, 5).Draw(t, "pods") {
@@ -44,7 +45,11 @@ func TestAReaderPlansEachPodAsItsNodeDoes(t *testing.T) {
 			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: rapid.SampledFrom([]string{"ReplicaSet", "DaemonSet"}).Draw(t, "kind"), Controller: new(true)}}
 			pod.Spec.Priority = new(rapid.SampledFrom([]int32{-1, 0, config.SystemCritical}).Draw(t, "priority"))
 			pod.Spec.TerminationGracePeriodSeconds = new(rapid.Int64Range(0, 2000).Draw(t, "grace"))
+			pod.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 			described := plan.FromAPI(pod)
+			if described.Peer = peer; rapid.Bool().Draw(t, "empty") {
+				described.Scratch = nil
+			}
 			described.Pinned = rapid.SampledFrom([]string{"", "it has a local volume"}).Draw(t, "tie")
 			pods, live = append(pods, pod), append(live, described)
 		}
@@ -53,10 +58,10 @@ func TestAReaderPlansEachPodAsItsNodeDoes(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := summary.Plan(pods); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := summary.Plan(pods, nil); err != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("got %+v, %v\nwant %+v", got, err, want)
 		}
-		alone, _ := summary.Plan(pods[:1])
+		alone, _ := summary.Plan(pods[:1], nil)
 		for i, phase := range alone.Phases {
 			if len(phase.Pods) > 0 && !reflect.DeepEqual(phase.Pods[0], want.Phases[i].Pods[0]) {
 				t.Fatalf("by itself: %+v", phase.Pods[0])
@@ -68,7 +73,7 @@ func TestAReaderPlansEachPodAsItsNodeDoes(t *testing.T) {
 func TestASummaryThatIsTooLargeKeepsItsFigures(t *testing.T) {
 	s := Summary{FormatVersion: FormatVersion, PodsCutShort: 3, Inputs: &Inputs{Config: strings.Repeat("a", MaxSize)}}
 	got, err := SummaryOf(annotated(PlanAnnotation, s.Encode()))
-	if _, planErr := got.Plan(nil); err != nil || got.PodsCutShort != 3 || planErr == nil {
+	if _, planErr := got.Plan(nil, nil); err != nil || got.PodsCutShort != 3 || planErr == nil {
 		t.Errorf("%+v, %v, %v", got, err, planErr)
 	}
 }

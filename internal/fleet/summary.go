@@ -3,6 +3,7 @@ package fleet
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,6 +39,9 @@ type Inputs struct {
 	OnlyAPIServer bool                   `json:"onlyAPIServer,omitempty"`
 	// Tied lists the pods that stay because they are tied to the node, as NAMESPACE/NAME, under each reason.
 	Tied map[string][]string `json:"tied,omitempty"`
+	// WithData has the start of the UID of each pod whose emptyDir volumes hold data.
+	WithData    []string `json:"withData,omitempty"`
+	PeersHidden bool     `json:"peersHidden,omitempty"`
 }
 
 // Summarise takes a plan, and the pods and limits that it was made from.
@@ -49,10 +53,17 @@ func Summarise(version string, c config.Config, pods []plan.Pod, limits plan.Lim
 	for _, level := range limits.Kubelet {
 		inputs.Kubelet[level.Priority] = term.Seconds(level.Time)
 	}
+	// The plan was made with the same configuration.
+	planner, _ := plan.NewPlanner(c)
 	ties := map[string]string{}
 	for _, pod := range pods {
 		ties[pod.UID], inputs.OnlyAPIServer = pod.Pinned, inputs.OnlyAPIServer || pod.BesideOnlyAPIServer
+		inputs.PeersHidden = inputs.PeersHidden || pod.Peer == plan.PeersHidden
+		if route, _ := planner.Route(pod, plan.Final); route.Moves() && len(pod.Scratch) > 0 {
+			inputs.WithData = append(inputs.WithData, shortUID(pod.UID))
+		}
 	}
+	slices.Sort(inputs.WithData)
 	for _, phase := range p.Phases {
 		for _, pod := range phase.Pods {
 			inputs.Asked[phase.Name] = max(inputs.Asked[phase.Name], pod.Asked)
@@ -63,6 +74,8 @@ func Summarise(version string, c config.Config, pods []plan.Pod, limits plan.Lim
 	}
 	return Summary{FormatVersion: FormatVersion, Version: version, Budget: p.Budget, Longest: p.Longest, PodsCutShort: p.CutShort(), Inputs: inputs}
 }
+
+func shortUID(uid string) string { return fmt.Sprintf("%.8s", uid) }
 
 // Encode returns the value of PlanAnnotation.
 func (s Summary) Encode() string {
@@ -75,8 +88,8 @@ func (s Summary) Encode() string {
 // SummaryOf reads a Node's PlanAnnotation.
 func SummaryOf(node *corev1.Node) (Summary, error) { return decode[Summary](node, PlanAnnotation) }
 
-// Plan says what the node would give these pods, which may be only some of its own.
-func (s Summary) Plan(pods []*corev1.Pod) (plan.Plan, error) {
+// Plan says what the node would give these pods, which may be only some of its own. It takes the cluster's Nodes, or nil if they are not known.
+func (s Summary) Plan(pods []*corev1.Pod, nodes []*corev1.Node) (plan.Plan, error) {
 	in := s.Inputs
 	if in == nil {
 		return plan.Plan{}, errors.New("its phases and tied pods are too many to publish, so run 'gracebridge plan' on the node")
@@ -105,6 +118,23 @@ func (s Summary) Plan(pods []*corev1.Pod) (plan.Plan, error) {
 	for i, pod := range pods {
 		described[i] = plan.FromAPI(pod)
 		described[i].Pinned, described[i].BesideOnlyAPIServer = ties[pod.Namespace+"/"+pod.Name], in.OnlyAPIServer
+		described[i].HasSibling, described[i].Peer = plan.HasSibling(pod, pods), in.peerOf(pod, nodes)
+		if !slices.Contains(in.WithData, shortUID(string(pod.UID))) {
+			described[i].Scratch = nil
+		}
 	}
 	return planner.PlanBeside(described, others, c.ShutdownGracePeriod, limits), nil
+}
+
+func (in *Inputs) peerOf(pod *corev1.Pod, nodes []*corev1.Node) plan.Peer {
+	switch {
+	case in.PeersHidden:
+		return plan.PeersHidden
+	case nodes == nil:
+		return ""
+	case slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return plan.IsPeer(node, pod) }):
+		return plan.PeerFound
+	default:
+		return plan.NoPeer
+	}
 }

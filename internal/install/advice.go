@@ -1,10 +1,58 @@
 package install
 
 import (
+	"context"
 	"fmt"
 
 	"gracebridge/grace"
+	"gracebridge/internal/config"
+	"gracebridge/internal/node"
+	"gracebridge/internal/notice"
 )
+
+// advise says what is left for the administrator to do, or to know.
+func (in *Installer) advise(ctx context.Context, system node.Distribution, machine node.Layout, t transition) {
+	if system.LosesEtc && !in.Repeated {
+		in.say("\n%s loses /etc at each boot, so this install ends at the next one, and no drain cordons the Node or\n"+
+			"hands pods over. The Helm chart installs again at each boot. If a script of yours does, have it\n"+
+			"run 'systemctl enable %s' too.", system.Name, node.DaemonUnit)
+	}
+	kubeletShutdown := machine.Kubelet != nil && len(machine.Kubelet.ShutdownLevels()) > 0
+	switch nodeadm, _ := in.systemd.Status(ctx, "nodeadm-config.service"); {
+	case nodeadm.Exists && (kubeletShutdown || t.record.ReplaceKubeletShutdown):
+		in.say("\n%s", nodeConfigAdvice)
+	case kubeletShutdown && !t.record.ReplaceKubeletShutdown:
+		in.say("\nKubelet's own graceful shutdown is on. It goes before the drain, and may give pods less time.\n" +
+			"To turn it off, run 'gracebridge install --replace-kubelet-shutdown', which restarts kubelet.")
+	}
+	for _, unit := range t.record.KubectlUnits {
+		in.say("\n%s runs kubectl as it stops. A shutdown's drain stops it first, while kubelet is up.", unit)
+	}
+	if cloud := notice.Detect(in.Paths); cloud != config.NoCloud && t.config.Notices.Cloud == config.NoCloud {
+		in.say("\nThis machine is on %s, which warns before it cuts the power. To drain the node at\n"+
+			"such a warning, set 'notices: auto' in the configuration, and install again.", cloud.Name())
+	}
+	runtimeConfig, _ := node.ReadRuntimeConfig(in.Paths, machine.RuntimeConfigFile)
+	if advice := runtimeAdvice(t.record.Mode, machine.Runtime, runtimeConfig.Version, t.record.BinDir); advice != "" && len(runtimeConfig.NamesUs) == 0 {
+		in.say("\n%s", advice)
+	}
+	if t.record.Mode == Hook && machine.Runtime == grace.CRIO && in.hookDir() == otherHookDir {
+		in.say("\n/usr is read-only, so the hook is in %s. Unless CRI-O reads that folder\n"+
+			"already, set this in /etc/crio/crio.conf.d/, then restart CRI-O:\n\n[crio.runtime]\nhooks_dir = [%[2]q, %[1]q]", otherHookDir, usualHookDir)
+	}
+}
+
+const nodeConfigAdvice = `EKS writes kubelet's configuration anew at every boot, which turns kubelet's own graceful
+shutdown on again. That goes before the drain, and may give pods less time. To keep it off,
+add this to the NodeConfig in the user data of the node group:
+
+apiVersion: node.eks.aws/v1alpha1
+kind: NodeConfig
+spec:
+  kubelet:
+    config:
+      shutdownGracePeriod: 0s
+      shutdownGracePeriodCriticalPods: 0s`
 
 // runtimeAdvice is what a mode needs in the runtime's configuration, or "".
 // containerd's file is the administrator's: its keys differ between versions,

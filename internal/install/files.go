@@ -20,8 +20,10 @@ import (
 )
 
 const (
-	unitDir  = "/etc/systemd/system"
-	hookFile = "/usr/share/containers/oci/hooks.d/gracebridge.json"
+	unitDir = "/etc/systemd/system"
+	// CRI-O reads only the first of these, unless its hooks_dir says otherwise.
+	usualHookDir = "/usr/share/containers/oci/hooks.d"
+	otherHookDir = "/etc/containers/oci/hooks.d"
 
 	mainProgram = "gracebridge"
 	runcWrapper = "gracebridge-runc"
@@ -98,6 +100,13 @@ func enabling(unit, target grace.Unit) (path string, link file) {
 	return filepath.Join(unitDir, string(target)+".wants", string(unit)), file{link: "../" + string(unit)}
 }
 
+func (in *Installer) hookDir() string {
+	if in.CanHoldPrograms(usualHookDir) {
+		return usualHookDir
+	}
+	return otherHookDir
+}
+
 // ownFiles are all that a mode puts on the node, by path.
 func (in *Installer) ownFiles(mode Mode, binDir string, machine node.Layout, c config.Config) map[string]*file {
 	files := map[string]*file{in.Paths.Detected(): {content: c.Detected.Text()}}
@@ -134,7 +143,7 @@ func (in *Installer) ownFiles(mode Mode, binDir string, machine node.Layout, c c
 		socket.content = bytes.Replace(socket.content, []byte(proxyEndpoint(grace.Containerd)), []byte(proxyEndpoint(machine.Runtime)), 1)
 	}
 	if mode == Hook && machine.Runtime == grace.CRIO {
-		add(hookFile, file{content: embedded("hooks.d/gracebridge.json", binDir)})
+		add(filepath.Join(in.hookDir(), "gracebridge.json"), file{content: embedded("hooks.d/gracebridge.json", binDir)})
 	}
 	return files
 }

@@ -22,7 +22,6 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/node"
-	"gracebridge/internal/notice"
 	"gracebridge/internal/plan"
 )
 
@@ -56,6 +55,7 @@ func (*Mode) Type() string { return "auto|proxy|runc|hook" }
 type Systemd interface {
 	bridge.Systemd
 	node.Systemd
+	node.StopCommands
 	Start(ctx context.Context, unit grace.Unit) error
 	StartNow(ctx context.Context, unit grace.Unit) error
 	Stop(ctx context.Context, unit grace.Unit) error
@@ -164,23 +164,7 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 	if err := in.run(ctx, t, previous); err != nil {
 		return err
 	}
-	if system.LosesEtc && !in.Repeated {
-		in.say("\n%s loses /etc at each boot, so this install ends at the next one, and no drain cordons the Node or\n"+
-			"hands pods over. The Helm chart installs again at each boot. If a script of yours does, have it\n"+
-			"run 'systemctl enable %s' too.", system.Name, node.DaemonUnit)
-	}
-	if k := machine.Kubelet; k != nil && len(k.ShutdownLevels()) > 0 && !t.record.ReplaceKubeletShutdown {
-		in.say("\nKubelet's own graceful shutdown is on. It goes before the drain, and may give pods less time.\n" +
-			"To turn it off, run 'gracebridge install --replace-kubelet-shutdown', which restarts kubelet.")
-	}
-	if cloud := notice.Detect(in.Paths); cloud != config.NoCloud && t.config.Notices.Cloud == config.NoCloud {
-		in.say("\nThis machine is on %s, which warns before it cuts the power. To drain the node at\n"+
-			"such a warning, set 'notices: auto' in the configuration, and install again.", cloud.Name())
-	}
-	runtimeConfig, _ := node.ReadRuntimeConfig(in.Paths, machine.RuntimeConfigFile)
-	if advice := runtimeAdvice(t.record.Mode, machine.Runtime, runtimeConfig.Version, t.record.BinDir); advice != "" && len(runtimeConfig.NamesUs) == 0 {
-		in.say("\n%s", advice)
-	}
+	in.advise(ctx, system, machine, t)
 	return nil
 }
 
@@ -219,6 +203,10 @@ func (in *Installer) planInstall(ctx context.Context, options Options, machine n
 		return transition{}, err
 	} else if cycle != nil {
 		return transition{}, fmt.Errorf("these units would form an ordering cycle, and systemd would skip one of them: %v; take %s out of keepRunning, or order it earlier", cycle, cycle[1])
+	}
+
+	if r.KubectlUnits, err = node.KubectlUnits(ctx, in.systemd, in.Paths, r.KubeletUnit); err != nil {
+		return transition{}, err
 	}
 
 	t := transition{record: r, config: c, proxy: cri.Endpoint(in.Paths.Host(string(proxyEndpoint(machine.Runtime))))}

@@ -83,6 +83,7 @@ func TestRestoreKeepsWhatChangedSince(t *testing.T) {
 
 func TestFilesOfEachMode(t *testing.T) {
 	in := &Installer{Paths: config.PathsUnder("/"), Programs: Programs{Dir: "/tmp", main: []byte{0}, wrapper: []byte{0}}}
+	in.CanHoldPrograms = func(string) bool { return true }
 	for mode, want := range map[Mode]string{
 		Proxy: "ListenStream=/run/gracebridge/run/crio/crio.sock\n",
 		Hook:  `"path": "/opt/bin/gracebridge-runc"`,
@@ -96,6 +97,29 @@ func TestFilesOfEachMode(t *testing.T) {
 		if !strings.Contains(all, want) || strings.Contains(all, "/usr/bin/gracebridge") {
 			t.Errorf("%s:\n%s", mode, all)
 		}
+	}
+}
+
+func TestTheHookInstallsWhereUsrIsReadOnly(t *testing.T) {
+	f := emptyFixture(t)
+	f.layOut(distribution{})
+	f.serve("/run/crio/crio.sock", runtimeWithAPod(t, "cri-o"))
+	f.write("/etc/gracebridge/config.yaml", "containerRuntimeEndpoint: "+f.Paths.Host("/run/crio/crio.sock"))
+	f.CanHoldPrograms = func(dir string) bool { return !strings.HasPrefix(dir, "/usr/") }
+	check(t, f.install(t.Context(), Options{Mode: Hook}))
+	_, err := os.Stat(f.Paths.Host("/etc/containers/oci/hooks.d/gracebridge.json"))
+	if _, usrErr := os.Stat(f.Paths.Host("/usr")); err != nil || usrErr == nil || !strings.Contains(f.out.String(), `hooks_dir = ["/usr/share/containers/oci/hooks.d", "/etc/containers/oci/hooks.d"]`) {
+		t.Errorf("want the hook below /etc, nothing below /usr, and advice; got %v, %v and:\n%s", err, usrErr, &f.out)
+	}
+}
+
+func TestInstallOnEKSSaysWhatTheNodeConfigNeeds(t *testing.T) {
+	f := newFixture(t)
+	f.manager.Units["nodeadm-config.service"] = "inactive"
+	f.write(kubeletFile, "shutdownGracePeriod: 150s\nhealthzPort: 0\ncontainerRuntimeEndpoint: unix://"+f.Paths.Host("/runtime.sock"))
+	check(t, f.install(t.Context(), Options{ReplaceKubeletShutdown: new(true)}))
+	if !strings.Contains(f.out.String(), "kind: NodeConfig") || !Recall(f.Paths).ReplacedKubeletShutdown {
+		t.Errorf("want the advice, and a record that lets doctor notice a lapse; got %+v and:\n%s", Recall(f.Paths), &f.out)
 	}
 }
 

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 
 	"gracebridge/grace"
+	"gracebridge/internal/config"
+	"gracebridge/internal/node"
 	"gracebridge/internal/safefile"
 )
 
@@ -36,6 +38,8 @@ type record struct {
 	KubeletShutdown        map[string]shutdownEdit `json:"kubeletShutdown,omitempty"`
 	// InRuntimePath is set once containers may have been created through our wrapper or hook.
 	InRuntimePath bool `json:"inRuntimePath,omitempty"`
+	// KubectlUnits are the services that install found to run kubectl as they stop, and has named.
+	KubectlUnits []grace.Unit `json:"kubectlUnits,omitempty"`
 
 	// Unfinished and KubeletStale outlive a run that was interrupted: then the files
 	// may be right, and what is running not.
@@ -72,6 +76,12 @@ func (in *Installer) loadRecord() (record, error) {
 		return r, fmt.Errorf("%s is damaged: %w", in.recordFile(), err)
 	}
 	return r, nil
+}
+
+// Recall returns the zero value if nothing is installed, or the record cannot be read.
+func Recall(paths config.Paths) node.Installed {
+	r, _ := (&Installer{Paths: paths}).loadRecord()
+	return node.Installed{ReplacedKubeletShutdown: r.ReplaceKubeletShutdown, KubectlUnits: r.KubectlUnits}
 }
 
 // saveRecord also removes what is no longer needed: the backups, or the record itself.

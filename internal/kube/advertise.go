@@ -38,7 +38,7 @@ type advertisement struct {
 
 func (w *Watcher) advertisement(standing Standing) advertisement {
 	a := advertisement{summary: standing.Summary, verdict: standing.Verdict, result: w.result}
-	if !standing.Drains {
+	if !standing.Drains || standing.Limits.KubeletUnread != nil {
 		return a
 	}
 	guarantee := w.planner.Guarantee(plan.Profile{}, w.Config.ShutdownGracePeriod, standing.Limits)

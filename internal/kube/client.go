@@ -1,5 +1,5 @@
 // Package kube is the only code that talks to the Kubernetes API. It does so as
-// the node, with kubelet's kubeconfig, and needs no RBAC of its own.
+// the node, with kubelet's kubeconfig, and has no credentials of its own.
 package kube
 
 import (

@@ -66,7 +66,7 @@ func ours(node *corev1.Node) (own announcement) {
 func cordonPatch(node *corev1.Node, cause string, until time.Time) object {
 	own, labels := ours(node), object{}
 	if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; !excluded {
-		own.Excluded, labels[corev1.LabelNodeExcludeBalancers] = true, fieldManager
+		own.Excluded, labels[corev1.LabelNodeExcludeBalancers] = true, "true"
 	}
 	own.Cause, own.Until, own.Cordoned = cause, until.UTC().Truncate(time.Second), own.Cordoned || !node.Spec.Unschedulable
 	text, _ := json.Marshal(own)

@@ -36,7 +36,8 @@ func TestOnlyOurOwnCordonIsLifted(t *testing.T) {
 		before, meanwhile  func(*corev1.Node)
 		cordoned, excluded bool
 	}{
-		"ours":                       {nothing, func(n *corev1.Node) { n.ManagedFields = setBy(fieldManager, `{"f:spec": {"f:unschedulable": {}}}`) }, false, false},
+		"ours": {nothing, func(n *corev1.Node) { n.ManagedFields = setBy(fieldManager, `{"f:spec": {"f:unschedulable": {}}}`) }, false, false},
+		"ours, with the value that the first release gave the label": {nothing, func(n *corev1.Node) { n.Labels[corev1.LabelNodeExcludeBalancers] = fieldManager }, false, false},
 		"kured's, from before":       {func(n *corev1.Node) { n.Spec.Unschedulable = true }, nothing, true, false},
 		"kubeadm's label":            {func(n *corev1.Node) { n.Labels = map[string]string{corev1.LabelNodeExcludeBalancers: ""} }, nothing, false, true},
 		"an administrator's, since":  {nothing, func(n *corev1.Node) { n.ManagedFields = setBy("kubectl", `{"f:spec": {"f:unschedulable": {}}}`) }, true, false},

@@ -76,14 +76,14 @@ func slim(item any) (any, error) {
 		kept.Spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
 	}
 	for _, volume := range pod.Spec.Volumes {
-		if volume.PersistentVolumeClaim != nil || volume.HostPath != nil || len(warningFilesIn(volume)) > 0 {
+		if volume.PersistentVolumeClaim != nil || volume.HostPath != nil || volume.EmptyDir != nil || volume.Ephemeral != nil || len(warningFilesIn(volume)) > 0 {
 			kept.Spec.Volumes = append(kept.Spec.Volumes, volume)
 		}
 	}
 	for _, c := range pod.Spec.EphemeralContainers {
 		kept.Spec.EphemeralContainers = append(kept.Spec.EphemeralContainers, corev1.EphemeralContainer{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: c.Name}})
 	}
-	for _, key := range append(warningAnnotations, corev1.MirrorPodAnnotationKey) {
+	for _, key := range append(warningAnnotations, corev1.MirrorPodAnnotationKey, plan.DisposableAnnotation, plan.DisposableVolumesAnnotation) {
 		if value, set := pod.Annotations[key]; set {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
 		}
@@ -94,10 +94,7 @@ func slim(item any) (any, error) {
 func slimContainers(containers []corev1.Container) []corev1.Container {
 	kept := make([]corev1.Container, len(containers))
 	for i, c := range containers {
-		kept[i] = corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy}
-		if plan.SharesMounts(c) {
-			kept[i].VolumeMounts = []corev1.VolumeMount{{MountPropagation: new(corev1.MountPropagationBidirectional)}}
-		}
+		kept[i] = corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy, Ports: c.Ports, VolumeMounts: c.VolumeMounts}
 	}
 	return kept
 }

@@ -17,12 +17,12 @@ import (
 // apiServersInterval is how often the API servers' addresses are read again.
 const apiServersInterval = 5 * time.Minute
 
-// factsOf adds what lookUp has learned to what a pod says of itself.
-func (c *Client) factsOf(pod *corev1.Pod) plan.Facts {
+// factsOf adds what lookUp has learned to what a pod says of itself. It takes all of the node's pods.
+func (c *Client) factsOf(pod *corev1.Pod, all []*corev1.Pod) plan.Facts {
 	facts := plan.FactsOf(pod)
 	volumes, known := c.volumes[string(pod.UID)]
 	facts.BesideOnlyAPIServer, facts.Pinned = c.onlyAPIServer, whyPinned(pod, c.node, volumes)
-	facts.ReadsWarning = len(warningFilesOf(pod)) > 0
+	facts.ReadsWarning, facts.HasSibling = len(warningFilesOf(pod)) > 0, plan.HasSibling(pod, all)
 	if !known && len(claimsOf(pod)) > 0 {
 		facts.Pinned = cmp.Or(facts.Pinned, "its volumes are not known")
 	}
@@ -31,22 +31,25 @@ func (c *Client) factsOf(pod *corev1.Pod) plan.Facts {
 
 // whyPinned says why a pod's replacement would come back to the node, or could run on no other.
 func whyPinned(pod *corev1.Pod, node string, volumes []Volume) string {
-	var required *corev1.NodeSelector
-	if affinity := pod.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
-		required = affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-	}
 	switch {
 	case slices.ContainsFunc(pod.ManagedFields, setsNodeName):
 		return "its template names this node"
 	case slices.ContainsFunc(pod.Spec.Tolerations, toleratesCordon):
 		return "it tolerates a cordon"
-	case pod.Spec.NodeSelector[corev1.LabelHostname] != "" || selectsOnly(required, node):
+	case pod.Spec.NodeSelector[corev1.LabelHostname] != "" || selectsOnly(requiredAffinityOf(pod), node):
 		return "it selects only this node"
 	case slices.ContainsFunc(volumes, func(v Volume) bool { return v.Local }):
 		return "it has a local volume"
 	default:
 		return ""
 	}
+}
+
+func requiredAffinityOf(pod *corev1.Pod) *corev1.NodeSelector {
+	if affinity := pod.Spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
+		return affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	}
+	return nil
 }
 
 // setsNodeName is true only of a pod's creator. The scheduler's binding is not recorded.

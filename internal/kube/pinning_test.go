@@ -29,7 +29,7 @@ func TestTies(t *testing.T) {
 		check(t, yaml.UnmarshalStrict([]byte(manifest), pod))
 		// The daemon must come to the same result from the little that it keeps of a pod.
 		kept, _ := slim(pod)
-		if whole, slimmed := client.factsOf(pod).Pinned, client.factsOf(kept.(*corev1.Pod)).Pinned; whole != want || slimmed != want {
+		if whole, slimmed := client.factsOf(pod, nil).Pinned, client.factsOf(kept.(*corev1.Pod), nil).Pinned; whole != want || slimmed != want {
 			t.Errorf("%s: got %q and %q", manifest, whole, slimmed)
 		}
 	}

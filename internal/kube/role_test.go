@@ -36,6 +36,10 @@ const (
 func TestTheDefaultPhaseOfEachKindOfPod(t *testing.T) {
 	for manifest, want := range map[string]string{
 		late: "late",
+		"spec: {containers: [{name: nfs-server-provisioner}]}":                    "nfs",
+		"metadata: {labels: {app.kubernetes.io/name: nfs-server}}":                "nfs",
+		"spec: {containers: [{name: files, ports: [{containerPort: 2049}]}]}":     "nfs",
+		"spec: {containers: [{name: nfs-subdir-external-provisioner}]}":           "workloads",
 		"spec: {containers: [{" + sharing + "}]}":                                 "storage",
 		"spec: {" + critical + ", containers: [{" + sharing + "}]}":               "storage",
 		"spec: {initContainers: [{restartPolicy: Always, " + sharing + "}]}":      "storage",
@@ -44,8 +48,8 @@ func TestTheDefaultPhaseOfEachKindOfPod(t *testing.T) {
 		"spec: {" + critical + "}":                                                "critical",
 		"spec: {hostNetwork: true, " + critical + "}":                             "critical",
 		"spec: {hostNetwork: true, " + cni + ", containers: [{" + sharing + "}]}": "network",
-		"spec: {" + cni + "}":                                                     "workloads",
-		"spec: {containers: [{name: etcd}]}":                                      "workloads",
+		"spec: {" + cni + "}":                "workloads",
+		"spec: {containers: [{name: etcd}]}": "workloads",
 	} {
 		if got := phaseOf(t, "", manifest, false); got != want {
 			t.Errorf("%s: got %s, want %s", manifest, got, want)
@@ -56,7 +60,8 @@ func TestTheDefaultPhaseOfEachKindOfPod(t *testing.T) {
 		"metadata: {labels: {app: etcd}}":                  "etcd",
 		"metadata: {labels: {k8s-app: etcd-manager-main}}": "etcd",
 		"spec: {containers: [{name: etcd}]}":               "etcd",
-		"spec: {containers: [{name: kube-apiserver}]}":     "critical",
+		"spec: {containers: [{name: kube-apiserver}]}":     "apiserver",
+		"spec: {containers: [{name: kube-scheduler}]}":     "critical",
 	} {
 		if got := phaseOf(t, "", manifest, true); got != want {
 			t.Errorf("the static pod %s: got %s, want %s", manifest, got, want)

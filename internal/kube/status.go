@@ -39,6 +39,8 @@ type Exit struct {
 	Code int32
 	// Message is its termination message.
 	Message string
+	// CutOff is set if its work was interrupted, so that even a code of 0 is no success.
+	CutOff bool
 }
 
 // Finish does what kubelet would for a pod that has stopped for good. It gives the pod
@@ -55,7 +57,7 @@ func (c *Client) Finish(ctx context.Context, stopped PodRef, exits map[string]Ex
 	return c.Delete(ctx, stopped, 0)
 }
 
-// terminalStatus is kubelet's: Succeeded only if every regular container exited 0.
+// terminalStatus is kubelet's: Succeeded only if every regular container exited 0, with its work done.
 func terminalStatus(pod *corev1.Pod, exits map[string]Exit) object {
 	end := func(statuses []corev1.ContainerStatus) (succeeded bool) {
 		succeeded = len(statuses) > 0
@@ -63,7 +65,7 @@ func terminalStatus(pod *corev1.Pod, exits map[string]Exit) object {
 			s := &statuses[i]
 			if exit, exited := exits[s.Name]; exited && s.State.Terminated == nil {
 				terminated := &corev1.ContainerStateTerminated{ExitCode: exit.Code, Message: exit.Message, Reason: "Error", FinishedAt: metav1.Now(), ContainerID: s.ContainerID}
-				if exit.Code == 0 {
+				if exit.Code == 0 && !exit.CutOff {
 					terminated.Reason = "Completed"
 				}
 				if s.State.Running != nil {
@@ -71,7 +73,7 @@ func terminalStatus(pod *corev1.Pod, exits map[string]Exit) object {
 				}
 				s.State, s.Ready, s.Started = corev1.ContainerState{Terminated: terminated}, false, new(false)
 			}
-			succeeded = succeeded && s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
+			succeeded = succeeded && s.State.Terminated != nil && s.State.Terminated.ExitCode == 0 && !exits[s.Name].CutOff
 		}
 		return succeeded
 	}

@@ -49,7 +49,7 @@ func (c *Client) Look(ctx context.Context) (View, error) {
 	for _, pod := range pods {
 		if uid := runtimeUID(pod); uid == string(pod.UID) {
 			view.Pods[uid] = SeenPod{
-				Namespace: pod.Namespace, Name: pod.Name, Facts: c.factsOf(pod), Volumes: slices.Concat(c.volumes[uid], inlineVolumesOf(pod)),
+				Namespace: pod.Namespace, Name: pod.Name, Facts: c.factsOf(pod, pods), Volumes: slices.Concat(c.volumes[uid], inlineVolumesOf(pod)),
 				Pending: pod.Status.Phase == corev1.PodPending, Finished: finished(pod), WarningFiles: warningFilesOf(pod),
 			}
 		}

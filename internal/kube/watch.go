@@ -59,6 +59,9 @@ type Watcher struct {
 	// advertised is what was last written to the Node.
 	advertised   advertisement
 	advertisedAt time.Time
+	// peersHidden is set if the node might not list Nodes at listingChecked.
+	peersHidden    bool
+	listingChecked time.Time
 	// result is that of the last drain, or empty.
 	result string
 	said   string
@@ -175,17 +178,33 @@ func (w *Watcher) sync(ctx context.Context, client *Client, node *corev1.Node, p
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return errors.Join(
-		w.uncordon(ctx, client, node), w.advertise(ctx, client, node, standing), client.lookUp(ctx, node, pods),
+		w.uncordon(ctx, client, node), w.advertise(ctx, client, node, standing), client.lookUp(ctx, node, pods), w.checkListing(ctx, client),
 		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, standing), w.resendEvents(ctx, client),
 		cmp.Or(w.remember(client, pods), saveErr),
 	)
+}
+
+// checkListing is for the plans that are made from the cache. A drain asks for itself.
+func (w *Watcher) checkListing(ctx context.Context, client *Client) error {
+	if time.Since(w.listingChecked) < time.Minute {
+		return nil
+	}
+	may, err := client.MayListNodes(ctx)
+	if err == nil {
+		w.peersHidden, w.listingChecked = !may, time.Now()
+	}
+	return err
 }
 
 func (w *Watcher) remember(client *Client, pods []*corev1.Pod) error {
 	current := make(map[string]cachedPod, len(pods))
 	for _, pod := range pods {
 		uid := runtimeUID(pod)
-		current[uid] = cachedPod{Facts: client.factsOf(pod), Volumes: client.volumes[uid], Warned: w.cache.Pods[uid].Warned}
+		facts := client.factsOf(pod, pods)
+		if w.peersHidden {
+			facts.Peer = plan.PeersHidden
+		}
+		current[uid] = cachedPod{Facts: facts, Volumes: client.volumes[uid], Warned: w.cache.Pods[uid].Warned}
 	}
 	if !reflect.DeepEqual(current, w.cache.Pods) {
 		defer w.PodsChanged()

@@ -48,6 +48,12 @@ type Systemd interface {
 // Combined reports whether one unit is both kubelet and the runtime.
 func (n Layout) Combined() bool { return n.RuntimeUnit == n.KubeletUnit }
 
+// Installed is what the last install left, as far as the node can since have come to differ from it.
+type Installed struct {
+	ReplacedKubeletShutdown bool
+	KubectlUnits            []grace.Unit
+}
+
 // Detect looks at the running node. If the runtime is down it returns an error, and
 // what it had found by then. With a nil manager it does not detect the units.
 func Detect(ctx context.Context, c config.Config, paths config.Paths, manager Systemd) (Layout, error) {

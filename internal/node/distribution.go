@@ -20,6 +20,8 @@ type Distribution struct {
 	Socket, Kubeconfig string
 	// KubeletRootDir and StaticPodPath are for a kubelet that has no command line of its own to read.
 	KubeletRootDir, StaticPodPath config.Path
+	// KubeletDropIns is the folder of that kubelet's configuration files.
+	KubeletDropIns string
 	// RuntimeConfig and Bundles are globs. They match the runtime's configuration
 	// files, and the files that describe its containers to runc.
 	RuntimeConfig []string
@@ -58,13 +60,14 @@ var distributions = []Distribution{
 		Kubeconfig: "/var/lib/kubelet/kubeconfig",
 	},
 	{
-		Name:          "k3s",
-		Units:         []grace.Unit{"k3s.service", "k3s-agent.service"},
-		Socket:        "/run/k3s/containerd/containerd.sock",
-		Kubeconfig:    "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
-		StaticPodPath: "/var/lib/rancher/k3s/agent/pod-manifests",
-		RuntimeConfig: []string{"/var/lib/rancher/k3s/agent/etc/containerd/config*.toml*"},
-		Bundles:       "/run/k3s/containerd/io.containerd.runtime.v2.task/*/*/*.json",
+		Name:           "k3s",
+		Units:          []grace.Unit{"k3s.service", "k3s-agent.service"},
+		Socket:         "/run/k3s/containerd/containerd.sock",
+		Kubeconfig:     "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+		KubeletDropIns: "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d",
+		StaticPodPath:  "/var/lib/rancher/k3s/agent/pod-manifests",
+		RuntimeConfig:  []string{"/var/lib/rancher/k3s/agent/etc/containerd/config*.toml*"},
+		Bundles:        "/run/k3s/containerd/io.containerd.runtime.v2.task/*/*/*.json",
 	},
 	{
 		Name:          "RKE2",

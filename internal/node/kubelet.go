@@ -57,6 +57,29 @@ func FindKubelet(paths config.Paths) (*Kubelet, error) {
 	if !running {
 		return nil, nil
 	}
+	return readKubelet(paths, process, process.Flag("--config-dir"))
+}
+
+// KubeletShutdownIn returns the times of the graceful shutdown of the kubelet that runs in a process.
+// That process may have any name, and may be in a container.
+func KubeletShutdownIn(paths config.Paths, pid int) ([]plan.KubeletLevel, error) {
+	process := processAt(paths, pid)
+	// Where its own view of the files cannot be entered, the host's is the best guess.
+	if root := paths.Host(fmt.Sprintf("/proc/%d/root", pid)); exists(root + "/.") {
+		paths.Root = root
+	}
+	dropIns := process.Flag("--config-dir")
+	if dropIns == "" && process.Flag("--config") == "" {
+		dropIns = find(func(d Distribution) bool { return d.KubeletDropIns != "" && exists(paths.Host(d.KubeletDropIns)) }).KubeletDropIns
+	}
+	k, err := readKubelet(paths, process, dropIns)
+	if err == nil && len(k.ShutdownLevels()) == 0 {
+		err = errors.New("no configuration file that it is known to read has those times")
+	}
+	return k.ShutdownLevels(), err
+}
+
+func readKubelet(paths config.Paths, process Process, dir string) (*Kubelet, error) {
 	k := &Kubelet{Process: process}
 	k.ContainerRuntimeEndpoint, k.HealthzPort, k.HealthzBindAddress = "unix:///run/containerd/containerd.sock", 10248, "127.0.0.1"
 
@@ -64,7 +87,7 @@ func FindKubelet(paths config.Paths) (*Kubelet, error) {
 	if k.EndpointFile = k.Flag("--config"); k.EndpointFile != "" {
 		errs = append(errs, k.read(paths, k.EndpointFile))
 	}
-	if dir := k.Flag("--config-dir"); dir != "" {
+	if dir != "" {
 		errs = append(errs, filepath.WalkDir(paths.Host(dir), func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() || filepath.Ext(path) != ".conf" {
 				return err

@@ -190,3 +190,40 @@ func TestTheRuntimeThatRunsThePodsIsChosen(t *testing.T) {
 		}
 	}
 }
+
+func TestKubeletsShutdownInAProcessOfAnyName(t *testing.T) {
+	const settings = "{shutdownGracePeriod: 45s, shutdownGracePeriodCriticalPods: 30s}"
+	for name, test := range map[string]struct {
+		files map[string]string
+		want  time.Duration
+	}{
+		"in a container": {map[string]string{"/proc/7/cmdline": "hyperkube\x00--config=/k.yaml", "/proc/7/root/k.yaml": settings, "/k.yaml": "{}"}, 15 * time.Second},
+		"inside k3s":     {map[string]string{"/proc/7/cmdline": "k3s\x00agent", "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/10-cli-config.conf": settings}, 15 * time.Second},
+		"with no file":   {map[string]string{"/proc/7/cmdline": "kubelite"}, 0},
+	} {
+		levels, err := KubeletShutdownIn(tree(t, test.files), 7)
+		if got := append(levels, plan.KubeletLevel{})[0].Time; got != test.want || (err == nil) != (test.want > 0) {
+			t.Errorf("%s: got %s and the error %v, want %s", name, got, err, test.want)
+		}
+	}
+}
+
+type stopCommands map[grace.Unit]string
+
+func (s stopCommands) StopCommandsBefore(context.Context, grace.Unit) (map[grace.Unit]string, error) {
+	return s, nil
+}
+
+func TestWhichUnitsNeedKubeletAsTheyStop(t *testing.T) {
+	paths := tree(t, map[string]string{
+		"/opt/leave.sh": "# Never call crictl here.\n/opt/inner.sh", "/opt/inner.sh": "$KUBECTL drain $(hostname)",
+		"/opt/wipe.sh": "kubectl drain x\ncrictl rm --all", "/opt/backup.sh": "# This was once run with kubectl.\nrsync a b",
+	})
+	got, err := KubectlUnits(t.Context(), stopCommands{
+		"direct.service": "/usr/bin/kubectl drain node", "script.service": "/bin/sh /opt/leave.sh",
+		"kills.service": "/opt/wipe.sh", "k3s.service": "/usr/local/bin/k3s-killall.sh\nkubectl cordon", "other.service": "/opt/backup.sh",
+	}, paths, grace.KubeletUnit)
+	if want := []grace.Unit{"direct.service", "script.service"}; err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %v, %v; want %v", got, err, want)
+	}
+}

@@ -84,7 +84,7 @@ func parseSpotAction(reply string) ([]Notice, error) {
 	}
 	switch spot.Action {
 	case "stop", "terminate":
-		return []Notice{{ID: "spot", Reason: "AWS spot interruption", Deadline: spot.Time, AtOnce: true}}, nil
+		return []Notice{{ID: "spot", Reason: "AWS spot interruption", Deadline: spot.Time, AtOnce: true, Final: spot.Action == "terminate"}}, nil
 	// Hibernation begins at once, and only freezes the pods.
 	case "hibernate":
 		return nil, nil
@@ -97,7 +97,7 @@ func parseSpotAction(reply string) ([]Notice, error) {
 func parseTargetState(reply string, hookTimeout time.Duration) ([]Notice, error) {
 	switch {
 	case reply == "Terminated":
-		return []Notice{{ID: "auto-scaling", Reason: "AWS Auto Scaling termination", Within: hookTimeout, AtOnce: true}}, nil
+		return []Notice{{ID: "auto-scaling", Reason: "AWS Auto Scaling termination", Within: hookTimeout, AtOnce: true, Final: true}}, nil
 	case slices.Contains([]string{"InService", "Standby", "Detached"}, reply) || strings.HasPrefix(reply, "Warmed:"):
 		return nil, nil
 	default:
@@ -105,11 +105,10 @@ func parseTargetState(reply string, hookTimeout time.Duration) ([]Notice, error)
 	}
 }
 
-// disruptiveEvents includes system-maintenance, because that may be work on the power supply.
 var disruptiveEvents = []string{"instance-reboot", "instance-retirement", "instance-stop", "system-maintenance", "system-reboot"}
 
 func parseScheduledEvents(reply string) (notices []Notice, _ error) {
-	var events []struct{ Code, EventID, State, NotBefore string }
+	var events []struct{ Code, EventID, State, NotBefore, NotAfter string }
 	if json.Unmarshal([]byte(reply), &events) != nil {
 		return nil, unexpected(reply)
 	}
@@ -117,11 +116,18 @@ func parseScheduledEvents(reply string) (notices []Notice, _ error) {
 		if event.State != "active" || !slices.Contains(disruptiveEvents, event.Code) {
 			continue
 		}
-		notBefore, err := time.Parse("2 Jan 2006 15:04:05 GMT", event.NotBefore)
+		const layout = "2 Jan 2006 15:04:05 GMT"
+		notBefore, err := time.Parse(layout, event.NotBefore)
 		if err != nil {
 			return nil, unexpected(event.NotBefore)
 		}
-		notices = append(notices, Notice{ID: event.EventID, Reason: "AWS scheduled " + event.Code, Deadline: notBefore})
+		// A retirement has no end.
+		notAfter, _ := time.Parse(layout, event.NotAfter)
+		notices = append(notices, Notice{
+			ID: event.EventID, Reason: "AWS scheduled " + event.Code, Deadline: notBefore, Until: notAfter,
+			// That may be work on the power supply, or only on the network.
+			Advice: event.Code == "system-maintenance",
+		})
 	}
 	return notices, nil
 }

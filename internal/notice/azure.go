@@ -111,6 +111,7 @@ func parseAzureEvents(reply, machine string, approve bool, now time.Time) (notic
 			ID: event.EventID, Reason: "Azure " + event.EventType + " event", Started: event.EventStatus != "Scheduled",
 			// An approval starts the event for every machine that it names.
 			Approve: approve && len(event.Resources) == 1,
+			Final:   event.EventType == "Terminate",
 		}
 		var err error
 		if n.Deadline, err = http.ParseTime(event.NotBefore); err != nil && !n.Started {

@@ -80,11 +80,13 @@ func TestEachCloudsReplies(t *testing.T) {
 		want        Notice
 	}{
 		{config.AWS, fakecloud.AWSSpot, `{"action": "stop", "time": "2090-01-09T08:07:06Z"}`, Notice{ID: "spot", Deadline: at, AtOnce: true}},
+		{config.AWS, fakecloud.AWSSpot, `{"action": "terminate", "time": "2090-01-09T08:07:06Z"}`, Notice{ID: "spot", Deadline: at, AtOnce: true, Final: true}},
+		{config.AWS, awsPath + "events/maintenance/scheduled", event("system-maintenance", "active"), Notice{ID: "e-1", Deadline: at, Advice: true}},
 		{config.AWS, fakecloud.AWSSpot, `{"action": "hibernate", "time": "2090-01-09T08:07:06Z"}`, Notice{}},
 		{config.AWS, awsPath + "events/maintenance/scheduled", event("system-reboot", "active"), Notice{ID: "e-1", Deadline: at}},
 		{config.AWS, awsPath + "events/maintenance/scheduled", event("system-reboot", "canceled"), Notice{}},
 		{config.AWS, awsPath + "events/maintenance/scheduled", event("instance-stop", "completed"), Notice{}},
-		{config.AWS, awsPath + "autoscaling/target-lifecycle-state", "Terminated\n", Notice{ID: "auto-scaling", AtOnce: true}},
+		{config.AWS, awsPath + "autoscaling/target-lifecycle-state", "Terminated\n", Notice{ID: "auto-scaling", AtOnce: true, Final: true}},
 		{config.AWS, awsPath + "autoscaling/target-lifecycle-state", "Warmed:Running", Notice{}},
 		{config.AWS, awsPath + "events/recommendations/rebalance", `{"noticeTime": "2020-01-01T00:00:00Z"}`, Notice{ID: "rebalance", AtOnce: true, Advice: true}},
 
@@ -109,6 +111,7 @@ func TestEachCloudsReplies(t *testing.T) {
 		{config.Azure, fakecloud.AzureEvents, azure("Redeploy", `"vm"`, `"VM"`), Notice{ID: "event-1", Deadline: at, Approve: true}},
 		{config.Azure, fakecloud.AzureEvents, azure("Reboot", `"vm"`, `"other", "vm"`), Notice{ID: "event-1", Deadline: at}},
 		{config.Azure, fakecloud.AzureEvents, azure("Reboot", `"vm"`, `"vm_2"`), Notice{}},
+		{config.Azure, fakecloud.AzureEvents, azure("Terminate", "", ""), Notice{ID: "event-1", Deadline: at, Approve: true, Final: true}},
 		{config.Azure, fakecloud.AzureEvents, azure("Freeze", "", ""), Notice{}},
 		{config.Azure, fakecloud.AzureEvents, azure("Reboot", "Scheduled", "Started"), Notice{ID: "event-1", Deadline: at, Started: true, Approve: true}},
 	} {

@@ -115,8 +115,10 @@ func (g google) upcomingMaintenance(ctx context.Context) ([]Notice, error) {
 	}
 	// Google's manuals show both spellings.
 	var upcoming struct {
-		Camel time.Time `json:"windowStartTime"`
-		Snake time.Time `json:"window_start_time"`
+		Camel    time.Time `json:"windowStartTime"`
+		Snake    time.Time `json:"window_start_time"`
+		CamelEnd time.Time `json:"windowEndTime"`
+		SnakeEnd time.Time `json:"window_end_time"`
 	}
 	if json.Unmarshal([]byte(reply), &upcoming) != nil {
 		return nil, unexpected(reply)
@@ -131,5 +133,5 @@ func (g google) upcomingMaintenance(ctx context.Context) ([]Notice, error) {
 	} else if policy != "TERMINATE" {
 		return nil, unexpected(policy)
 	}
-	return []Notice{{ID: "upcoming-maintenance", Reason: "Google Cloud scheduled maintenance", Deadline: start}}, nil
+	return []Notice{{ID: "upcoming-maintenance", Reason: "Google Cloud scheduled maintenance", Deadline: start, Until: cmp.Or(upcoming.CamelEnd, upcoming.SnakeEnd)}}, nil
 }

@@ -21,9 +21,13 @@ type Notice struct {
 	// Within after the notice first appears. If both are zero, there is none.
 	Deadline time.Time
 	Within   time.Duration
+	// Until is the end of the event's window, if the cloud gives one.
+	Until time.Time
+	// Final is set if the machine will not come back.
+	Final bool
 	// AtOnce is set if nothing is gained by waiting.
 	AtOnce bool
-	// Advice only says that the machine is at risk. Pods are handed over, and the others keep running.
+	// Advice only says that the machine is at risk, from Deadline on if that is set. Pods are asked to leave, and the others keep running.
 	Advice bool
 	// Started is set once it is too late for a drain. The machine may even be back from the event.
 	Started bool

@@ -25,8 +25,8 @@ type Status struct {
 	// Problems has the error of each path whose latest request failed.
 	Problems map[string]string
 	Notices  []Entry
-	// Draining is set from just before a notice's drain until the node has been brought back. Advice does not set it, as that is never withdrawn.
-	Draining bool
+	// Draining is set from just before a notice's drain until the node has been brought back. Advised is the same for advice.
+	Draining, Advised bool
 }
 
 // Entry is a notice that the cloud lists, and what has been done about it.
@@ -118,10 +118,24 @@ func (e Entry) ahead(now time.Time) bool {
 
 func (e Entry) due(now time.Time) bool { return e.ahead(now) && !e.Begins.After(now) }
 
-// Next returns the notice with the earliest deadline that is still ahead, or the zero value.
+// holds reports whether the notice keeps the node out of service. A cloud may go on listing
+// an event that has ended without a power cut.
+func (e Entry) holds(now time.Time) bool {
+	const afterEvent, withoutTime = 15 * time.Minute, 2 * time.Hour
+	over := e.Begins.Add(withoutTime)
+	if !e.Deadline.IsZero() {
+		over = e.Deadline.Add(max(e.Until.Sub(e.Deadline), 0) + afterEvent)
+	}
+	if e.Begun {
+		return now.Before(over)
+	}
+	return e.due(now)
+}
+
+// Next returns the notice with the earliest deadline that is still ahead, or the zero value. Advice has no deadline.
 func (s Status) Next(now time.Time) (next Entry) {
 	for _, e := range s.Notices {
-		if e.ahead(now) && !e.Deadline.IsZero() && (next.ID == "" || e.Deadline.Before(next.Deadline)) {
+		if e.ahead(now) && !e.Advice && !e.Deadline.IsZero() && (next.ID == "" || e.Deadline.Before(next.Deadline)) {
 			next = e
 		}
 	}

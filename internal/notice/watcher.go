@@ -82,7 +82,7 @@ func (w *Watcher) watch(ctx context.Context, cloud config.Cloud, s service) {
 		w.act(ctx)
 		// A notice that is known falls due even if the service has stopped answering.
 		var tick <-chan time.Time
-		if len(w.status.Notices) > 0 || w.status.Draining {
+		if len(w.status.Notices) > 0 || w.status.Draining || w.status.Advised {
 			tick = time.After(time.Second)
 		}
 		select {
@@ -158,18 +158,18 @@ func (w *Watcher) act(ctx context.Context) {
 		}
 	}
 
-	wanted := false
+	drain, advice := false, false
 	for i := range w.status.Notices {
 		e := &w.status.Notices[i]
 		if e.due(now) && e.Misses == 0 {
 			w.serve(ctx, e)
 		}
-		wanted = wanted || !e.Advice && (e.Begun || e.due(now))
+		drain, advice = drain || !e.Advice && e.holds(now), advice || e.Advice && e.holds(now)
 	}
-	if w.status.Draining && !wanted {
+	if !drain && (w.status.Draining || w.status.Advised && !advice) {
 		back, err := w.Node.CallOff(ctx)
 		w.warn("The notice has gone, and the node stays drained", err)
-		w.status.Draining = !back
+		w.status.Draining, w.status.Advised = w.status.Draining && !back, w.status.Advised && !back
 	}
 }
 
@@ -177,7 +177,7 @@ func (w *Watcher) act(ctx context.Context) {
 func (w *Watcher) serve(ctx context.Context, e *Entry) {
 	switch {
 	case !e.Begun:
-		w.status.Draining = w.status.Draining || !e.Advice
+		w.status.Draining, w.status.Advised = w.status.Draining || !e.Advice, w.status.Advised || e.Advice
 		w.save()
 		err := w.Node.DrainFor(ctx, e.Notice)
 		w.warn("Cannot begin the notice's drain yet", err)

@@ -136,7 +136,7 @@ func TestAFarNoticeWaitsThroughARestartAndAnOutage(t *testing.T) {
 		w.answer(time.Second, errDown)
 		w.restartDaemon()
 		w.answer(4*time.Hour, errDown)
-		w.require("2h51m40s deadline 3h0m0s", "2h51m40s drain")
+		w.require("2h51m40s deadline 3h0m0s", "2h51m40s drain", "3h15m0s call off")
 		if lines := strings.Count(w.log.String(), "is failing"); lines > 6 || w.status().Problem() != "events: down" {
 			w.t.Errorf("%d lines, and the problem is %q", lines, w.status().Problem())
 		}
@@ -151,7 +151,7 @@ func TestARestartNeitherRepeatsADrainNorMovesItsDeadline(t *testing.T) {
 		w.answer(10*time.Second, nil, Notice{ID: "a", Within: 30 * time.Second, AtOnce: true})
 		w.restartDaemon()
 		time.Sleep(time.Hour)
-		w.require("1s deadline 30s", "1s drain", "10s deadline 30s")
+		w.require("1s deadline 30s", "1s drain", "10s deadline 30s", "15m30s call off")
 	})
 }
 
@@ -206,7 +206,7 @@ func TestAnEventIsApprovedOnceAndAfterTheDrain(t *testing.T) {
 		w.answer(2*time.Minute, nil, event)
 		event.Started, event.Deadline = true, time.Time{}
 		w.answer(time.Hour, nil, event)
-		w.require("1s deadline 5m0s", "1s drain", "1m1s approve")
+		w.require("1s deadline 5m0s", "1s drain", "1m1s approve", "20m0s call off")
 	})
 }
 
@@ -233,4 +233,19 @@ func TestNeitherAdviceNorNoNewsDecidesAWithdrawal(t *testing.T) {
 		w.answer(time.Minute, nil, advice)
 		w.require("1s drain", "11s deadline 5m0s", "11s drain", "1m3s call off")
 	})
+}
+
+func TestANodeWhosePowerIsNeverCutComesBack(t *testing.T) {
+	for want, notice := range map[string]func(*world) Notice{
+		"1s deadline 5m0s, 1s drain, 20m0s call off": func(w *world) Notice { return w.in(5 * time.Minute) },
+		"1s drain, 2h0m1s call off":                  func(*world) Notice { return Notice{ID: "a", AtOnce: true} },
+		"51m40s drain, 3h15m0s call off": func(w *world) Notice {
+			return Notice{ID: "a", Advice: true, Deadline: w.start.Add(time.Hour), Until: w.start.Add(3 * time.Hour)}
+		},
+	} {
+		inWorld(t, func(w *world) {
+			w.answer(5*time.Hour, nil, notice(w))
+			w.require(strings.Split(want, ", ")...)
+		})
+	}
 }

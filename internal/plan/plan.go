@@ -40,6 +40,8 @@ type PlannedPod struct {
 	// Route is what becomes of it at a power-off.
 	Route       Route  `json:"route"`
 	RouteReason string `json:"routeReason,omitempty"`
+	// Remedy says how to let a pod move that stays.
+	Remedy string `json:"remedy,omitempty"`
 	// IgnoresStopSignal names the containers whose first process would not react to its stop signal.
 	IgnoresStopSignal []string `json:"ignoresStopSignal,omitempty"`
 	// Guessed means that its priority and sidecars are not known.
@@ -90,7 +92,8 @@ func (p Planner) place(pod Pod, today, worst Promise) PlannedPod {
 		Allowance: term.Seconds(min(usable, today.Time)),
 		WorstCase: term.Seconds(min(usable, worst.Time)),
 	}
-	planned.Route, planned.RouteReason = p.routeAtPowerOff(pod)
+	route, reason := p.routeAtPowerOff(pod)
+	planned.Route, planned.RouteReason, planned.Remedy = route, reason.Why, reason.Remedy
 	if planned.CutShort = pod.Asked() > today.Time; planned.CutShort {
 		planned.LimitedBy = today.LimitedBy
 	}

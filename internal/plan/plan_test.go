@@ -48,13 +48,15 @@ func TestDefaultPhases(t *testing.T) {
 		}
 		got += "\n"
 	}
-	const want = `workloads by 1m5s: web 1m5s true hosted-etcd 30s false
-late by 1m5s:
-daemons by 1m12s: logs 5s false
-critical by 1m32s: cni 20s true apiserver 2s false
-storage by 1m32s:
-network by 1m32s:
-etcd by 1m40s: etcd 8s true
+	const want = `workloads by 1m8.6s: web 1m8s true hosted-etcd 30s false
+late by 1m8.6s:
+daemons by 1m14.3s: logs 5s false
+critical by 1m34.3s: cni 20s true apiserver 2s false
+nfs by 1m34.3s:
+storage by 1m34.3s:
+network by 1m34.3s:
+apiserver by 1m34.3s:
+etcd by 1m40s: etcd 5s true
 `
 	if got != want || time.Duration(plan.Longest) != 100*time.Second {
 		t.Errorf("got, with %s at the longest:\n%swant:\n%s", plan.Longest, got, want)

@@ -37,6 +37,11 @@ type Facts struct {
 	Pinned              string    `json:"tie,omitempty"`
 	BesideOnlyAPIServer bool      `json:"besideOnlyAPIServer,omitempty"`
 	Deletion            *Deletion `json:"deletion,omitempty"`
+	// HostPaths names the volumes whose data would stay behind if it moved, and Scratch those whose data would be deleted.
+	HostPaths  []string `json:"hostPaths,omitempty"`
+	Scratch    []string `json:"scratch,omitempty"`
+	HasSibling bool     `json:"hasSibling,omitempty"`
+	Peer       Peer     `json:"peer,omitempty"`
 }
 
 // Deletion is a request to delete a pod, whose grace period replaces the pod's own.
@@ -76,6 +81,8 @@ type Container struct {
 	// Debugger is set for an ephemeral container. No sidecar waits for one.
 	Debugger   bool
 	HasPreStop bool
+	// RunsToCompletion is set if its exit status says whether its pod's work is done.
+	RunsToCompletion bool
 	// IgnoresStopSignal is set once its first process has been seen to do so.
 	IgnoresStopSignal bool
 }
@@ -136,6 +143,7 @@ func describe(pod cri.Pod, c *runtimeapi.Container, facts Facts) Container {
 		described.Turn = len(facts.Sidecars) - i
 	}
 	described.Debugger = slices.Contains(facts.Debuggers, described.Name)
+	described.RunsToCompletion = described.Regular() && (facts.NeverRestarts || facts.RestartsOnFailure)
 	return described
 }
 

@@ -9,8 +9,10 @@ type Limits struct {
 	// ForcedAfter is when systemd forces a power-off or a reboot, or zero if it never does.
 	ForcedAfter time.Duration
 	// Kubelet is empty unless kubelet's own graceful shutdown is in force.
-	Kubelet  []KubeletLevel
-	Platform Platform
+	Kubelet []KubeletLevel
+	// KubeletUnread is set if it is in force, and says why its times could not be read.
+	KubeletUnread error
+	Platform      Platform
 }
 
 // KubeletLevel is the time that kubelet's graceful shutdown gives pods of at least that priority.

@@ -13,8 +13,9 @@ type Traits struct {
 	// Containers has the names of its regular containers.
 	Containers []string
 	// SharesMounts is set if a mount that it makes reaches the host, through Bidirectional propagation.
-	SharesMounts bool
-	HostNetwork  bool
+	SharesMounts  bool
+	HostNetwork   bool
+	ListensForNFS bool
 	// HostPaths are those of its hostPath volumes.
 	HostPaths []string
 }
@@ -22,6 +23,8 @@ type Traits struct {
 // storageLabels mark pods that serve volumes without mounting them: those of
 // Mountpoint for Amazon S3, Longhorn and Rook.
 var storageLabels = []string{"s3.csi.aws.com/mountpoint-version", "longhorn.io/component", "rook_cluster"}
+
+const nfsPort = 2049
 
 // Role returns "" for an ordinary pod.
 func (t Traits) Role() config.Role {
@@ -33,11 +36,15 @@ func (t Traits) Role() config.Role {
 	switch {
 	case slices.ContainsFunc(names, namesEtcd):
 		return config.Etcd
+	case slices.Contains(names, "kube-apiserver"):
+		return config.APIServer
 	// A network's agent installs its CNI plugin or its configuration, and cannot use the network that it provides.
 	case t.HostNetwork && slices.ContainsFunc(t.HostPaths, inCNIFolder):
 		return config.Network
 	case t.SharesMounts || slices.ContainsFunc(storageLabels, hasLabel):
 		return config.Storage
+	case t.ListensForNFS || slices.ContainsFunc(names, namesNFSServer):
+		return config.NFS
 	default:
 		return ""
 	}
@@ -46,6 +53,11 @@ func (t Traits) Role() config.Role {
 // namesEtcd also knows the names that kops and the scripts for Google Compute Engine use.
 func namesEtcd(name string) bool {
 	return name == "etcd" || name == "etcd-container" || strings.HasPrefix(name, "etcd-manager")
+}
+
+// namesNFSServer passes over a provisioner that is only a client, such as nfs-subdir-external-provisioner.
+func namesNFSServer(name string) bool {
+	return strings.HasPrefix(name, "nfs-server") || strings.HasPrefix(name, "nfs-ganesha") || name == "nfs-provisioner"
 }
 
 func inCNIFolder(path string) bool { return slices.Contains(strings.Split(path, "/"), "cni") }

@@ -27,9 +27,12 @@ const (
 	Terminating Route = "terminating"
 )
 
+// Moves reports whether the drain takes the pod off the node.
+func (r Route) Moves() bool { return r == Moves || r == MovesOnceStopped }
+
 // WithoutHandOver returns the route at a drain that moves no pods, such as a reboot's.
 func (r Route) WithoutHandOver() Route {
-	if r == Moves || r == MovesOnceStopped {
+	if r.Moves() {
 		return Stays
 	}
 	return r
@@ -39,42 +42,47 @@ func (r Route) WithoutHandOver() Route {
 var replacesItsPods = []config.Kind{"ReplicaSet.apps", "ReplicationController", "StatefulSet.apps", "Job.batch"}
 
 // Route returns a pod's route at a hand-over, and the reason unless it simply moves.
-func (p Planner) Route(pod Pod) (route Route, why string) {
+func (p Planner) Route(pod Pod, departure Departure) (Route, Reason) {
 	known := slices.Contains(replacesItsPods, pod.Controller) ||
 		slices.ContainsFunc(p.handOverKinds, func(kind config.Kind) bool { return kind.Matches(pod.Controller) })
 	forced := pod.Labels[RouteLabel] == "move"
+	risk, stranded := departure.risk(pod.Facts), departure.Strands(pod.Peer)
 	switch {
 	case pod.Static:
-		return Stays, "static pod"
+		return Stays, Reason{Why: "static pod"}
 	case pod.Deletion != nil:
-		return Terminating, "already deleted"
+		return Terminating, Reason{Why: "already deleted"}
 	case pod.NeverRestarts:
-		return Ends, "restartPolicy Never"
+		return Ends, Reason{Why: "restartPolicy Never"}
 	case pod.DaemonSet:
-		return Stays, "DaemonSet"
+		return Stays, Reason{Why: "DaemonSet"}
 	case pod.Guessed:
-		return Stays, "its controller is not known"
+		return Stays, Reason{Why: "its controller is not known"}
 	case pod.Controller == "":
-		return Stays, "no controller"
+		return Stays, Reason{Why: "no controller"}
 	case pod.BesideOnlyAPIServer:
-		return Stays, "the only API server is on this node"
+		return Stays, Reason{Why: "the only API server is on this node"}
 	case pod.Labels[RouteLabel] == "stay":
-		return Stays, "its label says so"
+		return Stays, Reason{"its label says so", "To let a pod move, take its label " + RouteLabel + "=stay off."}
 	case !known && !forced:
-		return Stays, pod.Controller.Name() + " is not in handOverKinds"
+		return Stays, Reason{pod.Controller.Name() + " is not in handOverKinds", "If its controller replaces a pod that is evicted, add the kind to handOverKinds, or " + labelRemedy}
 	case pod.Pinned != "" && !forced:
-		return Stays, pod.Pinned
+		return Stays, Reason{pod.Pinned, "If a replacement could run on another node after all, " + labelRemedy}
+	case risk.Why != "" && !forced:
+		return Stays, risk
+	case stranded.Why != "":
+		return Stays, stranded
 	case pod.RestartsOnFailure:
-		return MovesOnceStopped, "restartPolicy OnFailure"
+		return MovesOnceStopped, Reason{Why: "restartPolicy OnFailure"}
 	default:
-		return Moves, ""
+		return Moves, Reason{}
 	}
 }
 
-// routeAtPowerOff is Route, unless the configuration turns the hand-over off.
-func (p Planner) routeAtPowerOff(pod Pod) (route Route, why string) {
-	if route, why = p.Route(pod); p.handOver == config.Never && route.WithoutHandOver() != route {
-		return Stays, "handOver is never"
+// routeAtPowerOff is Route for a power-off that nobody has announced.
+func (p Planner) routeAtPowerOff(pod Pod) (Route, Reason) {
+	if route, _ := p.Route(pod, Final); p.handOver == config.Never && route.Moves() {
+		return Stays, Reason{Why: "handOver is never"}
 	}
-	return route, why
+	return p.Route(pod, DepartureAtShutdown(p.handOver))
 }

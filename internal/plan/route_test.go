@@ -33,8 +33,8 @@ func TestRoutes(t *testing.T) {
 		{Facts{Controller: "Job.batch", RestartsOnFailure: true}, MovesOnceStopped, "restartPolicy OnFailure"},
 		{Facts{NeverRestarts: true, Labels: stay}, Ends, "restartPolicy Never"},
 	} {
-		if route, why := planner.Route(Pod{Profile: Profile{Facts: test.facts}}); route != test.want || why != test.why {
-			t.Errorf("%+v: got %s: %s", test.facts, route, why)
+		if route, reason := planner.Route(Pod{Profile: Profile{Facts: test.facts}}, Unplanned); route != test.want || reason.Why != test.why {
+			t.Errorf("%+v: got %s: %s, want %s: %s", test.facts, route, reason.Why, test.want, test.why)
 		}
 	}
 }
@@ -43,7 +43,7 @@ func TestADeletionReplacesThePodsGracePeriod(t *testing.T) {
 	planner, _ := NewPlanner(config.Default())
 	facts := func(cri.Pod) (Facts, bool) { return Facts{Deletion: &Deletion{Grace: 90 * time.Second}}, true }
 	pod := Live([]cri.Pod{listedPod("rolling", "api", 5, nil)}, facts)[0]
-	if route, _ := planner.Route(pod); pod.Asked() != 90*time.Second || route != Terminating {
+	if route, _ := planner.Route(pod, Unplanned); pod.Asked() != 90*time.Second || route != Terminating {
 		t.Errorf("got %s and the route %s, want 1m30s and %s", pod.Asked(), route, Terminating)
 	}
 }

@@ -24,7 +24,7 @@ func FromAPI(pod *corev1.Pod) Pod {
 	}
 }
 
-// FactsOf returns what a pod's own object says. It leaves out Pinned and BesideOnlyAPIServer, which depend on others.
+// FactsOf returns what a pod's own object says. It leaves out the facts that depend on other objects.
 func FactsOf(pod *corev1.Pod) Facts {
 	facts := Facts{Labels: pod.Labels, HostIP: pod.Status.HostIP, Role: traitsOf(pod).Role()}
 	if owner := metav1.GetControllerOf(pod); owner != nil {
@@ -51,6 +51,7 @@ func FactsOf(pod *corev1.Pod) Facts {
 	for _, c := range pod.Spec.EphemeralContainers {
 		facts.Debuggers = append(facts.Debuggers, c.Name)
 	}
+	facts.HostPaths, facts.Scratch = localVolumes(pod)
 	facts.RestartsOnFailure = pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
 	facts.NeverRestarts = pod.Spec.RestartPolicy == corev1.RestartPolicyNever
 	return facts
@@ -60,9 +61,10 @@ func traitsOf(pod *corev1.Pod) Traits {
 	traits := Traits{Labels: pod.Labels, HostNetwork: pod.Spec.HostNetwork}
 	for _, c := range pod.Spec.Containers {
 		traits.Containers = append(traits.Containers, c.Name)
+		traits.ListensForNFS = traits.ListensForNFS || slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.ContainerPort == nfsPort })
 	}
-	traits.SharesMounts = slices.ContainsFunc(pod.Spec.Containers, SharesMounts) ||
-		slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return isSidecar(c) && SharesMounts(c) })
+	traits.SharesMounts = slices.ContainsFunc(pod.Spec.Containers, sharesMounts) ||
+		slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool { return isSidecar(c) && sharesMounts(c) })
 	for _, volume := range pod.Spec.Volumes {
 		if volume.HostPath != nil {
 			traits.HostPaths = append(traits.HostPaths, volume.HostPath.Path)
@@ -75,8 +77,8 @@ func isSidecar(c corev1.Container) bool {
 	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
 }
 
-// SharesMounts reports whether the container's mounts reach the host, as a CSI driver's do.
-func SharesMounts(c corev1.Container) bool {
+// sharesMounts reports whether the container's mounts reach the host, as a CSI driver's do.
+func sharesMounts(c corev1.Container) bool {
 	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool {
 		return m.MountPropagation != nil && *m.MountPropagation == corev1.MountPropagationBidirectional
 	})

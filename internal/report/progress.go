@@ -78,6 +78,7 @@ func (r *Report) Summary() string {
 		}
 	}
 	add(" (%d not seen to exit)", Survived)
+	add(", %d with an unknown exit status", Unknown)
 	add(", %d interrupted", Interrupted)
 	add(", %d spared", Spared)
 	add(", %d still stopping", Running)

@@ -50,11 +50,12 @@ const (
 	Aborted      Outcome = "Aborted"
 
 	// A container has exited by itself, died of SIGKILL, been sent SIGKILL and not seen
-	// to exit, or been left running by an abort.
+	// to exit, been left running by an abort, or ended with a status that nobody saw.
 	Finished Outcome = "Finished"
 	Killed   Outcome = "Killed"
 	Survived Outcome = "Survived"
 	Spared   Outcome = "Spared"
+	Unknown  Outcome = "Unknown"
 
 	// These are the outcomes of a hook or a volume. A drain has TimedOut if its pods were not let go within its --timeout.
 	Succeeded Outcome = "Succeeded"
@@ -120,12 +121,14 @@ type Container struct {
 	ByKubelet bool `json:"byKubelet,omitempty"`
 	// Overran is set if it finished only after its time was up, at the last call.
 	Overran bool `json:"overran,omitempty"`
-	// Reason says why it was killed, survived or overran.
+	// Reason says what went wrong, if anything did.
 	Reason string `json:"reason,omitempty"`
 	// IgnoredStopSignal is set if its first process had no handler for its stop signal.
 	IgnoredStopSignal bool `json:"ignoredStopSignal,omitempty"`
-	// LastCall is when its other processes were sent SIGTERM, since Began.
-	LastCall *term.Seconds `json:"lastCallSeconds,omitempty"`
+	// PassedDown is when that signal was sent to the processes below it, and LastCall when its
+	// other processes were sent SIGTERM. Both are since Began.
+	PassedDown *term.Seconds `json:"passedDownSeconds,omitempty"`
+	LastCall   *term.Seconds `json:"lastCallSeconds,omitempty"`
 }
 
 // IgnoresStopSignal is what plan, doctor and the report say of such a container.
@@ -135,6 +138,9 @@ const IgnoresStopSignal = "its first process ignores its stop signal, so kubectl
 func (c *Container) SignalRemarks() (remarks []string) {
 	if c.IgnoredStopSignal {
 		remarks = append(remarks, IgnoresStopSignal)
+	}
+	if c.PassedDown != nil {
+		remarks = append(remarks, fmt.Sprintf("its stop signal was passed down after %s", c.PassedDown))
 	}
 	if c.LastCall != nil {
 		remarks = append(remarks, fmt.Sprintf("its other processes were sent SIGTERM after %s", c.LastCall))

@@ -3,6 +3,7 @@ package view
 
 import (
 	"fmt"
+	"slices"
 
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
@@ -22,6 +23,9 @@ func Plan(out term.Terminal, p plan.Plan) error {
 				row.Colour = term.Yellow
 			}
 			row.Cells = append(row.Cells, Route(pod))
+			if pod.Remedy != "" && !slices.Contains(remarks, pod.Remedy) {
+				remarks = append(remarks, pod.Remedy)
+			}
 			if pod.Guessed {
 				guessed++
 			}

@@ -14,6 +14,10 @@ replaceKubeletShutdown: null
 # null, each node's file is left alone.
 config: null
 
+rbac:
+  # Let every node list Nodes. Without that right, pods stay on their node at a power-off that nobody has announced.
+  create: true
+
 # Deleting the release leaves the nodes as they are. To take gracebridge off
 # them, first upgrade with this set, and wait for the rollout.
 uninstall: false

@@ -36,7 +36,7 @@ func (l lastDrain) Collect(metrics chan<- prometheus.Metric) {
 	gauge(drainStart, float64(last.StartedAt.Unix()))
 	gauge(drainDuration, time.Duration(last.Took).Seconds())
 	gauge(drainSuccess, oneIf(last.Err() == nil))
-	for _, outcome := range []report.Outcome{report.Finished, report.Killed, report.Survived, report.Interrupted} {
+	for _, outcome := range []report.Outcome{report.Finished, report.Killed, report.Survived, report.Interrupted, report.Unknown} {
 		gauge(drainContainers, float64(last.Count(outcome)), string(outcome))
 	}
 }

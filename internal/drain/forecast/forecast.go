@@ -3,6 +3,7 @@ package forecast
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -10,6 +11,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/pod"
+	"gracebridge/internal/drain/volume"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/node"
 	"gracebridge/internal/plan"
@@ -55,9 +57,31 @@ func Sketch(ctx context.Context, client *cri.Client, c config.Config, paths conf
 		return f, err
 	}
 	facts, missing := kube.LoadFacts(c, paths)
-	f.Live, f.Missing = plan.Live(f.Listed, facts), missing
+	volumes := volume.Host{KubeletRoot: paths.Host(string(c.Machine().KubeletRootDir))}
+	f.Live, f.Missing = plan.Live(f.Listed, facts.WithoutEmptyVolumes(volumes.IsEmpty)), missing
 	f.Plan = f.planner.Plan(f.Live, budget, f.Limits)
 	return f, nil
+}
+
+// FindPeers plans again, with what the API server says now of the Nodes that could take the pods.
+func (f *Forecast) FindPeers(ctx context.Context, c config.Config, paths config.Paths) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	cluster, err := kube.LogIn(ctx, c, paths)
+	if errors.Is(err, kube.ErrNoKubeconfig) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	peers, err := cluster.FindPeers(ctx)
+	if err != nil {
+		return err
+	}
+	for i, live := range f.Live {
+		f.Live[i].Peer = peers[live.UID]
+	}
+	f.Plan = f.planner.Plan(f.Live, time.Duration(f.Plan.Budget), f.Limits)
+	return nil
 }
 
 // Longest returns how long the pods that are running now could take, within the whole budget.

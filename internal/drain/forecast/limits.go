@@ -2,6 +2,7 @@ package forecast
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"gracebridge/internal/config"
@@ -22,19 +23,23 @@ func Limits(ctx context.Context, c config.Config, paths config.Paths) plan.Limit
 		return nil
 	})
 	// Kubelet's graceful shutdown does nothing unless kubelet holds an inhibitor.
-	if kubelet, _ := node.FindKubelet(paths); kubelet != nil && len(kubelet.ShutdownLevels()) > 0 &&
-		(time.Since(kubelet.Started) < KubeletSettles || kubeletInhibits(ctx, paths)) {
+	if pid, held := kubeletsInhibitor(ctx, paths); held {
+		limits.Kubelet, limits.KubeletUnread = node.KubeletShutdownIn(paths, pid)
+	} else if kubelet, _ := node.FindKubelet(paths); kubelet != nil && time.Since(kubelet.Started) < KubeletSettles {
 		limits.Kubelet = kubelet.ShutdownLevels()
+	}
+	if limits.KubeletUnread != nil {
+		limits.KubeletUnread = fmt.Errorf("kubelet's own graceful shutdown goes first, and the time that it gives pods cannot be read: %w", limits.KubeletUnread)
 	}
 	return limits
 }
 
-func kubeletInhibits(ctx context.Context, paths config.Paths) bool {
+func kubeletsInhibitor(ctx context.Context, paths config.Paths) (pid int, held bool) {
 	logind, err := systemd.ConnectLogind(ctx, paths.Root)
 	if err != nil {
-		return false
+		return 0, false
 	}
 	defer logind.Close()
-	held, _ := logind.Delays(ctx, "kubelet")
-	return held
+	pid, held, _ = logind.Delayer(ctx, "kubelet")
+	return pid, held
 }

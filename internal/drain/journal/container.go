@@ -94,6 +94,12 @@ func (j *Journal) BeginSignal(id string, signal Signal) bool {
 	return j.unlessSpared(id, func(c *Container) { c.Signal = &signal })
 }
 
+// BeginPassDown must be called before a container's stop signal is passed down.
+func (j *Journal) BeginPassDown(id string) {
+	j.work(func(*State) { j.container(id).PassedDown = j.Now() })
+	j.flush()
+}
+
 // BeginLastCall must be called before a container's other processes are signalled.
 func (j *Journal) BeginLastCall(id string) {
 	j.work(func(*State) { j.container(id).LastCall = j.Now() })

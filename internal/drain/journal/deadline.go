@@ -13,9 +13,10 @@ import (
 
 // Deadline is a time at which the node loses its power, whatever it is doing then. The zero value is none.
 type Deadline struct {
-	At       time.Time
-	Reason   string
-	HandOver bool
+	At        time.Time
+	Reason    string
+	HandOver  bool
+	Departure plan.Departure
 }
 
 // Set reports whether there is a deadline.
@@ -43,12 +44,19 @@ func (s Store) SetDeadline(source report.Trigger, d Deadline) error {
 	return s.write(s.deadlineFile(source), encoded)
 }
 
-// Deadline returns the earliest that has not passed. If one has, the power has stayed on after all.
+// DeadlineFrom returns a source's deadline, unless that has passed. The power has then stayed on after all.
+func (s Store) DeadlineFrom(source report.Trigger) (d Deadline) {
+	content, err := os.ReadFile(s.deadlineFile(source))
+	if err != nil || json.Unmarshal(content, &d) != nil || !d.At.After(time.Now()) {
+		return Deadline{}
+	}
+	return d
+}
+
+// Deadline returns the earliest of any source.
 func (s Store) Deadline() (earliest Deadline) {
 	for _, source := range []report.Trigger{report.ByNotice, report.ByHand, report.AtShutdown} {
-		var d Deadline
-		content, err := os.ReadFile(s.deadlineFile(source))
-		if err == nil && json.Unmarshal(content, &d) == nil && d.At.After(time.Now()) && d.Before(earliest) {
+		if d := s.DeadlineFrom(source); d.Before(earliest) {
 			earliest = d
 		}
 	}
@@ -74,6 +82,7 @@ func (j *Journal) KeepTo(deadline Deadline) {
 		serving.Deadline, serving.Reason = deadline, deadline.Reason
 		// No shutdown may come to stop the pods that a hand-over leaves.
 		serving.HandOver, serving.OnlyHandOver = serving.HandOver || deadline.HandOver, false
+		serving.Departure = max(serving.Departure, deadline.Departure)
 		if !s.Finished {
 			s.Budget = serving.BudgetEnd().Sub(s.Origin)
 		}

@@ -35,7 +35,7 @@ func (j *Journal) Enter(live []plan.Pod, planner plan.Planner) (leftOut bool) {
 			for _, c := range pod.Containers {
 				j.pods[c.ID], running[c.ID] = i, true
 			}
-			route, _ := planner.Route(pod)
+			route, _ := planner.Route(pod, s.Serving.Departure)
 			s.Pods[i].update(pod, route, j.Now())
 		}
 		// A container that ended by itself before its turn is no part of the drain. Kubelet
@@ -54,9 +54,10 @@ func (p *Pod) update(live plan.Pod, route plan.Route, now Instant) {
 	p.NeverRestarts, p.HasController, p.HostIP, p.ReadsWarning = live.NeverRestarts, live.Controller != "", live.HostIP, live.ReadsWarning
 	switch e := p.Eviction; {
 	case p.Deleted():
-	case e == nil:
+	// A pod that was kept for its data does not move because it tidies up as it stops.
+	case e == nil && !(route.Moves() && p.Terminating()):
 		p.Route = route
-	case route == plan.Terminating:
+	case e != nil && route == plan.Terminating:
 		// The eviction went through, whatever became of its reply.
 		p.Eviction = new(*e)
 		p.Eviction.Accepted = now

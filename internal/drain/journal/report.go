@@ -86,6 +86,12 @@ func (c Container) report(origin Instant, spared bool) *report.Container {
 		r.Outcome = report.Spared
 	}
 	r.IgnoredStopSignal = c.Signal != nil && c.Signal.Ignored
+	if c.PassedDown != 0 {
+		r.PassedDown = new(term.Seconds(c.PassedDown.Sub(c.Time.Began)))
+	}
+	if c.CutOff() {
+		r.Reason = "its work was interrupted, so its pod counts as failed although it exited 0"
+	}
 	if c.LastCall != 0 {
 		r.LastCall = new(term.Seconds(c.LastCall.Sub(c.Time.Began)))
 	}

@@ -27,8 +27,9 @@ type Request struct {
 	Reason string
 	// ForcedAfter is how long after the request systemd forces the power off, or zero.
 	ForcedAfter time.Duration
-	// HandOver sends the pods that can move to other nodes.
-	HandOver bool
+	// HandOver sends the pods that can move to other nodes. Departure decides which those are.
+	HandOver  bool
+	Departure plan.Departure
 	// OnlyHandOver leaves kubelet and the other pods running, on a node that stays up.
 	OnlyHandOver bool
 	// SharedUnit is set if kubelet cannot be stopped without the runtime.
@@ -150,6 +151,9 @@ func (p Pod) Exited() bool {
 	return !slices.ContainsFunc(p.Containers, func(c Container) bool { return !c.Exited() })
 }
 
+// CutOff reports whether any container of the pod was.
+func (p Pod) CutOff() bool { return slices.ContainsFunc(p.Containers, Container.CutOff) }
+
 // Deleted reports whether the API server has shown the pod as deleted, by the drain or by anyone else.
 func (p Pod) Deleted() bool {
 	return p.Route == plan.Terminating || p.Eviction != nil && p.Eviction.Accepted != 0
@@ -184,8 +188,8 @@ type Container struct {
 	Time   *Time
 	Hook   *Hook
 	Signal *Signal
-	// LastCall is when its other processes were sent SIGTERM, or zero.
-	LastCall Instant
+	// PassedDown is when its stop signal was passed down, and LastCall when its other processes were sent SIGTERM. Each may be zero.
+	PassedDown, LastCall Instant
 	// Killed is set once the drain has sent it SIGKILL.
 	Killed bool
 	End    *End
@@ -193,6 +197,12 @@ type Container struct {
 
 // Exited reports whether the container is known to have no process left.
 func (c Container) Exited() bool { return c.End != nil && c.End.Exited }
+
+// CutOff reports whether the container claims a success that cannot be trusted. A script
+// can go on after its child was interrupted, and exit 0.
+func (c Container) CutOff() bool {
+	return c.RunsToCompletion && (c.PassedDown != 0 || c.LastCall != 0) && c.End != nil && c.End.ExitCode != nil && *c.End.ExitCode == 0
+}
 
 // Time is what a request allowed a container for its hook and its exit together.
 type Time struct {

@@ -45,11 +45,11 @@ func (s Stopper) preStop(ctx, within context.Context, id string, target Target) 
 	default:
 		err = errors.New("only exec, httpGet and sleep hooks can be run")
 	}
-	switch {
+	switch deadline, _ := within.Deadline(); {
 	case ctx.Err() != nil:
 		return
 	// The runtime is told the deadline too, and may be the first to notice it.
-	case err != nil && (within.Err() != nil || time.Until(s.Deadline)-s.Minimum < 100*time.Millisecond):
+	case err != nil && (within.Err() != nil || time.Until(deadline) < 100*time.Millisecond):
 		result.Outcome = report.TimedOut
 	case err != nil:
 		result.Outcome, result.Error = report.Failed, fmt.Sprintf("%.512s", err)

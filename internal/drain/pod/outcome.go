@@ -13,8 +13,12 @@ import (
 	"gracebridge/internal/wait"
 )
 
-// killedStatus is the exit code of a process that got SIGKILL.
-const killedStatus = 128 + 9
+const (
+	// killedStatus is the exit code of a process that got SIGKILL.
+	killedStatus = 128 + 9
+	// lostStatus is what both runtimes give once a container's monitor has died. CRI-O may also give a negative one.
+	lostStatus = 255
+)
 
 // conclude records how a container ended, with the exit code if the runtime gives that in time.
 func (s Stopper) conclude(ctx context.Context, id string, survived bool) {
@@ -24,7 +28,11 @@ func (s Stopper) conclude(ctx context.Context, id string, survived bool) {
 	// The exit goes into the journal first, as the runtime may be slow to report it.
 	ended := s.Journal.Now()
 	if c := s.Journal.Container(id); survived || c.Signal != nil {
-		s.Journal.EndContainer(id, judge(c, nil, survived, ended))
+		end := judge(c, nil, survived, ended)
+		if end.Outcome == report.Unknown {
+			end.Outcome, end.Reason = report.Running, ""
+		}
+		s.Journal.EndContainer(id, end)
 	}
 	if !survived {
 		s.readExitCode(ctx, id, ended)
@@ -71,11 +79,13 @@ func judge(c journal.Container, final *runtimeapi.ContainerStatus, survived bool
 	case !known && (c.Signal == nil || at > c.Signal.KillAt.Add(time.Second)):
 		// Without the runtime, a container that has no process may be one whose processes cannot be seen.
 		end.Exited, end.Outcome, end.Reason = c.Signal != nil, report.Interrupted, "it has gone, and the runtime did not say how it ended"
+	case !known:
+		end.Outcome, end.Reason = report.Unknown, "it has exited, and the runtime did not give its exit code"
+	case *end.ExitCode == lostStatus || *end.ExitCode < 0:
+		end.Outcome, end.Reason = report.Unknown, "a runtime gives this exit code when it has lost a container's own"
 	case c.Signal != nil && c.LastCall >= c.Signal.GraceEnd:
 		end.Outcome, end.Overran = report.Finished, true
 		end.Reason += ", and it exited only after the last call"
-	case !known:
-		end.Outcome, end.Reason = report.Finished, "the runtime did not give its exit code"
 	default:
 		end.Outcome, end.Reason = report.Finished, ""
 	}

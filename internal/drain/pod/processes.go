@@ -18,7 +18,7 @@ import (
 
 // Process is one process of a container, as the host sees it.
 type Process struct {
-	PID int
+	PID, Parent, Session int
 	// FromOutside is set if its parent is not in the container. That holds for the
 	// container's first process, and for those that exec started.
 	FromOutside bool
@@ -32,6 +32,8 @@ type Processes interface {
 	Signal(containerID string, pid int, signal syscall.Signal)
 	// Ignores reports whether it is certain that the signal would have no effect on the process.
 	Ignores(pid int, signal syscall.Signal) bool
+	// Handles reports whether the process would act on the signal itself.
+	Handles(pid int, signal syscall.Signal) bool
 }
 
 // Cgroups finds processes by their container's cgroup, under either cgroup driver.
@@ -120,7 +122,7 @@ func (c *Cgroups) Of(containerID string) []Process {
 	})
 	processes := make([]Process, len(stats))
 	for i, stat := range stats {
-		processes[i] = Process{PID: stat.PID, FromOutside: !inside[stat.PPID]}
+		processes[i] = Process{PID: stat.PID, Parent: stat.PPID, Session: stat.Session, FromOutside: !inside[stat.PPID]}
 	}
 	return processes
 }

@@ -18,13 +18,13 @@ var (
 	theirs = strings.Repeat("b", 64)
 )
 
-// tree is a node's /proc and /sys.
-type tree struct {
+// hostFiles is a node's /proc and /sys.
+type hostFiles struct {
 	t    *testing.T
 	root string
 }
 
-func (tr tree) append(path, text string) {
+func (tr hostFiles) append(path, text string) {
 	path = filepath.Join(tr.root, path)
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		tr.t.Fatal(err)
@@ -35,7 +35,7 @@ func (tr tree) append(path, text string) {
 	}
 }
 
-func (tr tree) add(cgroup string, pid, parent, started int) {
+func (tr hostFiles) add(cgroup string, pid, parent, started int) {
 	tr.append("sys/fs/cgroup"+cgroup+"/cgroup.procs", fmt.Sprintln(pid))
 	tr.append(fmt.Sprint("proc/", pid, "/cgroup"), "0::"+cgroup+"\n")
 	tr.append(fmt.Sprint("proc/", pid, "/stat"), fmt.Sprint(pid, " (a b) S ", parent, strings.Repeat(" 0", 17), " ", started, strings.Repeat(" 0", 30)))
@@ -48,13 +48,13 @@ func TestAContainersProcessesUnderEachLayout(t *testing.T) {
 		"/kubepods/besteffort/pod1/" + ours,
 		"/kubepods/besteffort/pod1/crio-" + ours,
 	} {
-		tr := tree{t, t.TempDir()}
+		tr := hostFiles{t, t.TempDir()}
 		tr.add(cgroup, 20, 30, 101)
 		tr.add(cgroup, 30, 5, 100)
 		tr.add(cgroup+"/inner", 10, 5, 102)
 		tr.add("/kubepods.slice/pod.slice/crio-conmon-"+ours+".scope", 5, 1, 99)
 		tr.add("/zz/"+theirs+"/"+ours, 40, 1, 1)
-		if got, want := (&Cgroups{Root: tr.root}).Of(ours), []Process{{30, true}, {20, false}, {10, true}}; !slices.Equal(got, want) {
+		if got, want := (&Cgroups{Root: tr.root}).Of(ours), []Process{{30, 5, 0, true}, {20, 30, 0, false}, {10, 5, 0, true}}; !slices.Equal(got, want) {
 			t.Errorf("%s: got %v", cgroup, got)
 		}
 	}
@@ -65,7 +65,7 @@ func TestNoProcessOutsideTheContainerIsSignalled(t *testing.T) {
 	if err := child.Start(); err != nil {
 		t.Fatal(err)
 	}
-	tr := tree{t, t.TempDir()}
+	tr := hostFiles{t, t.TempDir()}
 	tr.add("/kubepods/"+ours, child.Process.Pid, 1, 1)
 	cgroups := &Cgroups{Root: tr.root}
 	cgroups.Signal(theirs, child.Process.Pid, syscall.SIGKILL)
@@ -90,7 +90,7 @@ func TestWhichProcessesIgnoreTheirStopSignal(t *testing.T) {
 		"a process that we may not look into": {"77\t1", none, none, none, "", false},
 		"a process that set it to be ignored": {"77\t8", none, sigterm, none, "running", true},
 	} {
-		tr := tree{t, t.TempDir()}
+		tr := hostFiles{t, t.TempDir()}
 		tr.append("proc/77/status", fmt.Sprintf("Name:\tx\nNSpid:\t%s\nSigBlk:\t%s\nSigIgn:\t%s\nSigCgt:\t%s\n", c.pids, c.blocked, c.ignored, c.caught))
 		tr.append("proc/77/syscall", c.call)
 		if got := (&Cgroups{Root: tr.root}).Ignores(77, syscall.SIGTERM); got != c.want {

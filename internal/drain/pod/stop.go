@@ -91,9 +91,21 @@ func (s Stopper) beforeSignal(ctx context.Context, c journal.Container, target T
 	// The signal cannot wait so long that the minimum would overrun the phase.
 	within, cancel := context.WithTimeout(ctx, min(allowance, time.Until(s.Deadline)-s.Minimum))
 	defer cancel()
-	s.preStop(ctx, within, c.ID, target)
+	forHook, cancelHook := context.WithTimeout(within, hookTime(c.Asked, allowance))
+	defer cancelHook()
+	s.preStop(ctx, forHook, c.ID, target)
 	wait.All(within, target.After...)
 	return time.Since(began).Truncate(time.Second)
+}
+
+// hookTime returns how long a preStop hook may take. A hook that is sized to the grace period
+// would use up all of a shorter allowance, so then it must leave the container a share.
+func hookTime(asked, allowance time.Duration) time.Duration {
+	const longestShare = 90 * time.Second
+	if allowance >= asked {
+		return allowance
+	}
+	return allowance - min(allowance/2, longestShare)
 }
 
 func roundUp(d time.Duration) time.Duration { return max(d, d+time.Second-1).Truncate(time.Second) }
@@ -130,7 +142,8 @@ func (s Stopper) awaitExit(ctx context.Context, c journal.Container) (survived b
 
 	exit := s.watchExit(ctx, c, killAt)
 	defer exit.close()
-	if lastCallDue && exit.runsAt(signal.LastCallAt) && !s.signalOthers(c.ID) {
+	s.passDown(c)
+	if lastCallDue && exit.runsAt(signal.LastCallAt) && !s.makeLastCall(c) {
 		killAt = aloneUntil
 	}
 	if !exit.runsAt(killAt) {

@@ -24,12 +24,14 @@ func (s Stopper) PrepareEviction(ctx context.Context, pod journal.Pod) time.Dura
 	total := asked
 	for _, c := range pod.Containers {
 		processes := s.Processes.Of(c.ID)
-		if len(processes) < 2 {
+		if len(processes) > 1 {
+			total = max(asked, asked+s.LastCall)
+		} else if !c.HasPreStop {
 			continue
 		}
-		total = max(asked, asked+s.LastCall)
 		if current, err := s.status(ctx, c.ID); err == nil && c.StopSignal == 0 {
 			c.StopSignal = s.Runtime.StopSignal(ctx, current)
+			s.Journal.SetStopSignal(c.ID, c.StopSignal)
 		}
 		if !c.ByKubelet && IgnoresStopSignal(s.Processes, processes, c.StopSignal) {
 			s.Journal.SetIgnoresStopSignal(c.ID)
@@ -38,9 +40,9 @@ func (s Stopper) PrepareEviction(ctx context.Context, pod journal.Pod) time.Dura
 	return roundUp(s.Allow(total))
 }
 
-// Watch follows a container that kubelet is ending, and records its end. It adds only the last
-// call, at the latest lastCallAfter into the container's time. If the container outlives its
-// time, kubelet has failed, and Watch returns with no end in the journal.
+// Watch follows a container that kubelet is ending, and records its end. It adds the signals that
+// kubelet does not send. The last call comes at the latest lastCallAfter into the container's time. If
+// the container outlives its time, kubelet has failed, and Watch returns with no end in the journal.
 func (s Stopper) Watch(ctx context.Context, c journal.Container, target Target, lastCallAfter time.Duration) {
 	if c.Signal == nil {
 		processes := s.Processes.Of(c.ID)
@@ -56,52 +58,61 @@ func (s Stopper) Watch(ctx context.Context, c journal.Container, target Target, 
 
 	exit := s.watchExit(ctx, c, c.Signal.KillAt)
 	defer exit.close()
-	if c.Signal.LastCallAt != 0 && c.LastCall == 0 {
-		exit.work.Go(func() { s.lastCallBesideKubelet(exit.running, c, target) })
-	}
+	exit.work.Go(func() { s.signalBesideKubelet(exit.running, c, target) })
 	// As the drain does, kubelet allows a container the minimum after a hook that took all its time.
 	if !exit.runsAt(min(c.Signal.KillAt.Add(s.Minimum+KillTimeout), s.Journal.Instant(s.Deadline))) {
 		s.conclude(ctx, c.ID, false)
 	}
 }
 
-func (s Stopper) lastCallBesideKubelet(ctx context.Context, c journal.Container, target Target) {
+func (s Stopper) signalBesideKubelet(ctx context.Context, c journal.Container, target Target) {
+	hookEnd := c.Time.Began.Add(hookTime(c.Asked, c.Time.Allowance))
+	forHook, cancelHook := context.WithDeadline(ctx, s.Journal.Time(hookEnd))
+	defer cancelHook()
+	// Kubelet would let the hook take the container's share too.
+	if s.hookOutlasts(forHook, c, target) && ctx.Err() == nil && c.Time.Allowance < c.Asked && c.StopSignal != 0 {
+		if processes := s.Processes.Of(c.ID); len(processes) > 0 {
+			s.Processes.Signal(c.ID, processes[0].PID, c.StopSignal)
+		}
+	}
+	if c.Signal.LastCallAt == 0 || c.LastCall != 0 {
+		return
+	}
 	due, cancel := context.WithDeadline(ctx, s.Journal.Time(c.Signal.LastCallAt))
 	defer cancel()
-	if !c.Signal.Ignored {
-		<-due.Done()
+	if wait.All(due, target.After...) && due.Err() == nil {
+		s.passDown(c)
 	}
-	s.awaitKubeletsSignal(due, c, target)
-	// A hook has the whole grace period, and the last call would end it.
-	for s.Journal.Now() < c.Signal.GraceEnd && s.runsHook(c.ID) && wait.For(ctx, retryInterval) {
-		continue
-	}
+	<-due.Done()
 	if ctx.Err() == nil {
-		s.signalOthers(c.ID)
+		s.makeLastCall(c)
 	}
 }
 
-// awaitKubeletsSignal returns when kubelet can be taken to have sent the stop signal. Kubelet
-// tells nobody of that, so this goes by what can be seen of the hook and of the earlier containers.
-func (s Stopper) awaitKubeletsSignal(ctx context.Context, c journal.Container, target Target) {
+// hookOutlasts waits for the end of the hook that kubelet runs, which is when kubelet sends the stop signal. Kubelet tells
+// nobody of that, so this goes by what can be seen. It reports true if the hook is known to be running when ctx ends.
+func (s Stopper) hookOutlasts(ctx context.Context, c journal.Container, target Target) bool {
 	began := s.Journal.Time(c.Time.Began)
 	switch hook, _ := cri.PreStop(target.Listed); {
 	case hook == nil:
+		return false
 	case hook.Sleep != nil:
-		wait.For(ctx, grace.Seconds(hook.Sleep.Seconds)-time.Since(began))
+		return !wait.For(ctx, grace.Seconds(hook.Sleep.Seconds)-time.Since(began))
 	case hook.Exec != nil:
+		running := false
 		// A hook that was too quick to be seen is over once it would have started.
 		for seen := false; wait.For(ctx, retryInterval); {
-			running := s.runsHook(c.ID)
+			running = s.runsHook(c.ID)
 			if seen = seen || running; !running && (seen || time.Since(began) > hookStart) {
 				break
 			}
 		}
+		return running
 	default:
 		// Nothing shows when an httpGet hook has returned.
 		<-ctx.Done()
+		return false
 	}
-	wait.All(ctx, target.After...)
 }
 
 // runsHook reports whether the container has a process that exec started.

@@ -7,13 +7,31 @@ import (
 
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
 
 // SetDeadline tells the drain that is running, and any that follows, when the power will be cut.
-// It replaces what the same source has said before. The zero time takes that back.
-func (n Node) SetDeadline(source report.Trigger, at time.Time, reason string) error {
-	return n.Store.SetDeadline(source, journal.Deadline{At: at, Reason: reason, HandOver: n.Config.HandOver.Applies(true)})
+// It replaces what the same source has said before. The zero value takes that back.
+func (n Node) SetDeadline(source report.Trigger, deadline journal.Deadline) error {
+	return n.Store.SetDeadline(source, deadline)
+}
+
+// deadlineOf returns a notice's power cut, and what may move before it.
+func (n Node) deadlineOf(given notice.Notice) journal.Deadline {
+	deadline := journal.Deadline{At: given.Deadline, Reason: given.Reason, HandOver: n.Config.HandOver.Applies(true), Departure: plan.Expected}
+	if given.Final {
+		deadline.Departure = plan.Final
+	}
+	return deadline
+}
+
+// handsOverAtShutdown goes by the operator's deadline, if there is one. A UPS takes all of its nodes down together.
+func (n Node) handsOverAtShutdown(staysOff bool) bool {
+	if deadline := n.Store.DeadlineFrom(report.ByHand); deadline.Set() {
+		return deadline.HandOver
+	}
+	return n.Config.HandOver.Applies(staysOff)
 }
 
 // Deadline returns the earliest power cut that is known, if there is one.
@@ -29,18 +47,18 @@ func (n Node) Join() {
 // expectPowerCut is for a power-off that has just begun. The platform may have
 // asked for it, and then it will not wait for the whole budget.
 func (n Node) expectPowerCut(ctx context.Context) {
-	bringForward := func(at time.Time, reason string) error {
-		if !(journal.Deadline{At: at}).Before(n.Store.Deadline()) {
+	bringForward := func(deadline journal.Deadline) error {
+		if !deadline.Before(n.Store.Deadline()) {
 			return nil
 		}
-		return n.SetDeadline(report.AtShutdown, at, reason)
+		return n.SetDeadline(report.AtShutdown, deadline)
 	}
 	var err error
 	if allowed := n.Config.PlatformGracePeriod; allowed > 0 {
-		err = bringForward(time.Now().Add(allowed), string(report.PowerOff))
+		err = bringForward(journal.Deadline{At: time.Now().Add(allowed), Reason: string(report.PowerOff), HandOver: n.handsOverAtShutdown(true)})
 	}
 	warned := notice.Imminent(ctx, n.Config, n.Paths)
-	if err := errors.Join(err, bringForward(warned.Deadline, warned.Reason)); err != nil {
+	if err := errors.Join(err, bringForward(n.deadlineOf(warned))); err != nil {
 		n.Log.WithError(err).Warn("The drain cannot keep to the platform's deadline")
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"gracebridge/internal/drain/worker"
 	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
@@ -149,7 +150,8 @@ func (i *inhibitor) startDrain(ctx context.Context, logind logind) bool {
 	n.Log.Info("The system is going down; draining")
 	earlier, _ := n.Store.Load()
 	drainedBefore := earlier.Current(n.Starts(ctx))
-	switch err := n.Start(ctx, n.NewRequest(report.ByInhibitor, n.Config.ShutdownGracePeriod, n.Config.HandOver.Applies(logind.StaysOff(ctx)))); {
+	request := n.NewRequest(report.ByInhibitor, n.Config.ShutdownGracePeriod, n.handsOverAtShutdown(logind.StaysOff(ctx)), plan.DepartureAtShutdown(n.Config.HandOver))
+	switch err := n.Start(ctx, request); {
 	case err == nil:
 		i.stage, i.mayResume = draining, !drainedBefore
 	case !errors.Is(err, worker.ErrUnderWay):

@@ -13,13 +13,16 @@ import (
 	"gracebridge/internal/drain/worker"
 	"gracebridge/internal/node"
 	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
 
 // NewRequest returns a request to drain the node while it is up. The configuration may ask for a hand-over too.
-func (n Node) NewRequest(trigger report.Trigger, budget time.Duration, handOver bool) journal.Request {
+func (n Node) NewRequest(trigger report.Trigger, budget time.Duration, handOver bool, departure plan.Departure) journal.Request {
 	now := n.Clock.Now()
-	return journal.Request{ID: fmt.Sprint(trigger, "-", now), At: now, Trigger: trigger, Budget: budget, HandOver: handOver || n.Config.HandOver.Applies(false)}
+	return journal.Request{
+		ID: fmt.Sprint(trigger, "-", now), At: now, Trigger: trigger, Budget: budget, HandOver: handOver || n.Config.HandOver.Applies(false), Departure: departure,
+	}
 }
 
 // Check says why this node cannot be drained while it is up, if it cannot. Where one unit is both
@@ -58,8 +61,8 @@ func (n Node) Start(ctx context.Context, request journal.Request) error {
 		return err
 	}
 	request.SharedUnit, request.OnlyHandOver = onlyHandOver, request.OnlyHandOver || onlyHandOver
-	// An operator who drains such a node can only mean a hand-over.
-	if onlyHandOver && request.Trigger == report.ByHand {
+	// An operator who drains such a node can only mean a hand-over, unless the power will be cut.
+	if onlyHandOver && request.Trigger == report.ByHand && !n.Deadline().Set() {
 		request.HandOver = request.HandOver || n.Config.HandOver.Applies(true)
 	}
 	// The drain would wait its whole budget for a runtime that hangs. Say so now instead,

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"gracebridge/internal/drain/forecast"
-	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/worker"
 	"gracebridge/internal/notice"
 	"gracebridge/internal/report"
@@ -27,7 +26,7 @@ func (n Node) Longest(ctx context.Context) time.Duration {
 
 // KeepTo sets the cloud's deadline.
 func (n Node) KeepTo(given notice.Notice) error {
-	return n.SetDeadline(report.ByNotice, given.Deadline, given.Reason)
+	return n.SetDeadline(report.ByNotice, n.deadlineOf(given))
 }
 
 // DrainFor starts no drain if a shutdown's, or one that keeps to the deadline, is under way.
@@ -35,12 +34,13 @@ func (n Node) DrainFor(ctx context.Context, given notice.Notice) error {
 	if shutdown, err := n.Shutdown(ctx); err != nil || shutdown.Queued() {
 		return err
 	}
-	request := n.NewRequest(report.ByNotice, n.Config.ShutdownGracePeriod, n.Config.HandOver.Applies(true))
+	deadline := n.deadlineOf(given)
+	request := n.NewRequest(report.ByNotice, n.Config.ShutdownGracePeriod, deadline.HandOver, deadline.Departure)
 	request.Reason, request.OnlyHandOver = given.Reason, given.Advice
 	err := n.Start(ctx, request)
 	if state, _ := n.Store.Load(); errors.Is(err, worker.ErrUnderWay) && state != nil {
 		serving := state.Serving
-		inTime := serving.Deadline.Set() && !(journal.Deadline{At: given.Deadline}).Before(serving.Deadline)
+		inTime := serving.Deadline.Set() && !deadline.Before(serving.Deadline)
 		// The inhibitor takes its drain back if the shutdown is called off.
 		if inTime && serving.Outcome == report.Running && !serving.Aborting && serving.Trigger != report.ByInhibitor {
 			err = nil

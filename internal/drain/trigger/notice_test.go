@@ -9,6 +9,7 @@ import (
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/notice"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
 
@@ -16,7 +17,9 @@ func spot() notice.Notice {
 	return notice.Notice{ID: "spot", Reason: "spot", Deadline: time.Now().Add(2 * time.Minute)}
 }
 
-func (f *fixture) byNotice() journal.Request { return f.NewRequest(report.ByNotice, time.Hour, true) }
+func (f *fixture) byNotice() journal.Request {
+	return f.NewRequest(report.ByNotice, time.Hour, true, plan.Planned)
+}
 
 func (f *fixture) serving() journal.Serving {
 	state, err := f.Store.Load()
@@ -35,8 +38,8 @@ func (f *fixture) leaveRunning(request journal.Request) (end func()) {
 
 func TestTheEarliestDeadlineHolds(t *testing.T) {
 	f := newFixture(t)
-	check(t, f.SetDeadline(report.ByHand, time.Now().Add(time.Hour), "UPS"))
-	check(t, f.SetDeadline(report.AtShutdown, time.Now().Add(-time.Second), "passed"))
+	check(t, f.SetDeadline(report.ByHand, journal.Deadline{At: time.Now().Add(time.Hour), Reason: "UPS"}))
+	check(t, f.SetDeadline(report.AtShutdown, journal.Deadline{At: time.Now().Add(-time.Second), Reason: "passed"}))
 	var got []string
 	for _, change := range []func() error{
 		func() error { return f.KeepTo(spot()) },
@@ -109,7 +112,7 @@ func TestCallingOffLeavesWhatOthersHaveAskedFor(t *testing.T) {
 		},
 		"a UPS has a deadline too": func(f *fixture) {
 			f.leaveRunning(f.byNotice())
-			check(f.t, f.SetDeadline(report.ByHand, time.Now().Add(time.Hour), "UPS"))
+			check(f.t, f.SetDeadline(report.ByHand, journal.Deadline{At: time.Now().Add(time.Hour), Reason: "UPS"}))
 		},
 		"the node is shutting down": func(f *fixture) {
 			f.leaveJournal(f.byNotice(), report.Completed)
@@ -122,6 +125,34 @@ func TestCallingOffLeavesWhatOthersHaveAskedFor(t *testing.T) {
 			f.systemd.Orders = nil
 			if _, err := f.CallOff(t.Context()); err != nil || f.Store.AskedToAbort(f.serving().Request) || len(f.systemd.Orders) > 0 {
 				t.Errorf("%v, %q", err, f.systemd.Orders)
+			}
+		})
+	}
+}
+
+func TestWhatAPowerOffMovesAfterAWarning(t *testing.T) {
+	final := spot()
+	final.Final = true
+	for name, test := range map[string]struct {
+		warn      func(*fixture) error
+		handOver  bool
+		departure plan.Departure
+	}{
+		"none": {func(*fixture) error { return nil }, true, plan.Unplanned},
+		"a UPS's": {func(f *fixture) error {
+			f.Config.PlatformGracePeriod = time.Minute
+			return f.SetDeadline(report.ByHand, journal.Deadline{At: time.Now().Add(time.Hour)})
+		}, false, plan.Unplanned},
+		"of a stop":        {func(f *fixture) error { return f.KeepTo(spot()) }, true, plan.Expected},
+		"of a termination": {func(f *fixture) error { return f.KeepTo(final) }, true, plan.Final},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.systemd.Going = powerOff
+			check(t, test.warn(f))
+			check(t, f.AtShutdown(t.Context()))
+			if got := f.serving(); got.HandOver != test.handOver || got.Departure != test.departure {
+				t.Errorf("got the hand-over %t and the departure %d, want %t and %d", got.HandOver, got.Departure, test.handOver, test.departure)
 			}
 		})
 	}

@@ -55,6 +55,7 @@ func (n Node) AtShutdown(ctx context.Context) error {
 		Budget:      limits.Budget(n.Config.ShutdownGracePeriod),
 		ForcedAfter: limits.ForcedAfter,
 		SharedUnit:  sharedUnit,
-		HandOver:    n.Config.HandOver.Applies(kind != report.Reboot),
+		HandOver:    n.handsOverAtShutdown(kind != report.Reboot),
+		Departure:   plan.DepartureAtShutdown(n.Config.HandOver),
 	})
 }

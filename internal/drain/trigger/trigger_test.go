@@ -92,7 +92,9 @@ func (f *fixture) leaveJournal(request journal.Request, outcome report.Outcome) 
 	check(f.t, f.Store.Save(state))
 }
 
-func (f *fixture) byHand() journal.Request { return f.NewRequest(report.ByHand, time.Minute, false) }
+func (f *fixture) byHand() journal.Request {
+	return f.NewRequest(report.ByHand, time.Minute, false, plan.Planned)
+}
 
 var powerOff = systemd.Shutdown{Job: 7, PowerOff: true}
 
@@ -194,7 +196,7 @@ func TestFollowingADrainThatNeverBegan(t *testing.T) {
 
 func TestResumeAndAbortAreRefused(t *testing.T) {
 	f := newFixture(t)
-	request := f.NewRequest(report.ByInhibitor, time.Minute, false)
+	request := f.NewRequest(report.ByInhibitor, time.Minute, false, plan.Planned)
 	f.leaveJournal(request, report.Running)
 	unlock, err := f.Store.Lock(t.Context())
 	check(t, err)
@@ -333,7 +335,7 @@ func TestWhenPodsAreHandedOver(t *testing.T) {
 				check(t, err)
 				got = append(got, state.Serving.HandOver)
 			}
-			if got = append(got, f.byHand().HandOver, f.NewRequest(report.ByHand, time.Minute, true).HandOver); fmt.Sprint(got) != want {
+			if got = append(got, f.byHand().HandOver, f.NewRequest(report.ByHand, time.Minute, true, plan.Planned).HandOver); fmt.Sprint(got) != want {
 				t.Errorf("got %v", got)
 			}
 		})

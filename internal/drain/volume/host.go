@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 
 	"github.com/moby/sys/mountinfo"
@@ -41,6 +43,18 @@ func (h Host) Users() (map[string]bool, error) {
 		}
 	}
 	return uids, err
+}
+
+// IsEmpty reports whether it is certain that a pod's emptyDir volume holds no file. Folders, links and sockets are no data.
+func (h Host) IsEmpty(podUID, emptyDir string) bool {
+	entries := 0
+	return filepath.WalkDir(filepath.Join(h.KubeletRoot, "pods", podUID, "volumes/kubernetes.io~empty-dir", emptyDir), func(_ string, entry fs.DirEntry, err error) error {
+		// The limit keeps a pod from holding up the drain with a maze of folders.
+		if entries++; err == nil && (entry.Type().IsRegular() || entries > 1000) {
+			return fs.ErrExist
+		}
+		return err
+	}) == nil
 }
 
 // Flush leaves the volume mounted.

@@ -2,6 +2,7 @@ package volume
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -98,5 +99,21 @@ func TestFindingVolumes(t *testing.T) {
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got:\n%s\nwant:\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
+	}
+}
+
+func TestWhichEmptyDirsHoldData(t *testing.T) {
+	host := Host{KubeletRoot: t.TempDir()}
+	dir := filepath.Join(host.KubeletRoot, "pods/uid/volumes/kubernetes.io~empty-dir")
+	if err := errors.Join(
+		os.MkdirAll(dir+"/folders/a/b", 0o755), os.Symlink("/etc/passwd", dir+"/folders/link"),
+		os.MkdirAll(dir+"/file/a", 0o755), os.WriteFile(dir+"/file/a/rows", nil, 0o644),
+	); err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]bool{"folders": true, "file": false, "not found": false} {
+		if got := host.IsEmpty("uid", name); got != want {
+			t.Errorf("%s: got %t, want %t", name, got, want)
+		}
 	}
 }

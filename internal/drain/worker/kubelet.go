@@ -3,9 +3,11 @@ package worker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"gracebridge/grace"
@@ -26,6 +28,8 @@ const (
 	kubeletStopTimeout = 100 * time.Second
 	// kubeletStopWait is how long the pods of a node that is going down wait for that.
 	kubeletStopWait = 10 * time.Second
+	// kubectlUnitWait is how long they wait for an administrator's own drain. It goes on beside ours after that.
+	kubectlUnitWait = time.Minute
 )
 
 // kubelet is the node's kubelet, for one drain.
@@ -78,6 +82,9 @@ func (k kubelet) VolumeFile(uid, path string) []byte {
 // Stop fails only on a node that stays up. Any other drain must go on regardless.
 func (k kubelet) Stop(ctx context.Context) error {
 	request, unit := k.journal.Serving(), k.worker.Config.Machine().KubeletUnit
+	if request.ForShutdown() {
+		k.stopKubectlUnits(ctx, unit)
+	}
 	forced, timeout := request.GoingDown() || request.ForShutdown(), kubeletStopTimeout
 	if forced {
 		timeout = request.Patience(kubeletStopWait)
@@ -103,6 +110,27 @@ func (k kubelet) Stop(ctx context.Context) error {
 		return nil
 	}
 	return err
+}
+
+// stopKubectlUnits lets the services that a stock node stops before kubelet, and that need it, do their work.
+// They cannot be ordered before the drain, because nothing may start after the unit that runs it.
+func (k kubelet) stopKubectlUnits(ctx context.Context, kubelet grace.Unit) {
+	limit := min(k.journal.Serving().Patience(kubectlUnitWait), k.journal.Serving().Budget/4)
+	_ = k.worker.WithSystemd(ctx, limit, func(ctx context.Context, manager Systemd) error {
+		units, err := node.KubectlUnits(ctx, manager, k.worker.Paths, kubelet)
+		k.journal.AddStoppedUnits(units)
+		var stopping sync.WaitGroup
+		defer stopping.Wait()
+		for _, unit := range units {
+			k.journal.Note(fmt.Sprintf("Stopping %s before kubelet, because it runs kubectl", unit))
+			stopping.Go(func() {
+				if err := manager.StopNow(ctx, unit); err != nil {
+					k.journal.Note("The drain went on without waiting: " + err.Error())
+				}
+			})
+		}
+		return err
+	})
 }
 
 // stopAndKeepStopped is for a node that stays up. On Flatcar a target upholds kubelet.

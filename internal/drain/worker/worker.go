@@ -24,6 +24,7 @@ const SystemdTimeout = 30 * time.Second
 type Systemd interface {
 	bridge.Systemd
 	node.Systemd
+	node.StopCommands
 	Start(ctx context.Context, unit grace.Unit) error
 	Stop(ctx context.Context, unit grace.Unit) error
 	StopNow(ctx context.Context, unit grace.Unit) error

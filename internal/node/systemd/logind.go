@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -104,15 +103,23 @@ func (l *Logind) Delay(ctx context.Context, who, why string) (io.Closer, error) 
 
 // Delays reports whether root holds a delay on shutdowns under that name.
 func (l *Logind) Delays(ctx context.Context, who string) (bool, error) {
-	type inhibitor struct {
+	_, held, err := l.Delayer(ctx, who)
+	return held, err
+}
+
+// Delayer is Delays, and also returns the process that holds the delay.
+func (l *Logind) Delayer(ctx context.Context, who string) (pid int, held bool, _ error) {
+	var inhibitors []struct {
 		What, Who, Why, Mode string
 		UID, PID             uint32
 	}
-	var held []inhibitor
-	err := l.call(ctx, logindManager+".ListInhibitors", &held)
-	return slices.ContainsFunc(held, func(i inhibitor) bool {
-		return i.Who == who && i.UID == 0 && i.Mode == "delay" && strings.Contains(i.What, "shutdown")
-	}), err
+	err := l.call(ctx, logindManager+".ListInhibitors", &inhibitors)
+	for _, i := range inhibitors {
+		if i.Who == who && i.UID == 0 && i.Mode == "delay" && strings.Contains(i.What, "shutdown") {
+			return int(i.PID), true, nil
+		}
+	}
+	return 0, false, err
 }
 
 // Preparing reports whether logind has begun a shutdown.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
@@ -152,6 +153,31 @@ func (m *Manager) Files(ctx context.Context, unit grace.Unit) ([]string, error) 
 		paths = append(paths, file.Path)
 	}
 	return paths, errors.Join(fragmentErr, dropInsErr, err)
+}
+
+// StopCommandsBefore returns the ExecStop= lines of each running service that a shutdown stops before the unit.
+func (m *Manager) StopCommandsBefore(ctx context.Context, unit grace.Unit) (map[grace.Unit]string, error) {
+	type command struct {
+		Path                           string
+		Args                           []string
+		MayFail                        bool
+		Began, BeganMono, End, EndMono uint64
+		PID                            uint32
+		Code, Status                   int32
+	}
+	later, err := Property[[]grace.Unit](ctx, m, unit, "Unit", "Before")
+	lines := map[grace.Unit]string{}
+	for _, service := range later {
+		if status, _ := m.Status(ctx, service); !strings.HasSuffix(string(service), ".service") || !status.Active() {
+			continue
+		}
+		commands, readErr := Property[[]command](ctx, m, service, "Service", "ExecStop")
+		for _, c := range commands {
+			lines[service] += c.Path + " " + strings.Join(c.Args, " ") + "\n"
+		}
+		err = errors.Join(err, readErr)
+	}
+	return lines, err
 }
 
 // Reload has systemd read all unit files again, and waits until it has.

@@ -19,6 +19,8 @@ import (
 
 // Manager has the methods of a connection to systemd. Its fields may be set between calls.
 type Manager struct {
+	// StopCommands has the ExecStop= lines of the services that stop before kubelet.
+	StopCommands map[grace.Unit]string
 	// Units has the ActiveState of each unit that exists.
 	Units map[grace.Unit]string
 	// Processes has the unit of each process, by its ID, where that is not the usual one.
@@ -192,4 +194,9 @@ func (*Manager) StartedAtShutdown(context.Context) ([]grace.Unit, error) { retur
 // StoppedWith returns Dependents.
 func (m *Manager) StoppedWith(context.Context, grace.Unit) ([]grace.Unit, error) {
 	return m.Dependents, nil
+}
+
+// StopCommandsBefore returns StopCommands.
+func (m *Manager) StopCommandsBefore(context.Context, grace.Unit) (map[grace.Unit]string, error) {
+	return m.StopCommands, nil
 }

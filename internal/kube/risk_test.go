@@ -1,0 +1,62 @@
+package kube
+
+import (
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/plan"
+)
+
+func TestTheFirstDepartureAtWhichEachPodMoves(t *testing.T) {
+	const (
+		writes   = "containers: [{volumeMounts: [{name: v, mountPath: /v}]}]"
+		hostPath = "spec: {volumes: [{name: v, hostPath: {path: /srv/db}}], " + writes + "}"
+		emptyDir = "spec: {volumes: [{name: v, emptyDir: {}}]}"
+		sibling  = "metadata: {ownerReferences: [{apiVersion: apps/v1, kind: StatefulSet, uid: set, controller: true}]"
+	)
+	planner, err := plan.NewPlanner(config.Default())
+	check(t, err)
+	for manifest, want := range map[string]plan.Departure{
+		"":       plan.Unplanned,
+		hostPath: plan.Final,
+		"spec: {volumes: [{name: v, hostPath: {path: /srv/db}}], containers: [{volumeMounts: [{name: v, mountPath: /v, readOnly: true}]}]}": plan.Unplanned,
+		"spec: {volumes: [{name: v, hostPath: {path: /var/run/docker.sock}}], " + writes + "}":                                              plan.Unplanned,
+		"spec: {volumes: [{name: v, hostPath: {path: /srv/a.sock, type: Socket}}], " + writes + "}":                                         plan.Unplanned,
+		"spec: {volumes: [{name: v, hostPath: {path: /runner}}], " + writes + "}":                                                           plan.Final,
+		emptyDir: plan.Discarding,
+		"spec: {volumes: [{name: v, ephemeral: {}}]}":                                                  plan.Discarding,
+		"spec: {volumes: [{name: v, emptyDir: {medium: Memory}}]}":                                     plan.Unplanned,
+		"spec: {volumes: [{name: v, emptyDir: {}}, {name: c, persistentVolumeClaim: {claimName: c}}]}": plan.Unplanned,
+		"metadata: {annotations: {" + plan.DisposableAnnotation + ": 'true'}}, " + hostPath:            plan.Unplanned,
+		"metadata: {annotations: {" + plan.DisposableAnnotation + ": 'false'}}, " + emptyDir:           plan.Discarding,
+		"metadata: {annotations: {" + plan.DisposableVolumesAnnotation + ": 'a, v'}}, " + emptyDir:     plan.Unplanned,
+		"metadata: {annotations: {" + plan.DisposableVolumesAnnotation + ": vv}}, " + emptyDir:         plan.Discarding,
+		sibling + "}": plan.Planned,
+		sibling + ", annotations: {" + plan.DisposableAnnotation + ": 'true'}}": plan.Planned,
+		sibling + ", labels: {" + plan.RouteLabel + ": move}}, " + hostPath:     plan.Unplanned,
+	} {
+		pod := new(corev1.Pod)
+		check(t, yaml.UnmarshalStrict([]byte("{"+manifest+"}"), pod))
+		if pod.UID = "pod"; pod.OwnerReferences == nil {
+			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", UID: "set", Controller: new(true)}}
+		}
+		other := pod.DeepCopy()
+		other.UID = types.UID("other")
+		slimmed, err := slim(pod)
+		check(t, err)
+		client := &Client{volumes: map[string][]Volume{"pod": nil}}
+		for departure := plan.Unplanned; departure <= plan.Final; departure++ {
+			for _, seen := range []*corev1.Pod{pod, slimmed.(*corev1.Pod)} {
+				route, reason := planner.Route(plan.Pod{Profile: plan.Profile{Facts: client.factsOf(seen, []*corev1.Pod{seen, other})}}, departure)
+				if route.Moves() != (departure >= want) || route.Moves() == (reason.Remedy != "") {
+					t.Errorf("%s at departure %d: got %s, %+v; want it to move from %d on", manifest, departure, route, reason, want)
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package plan
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"gracebridge/cri"
+)
+
+// With these annotations of cluster-autoscaler's, a pod says that its local data may be lost: all of it, or that in the volumes named.
+const (
+	DisposableAnnotation        = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	DisposableVolumesAnnotation = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+)
+
+// localVolumes returns the values of Facts.HostPaths and Facts.Scratch.
+func localVolumes(pod *corev1.Pod) (hostPaths, scratch []string) {
+	if pod.Annotations[DisposableAnnotation] == "true" {
+		return nil, nil
+	}
+	disposable := strings.FieldsFunc(pod.Annotations[DisposableVolumesAnnotation], func(r rune) bool { return r == ',' || r == ' ' })
+	// A pod that has a claim keeps its data there.
+	hasClaim := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
+	for _, v := range pod.Spec.Volumes {
+		switch {
+		case slices.Contains(disposable, v.Name):
+		case v.HostPath != nil && keepsData(*v.HostPath) && writesTo(pod, v.Name):
+			hostPaths = append(hostPaths, v.Name)
+		case !hasClaim && (v.Ephemeral != nil || v.EmptyDir != nil && v.EmptyDir.Medium == corev1.StorageMediumDefault):
+			scratch = append(scratch, v.Name)
+		}
+	}
+	return hostPaths, scratch
+}
+
+// keepsData reports false for a socket, a device, and all that a reboot empties anyway.
+func keepsData(volume corev1.HostPathVolumeSource) bool {
+	special := []corev1.HostPathType{corev1.HostPathSocket, corev1.HostPathCharDev, corev1.HostPathBlockDev}
+	if volume.Type != nil && slices.Contains(special, *volume.Type) {
+		return false
+	}
+	return !slices.ContainsFunc([]string{"/dev/", "/proc/", "/run/", "/sys/", "/var/run/"}, func(dir string) bool {
+		return strings.HasPrefix(path.Clean(volume.Path)+"/", dir)
+	})
+}
+
+func writesTo(pod *corev1.Pod, volume string) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume && !m.ReadOnly })
+	})
+}
+
+// WithoutEmptyVolumes takes the volumes that hold no data out of each pod's Scratch.
+func (known FactSource) WithoutEmptyVolumes(isEmpty func(podUID, volume string) bool) FactSource {
+	return func(pod cri.Pod) (Facts, bool) {
+		facts, ok := known(pod)
+		facts.Scratch = slices.DeleteFunc(slices.Clone(facts.Scratch), func(volume string) bool { return isEmpty(pod.GetMetadata().GetUid(), volume) })
+		return facts, ok
+	}
+}
