@@ -17,9 +17,9 @@ func TestConmonOutlivesItsContainer(t *testing.T) {
 	t.Parallel()
 	long(t)
 	for name, script := range map[string]string{
-		"in the drain":     powerOff,
-		"without a drain":  "systemctl stop gracebridge-drain; " + powerOff,
-		"unless it's shot": "pkill -KILL -f '^[^ ]*conmon .*k8s_late'; " + powerOff,
+		"in the drain":        powerOff,
+		"without a drain":     "systemctl stop gracebridge-drain; " + powerOff,
+		"unless it is killed": "pkill -KILL -f '^[^ ]*conmon .*k8s_late'; " + powerOff,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -30,7 +30,7 @@ func TestConmonOutlivesItsContainer(t *testing.T) {
 			waitForScopes(t, n, 1, survey.InForce)
 			requireContains(t, property(n, strings.Replace(string(status(t, n)["late"].Scope), "crio-", "crio-conmon-", 1), "Slice"), "kubepods")
 			n.Shutdown(script)
-			if name == "unless it's shot" {
+			if name == "unless it is killed" {
 				if late := reported(t, lastReport(t, n), "late"); late.Outcome != report.Unknown {
 					t.Errorf("got %+v, want an unknown exit status", late)
 				}

@@ -54,14 +54,14 @@ func (a *attempt) ask(ctx context.Context) error {
 func (a *attempt) askPod(ctx context.Context, p journal.Pod) error {
 	patient, cancel := a.patience(ctx)
 	defer cancel()
-	switch route := a.api.route(p); {
-	case route == plan.Ends || route == plan.MovesOnceStopped:
+	switch a.api.route(p) {
+	case plan.Ends, plan.MovesOnceStopped:
 		// A Job's pod is stopped by a later step, and only then removed. Its budget must allow that.
 		if !p.Signalled() && !a.api.retry(patient, func() *write { return a.api.mayEvict(p) }) {
 			return timedOut(patient)
 		}
 		return nil
-	case route == plan.Moves:
+	case plan.Moves:
 		if !a.api.retry(patient, func() *write { return a.askingPhase().evict(ctx, p) }) {
 			return timedOut(patient)
 		}

@@ -198,7 +198,7 @@ func (n *fakeNode) ListPodSandbox(ctx context.Context, _ *runtimeapi.ListPodSand
 		for name, ready := range n.ready {
 			namespace, _, _ := strings.Cut(name, "/")
 			sandbox := &runtimeapi.PodSandbox{Id: "pod:" + name, Metadata: &runtimeapi.PodSandboxMetadata{Name: name, Uid: strings.TrimRight(name, "+"), Namespace: namespace}}
-			if ref, real := n.refs[name]; real {
+			if ref, known := n.refs[name]; known {
 				sandbox.Metadata = &runtimeapi.PodSandboxMetadata{Name: ref.Name, Uid: ref.UID, Namespace: ref.Namespace}
 			}
 			if strings.Contains(name, "static") {

@@ -68,10 +68,10 @@ func TestWithARealControlPlane(t *testing.T) {
 		"a budget that cannot be met holds up only its own pod": aBudgetHoldsUpOnlyItsPod,
 		"a pod that is pulling its image stays pending":         aPullingPodStaysPending,
 		"a pod fails with its reason":                           aPodFailsWithItsReason,
-		"a planned drain fails at one budget":                   aPlannedDrainFails("The disruption budget guard needs 1 healthy pods", func(n *realNode) { n.createBudget("guard", "web") }),
+		"a planned drain fails at one budget":                   aPlannedDrainFails("The disruption budget guard needs 1 healthy pods", func(n *realNode) { n.createBudget("guard") }),
 		"at two budgets": aPlannedDrainFails("more than one PodDisruptionBudget", func(n *realNode) {
-			n.createBudget("a", "web")
-			n.createBudget("b", "web")
+			n.createBudget("a")
+			n.createBudget("b")
 		}),
 		"at a webhook that refuses": aPlannedDrainFails("migration has begun", func(n *realNode) {
 			n.createWebhook(admissionv1.AdmissionResponse{Result: &metav1.Status{Code: http.StatusTooManyRequests, Message: "the migration has begun"}})
@@ -105,7 +105,7 @@ func TestWithARealControlPlane(t *testing.T) {
 func aBudgetHoldsUpOnlyItsPod(t *testing.T, n *realNode) {
 	n.runReplicas(quickPod("web"), 1)
 	n.runBare(quickPod("bare"), corev1.RestartPolicyAlways)
-	n.createBudget("guard", "web")
+	n.createBudget("guard")
 	var evictions atomic.Int32
 	r := n.drain(atPowerOff, func(r *http.Request) int {
 		if strings.HasSuffix(r.URL.Path, "/eviction") && evictions.Add(1) == 3 {

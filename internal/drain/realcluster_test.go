@@ -168,10 +168,11 @@ func (n *realNode) run(c fakeContainer, count int) {
 	}
 }
 
-func (n *realNode) createBudget(name, app string) {
+// createBudget covers the pods of web.
+func (n *realNode) createBudget(name string) {
 	budgets := n.api.PolicyV1().PodDisruptionBudgets(n.name)
 	must(budgets.Create(n.t.Context(), &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: policyv1.PodDisruptionBudgetSpec{
-		Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}, MinAvailable: new(intstr.FromInt32(1)),
+		Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "web"}}, MinAvailable: new(intstr.FromInt32(1)),
 	}}, create))(n.t)
 	n.eventually("the budget has a status", func() bool { return must(budgets.Get(n.t.Context(), name, get))(n.t).Status.CurrentHealthy > 0 })
 }

@@ -55,7 +55,7 @@ func (p *Pod) update(live plan.Pod, route plan.Route, now Instant) {
 	switch e := p.Eviction; {
 	case p.Deleted():
 	// A pod that was kept for its data does not move because it tidies up as it stops.
-	case e == nil && !(route.Moves() && p.Terminating()):
+	case e == nil && (!route.Moves() || !p.Terminating()):
 		p.Route = route
 	case e != nil && route == plan.Terminating:
 		// The eviction went through, whatever became of its reply.

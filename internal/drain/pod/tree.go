@@ -45,10 +45,13 @@ func (t tree) visits(p Process) bool {
 	if p.Session == t.processes[0].Session {
 		return false
 	}
-	for next := t.processes[:1:1]; len(next) > 0; next = append(next[1:], t.children(next[0])...) {
-		if next[0].PID == p.Session {
-			return false
+	// This goes up from the session's leader. The bound is for a list that was read while PIDs were being reused.
+	for pid, steps := p.Session, 0; steps < len(t.processes); steps++ {
+		i := slices.IndexFunc(t.processes, func(other Process) bool { return other.PID == pid })
+		if i <= 0 {
+			return i < 0
 		}
+		pid = t.processes[i].Parent
 	}
 	return true
 }
