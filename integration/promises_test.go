@@ -32,8 +32,8 @@ func TestTheManualsAffinityEndsNoPod(t *testing.T) {
 	c.Run("systemctl stop gracebridge")
 	c.waitForPromise("")
 	c.Run("systemctl restart kubelet")
-	// That shows that kubelet has admitted its pods anew.
-	c.Eventually("kubelet has ended the pod with the required kind", func() bool { return c.pods("required")[0].Status.Phase == corev1.PodFailed })
+	// Kubelet admits its pods anew, and ends the one with the required kind.
+	waitForEvent(c.Node, "required", "done")
 	if c.waitUntilReady("advised"); c.Record("advised").Has("signal") {
 		t.Errorf("want the pod untouched; got %v", c.Record("advised"))
 	}

@@ -64,6 +64,8 @@ func controlPlanePrograms(t *testing.T) string {
 func TestWithARealControlPlane(t *testing.T) {
 	api := controlplane.Start(t, controlPlanePrograms(t))
 	api.LetNodesListNodes()
+	// This runs by itself, as the load of the others would widen the gap between the two power-offs.
+	t.Run("nodes that go down together move nothing", func(t *testing.T) { nodesGoDown(1500*time.Millisecond, 0)(t, newRealNode(t, api)) })
 	for name, rule := range map[string]func(*testing.T, *realNode){
 		"a budget that cannot be met holds up only its own pod": aBudgetHoldsUpOnlyItsPod,
 		"a pod that is pulling its image stays pending":         aPullingPodStaysPending,
@@ -81,7 +83,6 @@ func TestWithARealControlPlane(t *testing.T) {
 				Allowed: true, PatchType: new(admissionv1.PatchTypeJSONPatch), Patch: []byte(`[{"op": "add", "path": "/deleteOptions/dryRun", "value": ["All"]}]`),
 			})
 		}),
-		"nodes that go down together move nothing": nodesGoDown(1500*time.Millisecond, 0),
 		"the last of two to go down keeps its pod": nodesGoDown(10*second, 1),
 		"a Job that was cut off tries again":       aJobThatWasCutOffTriesAgain,
 		"a volume moves":                           aVolumeMoves(func(*realNode) func(*http.Request) int { return nil }),
