@@ -25,9 +25,9 @@ func (p *phase) endPod(ctx context.Context, pod journal.Pod) {
 		if !ok {
 			return
 		}
-		// Its route changes if it has left a checkpoint in an emptyDir. A runtime that fails here fails conclude too.
-		if stopped.Route == plan.MovesOnceStopped {
-			_ = p.inventory.refresh(ctx)
+		// It may have left a checkpoint in an emptyDir.
+		if slices.ContainsFunc(stopped.EmptyScratch, func(volume string) bool { return !p.volumes.IsEmpty(pod.UID, volume) }) {
+			p.journal.FoundData(id)
 		}
 		p.stopper.StopSandbox(ctx, stopped)
 	}
@@ -53,6 +53,10 @@ func (p *phase) tellCluster(ctx context.Context, pod journal.Pod) {
 	switch p.api.route(pod) {
 	case plan.Terminating:
 	case plan.Moves:
+		// Its signal may now come before its eviction.
+		if p.journal.Serving().Departure.NeedsPeer() && !wait.Closed(p.api.peersFound) {
+			p.api.markUnready(pod)
+		}
 		p.evictOrDelete(ctx, pod, latest)
 	default:
 		p.api.await(ctx, latest, p.api.markUnready(pod).done)

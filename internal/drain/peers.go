@@ -25,7 +25,7 @@ func (a *apiServer) findPeers() <-chan struct{} {
 	return a.add(write{lane: "peers", after: []<-chan struct{}{others}, send: func(ctx context.Context) error {
 		peers, err := a.cluster.FindPeers(ctx)
 		for _, pod := range a.journal.State().Pods {
-			if stranded := request.Departure.Strands(peers[pod.UID]); stranded.Why != "" && pod.Route.Moves() {
+			if stranded := request.Departure.Strands(peers[pod.UID]); stranded.Why != "" && request.Route(pod).Moves() {
 				a.journal.Note(fmt.Sprintf("At least one pod stays because %s", stranded.Why))
 			}
 		}

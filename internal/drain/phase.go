@@ -25,13 +25,14 @@ type phase struct {
 	inventory *inventory
 	api       *apiServer
 	releaser  *releaser
+	volumes   Volumes
 	// budgetWait limits the wait for a disruption budget, and releaseWait that for kubelet to release a pod.
 	budgetWait, releaseWait time.Duration
 }
 
 func (a *attempt) newPhase(window journal.Window) *phase {
 	return &phase{
-		window: window, journal: a.Journal, planner: a.Planner, inventory: a.inventory, api: a.api, releaser: a.releaser,
+		window: window, journal: a.Journal, planner: a.Planner, inventory: a.inventory, api: a.api, releaser: a.releaser, volumes: a.Volumes,
 		budgetWait: a.DisruptionBudgetWait, releaseWait: a.VolumeTimeout + kubeletCleanup,
 		stopper: pod.Stopper{
 			Runtime: a.Runtime, Processes: a.Processes, Journal: a.Journal, Minimum: a.Planner.Minimum(), LastCall: a.Planner.LastCall(),

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
@@ -80,6 +81,21 @@ func TestAPodMovesOnlyIfAnotherNodeCouldTakeIt(t *testing.T) {
 		}
 		c.requireOrder(t, "evict web", "signal web")
 	})
+	onFakeClock(t, "a pod that cannot wait for the search leaves its Services first", func(t *testing.T) {
+		c := newFakeCluster(fakeContainer{name: "web", grace: 30, need: 10 * second})
+		c.run(c.unplannedRequest(time.Hour), func(d *Drain) { d.APIServerTimeout = second })
+		c.require(t, "1s unready web", "1s signal web", "2s evict web")
+	})
+	onFakeClock(t, "a UPS's deadline ends a hand-over", func(t *testing.T) {
+		c := newFakeCluster(fakeContainer{name: "web", grace: 30})
+		c.refuseUntil = never
+		c.run(c.plannedRequest(0), func(d *Drain) {
+			d.Deadline = func() journal.Deadline {
+				return map[bool]journal.Deadline{true: {At: c.start.Add(5 * time.Minute)}}[c.after(time.Minute)()]
+			}
+		})
+		c.requireLeft(t, "web")
+	})
 	onFakeClock(t, "a search that hangs delays no signal past the timeout, and moves nothing", func(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "web", grace: 30}, fakeContainer{name: "bare", grace: 30})
 		c.downAt = second
@@ -116,6 +132,23 @@ func TestDataInAnEmptyDirKeepsAPod(t *testing.T) {
 		request.Departure = plan.Discarding
 		c.run(request)
 		c.requireLeft(t)
+	})
+	onFakeClock(t, "if it writes while a budget holds it", func(t *testing.T) {
+		c := newFakeCluster(fakeContainer{name: "web", grace: 30})
+		c.withEmptyDir("web", 30*second)
+		c.refuseUntil = time.Minute
+		c.run(c.plannedRequest(0))
+		c.requireLeft(t, "web")
+	})
+	onFakeClock(t, "at a power-off after a drain that had laxer rules", func(t *testing.T) {
+		c := newFakeCluster(fakeContainer{name: "web-with-data", grace: 30}, fakeContainer{name: "web-that-saves", grace: 30, need: 300 * time.Millisecond}, fakeContainer{name: "web", grace: 30})
+		c.withEmptyDir("web-with-data", 0)
+		c.withEmptyDir("web-that-saves", 200*time.Millisecond)
+		first := c.request(time.Hour)
+		first.Departure = plan.Discarding
+		c.run(first)
+		c.run(c.unplannedRequest(time.Hour))
+		c.requireLeft(t, "web-that-saves", "web-with-data")
 	})
 	onFakeClock(t, "even if it tidies up as it stops", func(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "web", grace: 30, need: 10 * second})

@@ -14,10 +14,11 @@ import (
 
 func TestTheFirstDepartureAtWhichEachPodMoves(t *testing.T) {
 	const (
-		writes   = "containers: [{volumeMounts: [{name: v, mountPath: /v}]}]"
-		hostPath = "spec: {volumes: [{name: v, hostPath: {path: /srv/db}}], " + writes + "}"
-		emptyDir = "spec: {volumes: [{name: v, emptyDir: {}}]}"
-		sibling  = "metadata: {ownerReferences: [{apiVersion: apps/v1, kind: StatefulSet, uid: set, controller: true}]"
+		writes    = "containers: [{volumeMounts: [{name: v, mountPath: /v}]}]"
+		hostPath  = "spec: {volumes: [{name: v, hostPath: {path: /srv/db}}], " + writes + "}"
+		emptyDir  = "spec: {volumes: [{name: v, emptyDir: {}}]}"
+		withClaim = "spec: {volumes: [{name: scratch, emptyDir: {}}, {name: v, persistentVolumeClaim: {claimName: c}}], "
+		sibling   = "metadata: {ownerReferences: [{apiVersion: apps/v1, kind: StatefulSet, uid: set, controller: true}]"
 	)
 	planner, err := plan.NewPlanner(config.Default())
 	check(t, err)
@@ -29,13 +30,15 @@ func TestTheFirstDepartureAtWhichEachPodMoves(t *testing.T) {
 		"spec: {volumes: [{name: v, hostPath: {path: /srv/a.sock, type: Socket}}], " + writes + "}":                                         plan.Unplanned,
 		"spec: {volumes: [{name: v, hostPath: {path: /runner}}], " + writes + "}":                                                           plan.Final,
 		emptyDir: plan.Discarding,
-		"spec: {volumes: [{name: v, ephemeral: {}}]}":                                                  plan.Discarding,
-		"spec: {volumes: [{name: v, emptyDir: {medium: Memory}}]}":                                     plan.Unplanned,
-		"spec: {volumes: [{name: v, emptyDir: {}}, {name: c, persistentVolumeClaim: {claimName: c}}]}": plan.Unplanned,
-		"metadata: {annotations: {" + plan.DisposableAnnotation + ": 'true'}}, " + hostPath:            plan.Unplanned,
-		"metadata: {annotations: {" + plan.DisposableAnnotation + ": 'false'}}, " + emptyDir:           plan.Discarding,
-		"metadata: {annotations: {" + plan.DisposableVolumesAnnotation + ": 'a, v'}}, " + emptyDir:     plan.Unplanned,
-		"metadata: {annotations: {" + plan.DisposableVolumesAnnotation + ": vv}}, " + emptyDir:         plan.Discarding,
+		"spec: {volumes: [{name: v, ephemeral: {}}]}":                                              plan.Discarding,
+		"spec: {volumes: [{name: v, emptyDir: {medium: Memory}}]}":                                 plan.Unplanned,
+		withClaim + writes + "}":                                                                   plan.Unplanned,
+		withClaim + "containers: [{volumeDevices: [{name: v, devicePath: /dev/v}]}]}":              plan.Unplanned,
+		withClaim + "containers: [{volumeMounts: [{name: v, mountPath: /v, readOnly: true}]}]}":    plan.Discarding,
+		"metadata: {annotations: {" + plan.DisposableAnnotation + ": 'true'}}, " + hostPath:        plan.Unplanned,
+		"metadata: {annotations: {" + plan.DisposableAnnotation + ": 'false'}}, " + emptyDir:       plan.Discarding,
+		"metadata: {annotations: {" + plan.DisposableVolumesAnnotation + ": 'a, v'}}, " + emptyDir: plan.Unplanned,
+		"metadata: {annotations: {" + plan.DisposableVolumesAnnotation + ": vv}}, " + emptyDir:     plan.Discarding,
 		sibling + "}": plan.Planned,
 		sibling + ", annotations: {" + plan.DisposableAnnotation + ": 'true'}}": plan.Planned,
 		sibling + ", labels: {" + plan.RouteLabel + ": move}}, " + hostPath:     plan.Unplanned,

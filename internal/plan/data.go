@@ -18,12 +18,14 @@ const (
 
 // localVolumes returns the values of Facts.HostPaths and Facts.Scratch.
 func localVolumes(pod *corev1.Pod) (hostPaths, scratch []string) {
-	if pod.Annotations[DisposableAnnotation] == "true" {
+	if pod.Annotations[DisposableAnnotation] == "true" || pod.Labels[RouteLabel] == "move" {
 		return nil, nil
 	}
 	disposable := strings.FieldsFunc(pod.Annotations[DisposableVolumesAnnotation], func(r rune) bool { return r == ',' || r == ' ' })
-	// A pod that has a claim keeps its data there.
-	hasClaim := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
+	// A pod that can write to a claim keeps its data there.
+	hasClaim := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && !v.PersistentVolumeClaim.ReadOnly && writesTo(pod, v.Name)
+	})
 	for _, v := range pod.Spec.Volumes {
 		switch {
 		case slices.Contains(disposable, v.Name):
@@ -49,15 +51,24 @@ func keepsData(volume corev1.HostPathVolumeSource) bool {
 
 func writesTo(pod *corev1.Pod, volume string) bool {
 	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
-		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume && !m.ReadOnly })
+		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume && !m.ReadOnly }) ||
+			slices.ContainsFunc(c.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == volume })
 	})
 }
 
-// WithoutEmptyVolumes takes the volumes that hold no data out of each pod's Scratch.
+// WithoutEmptyVolumes moves the volumes that hold no data from each pod's Scratch to its EmptyScratch.
 func (known FactSource) WithoutEmptyVolumes(isEmpty func(podUID, volume string) bool) FactSource {
 	return func(pod cri.Pod) (Facts, bool) {
 		facts, ok := known(pod)
-		facts.Scratch = slices.DeleteFunc(slices.Clone(facts.Scratch), func(volume string) bool { return isEmpty(pod.GetMetadata().GetUid(), volume) })
+		volumes := facts.Scratch
+		facts.Scratch = nil
+		for _, volume := range volumes {
+			if isEmpty(pod.GetMetadata().GetUid(), volume) {
+				facts.EmptyScratch = append(facts.EmptyScratch, volume)
+			} else {
+				facts.Scratch = append(facts.Scratch, volume)
+			}
+		}
 		return facts, ok
 	}
 }

@@ -71,10 +71,20 @@ func (d Departure) Strands(peer Peer) Reason {
 	}
 }
 
+// SafeFrom returns the first departure at which the pod's data and its siblings no longer keep it on its node.
+func (f Facts) SafeFrom() (d Departure) {
+	for d.risk(f).Why != "" {
+		d++
+	}
+	return d
+}
+
 // risk says what could be lost if the pod moved. It returns the zero value if nothing could.
 func (d Departure) risk(pod Facts) Reason {
 	const dataRemedy = "If a volume's data may be lost, name the volume in the pod's annotation " + DisposableVolumesAnnotation + ", or " + labelRemedy
 	switch {
+	case pod.Labels[RouteLabel] == "move":
+		return Reason{}
 	case len(pod.HostPaths) > 0 && d < Final:
 		return Reason{fmt.Sprintf("it can write to its hostPath volume %s", pod.HostPaths[0]), dataRemedy}
 	case len(pod.Scratch) > 0 && d < Discarding:

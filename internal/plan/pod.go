@@ -38,10 +38,12 @@ type Facts struct {
 	BesideOnlyAPIServer bool      `json:"besideOnlyAPIServer,omitempty"`
 	Deletion            *Deletion `json:"deletion,omitempty"`
 	// HostPaths names the volumes whose data would stay behind if it moved, and Scratch those whose data would be deleted.
-	HostPaths  []string `json:"hostPaths,omitempty"`
-	Scratch    []string `json:"scratch,omitempty"`
-	HasSibling bool     `json:"hasSibling,omitempty"`
-	Peer       Peer     `json:"peer,omitempty"`
+	HostPaths []string `json:"hostPaths,omitempty"`
+	Scratch   []string `json:"scratch,omitempty"`
+	// EmptyScratch has those that WithoutEmptyVolumes has taken out of Scratch.
+	EmptyScratch []string `json:"-"`
+	HasSibling   bool     `json:"hasSibling,omitempty"`
+	Peer         Peer     `json:"peer,omitempty"`
 }
 
 // Deletion is a request to delete a pod, whose grace period replaces the pod's own.

@@ -68,7 +68,7 @@ func (p Planner) Route(pod Pod, departure Departure) (Route, Reason) {
 		return Stays, Reason{pod.Controller.Name() + " is not in handOverKinds", "If its controller replaces a pod that is evicted, add the kind to handOverKinds, or " + labelRemedy}
 	case pod.Pinned != "" && !forced:
 		return Stays, Reason{pod.Pinned, "If a replacement could run on another node after all, " + labelRemedy}
-	case risk.Why != "" && !forced:
+	case risk.Why != "":
 		return Stays, risk
 	case stranded.Why != "":
 		return Stays, stranded

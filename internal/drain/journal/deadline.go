@@ -64,7 +64,7 @@ func (s Store) Deadline() (earliest Deadline) {
 }
 
 // KeepTo fits the request before a deadline, unless it has an earlier one. Like
-// a new request, it begins the budget anew, and overrides an earlier abort.
+// a new request, it begins the budget anew, and overrides an earlier abort. The deadline decides whether pods move.
 func (j *Journal) KeepTo(deadline Deadline) {
 	if !deadline.Before(j.Serving().Deadline) {
 		return
@@ -80,9 +80,9 @@ func (j *Journal) KeepTo(deadline Deadline) {
 		}
 		serving.Accepted, serving.Windows, serving.Deadlines = now, nil, nil
 		serving.Deadline, serving.Reason = deadline, deadline.Reason
+		serving.HandOver, serving.Departure = deadline.HandOver, max(serving.Departure, deadline.Departure)
 		// No shutdown may come to stop the pods that a hand-over leaves.
-		serving.HandOver, serving.OnlyHandOver = serving.HandOver || deadline.HandOver, false
-		serving.Departure = max(serving.Departure, deadline.Departure)
+		serving.OnlyHandOver = false
 		if !s.Finished {
 			s.Budget = serving.BudgetEnd().Sub(s.Origin)
 		}

@@ -35,7 +35,7 @@ func (j *Journal) Enter(live []plan.Pod, planner plan.Planner) (leftOut bool) {
 			for _, c := range pod.Containers {
 				j.pods[c.ID], running[c.ID] = i, true
 			}
-			route, _ := planner.Route(pod, s.Serving.Departure)
+			route, _ := planner.Route(pod, plan.Final)
 			s.Pods[i].update(pod, route, j.Now())
 		}
 		// A container that ended by itself before its turn is no part of the drain. Kubelet
@@ -52,15 +52,18 @@ func (j *Journal) Enter(live []plan.Pod, planner plan.Planner) (leftOut bool) {
 // update takes in what is known of the pod now.
 func (p *Pod) update(live plan.Pod, route plan.Route, now Instant) {
 	p.NeverRestarts, p.HasController, p.HostIP, p.ReadsWarning = live.NeverRestarts, live.Controller != "", live.HostIP, live.ReadsWarning
+	// A pod that is kept for its data does not move because it tidies up as it stops.
+	if p.EmptyScratch = live.EmptyScratch; !p.Terminating() || live.SafeFrom() > p.SafeFrom {
+		p.SafeFrom = live.SafeFrom()
+	}
 	switch e := p.Eviction; {
 	case p.Deleted():
-	// A pod that was kept for its data does not move because it tidies up as it stops.
-	case e == nil && (!route.Moves() || !p.Terminating()):
-		p.Route = route
 	case e != nil && route == plan.Terminating:
 		// The eviction went through, whatever became of its reply.
 		p.Eviction = new(*e)
 		p.Eviction.Accepted = now
+	default:
+		p.Route = route
 	}
 	for _, c := range live.Containers {
 		i := slices.IndexFunc(p.Containers, func(known Container) bool { return known.ID == c.ID })

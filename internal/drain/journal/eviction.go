@@ -14,11 +14,19 @@ func (s Serving) Route(pod Pod) plan.Route {
 		return plan.Terminating
 	case s.OnlyHandOver && (!s.HandOver || !pod.HasController):
 		return plan.Stays
-	case !s.HandOver:
+	case !s.HandOver || s.Departure < pod.SafeFrom:
 		return pod.Route.WithoutHandOver()
 	default:
 		return pod.Route
 	}
+}
+
+// FoundData records that one of a pod's EmptyScratch volumes has data now.
+func (j *Journal) FoundData(sandboxID string) {
+	j.change(func(s *State) {
+		pod := &s.Pods[j.pods[sandboxID]]
+		pod.SafeFrom = max(pod.SafeFrom, plan.Discarding)
+	})
 }
 
 // BeginEviction must be called before a pod is evicted or deleted with that grace period.

@@ -112,9 +112,12 @@ type Pod struct {
 	NeverRestarts, HasController    bool
 	HostIP                          string
 	ReadsWarning                    bool
-	// Route is the one that it takes at a hand-over. Serving.Route gives the one in force.
-	Route plan.Route
-	Phase string
+	// Route is the one that it takes at a hand-over whose departure is SafeFrom or later. Serving.Route gives the one in force.
+	Route    plan.Route
+	SafeFrom plan.Departure
+	// EmptyScratch has the volumes that an eviction would delete, and that have held no data so far.
+	EmptyScratch []string
+	Phase        string
 	// PhaseIndex only orders the report. The phases may be changed between two requests.
 	PhaseIndex int
 	// Stopped is set once the sandbox has stopped, and Error if it would not.

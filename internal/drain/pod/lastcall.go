@@ -49,7 +49,7 @@ func (s Stopper) signalChosen(c journal.Container, signal syscall.Signal, choose
 	if len(processes) < 2 {
 		return false
 	}
-	chosen := choose(tree{processes: processes, job: c.RunsToCompletion, handles: func(p Process) bool { return s.Processes.Handles(p.PID, signal) }})
+	chosen := choose(tree{processes: processes, job: c.RunsToCompletion, handles: func(pid int) bool { return s.Processes.Handles(pid, signal) }})
 	if len(chosen) > 0 {
 		record(c.ID)
 	}

@@ -6,7 +6,7 @@ import "slices"
 type tree struct {
 	processes []Process
 	// handles reports whether a process would act on the signal, and not simply die of it or ignore it.
-	handles func(Process) bool
+	handles func(pid int) bool
 	// job is set if the container's exit status says whether its work is done.
 	job bool
 }
@@ -19,7 +19,7 @@ func (t tree) children(of Process) []Process {
 // topmost that handles it, or else the leaf. So a launcher hears it, and its workers hear only their launcher.
 func (t tree) heirs() (heirs []Process) {
 	for next := t.children(t.processes[0]); len(next) > 0; next = next[1:] {
-		if below := t.children(next[0]); len(below) == 0 || t.handles(next[0]) {
+		if below := t.children(next[0]); len(below) == 0 || t.handles(next[0].PID) {
 			heirs = append(heirs, next[0])
 		} else {
 			next = append(next, below...)
@@ -35,10 +35,13 @@ func (t tree) others() []Process {
 
 // betterLeftAlone reports whether the signal could only kill the process, and mislead its parent.
 //
-// A Job's script would go on to its next line, and could exit 0. And when exec has started a shell
-// that dies, its children pass to the first process. PostgreSQL takes any child that dies of a
-// signal for a crashed backend, and gives up its clean shutdown.
-func (t tree) betterLeftAlone(p Process) bool { return (t.job || t.visits(p)) && !t.handles(p) }
+// A Job's script would go on to its next line, and could exit 0, unless it has a trap that waits for
+// this child to end. And when exec has started a shell that dies, its children pass to the first
+// process. PostgreSQL takes any child that dies of a signal for a crashed backend, and gives up
+// its clean shutdown.
+func (t tree) betterLeftAlone(p Process) bool {
+	return !t.handles(p.PID) && (t.visits(p) || t.job && !t.handles(p.Parent))
+}
 
 // visits reports whether the process is in a session that the first process and its descendants did not begin.
 func (t tree) visits(p Process) bool {

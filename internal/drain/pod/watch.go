@@ -24,11 +24,10 @@ func (s Stopper) PrepareEviction(ctx context.Context, pod journal.Pod) time.Dura
 	total := asked
 	for _, c := range pod.Containers {
 		processes := s.Processes.Of(c.ID)
-		if len(processes) > 1 {
-			total = max(asked, asked+s.LastCall)
-		} else if !c.HasPreStop {
+		if len(processes) < 2 {
 			continue
 		}
+		total = max(asked, asked+s.LastCall)
 		if current, err := s.status(ctx, c.ID); err == nil && c.StopSignal == 0 {
 			c.StopSignal = s.Runtime.StopSignal(ctx, current)
 			s.Journal.SetStopSignal(c.ID, c.StopSignal)
@@ -58,26 +57,28 @@ func (s Stopper) Watch(ctx context.Context, c journal.Container, target Target, 
 
 	exit := s.watchExit(ctx, c, c.Signal.KillAt)
 	defer exit.close()
-	exit.work.Go(func() { s.signalBesideKubelet(exit.running, c, target) })
+	hookEnd := c.Time.Began.Add(hookTime(c.Asked, c.Time.Allowance))
+	if c.HasPreStop && c.Time.Allowance < c.Asked {
+		// Kubelet would let the hook take the container's share too. The runtime sends one signal, whoever asks first.
+		exit.work.Go(func() {
+			if exit.runsAt(hookEnd) && wait.All(exit.running, target.After...) {
+				exit.stop(exit.running, roundUp(max(c.Signal.KillAt.Sub(s.Journal.Now()), s.Minimum)))
+			}
+		})
+	}
+	if c.Signal.LastCallAt != 0 && c.LastCall == 0 {
+		exit.work.Go(func() { s.signalOthersBesideKubelet(exit.running, c, target, hookEnd) })
+	}
 	// As the drain does, kubelet allows a container the minimum after a hook that took all its time.
 	if !exit.runsAt(min(c.Signal.KillAt.Add(s.Minimum+KillTimeout), s.Journal.Instant(s.Deadline))) {
 		s.conclude(ctx, c.ID, false)
 	}
 }
 
-func (s Stopper) signalBesideKubelet(ctx context.Context, c journal.Container, target Target) {
-	hookEnd := c.Time.Began.Add(hookTime(c.Asked, c.Time.Allowance))
+func (s Stopper) signalOthersBesideKubelet(ctx context.Context, c journal.Container, target Target, hookEnd journal.Instant) {
 	forHook, cancelHook := context.WithDeadline(ctx, s.Journal.Time(hookEnd))
 	defer cancelHook()
-	// Kubelet would let the hook take the container's share too.
-	if s.hookOutlasts(forHook, c, target) && ctx.Err() == nil && c.Time.Allowance < c.Asked && c.StopSignal != 0 {
-		if processes := s.Processes.Of(c.ID); len(processes) > 0 {
-			s.Processes.Signal(c.ID, processes[0].PID, c.StopSignal)
-		}
-	}
-	if c.Signal.LastCallAt == 0 || c.LastCall != 0 {
-		return
-	}
+	s.awaitKubeletsHook(forHook, c, target)
 	due, cancel := context.WithDeadline(ctx, s.Journal.Time(c.Signal.LastCallAt))
 	defer cancel()
 	if wait.All(due, target.After...) && due.Err() == nil {
@@ -89,29 +90,25 @@ func (s Stopper) signalBesideKubelet(ctx context.Context, c journal.Container, t
 	}
 }
 
-// hookOutlasts waits for the end of the hook that kubelet runs, which is when kubelet sends the stop signal. Kubelet tells
-// nobody of that, so this goes by what can be seen. It reports true if the hook is known to be running when ctx ends.
-func (s Stopper) hookOutlasts(ctx context.Context, c journal.Container, target Target) bool {
+// awaitKubeletsHook returns when the hook that kubelet runs can be taken to have ended. Kubelet
+// tells nobody of that, so this goes by what can be seen.
+func (s Stopper) awaitKubeletsHook(ctx context.Context, c journal.Container, target Target) {
 	began := s.Journal.Time(c.Time.Began)
 	switch hook, _ := cri.PreStop(target.Listed); {
 	case hook == nil:
-		return false
 	case hook.Sleep != nil:
-		return !wait.For(ctx, grace.Seconds(hook.Sleep.Seconds)-time.Since(began))
+		wait.For(ctx, grace.Seconds(hook.Sleep.Seconds)-time.Since(began))
 	case hook.Exec != nil:
-		running := false
 		// A hook that was too quick to be seen is over once it would have started.
 		for seen := false; wait.For(ctx, retryInterval); {
-			running = s.runsHook(c.ID)
+			running := s.runsHook(c.ID)
 			if seen = seen || running; !running && (seen || time.Since(began) > hookStart) {
 				break
 			}
 		}
-		return running
 	default:
 		// Nothing shows when an httpGet hook has returned.
 		<-ctx.Done()
-		return false
 	}
 }
 
