@@ -23,6 +23,7 @@ import (
 	"gracebridge/internal/drain"
 	"gracebridge/internal/drain/journal"
 	ending "gracebridge/internal/drain/pod"
+	"gracebridge/internal/drain/volume"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/testkit/fakeruntime"
@@ -120,14 +121,14 @@ func (c cluster) standInDrain(ctx context.Context, nodeName string, pods []*core
 	d := drain.Drain{
 		Planner: must(plan.NewPlanner(settings))(c.t), Facts: must(kube.LoadFacts(settings, paths))(c.t),
 		Runtime:   ending.NewRuntime(ending.NewCRI(client), func() (int, bool) { return 1, true }, ending.Silence),
-		Processes: &ending.Cgroups{Root: root}, Kubelet: idleKubelet{},
+		Processes: &ending.Cgroups{Root: root}, Kubelet: idleKubelet{}, Volumes: volume.Host{KubeletRoot: root},
 		AskedToAbort: func() bool { return false }, AskedToHurry: func() bool { return false },
 		Deadline: journal.StoreAt(paths).Deadline,
 		Cluster:  must(kube.Connect(settings, paths))(c.t), MayCordon: true,
 		APIServerTimeout: settings.APIServerTimeout, DisruptionBudgetWait: settings.DisruptionBudgetWait,
 	}
 	return func() {
-		request := journal.Request{ID: "bench", At: clock.Now(), Budget: settings.ShutdownGracePeriod, HandOver: true, OnlyHandOver: true}
+		request := journal.Request{ID: "bench", At: clock.Now(), Budget: settings.ShutdownGracePeriod, HandOver: true, OnlyHandOver: true, Departure: plan.Planned}
 		d.Journal = journal.Open(journal.Accept(nil, request, journal.Starts{}, clock.Now()), clock, func(s journal.State) { _ = journal.StoreAt(paths).Save(s) })
 		defer d.Journal.Close()
 		_ = d.Run(ctx)
