@@ -142,10 +142,7 @@ func (c cluster) cordon(on bool) {
 
 // excluded reports whether load balancers are told to avoid the node.
 func (c cluster) excluded() bool {
-	value, labelled := c.node().Labels[corev1.LabelNodeExcludeBalancers]
-	if labelled && value != "true" {
-		c.t.Errorf("got the load balancer label %q, want true", value)
-	}
+	_, labelled := c.node().Labels[corev1.LabelNodeExcludeBalancers]
 	return labelled
 }
 

@@ -42,7 +42,7 @@ func TestAPowerOffAsTheClusterSeesIt(t *testing.T) {
 		e := c.endpoints()
 		return len(c.pods("web")) == 2 && len(e) == 1 && *e[0].Conditions.Terminating && *e[0].Conditions.Serving
 	})
-	if n := c.node(); !n.Spec.Unschedulable || !c.excluded() || !strings.Contains(n.Annotations[kube.DrainAnnotation], "poweroff") || c.readiness().Status != corev1.ConditionTrue {
+	if n := c.node(); !n.Spec.Unschedulable || n.Labels[corev1.LabelNodeExcludeBalancers] != "true" || !strings.Contains(n.Annotations[kube.DrainAnnotation], "poweroff") || c.readiness().Status != corev1.ConditionTrue {
 		t.Errorf("during the hand-over: %+v", n)
 	}
 	c.WaitOff()

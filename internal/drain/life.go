@@ -59,7 +59,10 @@ func (p *phase) tellCluster(ctx context.Context, pod journal.Pod) {
 		}
 		p.evictOrDelete(ctx, pod, latest)
 	default:
-		p.api.await(ctx, latest, p.api.markUnready(pod).done)
+		// The sign-off has made every pod unready, and the API server may be among those that have stopped since.
+		if unready := p.api.markUnready(pod); !p.api.progress.signedOff.Load() {
+			p.api.await(ctx, latest, unready.done)
+		}
 	}
 }
 
