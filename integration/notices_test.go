@@ -204,7 +204,7 @@ func TestANoticeThatWaitsAndIsWithdrawn(t *testing.T) {
 	announce(72 * time.Hour)
 	waitForEvent(c.Node, "bare", "read")
 	begins, deadline := must(time.Parse(time.RFC3339, warned("bare")[kube.BeginsAnnotation]))(t), warned("bare")[kube.DeadlineAnnotation]
-	if lead := 72*time.Hour - time.Until(begins); lead < 4*time.Minute || lead > 8*time.Minute || deadline != begins.Add(20*time.Second).Format(time.RFC3339) ||
+	if lead := 72*time.Hour - time.Until(begins); lead < 3*time.Minute || lead > 6*time.Minute || deadline != begins.Add(20*time.Second).Format(time.RFC3339) ||
 		!c.Record("bare").Has("read "+deadline) || c.node().Spec.Unschedulable {
 		t.Errorf("%v: %v", warned("bare"), c.Record("bare"))
 	}
