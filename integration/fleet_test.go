@@ -58,7 +58,7 @@ func TestAFleetSeenFromKubectl(t *testing.T) {
 	long(t)
 	c, other := twoNodes(t, idleNode)
 	c.removeIdlePod()
-	c.configure(patientConfig + "shutdownGracePeriod: 8m\nnotify: {url: 'http://" + wire.CloudAddress + "/hunter2'}")
+	c.configure(patientConfig + "shutdownGracePeriod: 10m\nnotify: {url: 'http://" + wire.CloudAddress + "/hunter2'}")
 	setReply(c.Node, "hunter2", "")
 	other.cordon(true)
 	c.installStorage()
@@ -69,6 +69,7 @@ func TestAFleetSeenFromKubectl(t *testing.T) {
 	c.waitForVolume("db")
 	c.waitUntilReady("web", "trainer", "logs")
 	other.cordon(false)
+	c.Eventually("the other Node has no taint", func() bool { return len(other.node().Spec.Taints) == 0 })
 	show := func(args ...string) string {
 		out := c.ask(args...)
 		t.Logf("$ kubectl gracebridge %s\n%s", strings.Join(args, " "), out)
