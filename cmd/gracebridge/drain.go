@@ -83,7 +83,7 @@ to the deadline too, and so does a shutdown that follows.`,
 		if !powerCut.IsZero() {
 			underWay = "A drain is already under way, and will end before the deadline."
 			deadline := journal.Deadline{At: powerCut.Time, Reason: cmp.Or(request.Reason, "power cut"), HandOver: request.HandOver, Departure: request.Departure}
-			if err := node.SetDeadline(report.ByHand, deadline); err != nil {
+			if err := node.Store.SetDeadline(report.ByHand, deadline); err != nil {
 				return err
 			}
 		}

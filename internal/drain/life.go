@@ -33,8 +33,9 @@ func (p *phase) endPod(ctx context.Context, pod journal.Pod) {
 	}
 	// After an abort, kubelet comes back and does the rest.
 	released := ctx.Err() == nil && !p.journal.Serving().Aborting && p.releaser.releasePod(ctx, pod.UID, p.journal.Pod(id).Deleted())
-	// But kubelet would take a pod that was cut off for one that has succeeded.
-	if pod = p.journal.Pod(id); released || pod.CutOff() {
+	pod = p.journal.Pod(id)
+	// A pod that was cut off is concluded in any case, or kubelet would take it for one that has succeeded.
+	if released || pod.CutOff() {
 		p.conclude(ctx, pod)
 	}
 }
@@ -59,8 +60,9 @@ func (p *phase) tellCluster(ctx context.Context, pod journal.Pod) {
 		}
 		p.evictOrDelete(ctx, pod, latest)
 	default:
-		// The sign-off has made every pod unready, and the API server may be among those that have stopped since.
-		if unready := p.api.markUnready(pod); !p.api.progress.signedOff.Load() {
+		unready := p.api.markUnready(pod)
+		// The sign-off has made every pod unready, and the drain may have stopped the API server since.
+		if !p.api.progress.signedOff.Load() {
 			p.api.await(ctx, latest, unready.done)
 		}
 	}
@@ -139,7 +141,7 @@ func (p *phase) conclude(ctx context.Context, pod journal.Pod) {
 	}
 }
 
-// exitedZero reports whether every regular container has.
+// exitedZero reports whether every regular container has exited with the status 0.
 func exitedZero(pod journal.Pod) bool {
 	regular := slices.DeleteFunc(slices.Clone(pod.Containers), func(c journal.Container) bool { return !c.Regular() })
 	return len(regular) > 0 && !slices.ContainsFunc(regular, func(c journal.Container) bool {

@@ -18,7 +18,7 @@ const (
 
 // localVolumes returns the values of Facts.HostPaths and Facts.Scratch.
 func localVolumes(pod *corev1.Pod) (hostPaths, scratch []string) {
-	if pod.Annotations[DisposableAnnotation] == "true" || pod.Labels[RouteLabel] == "move" {
+	if pod.Annotations[DisposableAnnotation] == "true" || labelledToMove(pod.Labels) {
 		return nil, nil
 	}
 	disposable := strings.FieldsFunc(pod.Annotations[DisposableVolumesAnnotation], func(r rune) bool { return r == ',' || r == ' ' })

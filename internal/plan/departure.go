@@ -21,11 +21,11 @@ const (
 	Planned
 	// Discarding also gives up the data in emptyDir volumes.
 	Discarding
-	// Final is that of a machine that will not come back.
+	// Final is the departure of a machine that will not come back.
 	Final
 )
 
-// DepartureAtShutdown returns that of a shutdown that no notice or operator has announced.
+// DepartureAtShutdown returns the departure of a shutdown that no notice or operator has announced.
 func DepartureAtShutdown(handOver config.HandOver) Departure {
 	if handOver == config.Always {
 		return Expected
@@ -83,7 +83,7 @@ func (f Facts) SafeFrom() (d Departure) {
 func (d Departure) risk(pod Facts) Reason {
 	const dataRemedy = "If a volume's data may be lost, name the volume in the pod's annotation " + DisposableVolumesAnnotation + ", or " + labelRemedy
 	switch {
-	case pod.Labels[RouteLabel] == "move":
+	case labelledToMove(pod.Labels):
 		return Reason{}
 	case len(pod.HostPaths) > 0 && d < Final:
 		return Reason{fmt.Sprintf("it can write to its hostPath volume %s", pod.HostPaths[0]), dataRemedy}

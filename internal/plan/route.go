@@ -9,6 +9,8 @@ import (
 // RouteLabel is the pod label that overrides a route. Its value is "stay" or "move".
 const RouteLabel = "gracebridge.io/hand-over"
 
+func labelledToMove(labels map[string]string) bool { return labels[RouteLabel] == "move" }
+
 // Route is what becomes of a pod in the cluster when the node hands its pods over.
 type Route string
 
@@ -45,7 +47,7 @@ var replacesItsPods = []config.Kind{"ReplicaSet.apps", "ReplicationController", 
 func (p Planner) Route(pod Pod, departure Departure) (Route, Reason) {
 	known := slices.Contains(replacesItsPods, pod.Controller) ||
 		slices.ContainsFunc(p.handOverKinds, func(kind config.Kind) bool { return kind.Matches(pod.Controller) })
-	forced := pod.Labels[RouteLabel] == "move"
+	forced := labelledToMove(pod.Labels)
 	risk, stranded := departure.risk(pod.Facts), departure.Strands(pod.Peer)
 	switch {
 	case pod.Static:

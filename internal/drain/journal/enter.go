@@ -52,9 +52,10 @@ func (j *Journal) Enter(live []plan.Pod, planner plan.Planner) (leftOut bool) {
 // update takes in what is known of the pod now.
 func (p *Pod) update(live plan.Pod, route plan.Route, now Instant) {
 	p.NeverRestarts, p.HasController, p.HostIP, p.ReadsWarning = live.NeverRestarts, live.Controller != "", live.HostIP, live.ReadsWarning
-	// A pod that is kept for its data does not move because it tidies up as it stops.
-	if p.EmptyScratch = live.EmptyScratch; !p.Terminating() || live.SafeFrom() > p.SafeFrom {
-		p.SafeFrom = live.SafeFrom()
+	p.EmptyScratch = live.EmptyScratch
+	// Once a pod is stopping, deleting its files no longer makes it safe to move.
+	if safeFrom := live.SafeFrom(); !p.Terminating() || safeFrom > p.SafeFrom {
+		p.SafeFrom = safeFrom
 	}
 	switch e := p.Eviction; {
 	case p.Deleted():

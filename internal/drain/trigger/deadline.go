@@ -11,12 +11,6 @@ import (
 	"gracebridge/internal/report"
 )
 
-// SetDeadline tells the drain that is running, and any that follows, when the power will be cut.
-// It replaces what the same source has said before. The zero value takes that back.
-func (n Node) SetDeadline(source report.Trigger, deadline journal.Deadline) error {
-	return n.Store.SetDeadline(source, deadline)
-}
-
 // deadlineOf returns a notice's power cut, and what may move before it.
 func (n Node) deadlineOf(given notice.Notice) journal.Deadline {
 	deadline := journal.Deadline{At: given.Deadline, Reason: given.Reason, HandOver: n.Config.HandOver.Applies(true), Departure: plan.Expected}
@@ -51,7 +45,7 @@ func (n Node) expectPowerCut(ctx context.Context) {
 		if !deadline.Before(n.Store.Deadline()) {
 			return nil
 		}
-		return n.SetDeadline(report.AtShutdown, deadline)
+		return n.Store.SetDeadline(report.AtShutdown, deadline)
 	}
 	var err error
 	if allowed := n.Config.PlatformGracePeriod; allowed > 0 {

@@ -26,7 +26,7 @@ func (n Node) Longest(ctx context.Context) time.Duration {
 
 // KeepTo sets the cloud's deadline.
 func (n Node) KeepTo(given notice.Notice) error {
-	return n.SetDeadline(report.ByNotice, n.deadlineOf(given))
+	return n.Store.SetDeadline(report.ByNotice, n.deadlineOf(given))
 }
 
 // DrainFor starts no drain if a shutdown's, or one that keeps to the deadline, is under way.

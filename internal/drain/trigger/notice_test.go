@@ -38,8 +38,8 @@ func (f *fixture) leaveRunning(request journal.Request) (end func()) {
 
 func TestTheEarliestDeadlineHolds(t *testing.T) {
 	f := newFixture(t)
-	check(t, f.SetDeadline(report.ByHand, journal.Deadline{At: time.Now().Add(time.Hour), Reason: "UPS"}))
-	check(t, f.SetDeadline(report.AtShutdown, journal.Deadline{At: time.Now().Add(-time.Second), Reason: "passed"}))
+	check(t, f.Store.SetDeadline(report.ByHand, journal.Deadline{At: time.Now().Add(time.Hour), Reason: "UPS"}))
+	check(t, f.Store.SetDeadline(report.AtShutdown, journal.Deadline{At: time.Now().Add(-time.Second), Reason: "passed"}))
 	var got []string
 	for _, change := range []func() error{
 		func() error { return f.KeepTo(spot()) },
@@ -112,7 +112,7 @@ func TestCallingOffLeavesWhatOthersHaveAskedFor(t *testing.T) {
 		},
 		"a UPS has a deadline too": func(f *fixture) {
 			f.leaveRunning(f.byNotice())
-			check(f.t, f.SetDeadline(report.ByHand, journal.Deadline{At: time.Now().Add(time.Hour), Reason: "UPS"}))
+			check(f.t, f.Store.SetDeadline(report.ByHand, journal.Deadline{At: time.Now().Add(time.Hour), Reason: "UPS"}))
 		},
 		"the node is shutting down": func(f *fixture) {
 			f.leaveJournal(f.byNotice(), report.Completed)
@@ -141,7 +141,7 @@ func TestWhatAPowerOffMovesAfterAWarning(t *testing.T) {
 		"none": {func(*fixture) error { return nil }, true, plan.Unplanned},
 		"a UPS's": {func(f *fixture) error {
 			f.Config.PlatformGracePeriod = time.Minute
-			return f.SetDeadline(report.ByHand, journal.Deadline{At: time.Now().Add(time.Hour)})
+			return f.Store.SetDeadline(report.ByHand, journal.Deadline{At: time.Now().Add(time.Hour)})
 		}, false, plan.Unplanned},
 		"of a stop":        {func(f *fixture) error { return f.KeepTo(spot()) }, true, plan.Expected},
 		"of a termination": {func(f *fixture) error { return f.KeepTo(final) }, true, plan.Final},
