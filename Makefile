@@ -45,8 +45,9 @@ image: ## Make the Helm chart's image, as an archive for each architecture in di
 test: ## Run the tests that need no root, with the race detector
 	go test -race -count=1 ./...
 
-test-cluster: ## Run the drain against a real API server and controllers, with stand-ins for the node
+test-cluster: ## Run the drain and the plugin against a real API server and controllers, with stand-ins for the nodes
 	go test -tags e2e -count=1 -parallel 100 -run '^Test(WithARealControlPlane|FindingAPeer)' ./internal/drain
+	go test -tags e2e -count=1 ./cmd/kubectl-gracebridge
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	go vet -tags e2e,manual ./...

@@ -128,7 +128,7 @@ func (c cluster) standInDrain(ctx context.Context, nodeName string, pods []*core
 		APIServerTimeout: settings.APIServerTimeout, DisruptionBudgetWait: settings.DisruptionBudgetWait,
 	}
 	return func() {
-		request := journal.Request{ID: "bench", At: clock.Now(), Budget: settings.ShutdownGracePeriod, HandOver: true, OnlyHandOver: true, Departure: plan.Planned}
+		request := journal.Request{ID: "bench", At: clock.Now(), Budget: settings.ShutdownGracePeriod, Ask: true, HandOver: true, OnlyHandOver: true, Departure: plan.Planned}
 		d.Journal = journal.Open(journal.Accept(nil, request, journal.Starts{}, clock.Now()), clock, func(s journal.State) { _ = journal.StoreAt(paths).Save(s) })
 		defer d.Journal.Close()
 		_ = d.Run(ctx)

@@ -17,7 +17,7 @@ import (
 	"gracebridge/integration/controlplane"
 	"gracebridge/integration/node"
 	"gracebridge/integration/node/wire"
-	"gracebridge/internal/kube"
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/wait"
 )
 
@@ -92,11 +92,14 @@ func twoNodes(t testing.TB, leaving *shared) (c, other cluster) {
 
 // besideAStockNode is twoNodes for a leaving node that is started in another way.
 func besideAStockNode(t testing.TB, start func(testing.TB) *node.Node) (c, other cluster) {
-	stock := stockNode.freeze(t)
+	return joinBoth(t, start, stockNode.freeze(t))
+}
+
+func joinBoth(t testing.TB, start func(testing.TB) *node.Node, second *node.Snapshot) (c, other cluster) {
 	func() {
 		pairs.Lock()
 		defer pairs.Unlock()
-		c.Node, other.Node = start(t), stock.Thaw(t)
+		c.Node, other.Node = start(t), second.Thaw(t)
 	}()
 	c = joinCluster(t, c.Node)
 	return c, cluster{other.Node, "other", c.api, t}.join("kubelet")
@@ -150,7 +153,7 @@ func (c cluster) waitUntilSchedulable() {
 	c.t.Helper()
 	c.Eventually("the cordon is lifted", func() bool {
 		n := c.node()
-		return !n.Spec.Unschedulable && !c.excluded() && n.Annotations[kube.DrainAnnotation] == ""
+		return !n.Spec.Unschedulable && !c.excluded() && n.Annotations[fleet.DrainAnnotation] == ""
 	})
 }
 

@@ -5,6 +5,7 @@ package integration
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"reflect"
 	"slices"
 	"strings"
@@ -25,12 +26,17 @@ import (
 
 // plugin runs the plugin through kubectl, and returns what it printed.
 func (c cluster) plugin(args ...string) (out string, status int) {
+	command := c.pluginCommand(args...)
+	text, _ := command.CombinedOutput()
+	return string(text), command.ProcessState.ExitCode()
+}
+
+func (c cluster) pluginCommand(args ...string) *exec.Cmd {
 	command := c.kubectl()
 	// kubectl finds a plugin only by its first arguments.
 	command.Args = slices.Concat(command.Args[:1], []string{"gracebridge"}, args, command.Args[1:])
 	command.Env = append(os.Environ(), "PATH="+artifacts.Bin)
-	text, _ := command.CombinedOutput()
-	return string(text), command.ProcessState.ExitCode()
+	return command
 }
 
 // ask is plugin for a command that must succeed.

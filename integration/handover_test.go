@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"gracebridge/internal/fleet"
-	"gracebridge/internal/kube"
 	"gracebridge/internal/report"
 )
 
@@ -42,7 +41,7 @@ func TestAPowerOffAsTheClusterSeesIt(t *testing.T) {
 		e := c.endpoints()
 		return len(c.pods("web")) == 2 && len(e) == 1 && *e[0].Conditions.Terminating && *e[0].Conditions.Serving
 	})
-	if n := c.node(); !n.Spec.Unschedulable || n.Labels[corev1.LabelNodeExcludeBalancers] != "true" || !strings.Contains(n.Annotations[kube.DrainAnnotation], "poweroff") || c.readiness().Status != corev1.ConditionTrue {
+	if n := c.node(); !n.Spec.Unschedulable || n.Labels[corev1.LabelNodeExcludeBalancers] != "true" || !strings.Contains(n.Annotations[fleet.DrainAnnotation], "poweroff") || c.readiness().Status != corev1.ConditionTrue {
 		t.Errorf("during the hand-over: %+v", n)
 	}
 	c.WaitOff()
@@ -238,7 +237,7 @@ func TestNothingMovesBesideTheOnlyAPIServer(t *testing.T) {
 		t.Errorf("%+v", web)
 	}
 	c.Run("gracebridge uninstall")
-	if n := c.node(); n.Spec.Unschedulable || c.excluded() || n.Annotations[kube.DrainAnnotation]+n.Annotations[fleet.ResultAnnotation] != "" {
+	if n := c.node(); n.Spec.Unschedulable || c.excluded() || n.Annotations[fleet.DrainAnnotation]+n.Annotations[fleet.ResultAnnotation] != "" {
 		t.Errorf("after uninstall: %+v", n)
 	}
 }

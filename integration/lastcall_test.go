@@ -65,7 +65,6 @@ func TestEveryProcessGetsItsChance(t *testing.T) {
 			launcher.Spec.Containers[0].Image = node.SignalImage
 			addPods(t, n, stuck, launcher, inLastPhase(pod("bystander", 60)))
 
-			const psql = "chroot " + databases + " /usr/lib/postgresql/15/bin/psql -h 127.0.0.1 -U postgres"
 			n.Eventually("Redis has a key", func() bool {
 				return strings.HasPrefix(n.Try("chroot "+databases+" /usr/bin/redis-cli set unsaved precious").Stdout, "OK")
 			})

@@ -10,6 +10,7 @@ import (
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
 	"gracebridge/internal/doctor"
+	"gracebridge/internal/drain/worker"
 	"gracebridge/internal/install"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/term"
@@ -57,7 +58,7 @@ func (a *app) diagnose(ctx context.Context, c config.Config) doctor.Diagnosis {
 		defer manager.Close()
 	}
 	facts := doctor.Gather(ctx, c, a.paths, doctor.Fact[doctor.Systemd]{Value: bridge.Manager{Manager: manager}, Err: err})
-	facts.Installed = install.Recall(a.paths)
+	facts.Installed, facts.Drained = install.Recall(a.paths), err == nil && worker.New(c, a.paths, newLogger(c)).Drained(ctx)
 	return doctor.Diagnose(facts)
 }
 

@@ -1,13 +1,11 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,10 +23,8 @@ import (
 )
 
 func (a *app) drainCommand() *cobra.Command {
-	var yes, wait, handOver, deleteData bool
-	var budget, timeout time.Duration
-	var powerCut deadline
-	var why reason
+	var yes, wait bool
+	var flags drainFlags
 	command := &cobra.Command{
 		Use:   "drain",
 		Short: "Cordon the node, and stop kubelet and every pod, now",
@@ -39,37 +35,35 @@ again while it runs, it shows the same drain. 'gracebridge resume' brings the no
 back afterwards, and 'gracebridge resume --abort' aborts a drain that is under
 way. Needs root.
 
---hand-over first evicts the pods that can move, while kubelet is still running. It
-never overrides a disruption budget: it waits. After --timeout it fails instead,
-names the budget, and puts the node back in service. A pod that would lose the data
-in an emptyDir stays, unless --delete-emptydir-data is given.
+--hand-over, --keep-kubelet, --then and --wait-for-jobs make it a planned drain,
+which first gives the cluster its say while kubelet is still running. It waits
+until each pod's disruption budget would let the pod go. After --timeout it fails
+instead, names the budget, and puts the node back in service. A pod that would lose
+the data in an emptyDir does not move, unless --delete-emptydir-data is given.
 
 --deadline is for a power cut that is coming. The drain begins now, and has every
 pod stopped and every disk flushed by then, even where one unit is both kubelet and
 the runtime. It moves pods only with --hand-over. A drain that is under way keeps
 to the deadline too, and so does a shutdown that follows.`,
-		Example: "  gracebridge drain --yes --budget 90s\n  gracebridge drain --yes --hand-over --timeout 10m\n  gracebridge drain --yes --deadline 4m --reason 'The UPS is on battery'",
+		Example: "  gracebridge drain --yes --budget 90s\n  gracebridge drain --yes --hand-over --timeout 10m --then reboot\n  gracebridge drain --yes --deadline 4m --reason 'The UPS is on battery'",
 		Args:    cobra.NoArgs,
 	}
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
 	command.Flags().BoolVar(&wait, "wait", true, "return only when everything has stopped")
-	command.Flags().BoolVar(&handOver, "hand-over", false, "first send the pods that can move to other nodes")
-	command.Flags().BoolVar(&deleteData, "delete-emptydir-data", false, "hand over, and also move the pods whose emptyDir data would be deleted")
-	budgetFlag(command, &budget)
-	command.Flags().Var((*positiveDuration)(&timeout), "timeout", "fail if a pod's eviction is still refused after this long (default: keep waiting)")
-	command.Flags().Var(&powerCut, "deadline", "when the power will be cut, as a duration from now or in RFC 3339")
-	command.Flags().Var(&why, "reason", "why the node is going down, for the pods' annotations and the report")
+	flags.addTo(command)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx := command.Context()
+		if err := flags.check(); err != nil {
+			return err
+		}
 		node, err := a.node()
 		if err != nil {
 			return err
 		}
-		budget = cmp.Or(budget, node.Config.ShutdownGracePeriod)
 		running, err := node.Running(ctx)
 		if err == nil && !running && !yes {
-			err = a.confirmDrain(command, node, budget, powerCut.Time)
+			err = a.confirmDrain(command, node, flags.request(node), flags.powerCut.Time)
 		}
 		if ctx.Err() != nil && !running {
 			return errors.New("interrupted before the drain began, so nothing was stopped")
@@ -77,12 +71,11 @@ to the deadline too, and so does a shutdown that follows.`,
 			return err
 		}
 
-		request := node.NewRequest(report.ByHand, budget, handOver || deleteData, departureByHand(deleteData, powerCut.Time))
-		request.Reason, request.Timeout = string(why), timeout
+		request := flags.request(node)
 		underWay := "A drain is already under way, with its own budget."
-		if !powerCut.IsZero() {
+		if !flags.powerCut.IsZero() {
 			underWay = "A drain is already under way, and will end before the deadline."
-			deadline := journal.Deadline{At: powerCut.Time, Reason: cmp.Or(request.Reason, "power cut"), HandOver: request.HandOver, Departure: request.Departure}
+			deadline := journal.Deadline{At: flags.powerCut.Time, Reason: cmp.Or(request.Reason, "power cut"), HandOver: request.HandOver, Departure: request.Departure}
 			if err := node.Store.SetDeadline(report.ByHand, deadline); err != nil {
 				return err
 			}
@@ -91,7 +84,9 @@ to the deadline too, and so does a shutdown that follows.`,
 		if err = worker.ErrUnderWay; !running {
 			err = node.Start(context.WithoutCancel(ctx), request)
 		}
-		if errors.Is(err, worker.ErrUnderWay) {
+		if errors.Is(err, worker.ErrUnderWay) && request.Then != "" {
+			return fmt.Errorf("%w, and no %s will follow it: wait for it with 'gracebridge drain', and run this command again", err, request.Then)
+		} else if errors.Is(err, worker.ErrUnderWay) {
 			node.Join()
 			command.Println(underWay)
 			request.At = 0
@@ -102,11 +97,18 @@ to the deadline too, and so does a shutdown that follows.`,
 			command.Println("Draining. Follow it with 'gracebridge status' or 'gracebridge drain'.")
 			return nil
 		}
-		final, err := follow(command, node, request.At, "the drain goes on: 'gracebridge resume --abort' aborts it")
+		goesOn := "the drain goes on"
+		if request.Then != "" {
+			goesOn += ", and the " + string(request.Then) + " will follow it"
+		}
+		final, err := follow(command, node, request.At, goesOn+": 'gracebridge resume --abort' aborts it")
 		if err != nil {
 			return err
 		}
-		if final.Outcome != report.TimedOut && slices.ContainsFunc(final.Pods, func(pod *report.Pod) bool { return pod.LeftRunning }) {
+		if request.Then != "" && final.Outcome == report.Completed {
+			return sayGoingDown(command, node, request.Then)
+		}
+		if final.Outcome != report.TimedOut && !flags.keepKubelet && slices.ContainsFunc(final.Pods, func(pod *report.Pod) bool { return pod.LeftRunning }) {
 			command.Println("One unit is both kubelet and the runtime, so the other pods keep running, and stop at the shutdown.")
 		}
 		return final.Err()
@@ -114,19 +116,16 @@ to the deadline too, and so does a shutdown that follows.`,
 	return command
 }
 
-// departureByHand keeps every rule that it can before a power cut, which may hit the other nodes too.
-func departureByHand(deleteData bool, powerCut time.Time) plan.Departure {
-	switch {
-	case deleteData:
-		return plan.Discarding
-	case powerCut.IsZero():
-		return plan.Planned
-	default:
-		return plan.Expected
+func sayGoingDown(command *cobra.Command, node trigger.Node, how report.Shutdown) error {
+	if queued, err := node.Shutdown(command.Context()); err == nil && !queued.Queued() {
+		return fmt.Errorf("the node is drained, but its %s has not begun; see journalctl -u %s", how, worker.Unit)
 	}
+	command.Printf("The %s has begun.\n", how)
+	return nil
 }
 
-func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, budget time.Duration, powerCut time.Time) error {
+func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, request journal.Request, powerCut time.Time) error {
+	budget := request.Budget
 	_, onlyHandOver, err := node.Check(command.Context())
 	if err != nil {
 		return err
@@ -143,33 +142,23 @@ func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, budget tim
 	if len(next.Live) == 1 {
 		pods = "the one pod"
 	}
-	question := "Stop kubelet and %s on node %s, within %s?"
+	question := "Stop kubelet and %s on node %s, within %s"
 	if !powerCut.IsZero() {
 		budget = min(budget, plan.BeforePowerCut(time.Until(powerCut)).Truncate(time.Second))
 	}
 	if onlyHandOver && !powerCut.IsZero() {
-		question = "Stop %s on node %s, within %s?"
-	} else if onlyHandOver {
-		question = "Hand over what can move of %s on node %s, within %s?"
+		question = "Stop %s on node %s, within %s"
+	} else if onlyHandOver || request.OnlyHandOver {
+		question = "Hand over what can move of %s on node %s, within %s"
 	}
-	return confirm(command, fmt.Sprintf(question, pods, term.Clean(kube.NodeName(node.Config, a.paths)), term.Seconds(budget)))
-}
-
-func confirm(command *cobra.Command, question string) error {
-	command.PrintErr(question, " [y/N] ")
-	answer := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(command.InOrStdin()).ReadString('\n')
-		answer <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case text := <-answer:
-		if text == "y" || text == "yes" {
-			return nil
-		}
-	case <-command.Context().Done():
+	if request.Then != "" {
+		question += ", and then " + string(request.Then)
 	}
-	return errors.New("not confirmed, so nothing was stopped; --yes skips the question")
+	question = fmt.Sprintf(question+"?", pods, term.Clean(kube.NodeName(node.Config, a.paths)), term.Seconds(budget))
+	if !term.Confirm(command.Context(), command.InOrStdin(), command.ErrOrStderr(), question) {
+		return errors.New("not confirmed, so nothing was stopped; --yes skips the question")
+	}
+	return nil
 }
 
 // follow prints a drain's progress until it ends. afterInterrupt says what becomes of

@@ -52,6 +52,7 @@ That, or uninstall, restores kubelet's files. Needs root.`,
 	flags.Var(&root, "root", "set up the machine image at `DIR`, which finishes the install when its kubelet first starts")
 	configFrom := flags.String("config-from", "", "make `FILE` the node's configuration, if it is good")
 	replace := flags.Bool("replace-kubelet-shutdown", false, "turn off kubelet's own graceful shutdown, and restart kubelet")
+	remoteControl := flags.Bool("remote-control", false, "set remoteControl in the node's configuration")
 	awaitKubelet := flags.Bool("wait", false, "first wait until kubelet has started")
 	dryRun, enter, acceptPending := dryRunFlag(command), hostRootFlag(command), acceptPendingFlag(command)
 
@@ -91,6 +92,9 @@ That, or uninstall, restores kubelet's files. Needs root.`,
 		}
 		if flags.Changed("replace-kubelet-shutdown") {
 			options.ReplaceKubeletShutdown = replace
+		}
+		if flags.Changed("remote-control") {
+			options.RemoteControl = remoteControl
 		}
 		options.BinDir, options.Endpoint = string(binDir), a.runtimeEndpoint
 		err = a.withInstaller(command, a.withFlags(c), *dryRun, func(ctx context.Context, in *install.Installer) error {

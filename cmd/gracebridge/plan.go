@@ -10,6 +10,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/drain/forecast"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/term"
 	"gracebridge/internal/view"
 )
@@ -23,10 +24,12 @@ all before it take all of theirs. ALLOWANCE is with the pods that the node has n
 WORST CASE holds whatever other pods come. The last column says whether the pod
 moves to another node. If it stays, the plan says why, and how to let it move. It
 changes nothing, and needs root.`,
-		Example: "  gracebridge plan --budget 90s",
+		Example: "  gracebridge plan --budget 90s\n  gracebridge plan --for reboot",
 		Args:    cobra.NoArgs,
 	}
 	format := outputFlag(command)
+	occasion := plan.PowerOff
+	command.Flags().Var(&occasion, "for", "show a power-off, a reboot, or a planned drain that hands pods over")
 	var budget time.Duration
 	budgetFlag(command, &budget)
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -40,6 +43,7 @@ changes nothing, and needs root.`,
 					command.PrintErrln("Warning:", term.Clean(doubt.Error()))
 				}
 			}
+			next.For(occasion)
 			if err := next.FindPeers(ctx, c, a.paths); err != nil {
 				command.PrintErrln("Warning: no pod moves unless the API server answers:", term.Clean(err.Error()))
 			}

@@ -10,10 +10,11 @@ func (a *app) resumeCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "resume",
 		Short: "Start kubelet again after a drain",
-		Long: `Start kubelet again after a drain, and the units that stopped with it, and lift the
-drain's cordon. Kubelet mounts the pods' volumes again and starts the pods. With
---abort, first abort a drain that no shutdown waits for: pods that have had no
-signal and were not evicted keep running, and the others get their time. Needs root.`,
+		Long: `Start kubelet again after a drain, and the units that stopped with it. Kubelet
+mounts the pods' volumes again and starts the pods, and the daemon lifts the cordon
+when the node is ready. With --abort, first abort a drain that no shutdown waits
+for: pods that have had no signal and were not evicted keep running, and the others
+get their time. A reboot that was to follow does not happen. Needs root.`,
 		Example: "  gracebridge resume\n  gracebridge resume --abort",
 		Args:    cobra.NoArgs,
 	}

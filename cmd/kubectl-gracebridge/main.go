@@ -1,4 +1,4 @@
-// Command kubectl-gracebridge is a kubectl plugin that shows what gracebridge's nodes have published. It only reads.
+// Command kubectl-gracebridge is a kubectl plugin that shows what gracebridge's nodes have published, and asks them to drain and reboot.
 package main
 
 import (
@@ -8,10 +8,13 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	"gracebridge/internal/cluster"
 	"gracebridge/internal/term"
 )
 
@@ -28,13 +31,13 @@ type plugin struct {
 }
 
 func run(args []string, stdout, stderr io.Writer) (status int) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	p, parsed := &plugin{kubectl: genericclioptions.NewConfigFlags(true)}, false
 	root := &cobra.Command{
 		Use:              "kubectl-gracebridge",
 		Annotations:      map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl gracebridge"},
-		Short:            "Show how nodes would shut down, and how they did",
+		Short:            "Reboot nodes safely, and show how they would shut down and how they did",
 		Version:          version,
 		SilenceErrors:    true,
 		SilenceUsage:     true,
@@ -44,7 +47,8 @@ func run(args []string, stdout, stderr io.Writer) (status int) {
 	p.kubectl.AddFlags(flags)
 	flags.VarP(&p.format, "output", "o", "the output's format (default: a table)")
 	flags.Int64Var(&p.chunkSize, "chunk-size", 500, "list this many objects in each request, or all at once if 0")
-	root.AddCommand(p.nodesCommand(), p.planCommand(), p.reportCommand(), p.podsCommand())
+	root.AddCommand(p.nodesCommand(), p.planCommand(), p.reportCommand(), p.podsCommand(),
+		p.rebootCommand(), p.drainCommand(), p.resumeCommand(), p.powerOffCommand(), p.waitCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -61,4 +65,20 @@ func run(args []string, stdout, stderr io.Writer) (status int) {
 		return 2
 	}
 	return 1
+}
+
+func (p *plugin) connect() (cluster.Client, error) {
+	settings, err := p.kubectl.ToRESTConfig()
+	if err != nil {
+		return cluster.Client{}, err
+	}
+	return cluster.Connect(settings, p.chunkSize)
+}
+
+// selectorFlags adds kubectl's flags that choose objects.
+func selectorFlags(command *cobra.Command) *metav1.ListOptions {
+	options := new(metav1.ListOptions)
+	command.Flags().StringVarP(&options.LabelSelector, "selector", "l", "", "show only what has these labels, such as app=db")
+	command.Flags().StringVar(&options.FieldSelector, "field-selector", "", "show only what has these fields, such as metadata.name=a")
+	return options
 }

@@ -104,11 +104,11 @@ func TestCommands(t *testing.T) {
 		status int
 		want   string
 	}{
-		{"nodes", 0, `NAME     STATUS    PROTECTED                PROMISE  LONGEST  CUT SHORT  LAST DRAIN
-cut      NotReady  no: stale                18m50s   25m      1          Interrupted 1h ago, 0 killed
-good     Ready     yes                      18m50s   25m      1          -
-hostile  Ready     no: \x1b[2J\u009b\u202e  18m50s   0s       0          unreadable: see -o wide
-stock    NotReady  no: not-installed        -        -        -          -
+		{"nodes", 0, `NAME     STATUS    PROTECTED                PROMISE  LONGEST  CUT SHORT  LAST DRAIN                    STATE
+cut      NotReady  no: stale                18m50s   25m      1          Interrupted 1h ago, 0 killed  off
+good     Ready     yes                      18m50s   25m      1          -                             in service
+hostile  Ready     no: \x1b[2J\u009b\u202e  18m50s   0s       0          unreadable: see -o wide       in service
+stock    NotReady  no: not-installed        -        -        -          -                             not ready
 `},
 		{"nodes -o wide", 0, "the annotation gracebridge.io/last-drain: not a report"},
 		{"nodes -o json", 0, `"promiseSeconds": 1130`},
@@ -119,6 +119,19 @@ stock    NotReady  no: not-installed        -        -        -          -
 		{"nodes --check -l typo", 1, "no node was checked"},
 		{"nodes -o xml", 2, "expected wide, json or yaml"},
 		{"plan good", 0, "workloads  24m30s   web        web      30s    30s         30s                 stays: no controller"},
+		{"plan good --for reboot", 0, "AT A REBOOT"},
+		{"reboot", 2, "give either the names of nodes, or --selector"},
+		{"reboot --selector=", 2, "give either"},
+		{"reboot good -l a=b", 2, "give either"},
+		{"reboot good --max-unavailable 0", 2, "expected at least 1"},
+		{"reboot good --in-place --delete-emptydir-data", 2, "in-place"},
+		{"poweroff", 2, "give either the name of one node, or --all"},
+		{"poweroff --all --dry-run", 1, "blocks: it takes no requests"},
+		{"poweroff --all --yes", 1, "nothing was done"},
+		{"poweroff gone", 1, "the node gone was not found"},
+		{"resume good", 1, "not confirmed"},
+		{"resume good --yes", 1, "takes no requests"},
+		{"wait cut --timeout 1ms", 1, "it has not come back within 0s, and was waiting for the node, which is off"},
 		{"plan cut", 0, "Warning: the node is not protected (stale)"},
 		{"plan stock", 1, "it is not protected (not-installed)"},
 		{"plan hostile", 1, "its settings are damaged"},

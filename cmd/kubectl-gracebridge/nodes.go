@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"gracebridge/internal/cluster"
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/term"
 )
@@ -28,18 +29,19 @@ func (p *plugin) nodesCommand() *cobra.Command {
 		Short:   "Show which nodes are protected, and how long each could take to shut down",
 		Long: `Show one row for each node. PROMISE is the grace period that an ordinary workload
 gets in the worst case. LONGEST is how long the pods that it has now could take to
-stop, and CUT SHORT counts those that would get less time than they ask for.`,
+stop, and CUT SHORT counts those that would get less time than they ask for. STATE
+says whether the node is in service, and which pods it is missing since it came back.`,
 		Example: "  kubectl gracebridge nodes\n  kubectl gracebridge nodes -l pool=gpu --check",
 	}
 	options := selectorFlags(command)
-	check := command.Flags().Bool("check", false, "exit with the status 1 if any node is not protected, or if there is none")
+	check := command.Flags().Bool("check", false, "exit with the status 1 if any node is not protected or not in service, or if there is none")
 	command.RunE = func(command *cobra.Command, names []string) error {
 		c, err := p.connect()
 		if err != nil {
 			return err
 		}
 		list, now := nodeList{[]fleet.Node{}}, time.Now()
-		if err := each(command.Context(), c, c.api.Nodes().List, *options, func(node *corev1.Node) {
+		if err := cluster.Each(command.Context(), c, c.Core.Nodes().List, *options, func(node *corev1.Node) {
 			if len(names) == 0 || slices.Contains(names, node.Name) {
 				list.Nodes = append(list.Nodes, fleet.Read(node, now))
 			}
@@ -59,20 +61,23 @@ stop, and CUT SHORT counts those that would get less time than they ask for.`,
 			}
 		}
 		if *check {
-			errs = append(errs, requireProtected(list.Nodes))
+			errs = append(errs, requireFit(list.Nodes))
 		}
 		return errors.Join(errs...)
 	}
 	return command
 }
 
-func requireProtected(nodes []fleet.Node) error {
-	switch unprotected := slices.DeleteFunc(slices.Clone(nodes), func(n fleet.Node) bool { return n.Protected }); {
+func requireFit(nodes []fleet.Node) error {
+	unprotected := slices.DeleteFunc(slices.Clone(nodes), func(n fleet.Node) bool { return n.Protected })
+	switch away := slices.DeleteFunc(slices.Clone(nodes), fleet.Node.Available); {
 	// A mistyped selector must not open a maintenance window.
 	case len(nodes) == 0:
 		return errors.New("no node was checked")
 	case len(unprotected) > 0:
 		return fmt.Errorf("not protected: %d of %d nodes, such as %s", len(unprotected), len(nodes), unprotected[0].Name)
+	case len(away) > 0:
+		return fmt.Errorf("not in service: %d of %d nodes, such as %s (%s)", len(away), len(nodes), away[0].Name, away[0].DescribeState())
 	default:
 		return nil
 	}
@@ -88,7 +93,7 @@ func describeProtection(protected bool, reason string) string {
 }
 
 func printNodes(out term.Terminal, nodes []fleet.Node, wide bool, now time.Time) error {
-	header := []string{"NAME", "STATUS", "PROTECTED", "PROMISE", "LONGEST", "CUT SHORT", "LAST DRAIN"}
+	header := []string{"NAME", "STATUS", "PROTECTED", "PROMISE", "LONGEST", "CUT SHORT", "LAST DRAIN", "STATE"}
 	if wide {
 		header = append(header, "VERSION", "HEARTBEAT", "MESSAGE")
 	}
@@ -120,7 +125,7 @@ func printNodes(out term.Terminal, nodes []fleet.Node, wide bool, now time.Time)
 		message := cmp.Or(strings.Join(n.Unreadable, "; "), n.Message)
 		// One node's long reason must not widen every row.
 		protection := describeProtection(n.Protected, fmt.Sprintf("%.40s", n.Reason))
-		rows[i].Cells = []string{n.Name, status, protection, promise, longest, cutShort, last, version, heartbeat, message}[:len(header)]
+		rows[i].Cells = []string{n.Name, status, protection, promise, longest, cutShort, last, n.DescribeState(), version, heartbeat, message}[:len(header)]
 	}
 	return out.Print(header, rows)
 }

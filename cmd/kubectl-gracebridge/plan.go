@@ -8,8 +8,6 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/plan"
@@ -18,34 +16,35 @@ import (
 )
 
 func (p *plugin) planCommand() *cobra.Command {
-	return &cobra.Command{
+	occasion := plan.PowerOff
+	command := &cobra.Command{
 		Use:   "plan NODE",
 		Short: "Show what a shutdown of a node would do to its pods",
 		Long: `Show the phases of a node's drain, their pods, and the time that each pod gets, as
 'gracebridge plan' does on the node. It needs to list pods in every namespace.`,
-		Example: "  kubectl gracebridge plan worker-1",
+		Example: "  kubectl gracebridge plan worker-1\n  kubectl gracebridge plan worker-1 --for maintenance",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			c, err := p.connect()
 			if err != nil {
 				return err
 			}
-			node, err := c.node(command.Context(), args[0])
+			node, err := c.Node(command.Context(), args[0])
 			if err != nil {
 				return err
 			}
-			pods, err := c.livePods(command.Context(), metav1.NamespaceAll, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node.Name).String()})
+			pods, err := c.PodsOn(command.Context(), node.Name)
 			if err != nil {
 				return err
 			}
-			nodes, err := c.nodes(command.Context())
+			nodes, err := c.Nodes(command.Context())
 			if apierrors.IsForbidden(err) {
 				command.PrintErrln("Warning: you may not list Nodes, so this plan takes it that another Node could run each pod.")
 			} else if err != nil {
 				return err
 			}
 			state := fleet.Read(node, time.Now())
-			planned, err := planFor(node, state, pods, nodes)
+			planned, err := planFor(occasion, node, state, pods, nodes)
 			if err != nil {
 				return fmt.Errorf("the node %s has no plan to show: %w", node.Name, err)
 			}
@@ -55,9 +54,11 @@ func (p *plugin) planCommand() *cobra.Command {
 			return write(command, p.format, planned, view.Plan)
 		},
 	}
+	command.Flags().Var(&occasion, "for", "show a power-off, a reboot, or the maintenance that the command reboot begins with")
+	return command
 }
 
-func planFor(node *corev1.Node, state fleet.Node, pods []*corev1.Pod, nodes []*corev1.Node) (plan.Plan, error) {
+func planFor(occasion plan.Occasion, node *corev1.Node, state fleet.Node, pods []*corev1.Pod, nodes []*corev1.Node) (plan.Plan, error) {
 	summary, err := fleet.SummaryOf(node)
 	// Without the label, no drain would follow the plan.
 	if errors.Is(err, fleet.ErrAbsent) || state.Promise == nil {
@@ -66,5 +67,5 @@ func planFor(node *corev1.Node, state fleet.Node, pods []*corev1.Pod, nodes []*c
 	if err != nil {
 		return plan.Plan{}, err
 	}
-	return summary.Plan(pods, nodes)
+	return summary.Plan(occasion, pods, nodes)
 }

@@ -57,11 +57,11 @@ pod moves to another node. Besides the pods, it needs to list the cluster's Node
 		if err != nil {
 			return err
 		}
-		pods, err := c.livePods(command.Context(), namespace, *options)
+		pods, err := c.LivePods(command.Context(), namespace, *options)
 		if err != nil {
 			return err
 		}
-		nodes, err := c.nodes(command.Context())
+		nodes, err := c.Nodes(command.Context())
 		if apierrors.IsForbidden(err) {
 			return fmt.Errorf("%w\nEach node publishes its plan on its Node, so ask an administrator for the right to list Nodes", err)
 		} else if err != nil {
@@ -104,7 +104,7 @@ func (r podRows) fillIn(node *corev1.Node, all []*corev1.Node) {
 		return
 	}
 	state := fleet.Read(node, time.Now())
-	planned, err := planFor(node, state, pods, all)
+	planned, err := planFor(plan.PowerOff, node, state, pods, all)
 	for _, pod := range pods {
 		row := r.byUID[string(pod.UID)]
 		if row.Protected, row.Reason = state.Protected, state.Reason; err != nil {

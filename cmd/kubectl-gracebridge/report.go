@@ -26,7 +26,7 @@ eviction or for a volume.`,
 			if err != nil {
 				return err
 			}
-			node, err := c.node(command.Context(), args[0])
+			node, err := c.Node(command.Context(), args[0])
 			if err != nil {
 				return err
 			}

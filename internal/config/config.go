@@ -48,6 +48,9 @@ type Config struct {
 	// DisruptionBudgetWait is zero if a refused eviction is not tried again.
 	DisruptionBudgetWait time.Duration `yaml:"disruptionBudgetWait"`
 
+	// RemoteControl lets whoever may patch the Node drain, reboot and power off the node.
+	RemoteControl bool `yaml:"remoteControl"`
+
 	Notices Notices `yaml:",inline"`
 	// PlatformGracePeriod is the time from the platform's warning to the power cut, or zero if the file names none.
 	PlatformGracePeriod time.Duration `yaml:"platformGracePeriod"`

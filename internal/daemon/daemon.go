@@ -103,9 +103,13 @@ func (d Daemon) Run(ctx context.Context) error {
 	parts.Go(func() { returnMemory(ctx) })
 	parts.Go(func() { d.watchNotices(ctx, measured, news) })
 	parts.Go(func() {
+		local, trusted := trigger.NewNode(d.Config, d.Paths, d.Log), d.Config
+		// The file that cannot be read may be the one that turns it off.
+		trusted.RemoteControl = trusted.RemoteControl && !d.BadConfig
 		(&kube.Watcher{
-			Config: d.Config, Paths: d.Paths, Log: d.Log, Standing: assessor.latest, Draining: d.draining, Reports: journal.HistoryAt(d.Paths),
-			Drained: trigger.NewNode(d.Config, d.Paths, d.Log).Drained, CordonLeft: measured.CordonLeft,
+			Remote: local, Uptime: func() time.Duration { return time.Duration(local.Clock.Now()) },
+			Config: trusted, Paths: d.Paths, Log: d.Log, Standing: assessor.latest, Draining: d.draining, Reports: journal.HistoryAt(d.Paths),
+			Drained: local.Drained, CordonLeft: measured.CordonLeft,
 			Ending: d.ending, News: news, PodsChanged: func() { assessor.podsChanged.Store(true) },
 		}).Run(ctx)
 		d.withdrawIfStopped(ctx)

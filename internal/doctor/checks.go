@@ -47,6 +47,7 @@ var checks = []check{
 	{"notices-failing", Warn, "See 'journalctl -u gracebridge', and check that the host may reach the metadata service.", noticesFailing},
 	{"notice-received", Warn, "None is needed. The daemon drains the node in time, and brings it back if the notice is withdrawn.", noticeReceived},
 	{"platform-time-unknown", Warn, "Set platformGracePeriod to the time that a stop takes on your machines.", platformTimeUnknown},
+	{"node-drained", Warn, "When the work on the node is done, run 'gracebridge resume', or reboot.", nodeDrained},
 	{"cordon-left", Warn, "Run 'gracebridge resume'. After a boot the daemon lifts it: see 'journalctl -u gracebridge'.", cordonLeft},
 	{"killed-last-time", Warn, "See 'gracebridge report' for why.", killedLastTime},
 }
@@ -254,6 +255,10 @@ func storagePhase(f Facts) (string, error) {
 		}
 	})
 	return some("these pods serve storage, and would stop no later than "+lastUser+", which has a volume", names), cmp.Or(f.Pods.Err, f.VolumeUsers.Err)
+}
+
+func nodeDrained(f Facts) (string, error) {
+	return findingIf(f.Drained, "the node has been drained, or is being drained, and takes no new pods"), nil
 }
 
 func cordonLeft(f Facts) (string, error) {

@@ -96,6 +96,7 @@ func TestEachCheckFiresAlone(t *testing.T) {
 			f.Notices.Notices = []notice.Entry{{Notice: notice.Notice{ID: "a", Deadline: time.Now().Add(time.Hour)}}}
 		},
 		"platform-time-unknown": func(f *Facts) { f.Platform.Cloud = "AWS" },
+		"node-drained":          func(f *Facts) { f.Drained = true },
 		"cordon-left":           func(f *Facts) { f.CordonLeft.Value = true },
 		"killed-last-time":      func(f *Facts) { f.LastReport.Value.Pods[0].Containers[0].Outcome = report.Killed },
 	}

@@ -61,8 +61,9 @@ type Facts struct {
 	CordonLeft   Fact[bool]
 	PeersHidden  Fact[bool]
 	KubectlUnits Fact[[]grace.Unit]
-	// Installed is for the caller to fill in.
+	// Installed and Drained are for the caller to fill in.
 	Installed node.Installed
+	Drained   bool
 }
 
 // Units is what systemd says of ours.

@@ -117,13 +117,15 @@ func (a *apiServer) follow() {
 
 func (a *apiServer) look(ctx context.Context) error {
 	view, err := a.cluster.Look(ctx)
-	if err == nil {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.latest = view
-		maps.Copy(a.seen, view.Pods)
+	if err != nil {
+		return err
 	}
-	return err
+	a.journal.LeaveFinishedPods(func(uid string) bool { return view.Pods[uid].Finished })
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.latest = view
+	maps.Copy(a.seen, view.Pods)
+	return nil
 }
 
 func (a *apiServer) view() kube.View {
@@ -155,7 +157,7 @@ func (a *apiServer) withFacts(stored plan.FactSource) plan.FactSource {
 func (a *apiServer) route(pod journal.Pod) plan.Route {
 	route := a.journal.Serving().Route(pod)
 	if !a.mayMove.Load() || a.stranded(pod.UID) {
-		return route.WithoutHandOver()
+		return route.WithoutHandOver(pod.NeverRestarts)
 	}
 	return route
 }

@@ -186,11 +186,11 @@ func TestAnUnansweredEvictionChangesNothingForThePod(t *testing.T) {
 		}
 		c.require(t, "20s hook web")
 	})
-	for name, trigger := range map[string]report.Trigger{"an abort spares it while it is asked": report.ByHand, "and once kubelet has stopped": report.ByNotice} {
+	for name, ask := range map[string]bool{"an abort spares it while it is asked": true, "and once kubelet has stopped": false} {
 		onFakeClock(t, name, func(t *testing.T) {
 			c, flawed := start()
 			request := c.plannedRequest(0)
-			request.Trigger = trigger
+			request.Ask = ask
 			r := c.run(request, flawed, func(d *Drain) { d.AskedToAbort = c.after(10 * second) })
 			c.requireNo(t, "hook", "signal", "evict", "delete", "sandbox", "sign-off")
 			if r.Outcome != report.Aborted || time.Since(c.start) > 11*second {

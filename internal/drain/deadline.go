@@ -35,7 +35,8 @@ func (a *attempt) flushBeforePowerCut(ctx context.Context) {
 func (a *attempt) letDaemonSetsServe(ctx context.Context, phase string, pods []journal.Pod) {
 	request := a.Journal.Serving()
 	begun := slices.ContainsFunc(pods, func(p journal.Pod) bool { return p.Deleted() || p.Terminating() })
-	if !request.Deadline.Set() || request.ForShutdown() || begun || !slices.ContainsFunc(pods, func(p journal.Pod) bool { return p.DaemonSet }) {
+	awaited := request.ForShutdown() || request.Then != "" || request.Awaited
+	if !request.Deadline.Set() || awaited || begun || !slices.ContainsFunc(pods, func(p journal.Pod) bool { return p.DaemonSet }) {
 		return
 	}
 	for a.aborted.Err() == nil && a.hurried.Err() == nil && a.Journal.Spare(a.Planner) > cleanupAllowance {

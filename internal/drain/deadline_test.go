@@ -231,7 +231,7 @@ func TestADeadlineOverridesAnAbortAndASpentBudget(t *testing.T) {
 	onFakeClock(t, "a hand-over that has nearly used its budget", func(t *testing.T) {
 		c := newFakeCluster(stubborn("web"), barePod())
 		request := c.request(5 * time.Minute)
-		request.HandOver, request.OnlyHandOver, request.Departure = true, true, plan.Planned
+		request.Ask, request.HandOver, request.OnlyHandOver, request.Departure = true, true, true, plan.Planned
 		if r := c.run(request, c.powerCut(295*second, 415*second)); find(r, "bare").Outcome != report.Finished {
 			t.Errorf("%q", c.events)
 		}

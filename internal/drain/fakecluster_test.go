@@ -325,7 +325,7 @@ func (c *fakeCluster) unplannedRequest(budget time.Duration) journal.Request {
 func (n *fakeNode) plannedRequest(timeout time.Duration) journal.Request {
 	request := n.request(time.Hour)
 	request.Trigger, request.HandOver, request.Timeout = report.ByHand, true, timeout
-	request.Departure = plan.Planned
+	request.Departure, request.Ask = plan.Planned, true
 	return request
 }
 

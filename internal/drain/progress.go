@@ -48,7 +48,13 @@ func (a *apiServer) publishEnd(outcome report.Outcome) {
 
 // report returns the report as the cluster should see it now.
 func (a *apiServer) report() *report.Report {
-	now := a.journal.State().Report()
+	state := a.journal.State()
+	// A reader takes a drain that is long past its budget for dead, and the budget has yet to begin.
+	if state.Serving.Asking() && !state.Serving.Deadline.Set() && a.progress.outcome.Load() == nil {
+		state.Took = a.journal.Now().Sub(state.Origin)
+		state.Budget, state.Finished = state.Took+state.Serving.Budget, false
+	}
+	now := state.Report()
 	if outcome := a.progress.outcome.Load(); outcome != nil && now.Outcome == report.Running {
 		now.Outcome = *outcome
 	}
@@ -58,7 +64,7 @@ func (a *apiServer) report() *report.Report {
 func (a *apiServer) publish() *write {
 	return a.add(write{lane: nodeLane, send: func(ctx context.Context) error {
 		result := fleet.ResultFor(a.report())
-		result.SignedOff = a.progress.signedOff.Load()
+		result.SignedOff, result.Asking = a.progress.signedOff.Load(), result.Report.Outcome == report.Running && a.journal.Serving().Asking()
 		return a.cluster.Publish(ctx, result)
 	}})
 }

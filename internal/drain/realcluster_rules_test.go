@@ -23,7 +23,7 @@ import (
 	"gracebridge/integration/controlplane"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/volume"
-	"gracebridge/internal/kube"
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
@@ -31,7 +31,7 @@ import (
 var (
 	atPowerOff = journal.Request{Trigger: report.AtShutdown, Shutdown: report.PowerOff, HandOver: true, Departure: plan.Final}
 	atReboot   = journal.Request{Trigger: report.AtShutdown, Shutdown: report.Reboot}
-	byHand     = journal.Request{Trigger: report.ByHand, HandOver: true, Departure: plan.Planned, Timeout: 5 * second}
+	byHand     = journal.Request{Trigger: report.ByHand, Ask: true, HandOver: true, Departure: plan.Planned, Timeout: 5 * second}
 )
 
 func quickPod(name string) fakeContainer {
@@ -175,7 +175,7 @@ func aPlannedDrainFails(want string, guard func(*realNode)) func(*testing.T, *re
 		if err := r.Err(); r.Outcome != report.TimedOut || !strings.Contains(err.Error(), want) {
 			t.Errorf("want TimedOut and %q; got %s: %v", want, r.Outcome, err)
 		}
-		if web, node := n.pods("web"), n.node(); len(web) != 1 || web[0].DeletionTimestamp != nil || node.Spec.Unschedulable || node.Annotations[kube.DrainAnnotation] != "" {
+		if web, node := n.pods("web"), n.node(); len(web) != 1 || web[0].DeletionTimestamp != nil || node.Spec.Unschedulable || node.Annotations[fleet.DrainAnnotation] != "" {
 			t.Errorf("want the pod and the Node as they were; got %+v and %+v", web, node)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
+	"gracebridge/internal/wait"
 )
 
 type step func(context.Context) error
@@ -41,11 +42,23 @@ func (a *attempt) takeSteps(ctx context.Context) error {
 	return nil
 }
 
-// unlessHurried ends a step early once a shutdown waits for the drain. What follows takes its pods over.
+// stopMargin is the time to spare with which the pods begin to stop before a power cut. It allows for stopping kubelet, and for cleaning up.
+const stopMargin = time.Minute
+
+// unlessHurried ends a step early once a shutdown waits for the drain, or a power cut is near. What follows takes its pods over.
 func (a *attempt) unlessHurried(patient step) step {
 	return func(ctx context.Context) error {
+		if a.Journal.Spare(a.Planner) <= stopMargin {
+			return nil
+		}
 		calm, cancel := until(ctx, a.hurried)
 		defer cancel()
+		a.background.Go(func() {
+			defer cancel()
+			for wait.For(calm, pollInterval) && a.Journal.Spare(a.Planner) > stopMargin {
+				continue
+			}
+		})
 		if err := patient(calm); calm.Err() == nil {
 			return err
 		}

@@ -35,7 +35,7 @@ func (a *attempt) warnPods(ctx context.Context, latest time.Time) {
 	var written []<-chan struct{}
 	for _, pod := range state.Pods {
 		files := a.api.lastSeen(pod.UID).WarningFiles
-		spared := request.OnlyHandOver && a.api.route(pod) == plan.Stays
+		spared := !request.EndsEveryPod() && a.api.route(pod) == plan.Stays
 		// Kubelet does not read a static pod back from the API server.
 		if pod.Static || pod.Stopped || spared || request.Reason == "" && !pod.ReadsWarning && len(files) == 0 {
 			continue

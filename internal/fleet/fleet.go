@@ -1,5 +1,5 @@
 // Package fleet is the format of what a node publishes on its Node object. The daemon and the
-// drain write it, and the kubectl plugin reads it. A node can write anything, so reading trusts nothing.
+// drain write it, and the kubectl plugin reads it and adds its requests. Anyone may have written anything, so reading trusts nothing.
 package fleet
 
 import (
@@ -48,7 +48,7 @@ type Verdict struct {
 // ErrAbsent means that the Node does not have the annotation.
 var ErrAbsent = errors.New("the Node has no such annotation")
 
-func encode[T Summary | Result](value T) string {
+func encode[T Summary | Result | Service | Request](value T) string {
 	// These types cannot fail to encode.
 	text, _ := json.Marshal(value)
 	return string(text)

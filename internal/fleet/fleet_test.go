@@ -58,10 +58,10 @@ func TestAReaderPlansEachPodAsItsNodeDoes(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := summary.Plan(pods, nil); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := summary.Plan(plan.PowerOff, pods, nil); err != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("got %+v, %v\nwant %+v", got, err, want)
 		}
-		alone, _ := summary.Plan(pods[:1], nil)
+		alone, _ := summary.Plan(plan.PowerOff, pods[:1], nil)
 		for i, phase := range alone.Phases {
 			if len(phase.Pods) > 0 && !reflect.DeepEqual(phase.Pods[0], want.Phases[i].Pods[0]) {
 				t.Fatalf("by itself: %+v", phase.Pods[0])
@@ -73,7 +73,7 @@ func TestAReaderPlansEachPodAsItsNodeDoes(t *testing.T) {
 func TestASummaryThatIsTooLargeKeepsItsFigures(t *testing.T) {
 	s := Summary{FormatVersion: FormatVersion, PodsCutShort: 3, Inputs: &Inputs{Config: strings.Repeat("a", MaxSize)}}
 	got, err := SummaryOf(annotated(PlanAnnotation, s.Encode()))
-	if _, planErr := got.Plan(nil, nil); err != nil || got.PodsCutShort != 3 || planErr == nil {
+	if _, planErr := got.Plan(plan.PowerOff, nil, nil); err != nil || got.PodsCutShort != 3 || planErr == nil {
 		t.Errorf("%+v, %v, %v", got, err, planErr)
 	}
 }

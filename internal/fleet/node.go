@@ -26,13 +26,18 @@ const SignedOff report.Outcome = "SignedOff"
 
 // Node is what the cluster can tell of one node.
 type Node struct {
-	Name      string    `json:"name"`
-	Ready     bool      `json:"ready"`
-	Cordoned  bool      `json:"cordoned"`
-	Protected bool      `json:"protected"`
-	Reason    string    `json:"reason"`
-	Message   string    `json:"message,omitempty"`
-	Heartbeat time.Time `json:"heartbeat,omitzero"`
+	Name          string    `json:"name"`
+	Ready         bool      `json:"ready"`
+	Cordoned      bool      `json:"cordoned"`
+	Protected     bool      `json:"protected"`
+	Reason        string    `json:"reason"`
+	Message       string    `json:"message,omitempty"`
+	Heartbeat     time.Time `json:"heartbeat,omitzero"`
+	State         State     `json:"state"`
+	Return        Return    `json:"return,omitzero"`
+	RemoteControl bool      `json:"remoteControl"`
+	// Answer is to the latest request from kubectl.
+	Answer Answer `json:"answer,omitzero"`
 	// Promise is the value of GraceLabel.
 	Promise *term.Seconds `json:"promiseSeconds,omitempty"`
 	// Plan is without its inputs.
@@ -94,10 +99,14 @@ func Read(node *corev1.Node, now time.Time) Node {
 	if summary.Inputs = nil; summaryErr == nil {
 		n.Plan = &summary
 	}
+	var last report.Report
 	if resultErr == nil {
+		last = *result.Report
 		n.LastDrain = &LastDrain{StartedAt: result.Report.StartedAt, Outcome: result.Report.Outcome, Killed: result.Killed, Summary: result.Summary}
 	}
-	for _, err := range []error{summaryErr, resultErr} {
+	service, serviceErr := ServiceOf(node)
+	n.State, n.Return, n.RemoteControl, n.Answer = stateOf(node, service, last), service.Return, service.RemoteControl, service.Answer
+	for _, err := range []error{summaryErr, resultErr, serviceErr} {
 		if err != nil && !errors.Is(err, ErrAbsent) {
 			n.Unreadable = append(n.Unreadable, err.Error())
 		}

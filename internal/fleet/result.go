@@ -21,6 +21,8 @@ type Result struct {
 	Killed  int    `json:"killed"`
 	// SignedOff is set from the moment when the drain may lose its way to the API server, as that can be one of its pods.
 	SignedOff bool `json:"signedOff,omitempty"`
+	// Asking is set while a planned drain waits for the cluster, and has not stopped kubelet.
+	Asking bool `json:"asking,omitempty"`
 	// OmittedPods counts those that did not fit. The pods that ended well are the first to be left out.
 	OmittedPods int `json:"omittedPods,omitempty"`
 	// Report has no IDs of pods or containers, and only the volumes that were not released.
@@ -29,8 +31,8 @@ type Result struct {
 
 // ResultFor returns the result of a drain, which may still be running.
 func ResultFor(whole *report.Report) Result {
-	// The room leaves space for SignedOff.
-	const most, room = 4, MaxSize - 32
+	// The room leaves space for SignedOff and Asking.
+	const most, room = 4, MaxSize - 48
 	r := *whole
 	r.Notes, r.Volumes = nil, nil
 	for _, note := range whole.Notes[:min(len(whole.Notes), most)] {
@@ -72,6 +74,8 @@ func trouble(pod *report.Pod) int {
 		return slices.ContainsFunc(pod.Containers, condition)
 	}
 	switch {
+	case !pod.Stopped && pod.Obstacle() != "":
+		return 4
 	case has(func(c *report.Container) bool { return c.Outcome == report.Killed || c.Outcome == report.Survived }):
 		return 3
 	case has(func(c *report.Container) bool {

@@ -89,7 +89,7 @@ func (s Summary) Encode() string {
 func SummaryOf(node *corev1.Node) (Summary, error) { return decode[Summary](node, PlanAnnotation) }
 
 // Plan says what the node would give these pods, which may be only some of its own. It takes the cluster's Nodes, or nil if they are not known.
-func (s Summary) Plan(pods []*corev1.Pod, nodes []*corev1.Node) (plan.Plan, error) {
+func (s Summary) Plan(occasion plan.Occasion, pods []*corev1.Pod, nodes []*corev1.Node) (plan.Plan, error) {
 	in := s.Inputs
 	if in == nil {
 		return plan.Plan{}, errors.New("its phases and tied pods are too many to publish, so run 'gracebridge plan' on the node")
@@ -123,7 +123,7 @@ func (s Summary) Plan(pods []*corev1.Pod, nodes []*corev1.Node) (plan.Plan, erro
 			described[i].Scratch = nil
 		}
 	}
-	return planner.PlanBeside(described, others, c.ShutdownGracePeriod, limits), nil
+	return planner.For(occasion).PlanBeside(described, others, c.ShutdownGracePeriod, limits), nil
 }
 
 func (in *Inputs) peerOf(pod *corev1.Pod, nodes []*corev1.Node) plan.Peer {

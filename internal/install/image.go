@@ -24,6 +24,9 @@ func (in *Installer) InstallImage(options Options) error {
 	if previous.Mode != notInstalled && previous.Mode != Auto {
 		return fmt.Errorf("this machine was installed in %s mode while it was running: run install on it again without --root", previous.Mode)
 	}
+	if options.NewConfig, err = in.editedConfig(options); err != nil {
+		return err
+	}
 	t := transition{record: previous}
 	if t.record.BinDir, err = in.binDir(options.BinDir, previous); err != nil {
 		return err

@@ -93,6 +93,8 @@ type Options struct {
 	Endpoint config.Socket
 	// ReplaceKubeletShutdown says whether to turn off kubelet's own graceful shutdown.
 	ReplaceKubeletShutdown *bool
+	// RemoteControl, if not nil, is written to the configuration file.
+	RemoteControl *bool
 	// NewConfig, if not nil, replaces the configuration file.
 	NewConfig []byte
 }
@@ -142,6 +144,9 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 	previous, unlock, err := in.begin(ctx)
 	defer unlock()
 	if err != nil {
+		return err
+	}
+	if options.NewConfig, err = in.editedConfig(options); err != nil {
 		return err
 	}
 	c := in.Config

@@ -10,6 +10,7 @@ import (
 
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 )
 
 // PendingAnnotation is on the Node while containers from before the install lack their settings.
@@ -92,9 +93,21 @@ func (c *Client) advertise(ctx context.Context, node *corev1.Node, a advertiseme
 	}).Error()
 }
 
-// Publish puts a drain's result on the Node.
+// Publish puts a drain's result on the Node, and Kubernetes' own conditions with it. Without a cordon it
+// sets none, as there is then no daemon to remove them.
 func (c *Client) Publish(ctx context.Context, result fleet.Result) error {
-	return ignoreGone(c.patch(ctx, c.thisNode, object{"metadata": object{"annotations": object{fleet.ResultAnnotation: result.Encode()}}}).Error())
+	node := new(corev1.Node)
+	if err := c.patch(ctx, c.thisNode, object{"metadata": object{"annotations": object{fleet.ResultAnnotation: result.Encode()}}}).Into(node); err != nil {
+		return ignoreGone(err)
+	}
+	changes := lifecycle{
+		corev1.NodeDrainInProgress: messageIf(announced(node) && result.Report.Outcome == report.Running, "gracebridge is draining the node."),
+		corev1.NodeDrained:         messageIf(announced(node) && result.Report.Outcome == report.Completed, "gracebridge has drained the node."),
+	}.changes(node)
+	if len(changes) == 0 {
+		return nil
+	}
+	return c.patch(ctx, c.thisNodesStatus, statusPatch(node, object{}, changes)).Error()
 }
 
 // RemoveMarks takes all that gracebridge has put on the Node and its pods off them.
@@ -102,12 +115,18 @@ func (c *Client) RemoveMarks(ctx context.Context) error {
 	if err := c.Uncordon(ctx); err != nil {
 		return err
 	}
+	node, err := c.getNode(ctx)
+	if err != nil {
+		return err
+	}
+	conditions := lifecycle{corev1.NodeMaintenancePlanned: "", corev1.NodeDrainInProgress: "", corev1.NodeDrained: ""}.changes(node)
+	annotations := object{}
+	for _, key := range []string{fleet.PlanAnnotation, fleet.ResultAnnotation, fleet.ServiceAnnotation, fleet.RequestAnnotation, fleet.RebootsAnnotation, PendingAnnotation} {
+		annotations[key] = nil
+	}
 	if err := c.patch(ctx, c.thisNodesStatus, object{
-		"metadata": object{
-			"labels":      object{fleet.GraceLabel: nil},
-			"annotations": object{fleet.PlanAnnotation: nil, fleet.ResultAnnotation: nil, PendingAnnotation: nil},
-		},
-		"status": object{"conditions": []object{{"type": fleet.Condition, "$patch": "delete"}}},
+		"metadata": object{"labels": object{fleet.GraceLabel: nil}, "annotations": annotations},
+		"status":   object{"conditions": append(conditions, object{"type": fleet.Condition, "$patch": "delete"})},
 	}).Error(); err != nil {
 		return err
 	}

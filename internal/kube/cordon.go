@@ -6,22 +6,21 @@ import (
 	"slices"
 	"time"
 
+	"gracebridge/internal/fleet"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
 )
 
 const (
-	// DrainAnnotation is on the Node from the start of a drain until the node is back.
-	DrainAnnotation = "gracebridge.io/drain"
-
 	// These taints say that an autoscaler is removing the node. The first comes with a
 	// cordon, and the second with the load balancer label.
 	autoscalerTaint = "ToBeDeletedByClusterAutoscaler"
 	karpenterTaint  = "karpenter.sh/disrupted"
 )
 
-// announcement is the value of DrainAnnotation.
+// announcement is the value of fleet.DrainAnnotation.
 type announcement struct {
 	Cause string    `json:"cause"`
 	Until time.Time `json:"until"`
@@ -53,7 +52,7 @@ func fieldsOf(entry metav1.ManagedFieldsEntry) (fields managedFields) {
 // has set again since. The API server records who last changed each field.
 func ours(node *corev1.Node) (own announcement) {
 	// An annotation that someone has damaged claims nothing.
-	_ = json.Unmarshal([]byte(node.Annotations[DrainAnnotation]), &own)
+	_ = json.Unmarshal([]byte(node.Annotations[fleet.DrainAnnotation]), &own)
 	for _, entry := range node.ManagedFields {
 		if fields := fieldsOf(entry); entry.Manager != fieldManager {
 			_, labelled := fields.Metadata.Labels["f:"+corev1.LabelNodeExcludeBalancers]
@@ -71,7 +70,7 @@ func cordonPatch(node *corev1.Node, cause string, until time.Time) object {
 	own.Cause, own.Until, own.Cordoned = cause, until.UTC().Truncate(time.Second), own.Cordoned || !node.Spec.Unschedulable
 	text, _ := json.Marshal(own)
 	return object{
-		"metadata": object{"resourceVersion": node.ResourceVersion, "labels": labels, "annotations": object{DrainAnnotation: string(text)}},
+		"metadata": object{"resourceVersion": node.ResourceVersion, "labels": labels, "annotations": object{fleet.DrainAnnotation: string(text)}},
 		"spec":     object{"unschedulable": true},
 	}
 }
@@ -88,13 +87,13 @@ func uncordonPatch(node *corev1.Node) object {
 		labels[corev1.LabelNodeExcludeBalancers] = nil
 	}
 	return object{
-		"metadata": object{"resourceVersion": node.ResourceVersion, "labels": labels, "annotations": object{DrainAnnotation: nil}},
+		"metadata": object{"resourceVersion": node.ResourceVersion, "labels": labels, "annotations": object{fleet.DrainAnnotation: nil}},
 		"spec":     spec,
 	}
 }
 
 func announced(node *corev1.Node) bool {
-	_, found := node.Annotations[DrainAnnotation]
+	_, found := node.Annotations[fleet.DrainAnnotation]
 	return found
 }
 

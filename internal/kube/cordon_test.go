@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"gracebridge/internal/fleet"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
@@ -43,7 +45,7 @@ func TestOnlyOurOwnCordonIsLifted(t *testing.T) {
 		"an administrator's, since":  {nothing, func(n *corev1.Node) { n.ManagedFields = setBy("kubectl", `{"f:spec": {"f:unschedulable": {}}}`) }, true, false},
 		"cluster-autoscaler's":       {nothing, taint(autoscalerTaint), true, false},
 		"Karpenter's label":          {nothing, taint(karpenterTaint), false, true},
-		"with a damaged annotation ": {nothing, func(n *corev1.Node) { n.Annotations[DrainAnnotation] = "?" }, true, true},
+		"with a damaged annotation ": {nothing, func(n *corev1.Node) { n.Annotations[fleet.DrainAnnotation] = "?" }, true, true},
 	} {
 		node := new(corev1.Node)
 		c.before(node)

@@ -66,6 +66,10 @@ func slim(item any) (any, error) {
 		},
 		Status: corev1.PodStatus{Phase: pod.Status.Phase, HostIP: pod.Status.HostIP},
 	}
+	if plan.IsPodReady(pod) {
+		kept.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+		kept.Status.ContainerStatuses = []corev1.ContainerStatus{{ContainerID: firstContainerID(pod)}}
+	}
 	if i := slices.IndexFunc(pod.ManagedFields, setsNodeName); i >= 0 {
 		kept.ManagedFields = []metav1.ManagedFieldsEntry{pod.ManagedFields[i]}
 	}

@@ -3,7 +3,8 @@ package kube
 import (
 	"context"
 	"encoding/json"
-	"slices"
+
+	"gracebridge/internal/plan"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -26,11 +27,8 @@ func (c *Client) SignOff(ctx context.Context) error {
 	pods, listErr := c.listPods(ctx)
 	work.Go(func() error { return listErr })
 	for _, pod := range pods {
-		ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-		})
 		// A terminating pod is not a ready endpoint, and may be serving until its replacement is one.
-		if ready && pod.DeletionTimestamp == nil {
+		if plan.IsPodReady(pod) && pod.DeletionTimestamp == nil {
 			work.Go(func() error {
 				target := PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: runtimeUID(pod), Static: runtimeUID(pod) != string(pod.UID)}
 				return c.patchStatus(ctx, target, object{"conditions": []corev1.PodCondition{condition(corev1.PodReady, corev1.ConditionFalse, drainReason)}})

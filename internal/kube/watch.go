@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"os"
 	"reflect"
 	"time"
@@ -11,6 +12,8 @@ import (
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	backoff "k8s.io/apimachinery/pkg/util/wait"
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/fleet"
@@ -21,8 +24,12 @@ import (
 
 const (
 	requestTimeout = 30 * time.Second
-	retryInterval  = 10 * time.Second
+	// glanceInterval is how soon the daemon notices what no watch tells it, such as the end of a drain.
+	glanceInterval = time.Second
 )
+
+// retries spreads out the attempts of many nodes whose API server has failed. Each pause is 1 to 2 times its step.
+var retries = backoff.Backoff{Duration: time.Second, Factor: 2, Cap: 20 * time.Second, Jitter: 1, Steps: math.MaxInt}
 
 // Reports are those of the node's drains.
 type Reports interface {
@@ -45,6 +52,9 @@ type Watcher struct {
 	// server may be a pod of this node, and it waits for its watches to close before it exits.
 	Draining func() bool
 	Reports  Reports
+	Remote   Remote
+	// Uptime returns the time since the boot.
+	Uptime func() time.Duration
 	// CordonLeft is told whether the Node has a drain's cordon with no drain running.
 	CordonLeft func(bool)
 	// Ending returns the drain that a notice has planned, or the zero value.
@@ -63,8 +73,8 @@ type Watcher struct {
 	peersHidden    bool
 	listingChecked time.Time
 	// result is that of the last drain, or empty.
-	result string
-	said   string
+	result, resultID string
+	said             string
 }
 
 // Run works until ctx is done, through any absence of the API server.
@@ -77,14 +87,31 @@ func (w *Watcher) Run(ctx context.Context) {
 	if w.cache, err = loadCache(w.Paths); err != nil {
 		w.Log.WithError(err).Warn("The stored details of the pods are unreadable, and will be fetched again")
 	}
-	for ctx.Err() == nil {
-		if w.Draining() {
-			w.CordonLeft(false)
-		} else {
-			w.complain(ctx, w.watch(ctx))
+	for pauses := retries; ctx.Err() == nil; wait.For(ctx, pauses.Step()) {
+		began := time.Now()
+		err := w.sitOutDrain(ctx)
+		if err == nil {
+			err = w.watch(ctx)
 		}
-		wait.For(ctx, retryInterval)
+		if w.complain(ctx, err); err == nil || time.Since(began) > 2*requestTimeout {
+			pauses = retries
+		}
 	}
+}
+
+// sitOutDrain returns once no drain is running.
+func (w *Watcher) sitOutDrain(ctx context.Context) (err error) {
+	var client *Client
+	for w.Draining() && err == nil && wait.For(ctx, glanceInterval) {
+		w.CordonLeft(false)
+		if w.Config.RemoteControl && client == nil {
+			client, err = w.connect(ctx)
+		}
+		if w.Config.RemoteControl && err == nil {
+			err = w.answerDuringDrain(ctx, client)
+		}
+	}
+	return err
 }
 
 // complain logs an error unless it is the same as the last.
@@ -126,17 +153,24 @@ func (w *Watcher) watch(ctx context.Context) error {
 		return err
 	}
 	w.Log.WithField("node", client.node).Info("Watching the node's pods")
-	// Every drain ends the watch, so this stays the last result for as long as the watch lasts.
-	if last, err := w.Reports.Load(""); err == nil {
-		w.result = fleet.ResultFor(last).Encode()
-	}
+	w.result = ""
 
-	for ticker := time.Tick(retryInterval); modified().Equal(loaded) && !w.Draining(); {
+	for pauses := retries; modified().Equal(loaded) && !w.Draining(); {
 		// The list is empty until kubelet has registered the node.
 		node := append(nodes(), &corev1.Node{})[0]
-		err := w.sync(ctx, client, node, pods())
-		w.complain(ctx, err)
+		var retry <-chan time.Time
+		if err := w.sync(ctx, client, node, pods()); err != nil {
+			w.complain(ctx, err)
+			retry = time.After(pauses.Step())
+		} else {
+			pauses = retries
+		}
 		for due := false; !due; {
+			interval := 10 * glanceInterval
+			outOfService := announced(node) || w.cache.Requests.Serving != nil
+			if outOfService {
+				interval = 2 * glanceInterval
+			}
 			select {
 			case <-changed:
 				due = true
@@ -144,8 +178,10 @@ func (w *Watcher) watch(ctx context.Context) error {
 				time.Sleep(200 * time.Millisecond)
 			case <-w.News:
 				due = true
-			case <-ticker:
-				due = err != nil || announced(node) || w.advertisingIsDue(w.Standing()) || !modified().Equal(loaded)
+			case <-retry:
+				due = true
+			case <-time.After(interval):
+				due = retry == nil && (outOfService || w.advertisingIsDue(w.Standing())) || !modified().Equal(loaded)
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
@@ -174,14 +210,28 @@ func (w *Watcher) sync(ctx context.Context, client *Client, node *corev1.Node, p
 	// The facts first, as a drain may need them before the API server answers.
 	saveErr := w.remember(client, pods)
 	standing := w.Standing()
+	w.loadResult()
+	var serviceErr error
+	if node.Name != "" {
+		serviceErr = w.keepService(ctx, client, node, pods)
+	}
 
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return errors.Join(
-		w.uncordon(ctx, client, node), w.advertise(ctx, client, node, standing), client.lookUp(ctx, node, pods), w.checkListing(ctx, client),
+		serviceErr, w.advertise(ctx, client, node, standing), client.lookUp(ctx, node, pods), w.checkListing(ctx, client),
 		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, standing), w.resendEvents(ctx, client),
 		cmp.Or(w.remember(client, pods), saveErr),
 	)
+}
+
+// loadResult reads the last drain's result if a drain has run since the last call. One can be so short that the watch outlasts it.
+func (w *Watcher) loadResult() {
+	if ids, _ := w.Reports.IDs(); len(ids) > 0 && (ids[0] != w.resultID || w.result == "" || w.cache.Requests.Serving != nil) {
+		if last, err := w.Reports.Load(""); err == nil {
+			w.result, w.resultID = fleet.ResultFor(last).Encode(), last.ID
+		}
+	}
 }
 
 // checkListing is for the plans that are made from the cache. A drain asks for itself.
@@ -211,20 +261,4 @@ func (w *Watcher) remember(client *Client, pods []*corev1.Pod) error {
 	}
 	w.cache.Node, w.cache.Pods = client.node, current
 	return w.cache.save(w.Paths)
-}
-
-// uncordon lifts a drain's cordon once the node is back. The patch fails if the Node has
-// changed since it was read, so it cannot undo the cordon of a drain that began meanwhile.
-func (w *Watcher) uncordon(ctx context.Context, client *Client, node *corev1.Node) error {
-	if w.CordonLeft(announced(node) && !w.Draining()); !announced(node) || w.Drained(ctx) {
-		return nil
-	}
-	err := client.patch(ctx, client.thisNode, uncordonPatch(node)).Error()
-	if err == nil {
-		w.Log.Info("The node is back in service, so the drain's cordon and load balancer label are removed")
-	}
-	if apierrors.IsConflict(err) {
-		return nil
-	}
-	return err
 }

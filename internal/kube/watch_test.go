@@ -50,7 +50,7 @@ contexts: [{name: a, context: {cluster: a}}]
 clusters: [{name: a, cluster: {server: %q}}]`, server.URL))
 	var draining atomic.Bool
 	watcher := Watcher{
-		Draining: draining.Load, Reports: noReports{},
+		Draining: draining.Load, Uptime: func() time.Duration { return 0 }, Reports: noReports{},
 		Config: c, Paths: paths, Log: logrus.New(), CordonLeft: func(bool) {}, PodsChanged: func() {},
 		Standing: func() Standing { return Standing{} }, Ending: func() plan.Ending { return plan.Ending{} },
 	}

@@ -54,7 +54,10 @@ type Reason struct {
 	Remedy string
 }
 
-const labelRemedy = "give the pod the label " + RouteLabel + "=move."
+const (
+	labelRemedy = "give the pod the label " + RouteLabel + "=move."
+	dataRemedy  = "If a volume's data may be lost, name the volume in the pod's annotation " + DisposableVolumesAnnotation + ", or " + labelRemedy
+)
 
 // NeedsPeer reports whether pods move only if another Node could take them.
 func (d Departure) NeedsPeer() bool { return d < Planned }
@@ -81,9 +84,9 @@ func (f Facts) SafeFrom() (d Departure) {
 
 // risk says what could be lost if the pod moved. It returns the zero value if nothing could.
 func (d Departure) risk(pod Facts) Reason {
-	const dataRemedy = "If a volume's data may be lost, name the volume in the pod's annotation " + DisposableVolumesAnnotation + ", or " + labelRemedy
 	switch {
-	case labelledToMove(pod.Labels):
+	// A pod that cannot restart loses as much by staying.
+	case labelledToMove(pod.Labels) || pod.NeverRestarts:
 		return Reason{}
 	case len(pod.HostPaths) > 0 && d < Final:
 		return Reason{fmt.Sprintf("it can write to its hostPath volume %s", pod.HostPaths[0]), dataRemedy}

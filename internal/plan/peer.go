@@ -10,12 +10,23 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 )
 
-// IsPeer reports whether a node other than the pod's own is in service, and fits the pod's selector, node affinity and tolerations.
-func IsPeer(node *corev1.Node, pod *corev1.Pod) bool {
-	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+// IsReady reports whether the Node's condition Ready holds.
+func IsReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
-	if !ready || node.Spec.Unschedulable || node.Name == pod.Spec.NodeName {
+}
+
+// IsPodReady reports whether the pod's condition Ready holds.
+func IsPodReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// IsPeer reports whether a node other than the pod's own is in service, and fits the pod's selector, node affinity and tolerations.
+func IsPeer(node *corev1.Node, pod *corev1.Pod) bool {
+	if !IsReady(node) || node.Spec.Unschedulable || node.Name == pod.Spec.NodeName {
 		return false
 	}
 	binding := func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }

@@ -22,6 +22,7 @@ type Planner struct {
 
 	handOver      config.HandOver
 	handOverKinds []config.Kind
+	occasion      Occasion
 }
 
 // NewPlanner fails only on a selector that does not parse. The config package
@@ -29,7 +30,7 @@ type Planner struct {
 func NewPlanner(c config.Config) (Planner, error) {
 	p := Planner{
 		phases: c.Phases, selectors: map[string]labels.Selector{}, minimum: c.MinGracePeriod, lastCall: time.Duration(c.LastCall),
-		handOver: c.HandOver, handOverKinds: c.HandOverKinds,
+		handOver: c.HandOver, handOverKinds: c.HandOverKinds, occasion: PowerOff,
 	}
 	for i, phase := range c.Phases {
 		p.names = append(p.names, phase.Name)

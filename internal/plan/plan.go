@@ -8,6 +8,7 @@ import (
 
 // Plan is what a drain would do if every pod took all the time that it may.
 type Plan struct {
+	For    Occasion     `json:"for"`
 	Budget term.Seconds `json:"budgetSeconds"`
 	// Longest leaves out the time to stop sandboxes and release volumes, and any wait for a disruption budget.
 	Longest  term.Seconds `json:"longestSeconds"`
@@ -37,7 +38,7 @@ type PlannedPod struct {
 	// CutShort is set if the allowance is less than it asked for. LimitedBy then says why.
 	CutShort  bool  `json:"cutShort"`
 	LimitedBy Limit `json:"limitedBy,omitempty"`
-	// Route is what becomes of it at a power-off.
+	// Route is what becomes of it on the plan's occasion.
 	Route       Route  `json:"route"`
 	RouteReason string `json:"routeReason,omitempty"`
 	// Remedy says how to let a pod move that stays.
@@ -72,7 +73,8 @@ func (p Planner) PlanBeside(pods []Pod, others Demand, budget time.Duration, lim
 		phase := p.names[p.PhaseOf(pod.Profile)]
 		byPhase[phase] = append(byPhase[phase], pod)
 	}
-	plan := Plan{Budget: term.Seconds(budget), Platform: limits.Platform}
+	limits = p.limitsOn(limits)
+	plan := Plan{For: p.occasion, Budget: term.Seconds(budget), Platform: limits.Platform}
 	least, _ := limits.leastBudget(budget)
 	for _, window := range p.Schedule(demand, least) {
 		planned := PlannedPhase{Name: window.Phase, Reserve: term.Seconds(window.Reserve), Deadline: term.Seconds(window.Deadline), Pods: []PlannedPod{}}
@@ -92,7 +94,7 @@ func (p Planner) place(pod Pod, today, worst Promise) PlannedPod {
 		Allowance: term.Seconds(min(usable, today.Time)),
 		WorstCase: term.Seconds(min(usable, worst.Time)),
 	}
-	route, reason := p.routeAtPowerOff(pod)
+	route, reason := p.plannedRoute(pod)
 	planned.Route, planned.RouteReason, planned.Remedy = route, reason.Why, reason.Remedy
 	if planned.CutShort = pod.Asked() > today.Time; planned.CutShort {
 		planned.LimitedBy = today.LimitedBy
@@ -116,3 +118,17 @@ func (p Plan) CutShort() (count int) {
 	}
 	return count
 }
+
+// ByUID returns the plan's pods.
+func (p Plan) ByUID() map[string]PlannedPod {
+	pods := map[string]PlannedPod{}
+	for _, phase := range p.Phases {
+		for _, pod := range phase.Pods {
+			pods[pod.UID] = pod
+		}
+	}
+	return pods
+}
+
+// StaysForData reports whether it is the pod's local data that keeps it on its node.
+func (p PlannedPod) StaysForData() bool { return p.Remedy == dataRemedy }

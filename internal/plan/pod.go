@@ -27,6 +27,8 @@ type Facts struct {
 	Debuggers         []string `json:"debuggers,omitempty"`
 	NeverRestarts     bool     `json:"neverRestarts,omitempty"`
 	RestartsOnFailure bool     `json:"restartsOnFailure,omitempty"`
+	// DoNotDisrupt is set if it has one of the marks with which a pod asks other tools to let it finish.
+	DoNotDisrupt bool `json:"doNotDisrupt,omitempty"`
 	// ReadsWarning is set if the downward API shows it the annotations that warn of a drain.
 	ReadsWarning bool `json:"readsWarning,omitempty"`
 	// HostIP is the node's address, which a pod on the host's network shares.
@@ -45,6 +47,9 @@ type Facts struct {
 	HasSibling   bool     `json:"hasSibling,omitempty"`
 	Peer         Peer     `json:"peer,omitempty"`
 }
+
+// RunsToCompletion reports whether the pod is meant to end by itself, as a Job's does.
+func (f Facts) RunsToCompletion() bool { return f.NeverRestarts || f.RestartsOnFailure }
 
 // Deletion is a request to delete a pod, whose grace period replaces the pod's own.
 type Deletion struct {
@@ -145,7 +150,7 @@ func describe(pod cri.Pod, c *runtimeapi.Container, facts Facts) Container {
 		described.Turn = len(facts.Sidecars) - i
 	}
 	described.Debugger = slices.Contains(facts.Debuggers, described.Name)
-	described.RunsToCompletion = described.Regular() && (facts.NeverRestarts || facts.RestartsOnFailure)
+	described.RunsToCompletion = described.Regular() && facts.RunsToCompletion()
 	return described
 }
 

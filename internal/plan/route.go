@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"gracebridge/internal/config"
@@ -33,47 +34,38 @@ const (
 func (r Route) Moves() bool { return r == Moves || r == MovesOnceStopped }
 
 // WithoutHandOver returns the route at a drain that moves no pods, such as a reboot's.
-func (r Route) WithoutHandOver() Route {
-	if r.Moves() {
+func (r Route) WithoutHandOver(neverRestarts bool) Route {
+	switch {
+	case !r.Moves():
+		return r
+	case neverRestarts:
+		return Ends
+	default:
 		return Stays
 	}
-	return r
 }
 
+const jobKind config.Kind = "Job.batch"
+
 // replacesItsPods lists the kinds that are known to put a new pod on another node.
-var replacesItsPods = []config.Kind{"ReplicaSet.apps", "ReplicationController", "StatefulSet.apps", "Job.batch"}
+var replacesItsPods = []config.Kind{
+	"ReplicaSet.apps", "ReplicationController", "StatefulSet.apps", jobKind,
+	"VirtualMachineInstance.kubevirt.io", "Cluster.postgresql.cnpg.io", "StrimziPodSet.core.strimzi.io",
+}
 
 // Route returns a pod's route at a hand-over, and the reason unless it simply moves.
 func (p Planner) Route(pod Pod, departure Departure) (Route, Reason) {
-	known := slices.Contains(replacesItsPods, pod.Controller) ||
-		slices.ContainsFunc(p.handOverKinds, func(kind config.Kind) bool { return kind.Matches(pod.Controller) })
-	forced := labelledToMove(pod.Labels)
-	risk, stranded := departure.risk(pod.Facts), departure.Strands(pod.Peer)
+	stays := p.whyItStays(pod, departure)
 	switch {
 	case pod.Static:
 		return Stays, Reason{Why: "static pod"}
 	case pod.Deletion != nil:
 		return Terminating, Reason{Why: "already deleted"}
-	case pod.NeverRestarts:
+	// An operator answers an eviction, as KubeVirt does with a migration. A Job only counts it as a failure.
+	case pod.NeverRestarts && (stays.Why != "" || pod.Controller == jobKind && !labelledToMove(pod.Labels)):
 		return Ends, Reason{Why: "restartPolicy Never"}
-	case pod.DaemonSet:
-		return Stays, Reason{Why: "DaemonSet"}
-	case pod.Guessed:
-		return Stays, Reason{Why: "its controller is not known"}
-	case pod.Controller == "":
-		return Stays, Reason{Why: "no controller"}
-	case pod.BesideOnlyAPIServer:
-		return Stays, Reason{Why: "the only API server is on this node"}
-	case pod.Labels[RouteLabel] == "stay":
-		return Stays, Reason{"its label says so", "To let a pod move, take its label " + RouteLabel + "=stay off."}
-	case !known && !forced:
-		return Stays, Reason{pod.Controller.Name() + " is not in handOverKinds", "If its controller replaces a pod that is evicted, add the kind to handOverKinds, or " + labelRemedy}
-	case pod.Pinned != "" && !forced:
-		return Stays, Reason{pod.Pinned, "If a replacement could run on another node after all, " + labelRemedy}
-	case risk.Why != "":
-		return Stays, risk
-	case stranded.Why != "":
-		return Stays, stranded
+	case stays.Why != "":
+		return Stays, stays
 	case pod.RestartsOnFailure:
 		return MovesOnceStopped, Reason{Why: "restartPolicy OnFailure"}
 	default:
@@ -81,10 +73,27 @@ func (p Planner) Route(pod Pod, departure Departure) (Route, Reason) {
 	}
 }
 
-// routeAtPowerOff is Route for a power-off that nobody has announced.
-func (p Planner) routeAtPowerOff(pod Pod) (Route, Reason) {
-	if route, _ := p.Route(pod, Final); p.handOver == config.Never && route.Moves() {
-		return Stays, Reason{Why: "handOver is never"}
+// whyItStays returns the zero value if nothing keeps the pod on its node.
+func (p Planner) whyItStays(pod Pod, departure Departure) Reason {
+	known := slices.Contains(replacesItsPods, pod.Controller) ||
+		slices.ContainsFunc(p.handOverKinds, func(kind config.Kind) bool { return kind.Matches(pod.Controller) })
+	forced := labelledToMove(pod.Labels)
+	switch {
+	case pod.DaemonSet:
+		return Reason{Why: "DaemonSet"}
+	case pod.Guessed:
+		return Reason{Why: "its controller is not known"}
+	case pod.Controller == "":
+		return Reason{Why: "no controller"}
+	case pod.BesideOnlyAPIServer:
+		return Reason{Why: "the only API server is on this node"}
+	case pod.Labels[RouteLabel] == "stay":
+		return Reason{"its label says so", "To let a pod move, take its label " + RouteLabel + "=stay off."}
+	case !known && !forced:
+		return Reason{pod.Controller.Name() + " is not in handOverKinds", "If its controller replaces a pod that is evicted, add the kind to handOverKinds, or " + labelRemedy}
+	case pod.Pinned != "" && !forced:
+		return Reason{pod.Pinned, "If a replacement could run on another node after all, " + labelRemedy}
+	default:
+		return cmp.Or(departure.risk(pod.Facts), departure.Strands(pod.Peer))
 	}
-	return p.Route(pod, DepartureAtShutdown(p.handOver))
 }

@@ -1,16 +1,22 @@
 package plan
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"gracebridge/cri"
 	"gracebridge/internal/config"
+	"gracebridge/internal/term"
 )
 
 func TestRoutes(t *testing.T) {
 	c := config.Default()
-	c.HandOverKinds = []config.Kind{"CloneSet", "Cluster.postgresql.cnpg.io"}
+	c.HandOverKinds = []config.Kind{"CloneSet"}
 	planner, _ := NewPlanner(c)
 	move, stay := map[string]string{RouteLabel: "move"}, map[string]string{RouteLabel: "stay"}
 	for _, test := range []struct {
@@ -31,10 +37,42 @@ func TestRoutes(t *testing.T) {
 		{Facts{Controller: "DaemonSet.apps", DaemonSet: true, Labels: move}, Stays, "DaemonSet"},
 		{Facts{Labels: move}, Stays, "no controller"},
 		{Facts{Controller: "Job.batch", RestartsOnFailure: true}, MovesOnceStopped, "restartPolicy OnFailure"},
+		{Facts{Controller: "StrimziPodSet.core.strimzi.io"}, Moves, ""},
+		{Facts{Controller: "VirtualMachineInstance.kubevirt.io", NeverRestarts: true, Scratch: []string{"private"}}, Moves, ""},
+		{Facts{Controller: "VirtualMachineInstance.kubevirt.io", NeverRestarts: true, Labels: stay}, Ends, "restartPolicy Never"},
+		{Facts{Controller: "Job.batch", NeverRestarts: true}, Ends, "restartPolicy Never"},
+		{Facts{Controller: "Job.batch", NeverRestarts: true, Labels: move}, Moves, ""},
+		{Facts{NeverRestarts: true, Labels: move}, Ends, "restartPolicy Never"},
 		{Facts{NeverRestarts: true, Labels: stay}, Ends, "restartPolicy Never"},
 	} {
 		if route, reason := planner.Route(Pod{Profile: Profile{Facts: test.facts}}, Unplanned); route != test.want || reason.Why != test.why {
 			t.Errorf("%+v: got %s: %s, want %s: %s", test.facts, route, reason.Why, test.want, test.why)
+		}
+	}
+}
+
+func TestAPlanForEachOccasion(t *testing.T) {
+	planner, _ := NewPlanner(config.Default())
+	pods := []Pod{{UID: "a", Profile: Profile{Facts: Facts{Controller: "ReplicaSet.apps", Peer: NoPeer}}, Containers: []Container{{Asked: 5 * time.Minute}}}}
+	for occasion, want := range map[Occasion]string{
+		PowerOff: "stays (no other Node could take it), cut short true", Reboot: "stays (a reboot moves no pods), cut short false", Maintenance: "moves (), cut short false",
+	} {
+		pod := planner.For(occasion).Plan(pods, time.Hour, Limits{Platform: Platform{Time: term.Seconds(time.Minute)}}).ByUID()["a"]
+		if got := fmt.Sprintf("%s (%s), cut short %t", pod.Route, pod.RouteReason, pod.CutShort); got != want {
+			t.Errorf("%s: got %q, want %q", occasion, got, want)
+		}
+	}
+}
+
+func TestMarksThatAskNotToBeDisrupted(t *testing.T) {
+	for mark, want := range map[string]bool{
+		"karpenter.sh/do-not-disrupt=true": true, "karpenter.sh/do-not-disrupt=false": false,
+		DisposableAnnotation + "=false": true, DisposableAnnotation + "=true": false, "cluster.x-k8s.io/drain=wait-completed": true,
+	} {
+		key, value, _ := strings.Cut(mark, "=")
+		marks := map[string]string{key: value}
+		if got := FactsOf(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: marks, Labels: marks}}).DoNotDisrupt; got != want {
+			t.Errorf("%s: got %t, want %t", mark, got, want)
 		}
 	}
 }

@@ -54,7 +54,14 @@ func FactsOf(pod *corev1.Pod) Facts {
 	facts.HostPaths, facts.Scratch = localVolumes(pod)
 	facts.RestartsOnFailure = pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
 	facts.NeverRestarts = pod.Spec.RestartPolicy == corev1.RestartPolicyNever
+	facts.DoNotDisrupt = asksNotToBeDisrupted(pod)
 	return facts
+}
+
+// asksNotToBeDisrupted knows the marks of Karpenter, cluster-autoscaler and Cluster API.
+func asksNotToBeDisrupted(pod *corev1.Pod) bool {
+	karpenter, set := pod.Annotations["karpenter.sh/do-not-disrupt"]
+	return set && karpenter != "false" || pod.Annotations[DisposableAnnotation] == "false" || pod.Labels["cluster.x-k8s.io/drain"] == "wait-completed"
 }
 
 func traitsOf(pod *corev1.Pod) Traits {

@@ -28,6 +28,9 @@ func (p *Progress) Next(r *Report) (lines []string) {
 		} else if e != nil && e.Refusal != "" {
 			say(pod.SandboxID, "[%s] %s: waiting, as its eviction was refused: %s", pod.Phase, pod, e.Refusal)
 		}
+		if pod.WaitingToFinish {
+			say(pod.SandboxID, "[%s] %s: waiting for it to finish", pod.Phase, pod)
+		}
 		for _, c := range pod.Containers {
 			say(c.ID, "[%s] %s %s: stopping, with %s allowed", pod.Phase, pod, c.Name, c.Allowance)
 			if c.Hook != nil && c.Hook.Outcome != Running {

@@ -22,6 +22,7 @@ const (
 	ByHand      Trigger = "manual"
 	ByInhibitor Trigger = "inhibitor"
 	ByNotice    Trigger = "notice"
+	ByKubectl   Trigger = "kubectl"
 )
 
 // Shutdown is the way in which the system is going down. It is empty for a node that stays up.
@@ -96,6 +97,8 @@ type Pod struct {
 	Error   string `json:"error,omitempty"`
 	// LeftRunning is set if a drain that only hands pods over left it for the shutdown to stop.
 	LeftRunning bool `json:"leftRunning,omitempty"`
+	// WaitingToFinish is set while a planned drain waits for the pod to finish its work.
+	WaitingToFinish bool `json:"waitingToFinish,omitempty"`
 	// HandedOver is set if the pod was removed or marked terminal, for its controller to replace.
 	HandedOver  bool         `json:"handedOver,omitempty"`
 	Eviction    *Eviction    `json:"eviction,omitempty"`
@@ -104,6 +107,18 @@ type Pod struct {
 }
 
 func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// Obstacle says why the cluster has not let the pod go, or returns "".
+func (p *Pod) Obstacle() string {
+	switch {
+	case p.WaitingToFinish:
+		return "it has not finished its work"
+	case p.Eviction != nil && p.Eviction.Accepted == nil:
+		return p.Eviction.String()
+	default:
+		return ""
+	}
+}
 
 // Container is a container that the drain has begun to stop.
 type Container struct {
@@ -241,8 +256,8 @@ func (r *Report) Err() error {
 		errs = append(errs, fmt.Errorf("the drain did not complete: %s", r.Outcome))
 	}
 	for _, pod := range r.Remaining() {
-		if e := pod.Eviction; e != nil && e.Accepted == nil {
-			errs = append(errs, fmt.Errorf("%s: %s", pod, e))
+		if obstacle := pod.Obstacle(); obstacle != "" {
+			errs = append(errs, fmt.Errorf("%s: %s", pod, obstacle))
 		}
 	}
 	if remaining := r.Remaining(); len(remaining) > 0 && r.Outcome != TimedOut {

@@ -52,6 +52,16 @@ func (t Terminal) Paint(colour Colour, text string) string {
 	return "\x1b[" + string(colour) + "m" + text + "\x1b[0m"
 }
 
+// Redraws reports whether lines can be drawn over.
+func (t Terminal) Redraws() bool { return t.Width > 1 && os.Getenv("TERM") != "dumb" }
+
+// Erase takes back the last lines.
+func (t Terminal) Erase(lines int) {
+	if lines > 0 {
+		fmt.Fprintf(t, "\x1b[%dF\x1b[J", lines)
+	}
+}
+
 // Clean spells out the characters that a terminal would act on.
 func Clean(text string) string {
 	var b strings.Builder

@@ -10,6 +10,8 @@ import (
 	"gracebridge/internal/term"
 )
 
+var headings = map[plan.Occasion]string{plan.PowerOff: "AT A POWER-OFF", plan.Reboot: "AT A REBOOT", plan.Maintenance: "IN MAINTENANCE"}
+
 // Plan prints a table of the pods, and remarks on it.
 func Plan(out term.Terminal, p plan.Plan) error {
 	var rows []term.Row
@@ -39,7 +41,7 @@ func Plan(out term.Terminal, p plan.Plan) error {
 		_, err := fmt.Fprintln(out, "No pods are running.")
 		return err
 	}
-	if err := out.Print([]string{"PHASE", "ENDS BY", "NAMESPACE", "POD", "ASKED", "WORST CASE", "ALLOWANCE", "AT A POWER-OFF"}, rows); err != nil {
+	if err := out.Print([]string{"PHASE", "ENDS BY", "NAMESPACE", "POD", "ASKED", "WORST CASE", "ALLOWANCE", headings[p.For]}, rows); err != nil {
 		return err
 	}
 	if limits[plan.ByKubelet] {
@@ -61,7 +63,7 @@ func Plan(out term.Terminal, p plan.Plan) error {
 	return nil
 }
 
-// Route says in a few words what becomes of a pod at a power-off.
+// Route says in a few words what becomes of a pod.
 func Route(pod plan.PlannedPod) string {
 	text := string(pod.Route)
 	if pod.Route == plan.MovesOnceStopped {

@@ -10,6 +10,10 @@ mode: auto
 # kubelet. Setting it to false restores the configuration. If it is null, each node keeps its choice.
 replaceKubeletShutdown: null
 
+# Let whoever may patch a Node drain, reboot and power it off with "kubectl gracebridge".
+# If it is null, each node keeps its setting, which is off by default.
+remoteControl: null
+
 # If set, this replaces /etc/gracebridge/config.yaml on every node. If it is
 # null, each node's file is left alone.
 config: null

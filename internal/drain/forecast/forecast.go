@@ -84,6 +84,12 @@ func (f *Forecast) FindPeers(ctx context.Context, c config.Config, paths config.
 	return nil
 }
 
+// For plans again, for another occasion than a power-off.
+func (f *Forecast) For(occasion plan.Occasion) {
+	f.planner = f.planner.For(occasion)
+	f.Plan = f.planner.Plan(f.Live, time.Duration(f.Plan.Budget), f.Limits)
+}
+
 // Longest returns how long the pods that are running now could take, within the whole budget.
 func Longest(ctx context.Context, c config.Config, paths config.Paths) (time.Duration, error) {
 	endpoint, err := node.RuntimeEndpoint(ctx, c, paths, nil)

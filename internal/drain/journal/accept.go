@@ -20,6 +20,13 @@ func (s *State) Current(starts Starts) bool {
 	return s.OfThisBoot(starts) && max(s.Origin, s.KubeletStopped) >= starts.Kubelet && (s.Serving.Outcome != report.TimedOut || s.KubeletStopped != 0)
 }
 
+// KeepsOutOfService reports whether the node must stay cordoned. A drain that an operator has asked
+// to leave kubelet running outlasts a restart of kubelet, which may be the very maintenance.
+func (s *State) KeepsOutOfService(starts Starts) bool {
+	held := s.OfThisBoot(starts) && s.Serving.OnlyHandOver && s.Serving.Outcome == report.Completed && s.Serving.Trigger != report.ByNotice
+	return held || s.Current(starts)
+}
+
 // Accept returns the state with which a process serves a request, given the one
 // that it found, which may be nil. The result's outcome is Running if there is
 // work to do.

@@ -17,6 +17,8 @@ type Deadline struct {
 	Reason    string
 	HandOver  bool
 	Departure plan.Departure
+	// LeavesTime lets a planned drain go on asking, for as long as that costs no pod any of its time.
+	LeavesTime bool
 }
 
 // Set reports whether there is a deadline.
@@ -83,6 +85,7 @@ func (j *Journal) KeepTo(deadline Deadline) {
 		serving.HandOver, serving.Departure = deadline.HandOver, max(serving.Departure, deadline.Departure)
 		// No shutdown may come to stop the pods that a hand-over leaves.
 		serving.OnlyHandOver = false
+		serving.Ask, serving.Timeout = serving.Ask && deadline.LeavesTime, 0
 		if !s.Finished {
 			s.Budget = serving.BudgetEnd().Sub(s.Origin)
 		}

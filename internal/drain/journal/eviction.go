@@ -15,7 +15,7 @@ func (s Serving) Route(pod Pod) plan.Route {
 	case s.OnlyHandOver && (!s.HandOver || !pod.HasController):
 		return plan.Stays
 	case !s.HandOver || s.Departure < pod.SafeFrom:
-		return pod.Route.WithoutHandOver()
+		return pod.Route.WithoutHandOver(pod.NeverRestarts)
 	default:
 		return pod.Route
 	}
@@ -64,7 +64,35 @@ func (j *Journal) Concluded(sandboxID string) {
 
 // EndAsking starts the budget, for the pods that are left.
 func (j *Journal) EndAsking() {
-	j.change(func(s *State) { s.Serving.Asked, s.Serving.Accepted = true, j.Now() })
+	j.change(func(s *State) {
+		serving, now := &s.Serving, j.Now()
+		if serving.Deadline.Set() {
+			serving.Budget = max(serving.BudgetEnd().Sub(now), 0)
+		}
+		serving.Asked, serving.Accepted = true, now
+		for i := range s.Pods {
+			s.Pods[i].Awaited = false
+		}
+	})
+}
+
+// SetAwaited records whether the drain is waiting for a pod to finish its work.
+func (j *Journal) SetAwaited(sandboxID string, awaited bool) {
+	if j.Pod(sandboxID).Awaited != awaited {
+		j.work(func(s *State) { s.Pods[j.pods[sandboxID]].Awaited = awaited })
+	}
+}
+
+// LeaveFinishedPods takes the pods that have finished before their turn out of the drain. Kubelet has reported how they ended.
+func (j *Journal) LeaveFinishedPods(finished func(uid string) bool) {
+	for _, pod := range j.State().Pods {
+		if !pod.Stopped && !pod.Deleted() && len(pod.Containers) == 0 && finished(pod.UID) {
+			j.change(func(s *State) {
+				left := &s.Pods[j.pods[pod.SandboxID]]
+				left.Stopped, left.Route, left.Eviction = true, plan.Stays, nil
+			})
+		}
+	}
 }
 
 // WaitedForAPIServer adds to the time for which pods have been kept waiting.

@@ -33,7 +33,7 @@ func (s State) Report() *report.Report {
 	for _, pod := range slices.SortedStableFunc(slices.Values(s.Pods), byPhase) {
 		reported := &report.Pod{
 			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, SandboxID: pod.SandboxID, Phase: pod.Phase,
-			Stopped: pod.Stopped, Error: pod.Error, HandedOver: pod.Concluded && pod.HasController, Containers: []*report.Container{},
+			Stopped: pod.Stopped, Error: pod.Error, HandedOver: pod.Concluded && pod.HasController, WaitingToFinish: pod.Awaited, Containers: []*report.Container{},
 			LeftRunning: !pod.Stopped && s.Serving.OnlyHandOver && s.Serving.Route(pod) == plan.Stays,
 		}
 		if e := pod.Eviction; e != nil {

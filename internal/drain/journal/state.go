@@ -34,9 +34,24 @@ type Request struct {
 	OnlyHandOver bool
 	// SharedUnit is set if kubelet cannot be stopped without the runtime.
 	SharedUnit bool
-	// Timeout is how long after the request a planned drain waits for an eviction, or zero for no limit.
+
+	// Ask makes it a planned drain, which first gives the cluster its say. The next three fields are for that step.
+	Ask bool
+	// Timeout is how long after the request the cluster may keep the drain waiting, or zero for no limit.
 	Timeout time.Duration
+	// WaitForJobs is how long after the request Jobs may go on running.
+	WaitForJobs time.Duration
+	// Force stops the pods that the cluster does not let go, where the drain would fail.
+	Force bool
+
+	// Then is the shutdown that follows if the drain completes.
+	Then report.Shutdown
+	// Awaited is set if a cloud waits to hear that the drain has ended.
+	Awaited bool
 }
+
+// EndsEveryPod reports whether no pod outlives the drain and the shutdown that it asks for.
+func (r Request) EndsEveryPod() bool { return !r.OnlyHandOver || r.Then != "" }
 
 // ForShutdown reports whether a shutdown waits for the request's drain.
 func (r Request) ForShutdown() bool {
@@ -92,10 +107,8 @@ type Serving struct {
 // GoingDown reports whether the node goes down whatever becomes of the drain.
 func (s Serving) GoingDown() bool { return s.Shutdown != "" || s.Deadline.Set() }
 
-// Asking reports whether the drain still has to ask its pods to leave. Its budget does not run meanwhile.
-func (s Serving) Asking() bool {
-	return (s.OnlyHandOver || s.Trigger == report.ByHand && s.HandOver) && !s.GoingDown() && !s.Asked
-}
+// Asking reports whether the drain still has to ask its pods to leave. Only before a power cut does its budget run meanwhile.
+func (s Serving) Asking() bool { return s.Ask && !s.Asked }
 
 // BudgetEnd is when the last phase must end.
 func (s Serving) BudgetEnd() Instant { return s.Accepted.Add(s.Budget) }
@@ -120,6 +133,8 @@ type Pod struct {
 	Phase        string
 	// PhaseIndex only orders the report. The phases may be changed between two requests.
 	PhaseIndex int
+	// Awaited is set while the drain waits for it to finish its work.
+	Awaited bool
 	// Stopped is set once the sandbox has stopped, and Error if it would not.
 	Stopped bool
 	Error   string

@@ -11,17 +11,24 @@ import (
 	"gracebridge/internal/report"
 )
 
+// longestPreemption is the most notice that a cloud gives of a preemption. The power may go sooner than such a notice says.
+const longestPreemption = 2 * time.Minute
+
 // deadlineOf returns a notice's power cut, and what may move before it.
 func (n Node) deadlineOf(given notice.Notice) journal.Deadline {
 	deadline := journal.Deadline{At: given.Deadline, Reason: given.Reason, HandOver: n.Config.HandOver.Applies(true), Departure: plan.Expected}
+	deadline.LeavesTime = time.Until(given.Deadline) > longestPreemption
 	if given.Final {
 		deadline.Departure = plan.Final
 	}
 	return deadline
 }
 
-// handsOverAtShutdown goes by the operator's deadline, if there is one. A UPS takes all of its nodes down together.
+// handsOverAtShutdown goes by what the operator has asked for, if anything. A UPS takes all of its nodes down together.
 func (n Node) handsOverAtShutdown(staysOff bool) bool {
+	if state, _ := n.Store.Load(); state != nil && state.Serving.Then != "" && state.Serving.Outcome == report.Completed {
+		return state.Serving.HandOver
+	}
 	if deadline := n.Store.DeadlineFrom(report.ByHand); deadline.Set() {
 		return deadline.HandOver
 	}

@@ -61,9 +61,9 @@ func (n Node) Start(ctx context.Context, request journal.Request) error {
 		return err
 	}
 	request.SharedUnit, request.OnlyHandOver = onlyHandOver, request.OnlyHandOver || onlyHandOver
-	// An operator who drains such a node can only mean a hand-over, unless the power will be cut.
-	if onlyHandOver && request.Trigger == report.ByHand && !n.Deadline().Set() {
-		request.HandOver = request.HandOver || n.Config.HandOver.Applies(true)
+	// An operator who drains such a node can only mean a hand-over, unless it is about to go down.
+	if onlyHandOver && request.Trigger == report.ByHand && request.Then == "" && !n.Deadline().Set() {
+		request.Ask, request.HandOver = true, request.HandOver || n.Config.HandOver.Applies(true)
 	}
 	// The drain would wait its whole budget for a runtime that hangs. Say so now instead,
 	// unless the power will be cut: then the drain can at least flush the disks.

@@ -37,17 +37,17 @@ func (n Node) DrainFor(ctx context.Context, given notice.Notice) error {
 	deadline := n.deadlineOf(given)
 	request := n.NewRequest(report.ByNotice, n.Config.ShutdownGracePeriod, deadline.HandOver, deadline.Departure)
 	request.Reason, request.OnlyHandOver = given.Reason, given.Advice
+	request.Ask, request.Awaited = given.Advice || deadline.LeavesTime, given.Approve
 	err := n.Start(ctx, request)
 	if state, _ := n.Store.Load(); errors.Is(err, worker.ErrUnderWay) && state != nil {
 		serving := state.Serving
 		inTime := serving.Deadline.Set() && !deadline.Before(serving.Deadline)
 		// The inhibitor takes its drain back if the shutdown is called off.
 		if inTime && serving.Outcome == report.Running && !serving.Aborting && serving.Trigger != report.ByInhibitor {
-			err = nil
+			if err = nil; given.Approve && !serving.Awaited {
+				n.Hurry()
+			}
 		}
-	}
-	if err == nil && given.Approve {
-		n.Hurry()
 	}
 	return err
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"gracebridge/internal/kube"
+	"gracebridge/internal/node"
+	"gracebridge/internal/node/systemd"
 )
 
 var errShuttingDown = errors.New("the node is shutting down, so its drain cannot be aborted")
@@ -24,17 +26,17 @@ func (w Worker) Abort(ctx context.Context) error {
 	return w.Store.AskToAbort(w.Clock.Now())
 }
 
-// Drained reports whether a drain is running, or has ended and kubelet has not been started since. If
+// Drained reports whether a drain is running, or has ended and the node has not been resumed. If
 // it cannot tell, it reports true.
 func (w Worker) Drained(ctx context.Context) bool {
 	shutdown, shutdownErr := w.Shutdown(ctx)
 	running, runningErr := w.Running(ctx)
 	state, _ := w.Store.Load()
-	return shutdownErr != nil || runningErr != nil || shutdown.Queued() || running || state.Current(w.Starts(ctx))
+	return shutdownErr != nil || runningErr != nil || shutdown.Queued() || running || state.KeepsOutOfService(w.Starts(ctx))
 }
 
 // Resume starts kubelet after a drain, and the units that stopped with it. Kubelet mounts the pods' volumes again
-// before it starts them. Resume also lifts the drain's cordon. If the API server does not take that, the daemon keeps trying.
+// before it starts them. The daemon lifts the drain's cordon when the node is ready. If there is no daemon, Resume does so at once.
 func (w Worker) Resume(ctx context.Context) error {
 	if running, err := w.Running(ctx); err != nil {
 		return err
@@ -42,14 +44,16 @@ func (w Worker) Resume(ctx context.Context) error {
 		return fmt.Errorf("%w: abort it with 'gracebridge resume --abort', or wait for it with 'gracebridge drain'", ErrUnderWay)
 	}
 	// The journal stays until kubelet runs, since a shutdown may yet have to carry on from it.
+	var daemon systemd.Status
 	err := w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
+		daemon, _ = manager.Status(ctx, node.DaemonUnit)
 		return startKubelet(ctx, manager, w.Config.Machine().KubeletUnit)
 	})
 	if err != nil {
 		return err
 	}
 	w.startStoppedUnits(ctx)
-	if err := w.Store.Forget(); err != nil {
+	if err := w.Store.Forget(); err != nil || daemon.Active() {
 		return err
 	}
 	cluster, err := kube.LogIn(ctx, w.Config, w.Paths)
@@ -59,7 +63,7 @@ func (w Worker) Resume(ctx context.Context) error {
 		err = cluster.Uncordon(ctx)
 	}
 	if err != nil && !errors.Is(err, kube.ErrNoKubeconfig) {
-		w.Log.WithError(err).Warn("The Node may still be cordoned. The daemon lifts the cordon when the API server answers")
+		w.Log.WithError(err).Warn("The Node may still be cordoned. Start the daemon, which lifts the cordon")
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	sd "github.com/coreos/go-systemd/v22/daemon"
 
 	"gracebridge/cri"
+	"gracebridge/grace"
 	"gracebridge/internal/drain"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/pod"
@@ -32,7 +33,27 @@ func (w Worker) Serve(ctx context.Context, request journal.Request) error {
 		return err
 	}
 	j := w.openJournal(ctx, request)
-	defer j.Close()
+	err = w.drain(ctx, j)
+	j.Close()
+	served := j.Serving()
+	if err != nil || served.ID != request.ID || served.Then == "" || served.Outcome != report.Completed || w.Store.AskedToAbort(served.Request) {
+		return err
+	}
+	return w.shutDown(ctx, served.Then)
+}
+
+// shutDown leaves a shutdown that is queued already as it is.
+func (w Worker) shutDown(ctx context.Context, how report.Shutdown) error {
+	return w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
+		if shutdown, err := manager.Shutdown(ctx); err != nil || shutdown.Queued() {
+			return err
+		}
+		w.Log.Info("The drain has completed, so it asks systemd for a ", how)
+		return manager.ShutDown(ctx, grace.Unit(how+".target"))
+	})
+}
+
+func (w Worker) drain(ctx context.Context, j *journal.Journal) error {
 	before := j.State()
 	if before.Serving.Outcome == report.Running {
 		j.KeepTo(w.Store.Deadline())

@@ -28,6 +28,7 @@ type Systemd interface {
 	Start(ctx context.Context, unit grace.Unit) error
 	Stop(ctx context.Context, unit grace.Unit) error
 	StopNow(ctx context.Context, unit grace.Unit) error
+	ShutDown(ctx context.Context, target grace.Unit) error
 	Enabled(ctx context.Context, unit grace.Unit) bool
 	ForcedAfter(ctx context.Context) time.Duration
 	Spawn(ctx context.Context, unit grace.Unit, description string, command []string) error

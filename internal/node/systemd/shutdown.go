@@ -43,6 +43,14 @@ func (m *Manager) Shutdown(ctx context.Context) (Shutdown, error) {
 	return Shutdown{Job: starts["shutdown.target"], PowerOff: starts["poweroff.target"] != 0, Halt: starts["halt.target"] != 0}, nil
 }
 
+// ShutDown queues reboot.target or poweroff.target, as logind does once its inhibitors allow it.
+func (m *Manager) ShutDown(ctx context.Context, target grace.Unit) error {
+	if _, err := m.conn.StartUnitContext(ctx, string(target), "replace-irreversibly", nil); err != nil {
+		return fmt.Errorf("start %s: %w", target, err)
+	}
+	return nil
+}
+
 // DefaultForcedAfter is the job timeout of poweroff.target and reboot.target, as systemd ships them.
 const DefaultForcedAfter = 30 * time.Minute
 

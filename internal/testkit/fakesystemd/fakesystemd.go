@@ -96,6 +96,15 @@ func (m *Manager) StopNow(ctx context.Context, unit grace.Unit) error {
 	return m.order(ctx, "stop", unit, "inactive")
 }
 
+// ShutDown queues a shutdown.
+func (m *Manager) ShutDown(ctx context.Context, target grace.Unit) error {
+	err := m.Start(ctx, target)
+	if err == nil {
+		m.Going = systemd.Shutdown{Job: 1, PowerOff: target == "poweroff.target"}
+	}
+	return err
+}
+
 // StartNow is Start.
 func (m *Manager) StartNow(ctx context.Context, unit grace.Unit) error { return m.Start(ctx, unit) }
 

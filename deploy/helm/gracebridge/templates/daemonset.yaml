@@ -42,6 +42,9 @@ spec:
             {{- if kindIs "bool" .Values.replaceKubeletShutdown }}
             - --replace-kubelet-shutdown={{ .Values.replaceKubeletShutdown }}
             {{- end }}
+            {{- if kindIs "bool" .Values.remoteControl }}
+            - --remote-control={{ .Values.remoteControl }}
+            {{- end }}
             {{- if .Values.binDir }}
             - --bin-dir={{ .Values.binDir }}
             {{- end }}

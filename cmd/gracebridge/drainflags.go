@@ -1,0 +1,83 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/trigger"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
+	"gracebridge/internal/term"
+)
+
+// drainFlags say what kind of drain is wanted.
+type drainFlags struct {
+	handOver, deleteData, keepKubelet, force bool
+	budget, timeout, waitForJobs             time.Duration
+	then                                     shutdown
+	powerCut                                 deadline
+	why                                      reason
+}
+
+func (f *drainFlags) addTo(command *cobra.Command) {
+	flags := command.Flags()
+	flags.BoolVar(&f.handOver, "hand-over", false, "first send the pods that can move to other nodes")
+	flags.BoolVar(&f.deleteData, "delete-emptydir-data", false, "hand over, and also move the pods whose emptyDir data would be deleted")
+	flags.BoolVar(&f.keepKubelet, "keep-kubelet", false, "hand over, and leave kubelet and the pods that stay running")
+	flags.Var(&f.then, "then", "shut the node down in this way if the drain completes")
+	flags.BoolVar(&f.force, "force", false, "wait for a disruption budget only as long as a power-off would")
+	flags.Var((*term.PositiveDuration)(&f.waitForJobs), "wait-for-jobs", "let running Jobs go on for this long before they are stopped")
+	flags.Var((*term.PositiveDuration)(&f.timeout), "timeout", "fail if the cluster has not let every pod go after this long (default: keep waiting)")
+	budgetFlag(command, &f.budget)
+	flags.Var(&f.powerCut, "deadline", "when the power will be cut, as a duration from now or in RFC 3339")
+	flags.Var(&f.why, "reason", "why the node is going down, for the pods' annotations and the report")
+}
+
+func (f *drainFlags) check() error {
+	if !f.powerCut.IsZero() && (f.keepKubelet || f.waitForJobs > 0) {
+		return usageError{errors.New("--deadline stops every pod now, so it cannot be used with --keep-kubelet or --wait-for-jobs")}
+	}
+	return nil
+}
+
+func (f *drainFlags) request(node trigger.Node) journal.Request {
+	handOver, departure := f.handOver || f.deleteData || f.keepKubelet, plan.Planned
+	switch {
+	case f.deleteData:
+		departure = plan.Discarding
+	// The power cut may hit the other nodes too.
+	case !f.powerCut.IsZero():
+		departure = plan.Expected
+	// The node's pods must fare no worse than at a power-off without a drain.
+	case !handOver && report.Shutdown(f.then) == report.PowerOff && node.Config.HandOver == config.AtPowerOff:
+		handOver, departure = true, plan.Unplanned
+	}
+	request := node.NewRequest(report.ByHand, cmp.Or(f.budget, node.Config.ShutdownGracePeriod), handOver, departure)
+	request.Reason, request.Then, request.OnlyHandOver = string(f.why), report.Shutdown(f.then), f.keepKubelet
+	request.Ask = request.HandOver || f.then != "" || f.waitForJobs > 0
+	request.Timeout, request.WaitForJobs, request.Force = f.timeout, f.waitForJobs, f.force
+	return request
+}
+
+// shutdown is a flag.
+type shutdown report.Shutdown
+
+func (s *shutdown) Set(text string) error {
+	if *s = shutdown(text); report.Shutdown(text) != report.Reboot && report.Shutdown(text) != report.PowerOff {
+		return errors.New("expected reboot or poweroff")
+	}
+	return nil
+}
+
+func (s *shutdown) String() string { return string(*s) }
+
+func (*shutdown) Type() string { return "reboot|poweroff" }
+
+func budgetFlag(command *cobra.Command, value *time.Duration) {
+	command.Flags().Var((*term.PositiveDuration)(value), "budget", "the time for all pods together (default: shutdownGracePeriod)")
+}

@@ -1,0 +1,272 @@
+//go:build e2e
+
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/watch"
+
+	"gracebridge/integration/controlplane"
+	"gracebridge/internal/fleet"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/rollout"
+)
+
+var seed = flag.Uint64("seed", 1, "of the faults in a rollout")
+
+// asPlugin makes the test's binary the plugin, so that it can be killed.
+const asPlugin = "GRACEBRIDGE_TEST_PLUGIN"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asPlugin) != "" {
+		main()
+	}
+	m.Run()
+}
+
+func controlPlanePrograms(t *testing.T) string {
+	build := exec.CommandContext(t.Context(), "../../integration/node/build-image.sh", "control-plane")
+	build.Stderr = os.Stderr
+	dir, err := build.Output()
+	check(t, err)
+	return strings.TrimSpace(string(dir))
+}
+
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for giveUp := time.Now().Add(3 * time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(giveUp) {
+			t.Fatal("it never happened that ", what)
+		}
+	}
+}
+
+// process is one run of the plugin.
+type process struct {
+	*exec.Cmd
+	stdout, stderr bytes.Buffer
+	ended          atomic.Bool
+}
+
+func startPlugin(t *testing.T, kubeconfig, args string) *process {
+	p := &process{Cmd: exec.CommandContext(t.Context(), os.Args[0], append(strings.Fields(args), "--kubeconfig", kubeconfig)...)}
+	p.Env, p.Stdout, p.Stderr = append(os.Environ(), asPlugin+"=1"), &p.stdout, &p.stderr
+	check(t, p.Start())
+	go func() {
+		_ = p.Wait()
+		p.ended.Store(true)
+	}()
+	return p
+}
+
+// cable forwards connections to the API server. The function that it returns breaks them all, and refuses new ones for a while.
+func cable(t *testing.T, to string) (address string, cut func(time.Duration)) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	whole, breakAll := context.WithCancel(t.Context())
+	var mended atomic.Bool
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			server, err := net.Dial("tcp", to)
+			if err != nil {
+				continue
+			}
+			if !mended.Load() {
+				context.AfterFunc(whole, func() { _, _ = client.Close(), server.Close() })
+			}
+			go func() { _, _ = io.Copy(client, server) }()
+			go func() {
+				_, _ = io.Copy(server, client)
+				_ = server.Close()
+			}()
+		}
+	}()
+	return listener.Addr().String(), func(d time.Duration) {
+		breakAll()
+		time.Sleep(d)
+		mended.Store(true)
+	}
+}
+
+// watchDown fails the test if more nodes are ever cordoned or unready than allowed, or two of the control plane. It returns the most that were.
+func watchDown(t *testing.T, api *controlplane.ControlPlane, allowed int) *atomic.Int32 {
+	nodes, err := api.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
+	check(t, err)
+	changes, err := watch.NewRetryWatcherWithContext(t.Context(), nodes.ResourceVersion, cache.NewListWatchFromClient(api.CoreV1().RESTClient(), "nodes", "", fields.Everything()))
+	check(t, err)
+	most := new(atomic.Int32)
+	t.Cleanup(func() { <-changes.Done() })
+	go func() {
+		var down []string
+		for change := range changes.ResultChan() {
+			node, ok := change.Object.(*corev1.Node)
+			if !ok {
+				t.Errorf("the watch has failed: %v", change.Object)
+				continue
+			}
+			if down = slices.DeleteFunc(down, func(name string) bool { return name == node.Name }); node.Spec.Unschedulable || !plan.IsReady(node) {
+				down = append(down, node.Name)
+			}
+			if most.Store(max(most.Load(), int32(len(down)))); len(down) > allowed || strings.Count(fmt.Sprint(down), "control") > 1 {
+				t.Errorf("these nodes are down together: %v", down)
+			}
+		}
+	}()
+	return most
+}
+
+// TestARolloutOf300Nodes has a real API server and the daemons' own code. --timeout is short only so that a node that stays off fails soon.
+func TestARolloutOf300Nodes(t *testing.T) {
+	const count, inPoolB, allowed = 300, 20, 10
+	t.Log("seed", *seed)
+	random, api := rand.New(rand.NewPCG(*seed, 0)), controlplane.StartAPIServer(t, controlPlanePrograms(t))
+	root, err := os.MkdirTemp("/dev/shm", "fleet")
+	check(t, err)
+	var work sync.WaitGroup
+	t.Cleanup(func() {
+		work.Wait()
+		_ = os.RemoveAll(root)
+	})
+	machines := make([]*machine, count)
+	for i := range machines {
+		meta := metav1.ObjectMeta{Name: fmt.Sprintf("worker-%03d", i), Labels: map[string]string{"pool": "a"}}
+		if i < 3 {
+			meta.Name, meta.Labels["node-role.kubernetes.io/control-plane"] = fmt.Sprint("control-", i), ""
+		} else if i >= count-inPoolB {
+			meta.Labels["pool"] = "b"
+		}
+		machines[i] = newMachine(t, api, filepath.Join(root, meta.Name), meta, &work)
+		machines[i].boot()
+		machines[i].pause = time.Duration(random.IntN(400)) * time.Millisecond
+	}
+	address, cut := cable(t, api.Address)
+	kubeconfig := writeKubeconfig(t, api, root, address, "operator", "system:masters")
+	eventually(t, "every node is fit", func() bool {
+		return run([]string{"reboot", "-l", "pool", "--dry-run", "--kubeconfig", kubeconfig}, io.Discard, io.Discard) == 0
+	})
+	most := watchDown(t, api, allowed)
+
+	start := func(pool string) *process {
+		return startPlugin(t, kubeconfig, fmt.Sprintf("reboot -l pool=%s --max-unavailable %d --timeout 25s --yes -o json", pool, allowed))
+	}
+	reboots := func() (total int32) {
+		for _, m := range machines {
+			total += m.reboots.Load()
+		}
+		return total
+	}
+	afterSomeNodes := func() {
+		goal := reboots() + 5 + random.Int32N(20)
+		eventually(t, "the rollout has gone on", func() bool { return reboots() >= goal })
+		time.Sleep(time.Duration(random.IntN(500)) * time.Millisecond)
+	}
+	require := func(p *process, status int, want string) {
+		t.Helper()
+		eventually(t, "the plugin has ended", p.ended.Load)
+		if said := p.stderr.String(); p.ProcessState.ExitCode() != status || !strings.Contains(said, want) {
+			t.Fatalf("want the status %d and %q; got %d and:\n%s", status, want, p.ProcessState.ExitCode(), said[max(0, len(said)-3000):])
+		}
+	}
+	ahead := func(by int) *machine {
+		next := slices.IndexFunc(machines[3:], func(m *machine) bool { return m.reboots.Load() == 0 })
+		return machines[3+next+allowed+by]
+	}
+
+	// A second rollout is turned away, and one that is killed or cut off is continued.
+	first := start("a")
+	afterSomeNodes()
+	require(start("b"), 1, "another rollout is under way")
+	check(t, first.Process.Kill())
+	first = start("a")
+	afterSomeNodes()
+	cut(5 * time.Second)
+	afterSomeNodes()
+
+	// After Ctrl-C, another rollout counts the nodes that are still under way.
+	check(t, first.Process.Signal(syscall.SIGINT))
+	require(first, 1, "interrupted")
+	require(start("b"), 0, "")
+
+	// A drain that fails stops the rollout, and so does a node that stays off.
+	failing := ahead(random.IntN(20))
+	failing.fault.Store(int32(drainFails))
+	require(start("a"), 1, failing.name+": a budget did not let its pod go")
+	stuck := ahead(random.IntN(20))
+	stuck.fault.Store(int32(staysOff))
+	require(start("a"), 1, stuck.name+": it has not come back within 25s")
+
+	// Those that are off count as down, whoever has taken them down.
+	crashed := machines[3]
+	crashed.crash()
+	first = start("a")
+	afterSomeNodes()
+	stuck.boot()
+	crashed.boot()
+	require(first, 0, "This continues the rollout")
+
+	var result rollout.Result
+	check(t, json.Unmarshal(first.stdout.Bytes(), &result))
+	if !result.Completed || len(result.Nodes) != count-inPoolB || result.Left() > 0 || most.Load() < allowed-2 {
+		t.Errorf("got completed %t with %d nodes, %d left, and at most %d down; want all done, with about %d down", result.Completed, len(result.Nodes), result.Left(), most.Load(), allowed)
+	}
+	for _, m := range machines {
+		if got := m.reboots.Load(); got != 1 {
+			t.Errorf("%s has rebooted %d times, want once", m.name, got)
+		}
+	}
+	// The rollout is finished, so the same command would begin a new one.
+	var out strings.Builder
+	if run([]string{"reboot", "-l", "pool=a", "--dry-run", "--kubeconfig", kubeconfig}, &out, &out); strings.Contains(out.String(), "(done)") {
+		t.Errorf("want a new rollout; got:\n%.500s", out.String())
+	}
+}
+
+func TestTheExamplePolicyNarrowsWhoMayAsk(t *testing.T) {
+	bin := controlPlanePrograms(t)
+	api := controlplane.StartAPIServer(t, bin)
+	kubectl := func(kubeconfig string, args ...string) error {
+		out, err := exec.CommandContext(t.Context(), filepath.Join(bin, "kubectl"), append(args, "--kubeconfig", kubeconfig, "--cache-dir", t.TempDir())...).CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("%w: %s", err, out)
+		}
+		return nil
+	}
+	_, err := api.CoreV1().Nodes().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}}, metav1.CreateOptions{})
+	check(t, err)
+	check(t, kubectl(api.Kubeconfig, "apply", "-f", "../../deploy/remote-control-policy.yaml"))
+	check(t, kubectl(api.Kubeconfig, "create", "clusterrolebinding", "all", "--clusterrole=cluster-admin", "--group=node-operators", "--group=others"))
+	operator, other := writeKubeconfig(t, api, t.TempDir(), api.Address, "a", "node-operators"), writeKubeconfig(t, api, t.TempDir(), api.Address, "b", "others")
+	annotate := func(kubeconfig, key, value string, more ...string) error {
+		return kubectl(kubeconfig, append([]string{"patch", "node", "n", "-p", fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}}`, key, value)}, more...)...)
+	}
+	denied := func(err error) bool { return err != nil && strings.Contains(err.Error(), "only the group node-operators") }
+	eventually(t, "the policy is in force", func() bool { return denied(annotate(other, fleet.RequestAnnotation, "1", "--dry-run=server")) })
+	check(t, annotate(operator, fleet.RequestAnnotation, "2"))
+	check(t, annotate(other, "unrelated", "3"))
+	if err := annotate(other, fleet.RequestAnnotation, "4", "--subresource=status"); !denied(err) {
+		t.Errorf("through the Node's status: got %v, want it denied", err)
+	}
+}

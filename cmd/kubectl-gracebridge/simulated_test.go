@@ -1,0 +1,156 @@
+//go:build e2e
+
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"gracebridge/integration/controlplane"
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/fleet"
+	"gracebridge/internal/kube"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/wait"
+)
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// fault is what goes wrong at a machine's next reboot.
+type fault int32
+
+const (
+	noFault fault = iota
+	drainFails
+	staysOff
+)
+
+// machine runs the daemon's own code for the cluster, with a node's credentials. It plays kubelet, the drain and the reboot.
+type machine struct {
+	t        *testing.T
+	api      *controlplane.ControlPlane
+	name     string
+	settings config.Config
+	paths    config.Paths
+	// pause is how long its drain takes, and its boot.
+	pause time.Duration
+	work  *sync.WaitGroup
+
+	fault            atomic.Int32
+	reboots          atomic.Int32
+	draining, failed atomic.Bool
+	stopDaemon atomic.Pointer[func()]
+}
+
+func newMachine(t *testing.T, api *controlplane.ControlPlane, root string, meta metav1.ObjectMeta, work *sync.WaitGroup) *machine {
+	m := &machine{t: t, api: api, name: meta.Name, settings: config.Default(), paths: config.PathsUnder(root), work: work}
+	m.settings.NodeName, m.settings.RemoteControl, m.settings.Chosen.Kubeconfig = m.name, true, "/kubeconfig"
+	check(t, os.MkdirAll(m.paths.Host("/proc/sys/kernel/random"), 0o755))
+	writeKubeconfig(t, api, root, api.Address, "system:node:"+m.name, "system:nodes")
+	_, err := api.CoreV1().Nodes().Create(t.Context(), &corev1.Node{ObjectMeta: meta}, metav1.CreateOptions{})
+	check(t, err)
+	return m
+}
+
+func writeKubeconfig(t *testing.T, api *controlplane.ControlPlane, dir, address, user, group string) string {
+	ca, identity, kubeconfig := filepath.Join(dir, "ca.pem"), filepath.Join(dir, "identity.pem"), filepath.Join(dir, "kubeconfig")
+	for path, content := range map[string]string{ca: api.CertificatePEM, identity: api.Issue(user, group), kubeconfig: controlplane.Kubeconfig(address, ca, identity)} {
+		check(t, os.WriteFile(path, []byte(content), 0o600))
+	}
+	return kubeconfig
+}
+
+func (m *machine) must(err error) {
+	if err != nil && m.t.Context().Err() == nil {
+		m.t.Errorf("%s: %v", m.name, err)
+	}
+}
+
+func (m *machine) setReady(status corev1.ConditionStatus, nodeInfo string) {
+	_, err := m.api.CoreV1().Nodes().PatchStatus(m.t.Context(), m.name,
+		fmt.Appendf(nil, `{"status": {"nodeInfo": {%s}, "conditions": [{"type": "Ready", "status": %q}]}}`, nodeInfo, status))
+	m.must(err)
+}
+
+func (m *machine) boot() {
+	id, booted, stopped := rand.Text(), time.Now(), make(chan struct{})
+	m.must(os.WriteFile(m.paths.Host("/proc/sys/kernel/random/boot_id"), []byte(id+"\n"), 0o600))
+	ctx, cancel := context.WithCancel(m.t.Context())
+	m.stopDaemon.Store(new(func() {
+		cancel()
+		<-stopped
+	}))
+	m.draining.Store(false)
+	m.work.Go(func() {
+		defer close(stopped)
+		(&kube.Watcher{
+			Config: m.settings, Paths: m.paths, Log: &logrus.Logger{Out: io.Discard}, Reports: journal.HistoryAt(m.paths), Remote: m,
+			Standing: func() kube.Standing {
+				return kube.Standing{Known: true, Drains: true, Verdict: fleet.Verdict{Status: corev1.ConditionTrue, Reason: fleet.ProtectedReason}}
+			},
+			Draining: m.draining.Load, Drained: func(context.Context) bool { return m.draining.Load() }, Uptime: func() time.Duration { return time.Since(booted) },
+			CordonLeft: func(bool) {}, PodsChanged: func() {}, Ending: func() plan.Ending { return plan.Ending{} },
+		}).Run(ctx)
+	})
+	wait.For(ctx, m.pause)
+	m.setReady(corev1.ConditionTrue, fmt.Sprintf(`"bootID": %q`, id))
+}
+
+// crash leaves it off.
+func (m *machine) crash() {
+	(*m.stopDaemon.Load())()
+	m.setReady(corev1.ConditionUnknown, "")
+}
+
+func (m *machine) Begin(context.Context, fleet.Request) error {
+	if m.draining.Swap(true) {
+		return errors.New("a drain is already under way")
+	}
+	m.work.Go(func() {
+		ctx, happens := m.t.Context(), fault(m.fault.Swap(int32(noFault)))
+		client, err := kube.Connect(m.settings, m.paths)
+		for m.must(err); ctx.Err() == nil && client.Cordon(ctx, "kubectl", time.Now()) != nil; {
+			continue
+		}
+		if wait.For(ctx, m.pause); happens == drainFails {
+			m.failed.Store(true)
+			m.draining.Store(false)
+			return
+		}
+		m.reboots.Add(1)
+		if happens == staysOff {
+			m.crash()
+			return
+		}
+		(*m.stopDaemon.Load())()
+		m.must(client.SignOff(ctx))
+		m.boot()
+	})
+	return nil
+}
+
+func (m *machine) Finish(context.Context, fleet.Request) (bool, error) {
+	if !m.draining.Load() && m.failed.Swap(false) {
+		return true, errors.New("a budget did not let its pod go")
+	}
+	return false, nil
+}

@@ -1,0 +1,132 @@
+// Package cluster is the API server as the plugin's user sees it, with that user's own credentials.
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	core "k8s.io/client-go/kubernetes/typed/core/v1"
+	discovery "k8s.io/client-go/kubernetes/typed/discovery/v1"
+	policy "k8s.io/client-go/kubernetes/typed/policy/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
+)
+
+// Client has a client for each API group that the plugin uses.
+type Client struct {
+	Core         core.CoreV1Interface
+	Policy       policy.PolicyV1Interface
+	Discovery    discovery.DiscoveryV1Interface
+	Coordination coordination.CoordinationV1Interface
+	chunkSize    int64
+}
+
+// Connect asks the API server nothing. Lists come in pages of chunkSize objects.
+func Connect(settings *rest.Config, chunkSize int64) (Client, error) {
+	// The rate matters only when every node of a large cluster is followed at once.
+	settings.ContentType, settings.QPS, settings.Burst = runtime.ContentTypeProtobuf, 200, 400
+	c := Client{chunkSize: chunkSize}
+	var errs [4]error
+	c.Core, errs[0] = core.NewForConfig(settings)
+	c.Policy, errs[1] = policy.NewForConfig(settings)
+	c.Discovery, errs[2] = discovery.NewForConfig(settings)
+	c.Coordination, errs[3] = coordination.NewForConfig(settings)
+	return c, errors.Join(errs[:]...)
+}
+
+// Each lists objects a page at a time.
+func Each[Item, List runtime.Object](
+	ctx context.Context, c Client, list func(context.Context, metav1.ListOptions) (List, error), options metav1.ListOptions, visit func(Item),
+) error {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return list(ctx, options)
+	})
+	pages.PageSize = c.chunkSize
+	return pages.EachListItem(ctx, options, func(object runtime.Object) error {
+		item, ok := object.(Item)
+		if !ok {
+			return fmt.Errorf("the API server listed a %T", object)
+		}
+		visit(item)
+		return nil
+	})
+}
+
+// Node reads one.
+func (c Client) Node(ctx context.Context, name string) (*corev1.Node, error) {
+	return c.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
+}
+
+// Nodes drops the largest parts of each, which no command reads.
+func (c Client) Nodes(ctx context.Context) (nodes []*corev1.Node, err error) {
+	err = Each(ctx, c, c.Core.Nodes().List, metav1.ListOptions{}, func(node *corev1.Node) {
+		kept := *node
+		kept.ManagedFields, kept.Status.Images = nil, nil
+		nodes = append(nodes, &kept)
+	})
+	return nodes, err
+}
+
+// Annotate fails if the Node has changed since it was read. A nil value removes its annotation.
+func (c Client) Annotate(ctx context.Context, node *corev1.Node, annotations map[string]*string) error {
+	type metadata struct {
+		ResourceVersion string             `json:"resourceVersion"`
+		Annotations     map[string]*string `json:"annotations"`
+	}
+	// These types cannot fail to encode.
+	patch, _ := json.Marshal(map[string]metadata{"metadata": {node.ResourceVersion, annotations}})
+	_, err := c.Core.Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	return err
+}
+
+// LivePods leaves out the pods that have finished, as a drain has nothing to stop in them.
+func (c Client) LivePods(ctx context.Context, namespace string, options metav1.ListOptions) (pods []*corev1.Pod, err error) {
+	err = Each(ctx, c, c.Core.Pods(namespace).List, options, func(pod *corev1.Pod) {
+		if kept := *pod; pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+			kept.ManagedFields = nil
+			pods = append(pods, &kept)
+		}
+	})
+	return pods, err
+}
+
+// PodsOn is LivePods for one node.
+func (c Client) PodsOn(ctx context.Context, node string) ([]*corev1.Pod, error) {
+	return c.LivePods(ctx, metav1.NamespaceAll, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
+}
+
+// Budgets lists the disruption budgets of every namespace.
+func (c Client) Budgets(ctx context.Context) (budgets []*policyv1.PodDisruptionBudget, err error) {
+	err = Each(ctx, c, c.Policy.PodDisruptionBudgets(metav1.NamespaceAll).List, metav1.ListOptions{}, func(budget *policyv1.PodDisruptionBudget) {
+		budgets = append(budgets, budget)
+	})
+	return budgets, err
+}
+
+// ReadyEndpoints returns the pods that are ready behind each Service, which it names as NAMESPACE/NAME.
+func (c Client) ReadyEndpoints(ctx context.Context, namespace string) (map[string]map[types.UID]bool, error) {
+	ready := map[string]map[types.UID]bool{}
+	err := Each(ctx, c, c.Discovery.EndpointSlices(namespace).List, metav1.ListOptions{}, func(slice *discoveryv1.EndpointSlice) {
+		service := slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]
+		for _, endpoint := range slice.Endpoints {
+			if endpoint.TargetRef == nil || endpoint.Conditions.Ready != nil && !*endpoint.Conditions.Ready {
+				continue
+			}
+			if ready[service] == nil {
+				ready[service] = map[types.UID]bool{}
+			}
+			ready[service][endpoint.TargetRef.UID] = true
+		}
+	})
+	return ready, err
+}

@@ -1,0 +1,112 @@
+package trigger
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/drain/worker"
+	"gracebridge/internal/fleet"
+	"gracebridge/internal/report"
+)
+
+func remote(action fleet.Action) fleet.Request { return fleet.Request{ID: "a", Action: action} }
+
+func TestAShutdownFollowsOnlyADrainThatCompleted(t *testing.T) {
+	for name, test := range map[string]struct {
+		prepare func(*fixture)
+		reboots bool
+	}{
+		"completed":            {func(*fixture) {}, true},
+		"aborted":              {func(f *fixture) { check(f.t, f.Store.AskToAbort(f.Clock.Now().Add(time.Hour))) }, false},
+		"kubelet did not stop": {func(f *fixture) { f.systemd.Refuse("stop kubelet.service") }, false},
+		"a power-off came":     {func(f *fixture) { f.systemd.Going = powerOff }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			test.prepare(f)
+			_ = f.Serve(t.Context(), f.drainFor(remote(fleet.Reboot)))
+			if slices.Contains(f.systemd.Orders, "start reboot.target") != test.reboots {
+				t.Errorf("got the orders %q, and want a reboot: %t", f.systemd.Orders, test.reboots)
+			}
+		})
+	}
+}
+
+func TestTheShutdownAfterADrainInPlaceMovesNoPods(t *testing.T) {
+	f, request := newFixture(t), remote(fleet.PowerOff)
+	f.Config.HandOver, f.Config.PlatformGracePeriod, request.InPlace = config.Always, time.Minute, true
+	check(t, f.Serve(t.Context(), f.drainFor(request)))
+	if check(t, f.AtShutdown(t.Context())); f.serving().Shutdown != report.PowerOff || f.serving().HandOver {
+		t.Errorf("want a power-off with no hand-over; got %+v", f.serving())
+	}
+}
+
+func TestHowARequestEnds(t *testing.T) {
+	for name, test := range map[string]struct {
+		action          fleet.Action
+		prepare         func(*fixture, journal.Request)
+		ended           bool
+		failure, orders string
+	}{
+		"while it drains": {fleet.Reboot, func(f *fixture, r journal.Request) { f.leaveRunning(r) }, false, "", "[]"},
+		"while it reboots": {fleet.Reboot, func(f *fixture, r journal.Request) {
+			f.leaveJournal(r, report.Completed)
+			f.systemd.Going = powerOff
+		}, false, "", "[]"},
+		"drained":           {fleet.Drain, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.Completed) }, true, "", "[]"},
+		"not rebooted":      {fleet.Reboot, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.Completed) }, true, "did not take the reboot", "[start kubelet.service]"},
+		"its worker died":   {fleet.Reboot, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.Running) }, true, "Interrupted", "[start kubelet.service]"},
+		"timed out":         {fleet.Reboot, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.TimedOut) }, true, "TimedOut", "[]"},
+		"another's drain":   {fleet.Reboot, func(f *fixture, _ journal.Request) { f.leaveJournal(f.byHand(), report.Completed) }, true, "did not begin", "[]"},
+		"resumed":           {fleet.Resume, func(f *fixture, _ journal.Request) { f.leaveJournal(f.byHand(), report.Completed) }, true, "", "[start kubelet.service]"},
+		"was never drained": {fleet.Resume, func(*fixture, journal.Request) {}, true, "", "[]"},
+		"resumed before a power cut": {fleet.Resume, func(f *fixture, _ journal.Request) {
+			f.leaveJournal(f.byNotice(), report.Completed)
+			check(f.t, f.KeepTo(spot()))
+		}, true, "power will be cut", "[]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, request := newFixture(t), remote(test.action)
+			test.prepare(f, f.drainFor(request))
+			ended, err := f.Finish(t.Context(), request)
+			if test.failure == "" {
+				check(t, err)
+			} else {
+				requireError(t, err, test.failure)
+			}
+			if ended != test.ended || fmt.Sprint(f.systemd.Orders) != test.orders {
+				t.Errorf("got ended %t and the orders %q, want %t and %s", ended, f.systemd.Orders, test.ended, test.orders)
+			}
+		})
+	}
+}
+
+func TestARequestBegins(t *testing.T) {
+	f := newFixture(t)
+	if check(t, f.Begin(t.Context(), remote(fleet.Reboot))); f.systemd.Units[worker.Unit] != "active" {
+		t.Errorf("want a worker; got the orders %q", f.systemd.Orders)
+	}
+	request := f.drainFor(remote(fleet.Reboot))
+	f.leaveRunning(request)
+	requireError(t, f.Begin(t.Context(), remote(fleet.Drain)), "already under way")
+	if check(t, f.Begin(t.Context(), remote(fleet.Resume))); !f.Store.AskedToAbort(request) {
+		t.Error("resume did not abort the drain")
+	}
+	f.systemd.Going = powerOff
+	requireError(t, f.Begin(t.Context(), remote(fleet.Resume)), "shutting down")
+}
+
+func TestADrainThatKeepsKubeletOutlastsItsRestart(t *testing.T) {
+	f := newFixture(t)
+	check(t, f.Serve(t.Context(), f.drainFor(remote(fleet.Drain))))
+	if f.systemd.KubeletStarted = time.Duration(f.Clock.Now()); !f.Drained(t.Context()) {
+		t.Error("kubelet's restart has put the node back in service")
+	}
+	if check(t, f.Resume(t.Context())); f.Drained(t.Context()) {
+		t.Error("resume has not")
+	}
+}

@@ -1,0 +1,100 @@
+package rollout
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"gracebridge/internal/fleet"
+	"gracebridge/internal/report"
+)
+
+// judge says how far a node has got with a request.
+func judge(request fleet.Request, node *corev1.Node, now time.Time) Progress {
+	seen := fleet.Read(node, now)
+	at := func(step Step, detail string) Progress {
+		p := Progress{Node: node.Name, Step: step, Detail: detail}
+		if (step == Back || step == Drained || step == Off) && request.Action != fleet.Resume && seen.LastDrain != nil {
+			p.Killed = seen.LastDrain.Killed
+		}
+		return p
+	}
+	answer, rebooted := seen.Answer, bootOf(node) != request.BootID && bootOf(node) != ""
+	if answer.ID != request.ID {
+		answer = fleet.Answer{}
+	}
+	switch {
+	case rebooted && request.Action == fleet.Drain:
+		return at(Failed, "it has rebooted, which puts it back in service")
+	case rebooted || answer.Status == fleet.Done && request.Action == fleet.Resume:
+		return at(comingBack(seen))
+	case answer.Status == fleet.Refused:
+		return at(Failed, fmt.Sprintf("it refused the request: %.600s", answer.Why))
+	case answer.Status == fleet.Failed:
+		return at(Failed, fmt.Sprintf("%.600s", answer.Why))
+	case answer.Status == fleet.Done && request.Action == fleet.Drain:
+		return at(Drained, "")
+	case answer.Status == "" && node.Annotations[fleet.RequestAnnotation] != request.Encode():
+		return at(Failed, "someone has replaced its request")
+	case answer.Status == "":
+		return at(Requested, "its daemon's answer")
+	case request.Action == fleet.Resume && seen.State == fleet.Draining:
+		return at(Returning, "its drain to be aborted")
+	case request.Action == fleet.Resume:
+		return at(Returning, "kubelet")
+	case request.Immediate && inControlPlane(node):
+		return at(PoweringOff, "")
+	case request.Action == fleet.PowerOff && isOff(node, now):
+		return at(Off, "")
+	case seen.State == fleet.Draining:
+		result, _ := fleet.LastResult(node, now)
+		return at(draining(result))
+	case !seen.Ready && request.Action != fleet.Drain:
+		return at(GoingDown, "")
+	case request.Immediate:
+		return at(Stopping, "")
+	default:
+		return at(Asking, "")
+	}
+}
+
+// isOff also holds for a node that could not report its shutdown, once the control plane has lost touch with it.
+func isOff(node *corev1.Node, now time.Time) bool {
+	return fleet.Read(node, now).State == fleet.Off || slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+	})
+}
+
+func comingBack(seen fleet.Node) (Step, string) {
+	switch {
+	case seen.Available():
+		return Back, ""
+	case seen.State != fleet.Returning && seen.State != fleet.InService:
+		return Returning, "the node, which is " + seen.DescribeState()
+	case seen.Ready:
+		return Returning, cmp.Or(seen.Return.DescribeMissing(), "its cordon to be lifted")
+	default:
+		return Returning, "the node to be ready"
+	}
+}
+
+// draining says what a drain that is under way is waiting for.
+func draining(result fleet.Result) (Step, string) {
+	step := Stopping
+	if result.Asking {
+		step = Asking
+	}
+	var stopping []string
+	for _, pod := range result.Report.Remaining() {
+		if e := pod.Eviction; result.Asking && (pod.WaitingToFinish || e != nil && e.Accepted == nil && e.Refusal != "") {
+			return step, fmt.Sprintf("%s, as %.300s", pod, pod.Obstacle())
+		}
+		if slices.ContainsFunc(pod.Containers, func(c *report.Container) bool { return c.Outcome == report.Running }) {
+			stopping = append(stopping, pod.String())
+		}
+	}
+	return step, some("these pods to stop", stopping)
+}

@@ -1,0 +1,87 @@
+package rollout
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"gracebridge/internal/fleet"
+)
+
+// standing is what decides whether a node's turn has come.
+type standing struct {
+	node *corev1.Node
+	seen fleet.Node
+	// chosen is set if the task has the node, and following while the rollout watches it go down and come back.
+	chosen, following bool
+	// leaving is set if any rollout has asked the node to go down, and it is not back.
+	leaving bool
+}
+
+func standingOf(node *corev1.Node, chosen, following bool, now time.Time) standing {
+	s := standing{node: node, seen: fleet.Read(node, now), chosen: chosen, following: following}
+	request, live := liveRequest(node, now)
+	marks := marksOf(node)
+	s.leaving = following || live && request.Action != fleet.Resume || len(marks) > 0 && !marks[0].Back && !s.seen.Available()
+	return s
+}
+
+func (s standing) describe() string {
+	if s.seen.Available() {
+		return s.node.Name
+	}
+	return fmt.Sprintf("%s (%s)", s.node.Name, s.seen.DescribeState())
+}
+
+// waitsFor says which other nodes the next one must wait for, or returns "".
+func (t Task) waitsFor(next standing, all []standing) string {
+	if t.Immediate && !inControlPlane(next.node) {
+		return ""
+	}
+	var down, controlPlane, workers []string
+	following := 0
+	for _, other := range all {
+		if other.following {
+			following++
+		}
+		unavailable := other.leaving || !other.seen.Available()
+		if other.node.Name == next.node.Name || !unavailable {
+			continue
+		}
+		if other.following || !slices.Contains(t.Skip, other.node.Name) && (other.leaving || other.chosen) {
+			down = append(down, other.describe())
+		}
+		if inControlPlane(other.node) {
+			controlPlane = append(controlPlane, other.describe())
+		} else if other.following {
+			workers = append(workers, other.node.Name)
+		}
+	}
+	switch {
+	case t.Immediate:
+		return some("the workers", workers)
+	case inControlPlane(next.node) && len(controlPlane) > 0:
+		return some("the rest of the control plane", controlPlane)
+	// A node that is out of service already adds nothing to those that are down.
+	case following >= t.MaxUnavailable || len(down) >= t.MaxUnavailable && next.seen.Available():
+		return some("the nodes that are unavailable", down)
+	default:
+		return ""
+	}
+}
+
+// some returns the text followed by the first few names, or "" if there are no names.
+func some(text string, names []string) string {
+	const most = 3
+	switch {
+	case len(names) == 0:
+		return ""
+	case len(names) > most:
+		return fmt.Sprintf("%s: %s and %d more", text, strings.Join(names[:most], ", "), len(names)-most)
+	default:
+		return text + ": " + strings.Join(names, ", ")
+	}
+}
