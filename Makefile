@@ -26,8 +26,9 @@ build: ## Build the node's programs into bin/
 	$(GO_BUILD) -o $(BIN)/ $(NODE_PROGRAMS)
 	ln -sf gracebridge-runc $(BIN)/gracebridge-crun
 
-plugin: ## Build the kubectl plugin into bin/
+plugin: ## Build the kubectl plugin, and its completion script, into bin/
 	$(GO_BUILD) -o $(BIN)/ ./cmd/kubectl-gracebridge
+	cp deploy/package/kubectl_complete-gracebridge $(BIN)/
 
 install: build ## Copy the programs to PREFIX/bin; this does not touch the node's services
 	install -D -t $(DESTDIR)$(PREFIX)/bin $(BIN)/gracebridge $(BIN)/gracebridge-runc

@@ -39,10 +39,14 @@ func (f *drainFlags) addTo(command *cobra.Command) {
 }
 
 func (f *drainFlags) check() error {
-	if !f.powerCut.IsZero() && (f.keepKubelet || f.waitForJobs > 0) {
-		return usageError{errors.New("--deadline stops every pod now, so it cannot be used with --keep-kubelet or --wait-for-jobs")}
+	switch {
+	case !f.powerCut.IsZero() && (f.keepKubelet || f.waitForJobs > 0 || report.Shutdown(f.then) == report.Reboot):
+		return usageError{errors.New("--deadline stops every pod now and keeps it stopped, so it cannot be used with --keep-kubelet, --wait-for-jobs or --then reboot")}
+	case f.timeout > 0 && f.waitForJobs >= f.timeout:
+		return usageError{errors.New("--wait-for-jobs must be shorter than --timeout")}
+	default:
+		return nil
 	}
-	return nil
 }
 
 func (f *drainFlags) request(node trigger.Node) journal.Request {
@@ -61,6 +65,7 @@ func (f *drainFlags) request(node trigger.Node) journal.Request {
 	request.Reason, request.Then, request.OnlyHandOver = string(f.why), report.Shutdown(f.then), f.keepKubelet
 	request.Ask = request.HandOver || f.then != "" || f.waitForJobs > 0
 	request.Timeout, request.WaitForJobs, request.Force = f.timeout, f.waitForJobs, f.force
+	request.NeedsCordon = f.keepKubelet && !f.force
 	return request
 }
 

@@ -14,6 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
+	// kubectl accepts this provider too.
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
+
 	"gracebridge/internal/cluster"
 	"gracebridge/internal/term"
 )
@@ -47,8 +50,10 @@ func run(args []string, stdout, stderr io.Writer) (status int) {
 	p.kubectl.AddFlags(flags)
 	flags.VarP(&p.format, "output", "o", "the output's format (default: a table)")
 	flags.Int64Var(&p.chunkSize, "chunk-size", 500, "list this many objects in each request, or all at once if 0")
-	root.AddCommand(p.nodesCommand(), p.planCommand(), p.reportCommand(), p.podsCommand(),
+	root.AddCommand(p.nodesCommand(), p.planCommand(), p.reportCommand(), p.podsCommand(), p.rehearseCommand(),
 		p.rebootCommand(), p.drainCommand(), p.resumeCommand(), p.powerOffCommand(), p.waitCommand())
+	// It fails only for a flag that does not exist.
+	_ = root.RegisterFlagCompletionFunc("namespace", p.completeNamespaces)
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -73,6 +78,16 @@ func (p *plugin) connect() (cluster.Client, error) {
 		return cluster.Client{}, err
 	}
 	return cluster.Connect(settings, p.chunkSize)
+}
+
+// connectToNamespace also returns the namespace that the flags or the kubeconfig choose.
+func (p *plugin) connectToNamespace() (cluster.Client, string, error) {
+	c, err := p.connect()
+	if err != nil {
+		return c, "", err
+	}
+	namespace, _, err := p.kubectl.ToRawKubeConfigLoader().Namespace()
+	return c, namespace, err
 }
 
 // selectorFlags adds kubectl's flags that choose objects.

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -32,11 +35,17 @@ func pod(namespace, name, node string, seconds int64) corev1.Pod {
 
 var pods = []corev1.Pod{pod("ml", "trainer", "good", 3000), pod("ml", "lost", "stock", 30), pod("ml", "waiting", "", 30), pod("web", "web", "good", 30)}
 
+func init() {
+	faults := fleet.FaultsIn(plan.PlannedPod{IgnoresStopSignal: []string{"main"}, CutShort: true, LimitedBy: plan.ByBudget, Allowance: term.Seconds(20 * time.Minute)})
+	pods[0].Annotations = map[string]string{fleet.FaultsAnnotation: faults.Encode()}
+}
+
 func node(name string, status corev1.ConditionStatus, reason string, age time.Duration) corev1.Node {
 	c := config.Default()
 	planner, _ := plan.NewPlanner(c)
 	live := []plan.Pod{plan.FromAPI(&pods[0]), {Profile: plan.Profile{Static: true}, Containers: []plan.Container{{Asked: 18 * time.Second}}}}
 	summary := fleet.Summarise("v1", c, live, plan.Limits{}, planner.Plan(live, c.ShutdownGracePeriod, plan.Limits{}))
+	summary.Mode = "proxy"
 	return corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{fleet.GraceLabel: "1130"}, Annotations: map[string]string{fleet.PlanAnnotation: summary.Encode()}},
 		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
@@ -50,7 +59,7 @@ const hostileText = "\x1b[2J\u009b\u202e"
 
 func nodes() []corev1.Node {
 	cut, hostile := node("cut", "True", "protected", time.Hour), node("hostile", "False", hostileText, 0)
-	r := &report.Report{FormatVersion: 1, StartedAt: time.Now().Add(-61 * time.Minute), Outcome: report.Running, Reason: hostileText, Pods: []*report.Pod{
+	r := &report.Report{FormatVersion: 1, StartedAt: time.Now().Add(-3 * time.Hour), Took: term.Seconds(119 * time.Minute), Outcome: report.Running, Reason: hostileText, Pods: []*report.Pod{
 		{Namespace: "ml", Name: "a" + hostileText, Containers: []*report.Container{{Name: "main", Outcome: report.Running}}},
 	}}
 	cut.Status.Conditions[0].Status, cut.Annotations[fleet.ResultAnnotation] = corev1.ConditionUnknown, fleet.ResultFor(r).Encode()
@@ -70,6 +79,14 @@ func serve(t *testing.T) (kubeconfig string) {
 	}
 	mux.HandleFunc("/", func(_ http.ResponseWriter, r *http.Request) { t.Error("unexpected request:", r.Method, r.URL) })
 	mux.HandleFunc("GET /api/v1/nodes", func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Impersonate-User") == "owner" {
+			http.Error(w, "only one namespace", http.StatusForbidden)
+			return
+		}
+		if strings.Contains(r.Header.Get("Accept"), "PartialObjectMetadataList") {
+			reply(w, map[string]any{"apiVersion": "meta.k8s.io/v1", "kind": "PartialObjectMetadataList", "items": all})
+			return
+		}
 		i, _ := strconv.Atoi(r.FormValue("continue"))
 		page := corev1.NodeList{Items: all[i : i+1]}
 		if r.FormValue("labelSelector") == "typo" {
@@ -83,6 +100,7 @@ func serve(t *testing.T) (kubeconfig string) {
 		mux.HandleFunc("GET /api/v1/nodes/"+n.Name, func(w http.ResponseWriter, _ *http.Request) { reply(w, n) })
 	}
 	mux.HandleFunc("GET /api/v1/namespaces/ml/pods", func(w http.ResponseWriter, _ *http.Request) { reply(w, corev1.PodList{Items: pods[:3]}) })
+	mux.HandleFunc("GET /api/v1/namespaces/ml/pods/trainer", func(w http.ResponseWriter, _ *http.Request) { reply(w, pods[0]) })
 	mux.HandleFunc("GET /api/v1/pods", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, corev1.PodList{Items: []corev1.Pod{pods[0], pods[3]}})
 	})
@@ -112,6 +130,8 @@ stock    NotReady  no: not-installed        -        -        -          -      
 `},
 		{"nodes -o wide", 0, "the annotation gracebridge.io/last-drain: not a report"},
 		{"nodes -o json", 0, `"promiseSeconds": 1130`},
+		{"nodes -o json", 0, `"mode": "proxy"`},
+		{"nodes good -o wide", 0, "v1       proxy"},
 		{"nodes -o yaml", 0, "    protected: true\n"},
 		{"nodes --check", 1, "not protected: 3 of 4 nodes, such as cut"},
 		{"nodes --check good", 0, "good"},
@@ -140,11 +160,25 @@ stock    NotReady  no: not-installed        -        -        -          -      
 		{"report cut -o yaml", 0, "outcome: Interrupted"},
 		{"report good", 1, "has published no drain"},
 		{"report hostile", 1, "not a report"},
-		{"pods", 0, `NAME     NODE   PROTECTED          PHASE      ASKED  WORST CASE  ALLOWANCE           AT A POWER-OFF
-trainer  good   yes                workloads  50m    16m50s      24m20s (cut short)  stays: no controller
-lost     stock  no: not-installed  -          30s    -           -                   -
-waiting  -      no: no-node        -          30s    -           -                   -
+		{"pods", 0, `NAME     NODE   PROTECTED          PHASE      ASKED  WORST CASE  ALLOWANCE           AT A POWER-OFF        PROBLEMS
+trainer  good   yes                workloads  50m    16m50s      24m20s (cut short)  stays: no controller  signal-ignored,cut-short
+lost     stock  no: not-installed  -          30s    -           -                   -                     node-unprotected
+waiting  -      no: no-node        -          30s    -           -                   -                     not known yet
 `},
+		{"pods --check", 1, "2 of 3 pods would not end well, such as trainer"},
+		{"pods --as owner", 0, `NAME     NODE   ASKED  ALLOWANCE        AT A POWER-OFF        PROBLEMS
+trainer  good   50m    20m (cut short)  stays: no controller  signal-ignored,cut-short
+lost     stock  30s    30s              stays: no controller  not known yet
+waiting  -      30s    -                -                     not known yet
+
+trainer: the first process of container main ignores its stop signal
+  Fix: start the program with exec, or behind an init such as tini.
+trainer: it would get 20m of the 50m that it asks for (limited by: budget)
+`},
+		{"pods --as owner --check -o json", 1, `"code": "cut-short"`},
+		{"rehearse trainer --yes", 1, "trainer has no controller"},
+		{"rehearse job/trainer", 1, "give a pod's name, or deployment/NAME"},
+		{"drain good --wait-for-jobs 1h --timeout 1m", 1, "must be shorter"},
 		{"pods -A -o wide", 0, "limited by: budget"},
 	} {
 		var out strings.Builder
@@ -153,5 +187,43 @@ waiting  -      no: no-node        -          30s    -           -              
 		if status != c.status || !strings.Contains(out.String(), c.want) || term.Clean(oneLine) != oneLine {
 			t.Errorf("%s: got the status %d, and:\n%s", c.args, status, out.String())
 		}
+	}
+}
+
+func TestReportFiltersByNamespace(t *testing.T) {
+	kubeconfig := serve(t)
+	// The kubeconfig's own namespace does not filter.
+	for flags, want := range map[string]bool{"": true, "-n ml": true, "-n web": false} {
+		var out strings.Builder
+		if run(strings.Fields("report cut --kubeconfig "+kubeconfig+" "+flags), &out, &out); strings.Contains(out.String(), "ml/a") != want {
+			t.Errorf("%q: want the pod of ml shown: %t; got:\n%s", flags, want, out.String())
+		}
+	}
+}
+
+func TestNodeNamesAreCompleted(t *testing.T) {
+	var out strings.Builder
+	if run([]string{"__complete", "reboot", "--kubeconfig", serve(t), "cut", ""}, &out, io.Discard); out.String() != "good\nhostile\nstock\n:4\n" {
+		t.Errorf("want the other three nodes; got:\n%s", out.String())
+	}
+}
+
+func TestAKubeconfigMayUseOIDC(t *testing.T) {
+	kubeconfig := serve(t)
+	text, _ := os.ReadFile(kubeconfig)
+	claims := base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, `{"exp": %d}`, time.Now().Add(time.Hour).Unix()))
+	text = fmt.Appendf(bytes.Replace(text, []byte("namespace: ml"), []byte("user: a"), 1), `
+users: [{name: a, user: {auth-provider: {name: oidc, config: {idp-issuer-url: "https://127.0.0.1:1", client-id: a, id-token: "a.%s.a"}}}}]`, claims)
+	// Credentials are used only over TLS.
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set("Content-Type", "application/json"); r.Header.Get("Authorization") == "Bearer a."+claims+".a" {
+			fmt.Fprint(w, `{"items": [{"metadata": {"name": "seen"}}]}`)
+		}
+	}))
+	defer server.Close()
+	var out strings.Builder
+	if err := os.WriteFile(kubeconfig, text, 0o600); err != nil ||
+		run([]string{"nodes", "--kubeconfig", kubeconfig, "--server", server.URL, "--insecure-skip-tls-verify"}, &out, &out) != 0 || !strings.Contains(out.String(), "seen") {
+		t.Errorf("want the node that the token gives access to; got %v and:\n%s", err, out.String())
 	}
 }

@@ -31,7 +31,8 @@ func (p *plugin) nodesCommand() *cobra.Command {
 gets in the worst case. LONGEST is how long the pods that it has now could take to
 stop, and CUT SHORT counts those that would get less time than they ask for. STATE
 says whether the node is in service, and which pods it is missing since it came back.`,
-		Example: "  kubectl gracebridge nodes\n  kubectl gracebridge nodes -l pool=gpu --check",
+		Example:           "  kubectl gracebridge nodes\n  kubectl gracebridge nodes -l pool=gpu --check",
+		ValidArgsFunction: p.completeNodes,
 	}
 	options := selectorFlags(command)
 	check := command.Flags().Bool("check", false, "exit with the status 1 if any node is not protected or not in service, or if there is none")
@@ -95,7 +96,7 @@ func describeProtection(protected bool, reason string) string {
 func printNodes(out term.Terminal, nodes []fleet.Node, wide bool, now time.Time) error {
 	header := []string{"NAME", "STATUS", "PROTECTED", "PROMISE", "LONGEST", "CUT SHORT", "LAST DRAIN", "STATE"}
 	if wide {
-		header = append(header, "VERSION", "HEARTBEAT", "MESSAGE")
+		header = append(header, "VERSION", "MODE", "HEARTBEAT", "MESSAGE")
 	}
 	ago := func(t time.Time) string { return duration.ShortHumanDuration(max(now.Sub(t), 0)) + " ago" }
 	rows := make([]term.Row, len(nodes))
@@ -114,7 +115,7 @@ func printNodes(out term.Terminal, nodes []fleet.Node, wide bool, now time.Time)
 			longest, cutShort, version = n.Plan.Longest.String(), strconv.Itoa(n.Plan.PodsCutShort), fmt.Sprintf("%.40s", n.Plan.Version)
 		}
 		if d := n.LastDrain; d != nil {
-			last = fmt.Sprintf("%.20s %s, %d killed", d.Outcome, ago(d.StartedAt), d.Killed)
+			last = fmt.Sprintf("%.20s %s, %d killed", d.Outcome, ago(d.EndedAt), d.Killed)
 		}
 		if len(n.Unreadable) > 0 && n.LastDrain == nil {
 			last = "unreadable: see -o wide"
@@ -125,7 +126,7 @@ func printNodes(out term.Terminal, nodes []fleet.Node, wide bool, now time.Time)
 		message := cmp.Or(strings.Join(n.Unreadable, "; "), n.Message)
 		// One node's long reason must not widen every row.
 		protection := describeProtection(n.Protected, fmt.Sprintf("%.40s", n.Reason))
-		rows[i].Cells = []string{n.Name, status, protection, promise, longest, cutShort, last, n.DescribeState(), version, heartbeat, message}[:len(header)]
+		rows[i].Cells = []string{n.Name, status, protection, promise, longest, cutShort, last, n.DescribeState(), version, fmt.Sprintf("%.10s", cmp.Or(n.Mode, none)), heartbeat, message}[:len(header)]
 	}
 	return out.Print(header, rows)
 }

@@ -22,8 +22,9 @@ func (p *plugin) planCommand() *cobra.Command {
 		Short: "Show what a shutdown of a node would do to its pods",
 		Long: `Show the phases of a node's drain, their pods, and the time that each pod gets, as
 'gracebridge plan' does on the node. It needs to list pods in every namespace.`,
-		Example: "  kubectl gracebridge plan worker-1\n  kubectl gracebridge plan worker-1 --for maintenance",
-		Args:    cobra.ExactArgs(1),
+		Example:           "  kubectl gracebridge plan worker-1\n  kubectl gracebridge plan worker-1 --for maintenance",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: firstOnly(p.completeNodes),
 		RunE: func(command *cobra.Command, args []string) error {
 			c, err := p.connect()
 			if err != nil {

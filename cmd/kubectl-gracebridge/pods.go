@@ -2,7 +2,10 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -10,124 +13,97 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"gracebridge/internal/fleet"
-	"gracebridge/internal/plan"
 	"gracebridge/internal/term"
 	"gracebridge/internal/view"
+	"gracebridge/internal/wait"
 )
-
-type podList struct {
-	Pods []podRow `json:"pods"`
-}
-
-// podRow is what a pod would get if its node shut down now.
-type podRow struct {
-	Namespace string       `json:"namespace"`
-	Name      string       `json:"name"`
-	Node      string       `json:"node,omitempty"`
-	Asked     term.Seconds `json:"askedSeconds"`
-	// Protected and Reason are its node's.
-	Protected bool   `json:"protected"`
-	Reason    string `json:"reason"`
-	// Plan is nil if its node has none to show. Problem then says why.
-	Phase   string           `json:"phase,omitempty"`
-	Plan    *plan.PlannedPod `json:"plan,omitempty"`
-	Problem string           `json:"problem,omitempty"`
-}
 
 func (p *plugin) podsCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "pods",
 		Aliases: []string{"pod"},
-		Short:   "Show how long each pod of a namespace would get if its node shut down",
-		Long: `Show the time that each pod would get. ALLOWANCE is with the pods that its node has
-now, and WORST CASE holds whatever other pods come. The last column says whether the
-pod moves to another node. Besides the pods, it needs to list the cluster's Nodes.`,
-		Example: "  kubectl gracebridge pods -n training",
-		Args:    cobra.NoArgs,
+		Short:   "Show how each pod of a namespace would end if its node shut down",
+		Long: `Show the time that each pod would get, whether it moves to another node, and what is
+wrong with it. ALLOWANCE is with the pods that its node has now, and WORST CASE holds
+whatever other pods come. It needs only the right to list the pods. With the right to
+list Nodes, it also knows each node's settings, and whether the node is protected.`,
+		Example:           "  kubectl gracebridge pods -n training --check",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	options := selectorFlags(command)
 	all := command.Flags().BoolP("all-namespaces", "A", false, "show the pods of every namespace")
+	check := command.Flags().Bool("check", false, "exit with the status 1 if any pod has a problem, or if there is none; first wait for the nodes to look at new pods")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		c, err := p.connect()
-		namespace := metav1.NamespaceAll
-		if err == nil && !*all {
-			namespace, _, err = p.kubectl.ToRawKubeConfigLoader().Namespace()
+		ctx := command.Context()
+		c, namespace, err := p.connectToNamespace()
+		if err != nil {
+			return err
+		}
+		if *all {
+			namespace = metav1.NamespaceAll
+		}
+		pods, err := c.LivePods(ctx, namespace, *options)
+		if left := untilJudged(pods, time.Now()); *check && left > 0 && err == nil {
+			command.PrintErrf("Waiting %s for the nodes to look at the newest pods.\n", term.Seconds(left.Round(time.Second)))
+			wait.For(ctx, left)
+			pods, err = c.LivePods(ctx, namespace, *options)
 		}
 		if err != nil {
 			return err
 		}
-		pods, err := c.LivePods(command.Context(), namespace, *options)
-		if err != nil {
+		nodes, err := c.Nodes(ctx)
+		hidden := apierrors.IsForbidden(err)
+		if err != nil && !hidden {
 			return err
 		}
-		nodes, err := c.Nodes(command.Context())
-		if apierrors.IsForbidden(err) {
-			return fmt.Errorf("%w\nEach node publishes its plan on its Node, so ask an administrator for the right to list Nodes", err)
-		} else if err != nil {
-			return err
-		}
-		rows := newPodRows(pods)
-		for _, node := range nodes {
-			rows.fillIn(node, nodes)
-		}
-		return write(command, p.format, podList{rows.all}, func(out term.Terminal, list podList) error {
-			if len(list.Pods) == 0 {
+		rows := describePods(pods, nodes, hidden, time.Now())
+		err = write(command, p.format, podList{rows}, func(out term.Terminal, _ podList) error {
+			if len(rows) == 0 {
 				command.PrintErrln("No pods found.")
 				return nil
 			}
-			return printPods(out, list.Pods, *all, p.format == wide)
+			return printPods(out, rows, *all, p.format == wide, hidden)
 		})
+		if err != nil || !*check {
+			return err
+		}
+		return requireHealthy(rows)
 	}
 	return command
 }
 
-// podRows collects the rows as the Nodes go by.
-type podRows struct {
-	all    []podRow
-	byUID  map[string]*podRow
-	byNode map[string][]*corev1.Pod
-}
-
-func newPodRows(pods []*corev1.Pod) podRows {
-	rows := podRows{make([]podRow, len(pods)), map[string]*podRow{}, map[string][]*corev1.Pod{}}
-	for i, pod := range pods {
-		rows.all[i] = podRow{Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Asked: term.Seconds(plan.FromAPI(pod).Asked()), Reason: "no-node"}
-		rows.byUID[string(pod.UID)], rows.byNode[pod.Spec.NodeName] = &rows.all[i], append(rows.byNode[pod.Spec.NodeName], pod)
-	}
-	return rows
-}
-
-func (r podRows) fillIn(node *corev1.Node, all []*corev1.Node) {
-	pods := r.byNode[node.Name]
-	if len(pods) == 0 {
-		return
-	}
-	state := fleet.Read(node, time.Now())
-	planned, err := planFor(plan.PowerOff, node, state, pods, all)
+func untilJudged(pods []*corev1.Pod, now time.Time) (left time.Duration) {
 	for _, pod := range pods {
-		row := r.byUID[string(pod.UID)]
-		if row.Protected, row.Reason = state.Protected, state.Reason; err != nil {
-			row.Problem = "Its node has no plan to show: " + err.Error()
-		}
+		left = max(left, untilPodIsJudged(pod, now))
 	}
-	for _, phase := range planned.Phases {
-		for _, pod := range phase.Pods {
-			r.byUID[pod.UID].Phase, r.byUID[pod.UID].Plan = phase.Name, &pod
-		}
+	return left
+}
+
+func requireHealthy(rows []podRow) error {
+	switch troubled := slices.DeleteFunc(slices.Clone(rows), func(row podRow) bool { return len(row.Problems) == 0 }); {
+	// A mistyped selector must not pass.
+	case len(rows) == 0:
+		return errors.New("no pod was checked")
+	case len(troubled) > 0:
+		return fmt.Errorf("%d of %d pods would not end well, such as %s", len(troubled), len(rows), troubled[0].Name)
+	default:
+		return nil
 	}
 }
 
-func printPods(out term.Terminal, pods []podRow, namespaces, wide bool) error {
-	header := []string{"NAMESPACE", "NAME", "NODE", "PROTECTED", "PHASE", "ASKED", "WORST CASE", "ALLOWANCE", "AT A POWER-OFF", "REMARK"}
-	first, end := 1, len(header)-1
-	if namespaces {
-		first = 0
+func printPods(out term.Terminal, pods []podRow, namespaces, wide, nodesHidden bool) error {
+	header := []string{"NAMESPACE", "NAME", "NODE", "PROTECTED", "PHASE", "ASKED", "WORST CASE", "ALLOWANCE", "AT A POWER-OFF", "PROBLEMS", "REMARK"}
+	hidden := map[string]bool{"NAMESPACE": !namespaces, "REMARK": !wide, "PROTECTED": nodesHidden, "PHASE": nodesHidden, "WORST CASE": nodesHidden}
+	shown := func(cells []string) (kept []string) {
+		for i, cell := range cells {
+			if !hidden[header[i]] {
+				kept = append(kept, cell)
+			}
+		}
+		return kept
 	}
-	if wide {
-		end = len(header)
-	}
-	rows := make([]term.Row, len(pods))
+	rows, details := make([]term.Row, len(pods)), []string{}
 	for i, pod := range pods {
 		worst, allowance, route, remark := none, none, none, pod.Problem
 		if p := pod.Plan; p != nil {
@@ -136,10 +112,32 @@ func printPods(out term.Terminal, pods []podRow, namespaces, wide bool) error {
 				allowance, remark = allowance+" (cut short)", "limited by: "+string(p.LimitedBy)
 			}
 		}
-		rows[i].Cells = []string{
+		var codes []string
+		for _, problem := range pod.Problems {
+			codes = append(codes, problem.Code)
+			name := pod.Name
+			if namespaces {
+				name = pod.Namespace + "/" + name
+			}
+			details = append(details, name+": "+problem.Text, "  Fix: "+problem.Fix+".")
+		}
+		if len(codes) == 0 && pod.Unjudged {
+			codes = []string{"not known yet"}
+		}
+		rows[i].Cells = shown([]string{
 			pod.Namespace, pod.Name, cmp.Or(pod.Node, none), describeProtection(pod.Protected, fmt.Sprintf("%.40s", pod.Reason)),
-			cmp.Or(pod.Phase, none), pod.Asked.String(), worst, allowance, route, remark,
-		}[first:end]
+			cmp.Or(pod.Phase, none), pod.Asked.String(), worst, allowance, route, cmp.Or(strings.Join(slices.Compact(codes), ","), "none"), remark,
+		})
 	}
-	return out.Print(header[first:end], rows)
+	err := out.Print(shown(header), rows)
+	if nodesHidden {
+		details = append(details, "You may not list Nodes, so this assumes that each node has gracebridge, and that a pod could run on another.")
+	}
+	if len(details) > 0 {
+		fmt.Fprintln(out)
+	}
+	for _, line := range details {
+		fmt.Fprintln(out, term.Clean(line))
+	}
+	return err
 }

@@ -3,11 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/fleet"
+	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 	"gracebridge/internal/view"
 )
@@ -18,9 +20,10 @@ func (p *plugin) reportCommand() *cobra.Command {
 		Short: "Show what happened at a node's last drain, even if the node is off",
 		Long: `Show the result that a node published during its last drain. In the timeline, ░ is a
 preStop hook and █ is the time from then to the container's end. ▒ is a wait for an
-eviction or for a volume.`,
-		Example: "  kubectl gracebridge report worker-1",
-		Args:    cobra.ExactArgs(1),
+eviction or for a volume. With -n, only that namespace's pods are shown.`,
+		Example:           "  kubectl gracebridge report worker-1",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: firstOnly(p.completeNodes),
 		RunE: func(command *cobra.Command, args []string) error {
 			c, err := p.connect()
 			if err != nil {
@@ -36,9 +39,19 @@ eviction or for a volume.`,
 			} else if err != nil {
 				return err
 			}
+			if namespace := *p.kubectl.Namespace; namespace != "" {
+				result = inNamespace(result, namespace)
+			}
 			return write(command, p.format, result, printResult)
 		},
 	}
+}
+
+// inNamespace keeps the summary, which is of the whole drain.
+func inNamespace(result fleet.Result, namespace string) fleet.Result {
+	r := result.Report
+	r.Pods, r.Volumes = slices.DeleteFunc(r.Pods, func(pod *report.Pod) bool { return pod.Namespace != namespace }), nil
+	return result
 }
 
 func printResult(out term.Terminal, result fleet.Result) error {

@@ -19,8 +19,9 @@ func (p *plugin) resumeCommand() *cobra.Command {
 		Long: `Put a node back in service, and wait until it is. A drain that is under way is
 aborted first, along with a reboot that was to follow it. The pods that have had no
 signal keep running. The node needs remoteControl.`,
-		Example: "  kubectl gracebridge resume worker-1",
-		Args:    cobra.ExactArgs(1),
+		Example:           "  kubectl gracebridge resume worker-1",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: firstOnly(p.completeNodes),
 	}
 	var timeout time.Duration
 	timeoutFlag(command, &timeout, "how long the node may take to come back")
@@ -60,8 +61,9 @@ func (p *plugin) waitCommand() *cobra.Command {
 		Long: `Return when the node is ready, its cordon is lifted, and the pods that stayed on it
 are ready again. A node that is in service is watched for 10 s, in case its reboot
 has only just been asked for. It changes nothing.`,
-		Example: "  ssh worker-1 systemctl reboot; kubectl gracebridge wait worker-1",
-		Args:    cobra.ExactArgs(1),
+		Example:           "  ssh worker-1 systemctl reboot; kubectl gracebridge wait worker-1",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: firstOnly(p.completeNodes),
 	}
 	var timeout time.Duration
 	timeoutFlag(command, &timeout, "how long the node may take to come back")

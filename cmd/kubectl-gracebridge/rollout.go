@@ -31,7 +31,8 @@ func newRolloutFlags(command *cobra.Command, action fleet.Action) *rolloutFlags 
 	flags.BoolVar(&f.dryRun, "dry-run", false, "show the order and all that stands in the way, and change nothing")
 	flags.BoolVar(&f.task.Force, "force", false, "go on past disruption budgets, marked Jobs and the checks")
 	flags.BoolVar(&f.task.DeleteEmptyDirData, "delete-emptydir-data", false, "also move the pods whose emptyDir data would be deleted")
-	flags.Var((*term.PositiveDuration)(&f.task.WaitForJobs), "wait-for-jobs", "let a node's running Jobs go on for this long before they are stopped")
+	flags.Var((*term.PositiveDuration)(&f.task.WaitForJobs), "wait-for-jobs", "let a node's running Jobs go on for this long before they are stopped; it adds to the default timeout")
+	flags.StringSliceVar(&f.task.Skip, "skip", nil, "leave out these `NODES`, and do not wait for them")
 	timeoutFlag(command, (*time.Duration)(&f.task.Timeout), "how long a node may wait for its turn, for its pods to be let go, and to come back")
 	return f
 }
@@ -44,14 +45,14 @@ func (p *plugin) rebootCommand() *cobra.Command {
 the control plane are never down at once. The rollout stops at --timeout, at a
 container that was killed, and at a node that does not come back. The same command
 then continues it, as it does after Ctrl-C. The nodes need remoteControl.`,
-		Example: "  kubectl gracebridge reboot -l pool=db --dry-run\n  kubectl gracebridge reboot -l kubernetes.io/os=linux --max-unavailable 3 --yes",
+		Example:           "  kubectl gracebridge reboot -l pool=db --dry-run\n  kubectl gracebridge reboot -l kubernetes.io/os=linux --max-unavailable 3 --yes",
+		ValidArgsFunction: p.completeNodes,
 	}
 	f := newRolloutFlags(command, fleet.Reboot)
 	flags := command.Flags()
 	selector := flags.StringP("selector", "l", "", "reboot the nodes that have these labels")
 	flags.IntVar(&f.task.MaxUnavailable, "max-unavailable", 1, "how many of the nodes may be down at once")
 	flags.BoolVar(&f.task.InPlace, "in-place", false, "move no pods: each stops, and starts again on its node")
-	flags.StringSliceVar(&f.task.Skip, "skip", nil, "leave out these `NODES`, and do not count them as down")
 	flags.BoolVar(&f.task.AllowKilled, "allow-killed", false, "go on after a node whose drain killed a container")
 	flags.BoolVar(&f.task.Restart, "restart", false, "begin again, and do not continue an unfinished rollout")
 	command.MarkFlagsMutuallyExclusive("in-place", "delete-emptydir-data")
@@ -83,8 +84,9 @@ func (p *plugin) drainCommand() *cobra.Command {
 		Long: `Cordon the node, move the pods that can move, and stop its Jobs. Kubelet and the
 other pods keep running. The node stays out of service until 'resume', or until it
 reboots. It needs remoteControl.`,
-		Example: "  kubectl gracebridge drain worker-1 --wait-for-jobs 1h --timeout 2h",
-		Args:    cobra.ExactArgs(1),
+		Example:           "  kubectl gracebridge drain worker-1 --wait-for-jobs 1h",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: firstOnly(p.completeNodes),
 	}
 	f := newRolloutFlags(command, fleet.Drain)
 	command.RunE = func(command *cobra.Command, names []string) error {
@@ -102,11 +104,11 @@ func (p *plugin) powerOffCommand() *cobra.Command {
 the workers together, and then the control plane. Each pod gets its grace period, and
 no disruption budget is asked. Powered on again, the nodes come back by themselves.
 They need remoteControl.`,
-		Example: "  kubectl gracebridge poweroff worker-1\n  kubectl gracebridge poweroff --all",
+		Example:           "  kubectl gracebridge poweroff worker-1\n  kubectl gracebridge poweroff --all",
+		ValidArgsFunction: firstOnly(p.completeNodes),
 	}
 	f := newRolloutFlags(command, fleet.PowerOff)
 	all := command.Flags().Bool("all", false, "shut the whole cluster down")
-	command.Flags().StringSliceVar(&f.task.Skip, "skip", nil, "with --all, leave out these `NODES`")
 	command.MarkFlagsMutuallyExclusive("all", "delete-emptydir-data")
 	command.MarkFlagsMutuallyExclusive("all", "wait-for-jobs")
 	command.Args = func(command *cobra.Command, names []string) error {
@@ -125,6 +127,11 @@ They need remoteControl.`,
 
 // roll takes a question with a place for the nodes.
 func (p *plugin) roll(command *cobra.Command, f *rolloutFlags, question string) error {
+	if !command.Flags().Changed("timeout") {
+		f.task.Timeout += f.task.WaitForJobs
+	} else if f.task.WaitForJobs >= f.task.Timeout {
+		return errors.New("--wait-for-jobs must be shorter than --timeout")
+	}
 	c, err := p.connect()
 	if err != nil {
 		return err

@@ -191,8 +191,7 @@ func TestARolloutOf300Nodes(t *testing.T) {
 		}
 	}
 	ahead := func(by int) *machine {
-		next := slices.IndexFunc(machines[3:], func(m *machine) bool { return m.reboots.Load() == 0 })
-		return machines[3+next+allowed+by]
+		return slices.DeleteFunc(slices.Clone(machines[3:]), func(m *machine) bool { return m.reboots.Load() > 0 })[allowed+by]
 	}
 
 	// A second rollout is turned away, and one that is killed or cut off is continued.
@@ -262,7 +261,9 @@ func TestTheExamplePolicyNarrowsWhoMayAsk(t *testing.T) {
 	annotate := func(kubeconfig, key, value string, more ...string) error {
 		return kubectl(kubeconfig, append([]string{"patch", "node", "n", "-p", fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}}`, key, value)}, more...)...)
 	}
-	denied := func(err error) bool { return err != nil && strings.Contains(err.Error(), "only the group node-operators") }
+	denied := func(err error) bool {
+		return err != nil && strings.Contains(err.Error(), "only the group node-operators")
+	}
 	eventually(t, "the policy is in force", func() bool { return denied(annotate(other, fleet.RequestAnnotation, "1", "--dry-run=server")) })
 	check(t, annotate(operator, fleet.RequestAnnotation, "2"))
 	check(t, annotate(other, "unrelated", "3"))

@@ -58,7 +58,7 @@ type machine struct {
 	fault            atomic.Int32
 	reboots          atomic.Int32
 	draining, failed atomic.Bool
-	stopDaemon atomic.Pointer[func()]
+	stopDaemon       atomic.Pointer[func()]
 }
 
 func newMachine(t *testing.T, api *controlplane.ControlPlane, root string, meta metav1.ObjectMeta, work *sync.WaitGroup) *machine {

@@ -38,7 +38,7 @@ for system in $PLUGIN_SYSTEMS; do
 		name=kubectl-gracebridge-$VERSION-$system-$arch
 		make --no-print-directory plugin GOOS="$system" GOARCH="$arch" BIN="$work/$name" VERSION="$VERSION"
 		cp LICENSE "$work/$name"
-		tar -C "$work/$name" --owner=0 --group=0 -czf "$dist/$name.tar.gz" LICENSE kubectl-gracebridge
+		tar -C "$work/$name" --owner=0 --group=0 -czf "$dist/$name.tar.gz" LICENSE kubectl-gracebridge kubectl_complete-gracebridge
 		cat >>"$dist/gracebridge.yaml" <<EOF
     - selector: {matchLabels: {os: $system, arch: $arch}}
       uri: "$RELEASE_URL/$name.tar.gz"

@@ -4,8 +4,11 @@ metadata:
   name: gracebridge
 spec:
   version: "@VERSION@"
-  shortDescription: Show how nodes would shut down, and how they did
+  shortDescription: Reboot nodes safely, and see how pods would end
   description: |
-    Shows which nodes gracebridge protects, how much time each pod would get at
-    a shutdown, and what happened at a node's last drain. It only reads.
+    Reboots and drains the nodes that run gracebridge. Shows how each pod would
+    end at a shutdown, and what happened at a node's last drain.
+  caveats: |
+    For completion, copy kubectl_complete-gracebridge from the plugin's folder
+    under ~/.krew/store to a directory on your PATH.
   platforms:

@@ -85,8 +85,8 @@ busybox() {
 # Debian's Redis and PostgreSQL with a shell and their libraries, and an empty database.
 databases() {
 	local postgres=/usr/lib/postgresql/15/bin
-	local programs=(/bin/dash /usr/bin/redis-server /usr/bin/redis-cli "$postgres"/{postgres,psql})
-	mmdebstrap --quiet --variant=extract --include=dash,redis-server,postgresql-15 "$1" debian
+	local programs=(/bin/dash /usr/bin/tini /usr/bin/redis-server /usr/bin/redis-cli "$postgres"/{postgres,psql})
+	mmdebstrap --quiet --variant=extract --include=dash,tini,redis-server,postgresql-15 "$1" debian
 	mkdir -p debian/{dev,postgres} root/{etc,tmp}
 	install -m 666 /dev/null debian/dev/null
 	ln -sf dash debian/bin/sh

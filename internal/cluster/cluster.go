@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	apps "k8s.io/client-go/kubernetes/typed/apps/v1"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	core "k8s.io/client-go/kubernetes/typed/core/v1"
 	discovery "k8s.io/client-go/kubernetes/typed/discovery/v1"
@@ -25,6 +26,7 @@ import (
 // Client has a client for each API group that the plugin uses.
 type Client struct {
 	Core         core.CoreV1Interface
+	Apps         apps.AppsV1Interface
 	Policy       policy.PolicyV1Interface
 	Discovery    discovery.DiscoveryV1Interface
 	Coordination coordination.CoordinationV1Interface
@@ -36,11 +38,12 @@ func Connect(settings *rest.Config, chunkSize int64) (Client, error) {
 	// The rate matters only when every node of a large cluster is followed at once.
 	settings.ContentType, settings.QPS, settings.Burst = runtime.ContentTypeProtobuf, 200, 400
 	c := Client{chunkSize: chunkSize}
-	var errs [4]error
+	var errs [5]error
 	c.Core, errs[0] = core.NewForConfig(settings)
 	c.Policy, errs[1] = policy.NewForConfig(settings)
 	c.Discovery, errs[2] = discovery.NewForConfig(settings)
 	c.Coordination, errs[3] = coordination.NewForConfig(settings)
+	c.Apps, errs[4] = apps.NewForConfig(settings)
 	return c, errors.Join(errs[:]...)
 }
 

@@ -55,6 +55,8 @@ type assessor struct {
 	repaired atomic.Pointer[repairResult]
 	// podsChanged is set if a pod has come, gone or changed since the last assessment.
 	podsChanged atomic.Bool
+	// handlesSignal is by container ID.
+	handlesSignal map[string]bool
 }
 
 // signs are cheap to read, and a change in any of them calls for an assessment at once.
@@ -141,9 +143,11 @@ func (a *assessor) assess(ctx context.Context, manager *systemd.Manager) error {
 	if repaired := a.repaired.Load(); repaired != nil {
 		facts.Containers, standing.AwaitsReload = doctor.Fact[[]survey.Container]{Value: repaired.containers}, repaired.awaitsReload
 	}
-	standing.Verdict, standing.Summary = doctor.Condition(facts), ""
+	standing.Verdict, standing.Summary, standing.Faults = doctor.Condition(facts), "", nil
 	if next := facts.Pods.Value; facts.Pods.Err == nil {
-		standing.Summary = fleet.Summarise(a.Version, a.Config, next.Live, next.Limits, next.Plan).Encode()
+		summary := fleet.Summarise(a.Version, a.Config, next.Live, next.Limits, next.Plan)
+		summary.Mode = facts.Installed.Mode
+		standing.Summary, standing.Faults = summary.Encode(), a.findFaults(ctx, &next)
 		a.metrics.Planned(next.Plan)
 	}
 	a.standing.Store(&standing)

@@ -15,6 +15,8 @@ import (
 // ErrTimedOut means that the cluster did not let every pod go within the request's timeout.
 var ErrTimedOut = errors.New("the cluster did not let every pod go before the timeout")
 
+var errNoCordon = errors.New("the Node cannot be cordoned, so no pod was touched")
+
 // ask gives the cluster its say while kubelet runs. It never overrides a disruption budget: it waits, or
 // it fails. A request with Force goes on to the next step instead, as a power-off would.
 func (a *attempt) ask(ctx context.Context) error {
@@ -31,6 +33,9 @@ func (a *attempt) askEveryPod(ctx context.Context) error {
 	defer cancel()
 	if !wait.All(patient, a.api.peersFound, a.api.firstView) {
 		return timedOut(patient)
+	}
+	if a.Journal.Serving().NeedsCordon && !a.api.mayMove.Load() {
+		return errNoCordon
 	}
 	if err := a.inventory.refresh(ctx); err != nil {
 		return err

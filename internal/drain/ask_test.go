@@ -102,6 +102,13 @@ func TestADrainOfANodeThatStaysInService(t *testing.T) {
 			t.Errorf("want bare left running; got %q", c.events)
 		}
 	})
+	onFakeClock(t, "does not let the shutdown that follows pass for completed", func(t *testing.T) {
+		c := newFakeCluster(barePod())
+		inService(c)
+		c.events = nil
+		c.run(c.powerOffRequest(time.Hour))
+		c.require(t, "0s publish Running", "20s publish Completed")
+	})
 	onFakeClock(t, "makes way for a shutdown", func(t *testing.T) {
 		c := newFakeCluster(mixedPods()...)
 		inService(c, func(d *Drain) { d.AskedToHurry = c.after(time.Minute) })

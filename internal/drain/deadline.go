@@ -7,6 +7,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 
@@ -35,7 +36,7 @@ func (a *attempt) flushBeforePowerCut(ctx context.Context) {
 func (a *attempt) letDaemonSetsServe(ctx context.Context, phase string, pods []journal.Pod) {
 	request := a.Journal.Serving()
 	begun := slices.ContainsFunc(pods, func(p journal.Pod) bool { return p.Deleted() || p.Terminating() })
-	awaited := request.ForShutdown() || request.Then != "" || request.Awaited
+	awaited := request.ForShutdown() || request.Then == report.PowerOff || request.Awaited
 	if !request.Deadline.Set() || awaited || begun || !slices.ContainsFunc(pods, func(p journal.Pod) bool { return p.DaemonSet }) {
 		return
 	}

@@ -40,6 +40,7 @@ type Node struct {
 	Answer Answer `json:"answer,omitzero"`
 	// Promise is the value of GraceLabel.
 	Promise *term.Seconds `json:"promiseSeconds,omitempty"`
+	Mode    string        `json:"mode,omitempty"`
 	// Plan is without its inputs.
 	Plan      *Summary   `json:"plan,omitempty"`
 	LastDrain *LastDrain `json:"lastDrain,omitempty"`
@@ -49,10 +50,12 @@ type Node struct {
 
 // LastDrain is a Result in brief.
 type LastDrain struct {
-	StartedAt time.Time      `json:"startedAt"`
-	Outcome   report.Outcome `json:"outcome"`
-	Killed    int            `json:"killed"`
-	Summary   string         `json:"summary"`
+	StartedAt time.Time `json:"startedAt"`
+	// EndedAt is as far as a drain that did not end has got.
+	EndedAt time.Time      `json:"endedAt"`
+	Outcome report.Outcome `json:"outcome"`
+	Killed  int            `json:"killed"`
+	Summary string         `json:"summary"`
 }
 
 func conditionOf(node *corev1.Node, kind corev1.NodeConditionType) (corev1.NodeCondition, bool) {
@@ -97,12 +100,12 @@ func Read(node *corev1.Node, now time.Time) Node {
 
 	summary, summaryErr := SummaryOf(node)
 	if summary.Inputs = nil; summaryErr == nil {
-		n.Plan = &summary
+		n.Plan, n.Mode = &summary, summary.Mode
 	}
 	var last report.Report
 	if resultErr == nil {
 		last = *result.Report
-		n.LastDrain = &LastDrain{StartedAt: result.Report.StartedAt, Outcome: result.Report.Outcome, Killed: result.Killed, Summary: result.Summary}
+		n.LastDrain = &LastDrain{StartedAt: result.Report.StartedAt, EndedAt: result.Report.EndedAt(), Outcome: result.Report.Outcome, Killed: result.Killed, Summary: result.Summary}
 	}
 	service, serviceErr := ServiceOf(node)
 	n.State, n.Return, n.RemoteControl, n.Answer = stateOf(node, service, last), service.Return, service.RemoteControl, service.Answer

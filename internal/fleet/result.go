@@ -119,7 +119,7 @@ func ResultOf(node *corev1.Node) (Result, error) {
 		return Result{}, fmt.Errorf("the annotation %s: %w", ResultAnnotation, err)
 	}
 	// Go reads some times that it refuses to write, and one of those would fail a whole listing.
-	if _, err := json.Marshal([]time.Time{stored.Result.Report.StartedAt, stored.Result.Report.Deadline}); err != nil {
+	if _, err := json.Marshal([]time.Time{stored.Result.Report.StartedAt, stored.Result.Report.EndedAt(), stored.Result.Report.Deadline}); err != nil {
 		return Result{}, fmt.Errorf("the annotation %s has a time that is not valid", ResultAnnotation)
 	}
 	return stored.Result, nil

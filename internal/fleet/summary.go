@@ -18,7 +18,9 @@ import (
 type Summary struct {
 	FormatVersion int `json:"formatVersion"`
 	// Version is gracebridge's own.
-	Version      string       `json:"version"`
+	Version string `json:"version"`
+	// Mode is the one that install has set up. It is empty for units that were set up by hand.
+	Mode         string       `json:"mode,omitempty"`
 	Budget       term.Seconds `json:"budgetSeconds"`
 	Longest      term.Seconds `json:"longestSeconds"`
 	PodsCutShort int          `json:"podsCutShort"`
@@ -124,6 +126,13 @@ func (s Summary) Plan(occasion plan.Occasion, pods []*corev1.Pod, nodes []*corev
 		}
 	}
 	return planner.For(occasion).PlanBeside(described, others, c.ShutdownGracePeriod, limits), nil
+}
+
+// DefaultPlan is Plan for a node whose settings are not known.
+func DefaultPlan(occasion plan.Occasion, pods []*corev1.Pod) plan.Plan {
+	// The default settings are valid.
+	planned, _ := Summary{Inputs: &Inputs{}}.Plan(occasion, pods, nil)
+	return planned
 }
 
 func (in *Inputs) peerOf(pod *corev1.Pod, nodes []*corev1.Node) plan.Peer {

@@ -81,7 +81,7 @@ func (in *Installer) loadRecord() (record, error) {
 // Recall returns the zero value if nothing is installed, or the record cannot be read.
 func Recall(paths config.Paths) node.Installed {
 	r, _ := (&Installer{Paths: paths}).loadRecord()
-	return node.Installed{ReplacedKubeletShutdown: r.ReplaceKubeletShutdown, KubectlUnits: r.KubectlUnits}
+	return node.Installed{Mode: string(r.Mode), ReplacedKubeletShutdown: r.ReplaceKubeletShutdown, KubectlUnits: r.KubectlUnits}
 }
 
 // saveRecord also removes what is no longer needed: the backups, or the record itself.

@@ -28,6 +28,8 @@ type Standing struct {
 	Verdict      fleet.Verdict
 	// Summary is the value of fleet.PlanAnnotation, or empty if the runtime does not answer.
 	Summary string
+	// Faults has the value of fleet.FaultsAnnotation for each pod that could be judged, by its UID.
+	Faults map[string]string
 }
 
 // advertisement is all that the daemon keeps on the Node. An empty label or annotation is
@@ -73,13 +75,6 @@ func (c *Client) WithdrawPromise(ctx context.Context) error {
 
 // advertise makes one write. A patch of the Node's status may change its labels and annotations too.
 func (c *Client) advertise(ctx context.Context, node *corev1.Node, a advertisement) error {
-	// In a patch, null removes the key.
-	orNull := func(value string) *string {
-		if value == "" {
-			return nil
-		}
-		return &value
-	}
 	annotations, now := object{PendingAnnotation: orNull(a.pending), fleet.PlanAnnotation: orNull(a.summary)}, time.Now()
 	if a.result != "" {
 		annotations[fleet.ResultAnnotation] = a.result
@@ -130,5 +125,5 @@ func (c *Client) RemoveMarks(ctx context.Context) error {
 	}).Error(); err != nil {
 		return err
 	}
-	return c.removeWarnings(ctx)
+	return c.removePodMarks(ctx)
 }

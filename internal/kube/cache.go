@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -34,6 +35,8 @@ type cachedPod struct {
 	Volumes []Volume `json:"volumes,omitempty"`
 	// Warned is set once the pod has been told that it asks for too much.
 	Warned bool `json:"warned,omitempty"`
+	// FaultsWritten is when the pod last got its faults.
+	FaultsWritten time.Time `json:"faultsWritten,omitzero"`
 }
 
 func cacheFile(paths config.Paths) string { return filepath.Join(paths.StateDir, "pod-facts.json") }

@@ -127,6 +127,14 @@ func (c *Client) whoAmI(ctx context.Context) (string, error) {
 // fields that they do not omit when empty, and so clear them.
 type object map[string]any
 
+// orNull is for a patch, in which null removes the key.
+func orNull(value string) *string {
+	if value == "" {
+		return nil
+	}
+	return &value
+}
+
 func (c *Client) patch(ctx context.Context, request func(*rest.Request) *rest.Request, patch object) rest.Result {
 	// Nothing that we put in a patch can fail to encode.
 	body, _ := json.Marshal(patch)

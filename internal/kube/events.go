@@ -65,17 +65,26 @@ func EventsOf(r *report.Report) []Event {
 	events := []Event{{Reason: "DrainStarted", Occasion: r.ID, Message: fmt.Sprintf("gracebridge began to drain the node at %s, with a budget of %s. Cause: %s",
 		began, r.Budget, cmp.Or(r.Reason, string(r.Shutdown), string(r.Trigger)))}}
 	for _, pod := range r.Pods {
-		add := func(reason, what string) {
+		add := func(reason, what string, about ...string) {
 			if what != "" {
 				events = append(events, Event{
-					Namespace: pod.Namespace, Pod: pod.Name, UID: pod.UID, Warning: true, Reason: reason, Occasion: r.ID,
+					Namespace: pod.Namespace, Pod: pod.Name, UID: pod.UID, Warning: true, Reason: reason, Occasion: r.ID + strings.Join(about, ""),
 					Message: fmt.Sprintf("In the drain of its node that began at %s, %s.", began, what),
 				})
 			}
 		}
-		add("GracePeriodCutShort", whyCutShort(pod))
-		add("GracePeriodOverrun", whyLate(pod))
-		add("KilledAtShutdown", whyKilled(pod))
+		add("GracePeriodCutShort", explainEach(pod, whyCutShort))
+		// A pod gets each of these events once, so it must have every container.
+		if !slices.ContainsFunc(pod.Containers, func(c *report.Container) bool { return c.Outcome == report.Running }) {
+			add("GracePeriodOverrun", explainEach(pod, whyLate))
+			add("KilledAtShutdown", explainEach(pod, whyKilled))
+		}
+		for _, c := range pod.Containers {
+			// The hook's output may hold secrets. It goes nowhere but here, under kubelet's own reason.
+			if c.Hook != nil && c.Hook.Outcome == report.Failed {
+				add("FailedPreStopHook", fmt.Sprintf("the preStop hook of container %s failed: %s", c.Name, c.Hook.Error), c.Name)
+			}
+		}
 		if e := pod.Eviction; e != nil && e.Deleted && e.Refusal != "" {
 			add("EvictionOverridden", "the pod was "+strings.TrimSuffix(e.String(), "."))
 		}
@@ -86,35 +95,57 @@ func EventsOf(r *report.Report) []Event {
 	return events
 }
 
-func whyCutShort(pod *report.Pod) string {
-	i := slices.IndexFunc(pod.Containers, func(c *report.Container) bool { return c.Allowance < c.Asked })
-	if i < 0 {
-		return ""
-	}
-	c := pod.Containers[i]
-	return fmt.Sprintf("container %s was allowed %s of the %s that it asked for", c.Name, c.Allowance, c.Asked)
-}
-
-func whyLate(pod *report.Pod) string {
-	i := slices.IndexFunc(pod.Containers, func(c *report.Container) bool { return c.Overran })
-	if i < 0 {
-		return ""
-	}
-	return fmt.Sprintf("container %s finished late: %s", pod.Containers[i].Name, pod.Containers[i].Reason)
-}
-
-// whyKilled explains each container that did not finish. It returns "" if all did, or if one is still stopping.
-func whyKilled(pod *report.Pod) string {
-	var reasons []string
+// explainEach joins what there is to say of each container. If that is too long for an event, it still names them all.
+func explainEach(pod *report.Pod, explain func(*report.Container) string) string {
+	const room = 900
+	var names, reasons []string
 	for _, c := range pod.Containers {
-		switch c.Outcome {
-		case report.Running:
-			return ""
-		case report.Killed, report.Survived:
-			reasons = append(reasons, fmt.Sprintf("container %s was sent SIGKILL: %s", c.Name, c.Reason))
-		case report.Interrupted:
-			reasons = append(reasons, fmt.Sprintf("container %s was still stopping when the drain was cut off", c.Name))
+		if reason := explain(c); reason != "" {
+			names, reasons = append(names, c.Name), append(reasons, "container "+c.Name+" "+reason)
 		}
 	}
-	return strings.Join(reasons, "; ")
+	text := strings.Join(reasons, "; ")
+	if len(text) > room {
+		return "these containers did not end well: " + strings.Join(names, ", ") + "; " + text
+	}
+	return text
+}
+
+func whyCutShort(c *report.Container) string {
+	if c.Allowance >= c.Asked {
+		return ""
+	}
+	return fmt.Sprintf("was allowed %s of the %s that it asked for", c.Allowance, c.Asked)
+}
+
+func whyLate(c *report.Container) string {
+	if !c.Overran {
+		return ""
+	}
+	return "finished late: " + c.Reason + likelyCauses(c)
+}
+
+func whyKilled(c *report.Container) string {
+	switch c.Outcome {
+	case report.Killed, report.Survived:
+		return "was sent SIGKILL: " + c.Reason + likelyCauses(c)
+	case report.Interrupted:
+		return "was still stopping when the drain was cut off"
+	default:
+		return ""
+	}
+}
+
+// likelyCauses adds to a container's reason, which has the time that it asked for and got.
+func likelyCauses(c *report.Container) (text string) {
+	if c.Hook != nil && c.Hook.Outcome == report.Failed {
+		text += ", and its preStop hook had failed"
+	}
+	if c.Hook != nil && c.Hook.Outcome == report.TimedOut {
+		text += fmt.Sprintf(", and its preStop hook had not ended after %s", c.Hook.Took)
+	}
+	if c.IgnoredStopSignal {
+		text += ", and its first process ignored its stop signal"
+	}
+	return text
 }

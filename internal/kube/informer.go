@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	informer "k8s.io/client-go/tools/cache"
 
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
 )
@@ -87,7 +88,7 @@ func slim(item any) (any, error) {
 	for _, c := range pod.Spec.EphemeralContainers {
 		kept.Spec.EphemeralContainers = append(kept.Spec.EphemeralContainers, corev1.EphemeralContainer{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: c.Name}})
 	}
-	for _, key := range append(warningAnnotations, corev1.MirrorPodAnnotationKey, plan.DisposableAnnotation, plan.DisposableVolumesAnnotation) {
+	for _, key := range append(warningAnnotations, corev1.MirrorPodAnnotationKey, fleet.FaultsAnnotation, plan.DisposableAnnotation, plan.DisposableVolumesAnnotation) {
 		if value, set := pod.Annotations[key]; set {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
 		}

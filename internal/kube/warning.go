@@ -3,7 +3,6 @@ package kube
 import (
 	"bytes"
 	"context"
-	"errors"
 	"maps"
 	"path"
 	"slices"
@@ -46,8 +45,7 @@ func warningOn(pod *corev1.Pod) map[string]string {
 	return kept
 }
 
-// Warn annotates a pod. The zero warning takes the annotations off. A node may
-// write only its pods' status, and that is allowed to change their annotations too.
+// Warn annotates a pod. The zero warning takes the annotations off.
 func (c *Client) Warn(ctx context.Context, pod PodRef, warning plan.Warning) error {
 	annotations := object{}
 	for _, key := range warningAnnotations {
@@ -56,6 +54,11 @@ func (c *Client) Warn(ctx context.Context, pod PodRef, warning plan.Warning) err
 	for key, value := range annotationsOf(warning) {
 		annotations[key] = value
 	}
+	return c.annotatePod(ctx, pod, annotations)
+}
+
+// annotatePod writes the pod's status, which is all that a node may write. That is allowed to change its annotations too.
+func (c *Client) annotatePod(ctx context.Context, pod PodRef, annotations object) error {
 	return c.unlessGone(ctx, pod, c.patch(ctx, statusOf(pod), object{"metadata": object{"uid": pod.UID, "annotations": annotations}}).Error())
 }
 
@@ -136,10 +139,4 @@ func Shows(files []WarningFile, warning plan.Warning, read func(path string) []b
 	return !slices.ContainsFunc(files, func(file WarningFile) bool {
 		return !bytes.Contains(read(file.Path), []byte(annotationsOf(warning)[file.Annotation]))
 	})
-}
-
-// removeWarnings is for an uninstall, after which nothing else would.
-func (c *Client) removeWarnings(ctx context.Context) error {
-	pods, err := c.listPods(ctx)
-	return errors.Join(err, c.setWarnings(ctx, pods, noWarning))
 }

@@ -220,7 +220,7 @@ func (w *Watcher) sync(ctx context.Context, client *Client, node *corev1.Node, p
 	defer cancel()
 	return errors.Join(
 		serviceErr, w.advertise(ctx, client, node, standing), client.lookUp(ctx, node, pods), w.checkListing(ctx, client),
-		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, standing), w.resendEvents(ctx, client),
+		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, standing), w.publishFaults(ctx, client, pods, standing), w.resendEvents(ctx, client),
 		cmp.Or(w.remember(client, pods), saveErr),
 	)
 }
@@ -254,7 +254,9 @@ func (w *Watcher) remember(client *Client, pods []*corev1.Pod) error {
 		if w.peersHidden {
 			facts.Peer = plan.PeersHidden
 		}
-		current[uid] = cachedPod{Facts: facts, Volumes: client.volumes[uid], Warned: w.cache.Pods[uid].Warned}
+		known := w.cache.Pods[uid]
+		known.Facts, known.Volumes = facts, client.volumes[uid]
+		current[uid] = known
 	}
 	if !reflect.DeepEqual(current, w.cache.Pods) {
 		defer w.PodsChanged()

@@ -50,6 +50,7 @@ func (n Layout) Combined() bool { return n.RuntimeUnit == n.KubeletUnit }
 
 // Installed is what the last install left, as far as the node can since have come to differ from it.
 type Installed struct {
+	Mode                    string
 	ReplacedKubeletShutdown bool
 	KubectlUnits            []grace.Unit
 }

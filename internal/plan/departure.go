@@ -56,7 +56,8 @@ type Reason struct {
 
 const (
 	labelRemedy = "give the pod the label " + RouteLabel + "=move."
-	dataRemedy  = "If a volume's data may be lost, name the volume in the pod's annotation " + DisposableVolumesAnnotation + ", or " + labelRemedy
+	// DataRemedy is the one for a pod that stays because of its local data.
+	DataRemedy = "If a volume's data may be lost, name the volume in the pod's annotation " + DisposableVolumesAnnotation + ", or " + labelRemedy
 )
 
 // NeedsPeer reports whether pods move only if another Node could take them.
@@ -89,9 +90,9 @@ func (d Departure) risk(pod Facts) Reason {
 	case labelledToMove(pod.Labels) || pod.NeverRestarts:
 		return Reason{}
 	case len(pod.HostPaths) > 0 && d < Final:
-		return Reason{fmt.Sprintf("it can write to its hostPath volume %s", pod.HostPaths[0]), dataRemedy}
+		return Reason{fmt.Sprintf("it can write to its hostPath volume %s", pod.HostPaths[0]), DataRemedy}
 	case len(pod.Scratch) > 0 && d < Discarding:
-		return Reason{fmt.Sprintf("an eviction would delete the data in its volume %s", pod.Scratch[0]), dataRemedy}
+		return Reason{fmt.Sprintf("an eviction would delete the data in its volume %s", pod.Scratch[0]), DataRemedy}
 	case pod.HasSibling && d < Planned:
 		return Reason{"another pod of its StatefulSet is on this node", "Spread a StatefulSet over several nodes. If its pods can start one at a time, " + labelRemedy}
 	default:

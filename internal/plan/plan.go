@@ -131,4 +131,4 @@ func (p Plan) ByUID() map[string]PlannedPod {
 }
 
 // StaysForData reports whether it is the pod's local data that keeps it on its node.
-func (p PlannedPod) StaysForData() bool { return p.Remedy == dataRemedy }
+func (p PlannedPod) StaysForData() bool { return p.Remedy == DataRemedy }

@@ -27,6 +27,7 @@ type Facts struct {
 	Debuggers         []string `json:"debuggers,omitempty"`
 	NeverRestarts     bool     `json:"neverRestarts,omitempty"`
 	RestartsOnFailure bool     `json:"restartsOnFailure,omitempty"`
+	Ready             bool     `json:"ready,omitempty"`
 	// DoNotDisrupt is set if it has one of the marks with which a pod asks other tools to let it finish.
 	DoNotDisrupt bool `json:"doNotDisrupt,omitempty"`
 	// ReadsWarning is set if the downward API shows it the annotations that warn of a drain.

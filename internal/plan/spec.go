@@ -54,7 +54,7 @@ func FactsOf(pod *corev1.Pod) Facts {
 	facts.HostPaths, facts.Scratch = localVolumes(pod)
 	facts.RestartsOnFailure = pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
 	facts.NeverRestarts = pod.Spec.RestartPolicy == corev1.RestartPolicyNever
-	facts.DoNotDisrupt = asksNotToBeDisrupted(pod)
+	facts.Ready, facts.DoNotDisrupt = IsPodReady(pod), asksNotToBeDisrupted(pod)
 	return facts
 }
 

@@ -205,6 +205,11 @@ func (v Volume) Remark() string {
 	}
 }
 
+// EndedAt returns when the drain last did any work.
+func (r *Report) EndedAt() time.Time {
+	return r.StartedAt.Add(time.Duration(r.Took)).Truncate(time.Second)
+}
+
 // Count returns how many containers had the outcome.
 func (r *Report) Count(outcome Outcome) (count int) {
 	for _, pod := range r.Pods {

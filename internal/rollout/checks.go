@@ -110,7 +110,7 @@ func (t Task) fatesOn(node *corev1.Node, s survey) (fates []fate) {
 	summary, _ := fleet.SummaryOf(node)
 	planned, err := summary.Plan(plan.Maintenance, pods, nil)
 	if err != nil {
-		planned, _ = fleet.Summary{Inputs: &fleet.Inputs{}}.Plan(plan.Maintenance, pods, nil)
+		planned = fleet.DefaultPlan(plan.Maintenance, pods)
 	}
 	byUID := planned.ByUID()
 	for _, pod := range pods {

@@ -31,6 +31,8 @@ type follower struct {
 	node    string
 	timeout time.Duration
 	show    func(Progress)
+	// takesAPIServer is set if the whole cluster is going down, so that silence from the control plane is the end.
+	takesAPIServer bool
 }
 
 // stage is a few steps that share a time limit.
@@ -65,7 +67,7 @@ func (f follower) limit(s stage, node *corev1.Node) time.Duration {
 func (f follower) follow(ctx context.Context, judge func(*corev1.Node) Progress) Progress {
 	began, staged := time.Now(), time.Now()
 	last, current := new(corev1.Node), Progress{Node: f.node, Step: Requested}
-	for ; ; wait.For(ctx, pollInterval) {
+	for wasAway := false; ; wait.For(ctx, pollInterval) {
 		node, err := f.read(ctx)
 		before := current.Step
 		switch {
@@ -73,22 +75,24 @@ func (f follower) follow(ctx context.Context, judge func(*corev1.Node) Progress)
 			return current
 		case apierrors.IsNotFound(err):
 			return Progress{Node: f.node, Step: Failed, Detail: "its Node has been deleted"}
-		case err != nil:
-			current.Detail = "the API server, which does not answer"
-			if apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) {
-				current.Detail = fmt.Sprintf("the API server, which says: %.200s", err)
-			}
-		default:
+		case err == nil:
 			last, current = node, judge(node)
+		case f.takesAPIServer && inControlPlane(last) && current.Step == Stopping:
+			current = Progress{Node: f.node, Step: PoweringOff}
+		case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
+			current.Detail = fmt.Sprintf("the API server, which says: %.200s", err)
+		default:
+			current.Detail = "the API server, which does not answer"
 		}
-		if stageOf(current.Step) != stageOf(before) {
+		// The daemon cannot answer while the API server is away.
+		if stageOf(current.Step) != stageOf(before) || wasAway && err == nil && current.Step == Requested {
 			staged = time.Now()
 		}
 		limit := f.limit(stageOf(current.Step), last)
-		if err != nil {
+		if wasAway = err != nil; wasAway {
 			limit = max(limit, f.timeout)
 		}
-		if !current.Step.Last() && time.Since(staged) > limit && (current.Step != Requested || err != nil || f.withdraw(ctx, node)) {
+		if !current.Step.Last() && time.Since(staged) > limit && (wasAway || f.takeBack(ctx, node, current.Step) == nil) {
 			current.Step, current.Detail = Failed, overdue(current, limit)
 		}
 		if current.Step.Last() {
@@ -105,11 +109,18 @@ func (f follower) read(ctx context.Context) (*corev1.Node, error) {
 	return f.cluster.Node(ctx, f.node)
 }
 
-// withdraw reports false if the Node has changed, as its daemon may have taken the request after all.
-func (f follower) withdraw(ctx context.Context, node *corev1.Node) bool {
+// takeBack keeps a node that has been given up on from going down later, with nobody watching. It fails if the Node has changed.
+func (f follower) takeBack(ctx context.Context, node *corev1.Node, step Step) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return !apierrors.IsConflict(f.cluster.Annotate(ctx, node, map[string]*string{fleet.RequestAnnotation: nil}))
+	switch stageOf(step) {
+	case toAnswer:
+		return f.cluster.Annotate(ctx, node, map[string]*string{fleet.RequestAnnotation: nil})
+	case toDrain:
+		return f.cluster.Annotate(ctx, node, map[string]*string{fleet.RequestAnnotation: new(newRequest(fleet.Resume, fleet.Options{}, node, time.Now()).Encode())})
+	default:
+		return nil
+	}
 }
 
 func overdue(p Progress, limit time.Duration) string {
@@ -133,7 +144,7 @@ func Resume(ctx context.Context, c cluster.Client, name string, timeout time.Dur
 	if err != nil {
 		return Progress{}, err
 	}
-	return follower{c, name, timeout, show}.follow(ctx, func(node *corev1.Node) Progress { return judge(request, node, time.Now()) }), nil
+	return follower{cluster: c, node: name, timeout: timeout, show: show}.follow(ctx, func(node *corev1.Node) Progress { return judge(request, node, time.Now()) }), nil
 }
 
 // Wait returns when the node is back. With next, a node that is in service must first reboot.
@@ -144,7 +155,7 @@ func Wait(ctx context.Context, c cluster.Client, name string, next bool, timeout
 	}
 	began := time.Now()
 	left := !fleet.Read(first, began).Available()
-	return follower{c, name, timeout, show}.follow(ctx, func(node *corev1.Node) Progress {
+	return follower{cluster: c, node: name, timeout: timeout, show: show}.follow(ctx, func(node *corev1.Node) Progress {
 		seen := fleet.Read(node, time.Now())
 		left = left || !seen.Available() && !next || node.Status.NodeInfo.BootID != first.Status.NodeInfo.BootID
 		if !left && (next || time.Since(began) < lateStart) {

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/internal/fleet"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
 
@@ -45,9 +46,9 @@ func judge(request fleet.Request, node *corev1.Node, now time.Time) Progress {
 		return at(Returning, "its drain to be aborted")
 	case request.Action == fleet.Resume:
 		return at(Returning, "kubelet")
-	case request.Immediate && inControlPlane(node):
+	case request.Immediate && inControlPlane(node) && seen.State != fleet.InService:
 		return at(PoweringOff, "")
-	case request.Action == fleet.PowerOff && isOff(node, now):
+	case request.Action == fleet.PowerOff && hasPoweredOff(node, true):
 		return at(Off, "")
 	case seen.State == fleet.Draining:
 		result, _ := fleet.LastResult(node, now)
@@ -61,11 +62,18 @@ func judge(request fleet.Request, node *corev1.Node, now time.Time) Progress {
 	}
 }
 
-// isOff also holds for a node that could not report its shutdown, once the control plane has lost touch with it.
-func isOff(node *corev1.Node, now time.Time) bool {
-	return fleet.Read(node, now).State == fleet.Off || slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+// hasPoweredOff wants proof, since a node that is silent may only have lost its kubelet. If the node has
+// accepted a power-off, it is enough that it fell silent after its drain.
+func hasPoweredOff(node *corev1.Node, accepted bool) bool {
+	result, err := fleet.ResultOf(node)
+	if _, cordoned := node.Annotations[fleet.DrainAnnotation]; err != nil || !cordoned || plan.IsReady(node) {
+		return false
+	}
+	silent := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
 	})
+	drained := result.Report.Outcome == report.Completed || result.SignedOff && silent
+	return drained && (result.Report.Shutdown == report.PowerOff || result.Report.Shutdown == report.Halt || accepted && silent)
 }
 
 func comingBack(seen fleet.Node) (Step, string) {

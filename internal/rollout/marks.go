@@ -67,7 +67,7 @@ func (t Task) begun(rollout string, node *corev1.Node, now time.Time) (request *
 		return nil, Back
 	case marked && m.BootID != bootOf(node):
 		return &fleet.Request{Action: fleet.Reboot, BootID: m.BootID}, ""
-	case t.Action == fleet.PowerOff && isOff(node, now):
+	case t.Action == fleet.PowerOff && hasPoweredOff(node, isLive && live.Action == fleet.PowerOff):
 		return nil, Off
 	case isLive && live.Action == t.Action:
 		return &live, ""

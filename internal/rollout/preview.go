@@ -50,7 +50,7 @@ func (r Result) Blocked() error {
 	if len(blocked) == 0 {
 		return nil
 	}
-	return errors.New(some("nothing was done, because these nodes are blocked", blocked))
+	return errors.New(some("nothing was done. Fix these nodes, or leave them out with --skip", blocked))
 }
 
 // Rollout is one run of a task.
@@ -102,7 +102,24 @@ func Prepare(ctx context.Context, c cluster.Client, task Task) (*Rollout, error)
 		}
 		r.result.Nodes = append(r.result.Nodes, p)
 	}
+	r.noteFirstWait(all, chosen, s.now)
 	return r, nil
+}
+
+// noteFirstWait says so if other nodes keep the rollout from beginning.
+func (r *Rollout) noteFirstWait(nodes, chosen []*corev1.Node, now time.Time) {
+	first := slices.IndexFunc(r.result.Nodes, func(p Progress) bool { return p.Step == Waiting })
+	if first < 0 {
+		return
+	}
+	all := make([]standing, len(nodes))
+	for i, node := range nodes {
+		all[i] = standingOf(node, slices.Contains(chosen, node), false, now)
+	}
+	if others := r.task.waitsFor(all[slices.Index(nodes, chosen[first])], all); others != "" {
+		p := &r.result.Nodes[first]
+		p.Findings = append(p.Findings, Finding{Check: "turn", Severity: Note, Text: "it will wait for " + others})
+	}
 }
 
 func (r *Rollout) findRecord(ctx context.Context) (err error) {

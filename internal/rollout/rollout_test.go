@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"gracebridge/internal/fleet"
+	"gracebridge/internal/report"
 )
 
 var now = time.Now()
@@ -55,6 +56,30 @@ func answered(status fleet.Status) func(*corev1.Node, *fleet.Service) {
 	}
 }
 
+func drainedFor(shutdown report.Shutdown) func(*corev1.Node, *fleet.Service) {
+	return func(n *corev1.Node, _ *fleet.Service) {
+		n.Annotations[fleet.ResultAnnotation] = fleet.ResultFor(&report.Report{FormatVersion: 1, Outcome: report.Completed, Shutdown: shutdown}).Encode()
+	}
+}
+
+func TestANodeIsOffOnlyWithProof(t *testing.T) {
+	for name, test := range map[string]struct {
+		node          *corev1.Node
+		accepted, off bool
+	}{
+		"it has reported its power-off":     {newNode("a", cordoned, silent, drainedFor(report.PowerOff)), false, true},
+		"it fell silent after our drain":    {newNode("a", cordoned, silent, drainedFor("")), true, true},
+		"it was drained by hand":            {newNode("a", cordoned, silent, drainedFor("")), false, false},
+		"its kubelet has died":              {newNode("a", silent, drainedFor(report.PowerOff)), true, false},
+		"it is rebooting":                   {newNode("a", cordoned, silent, drainedFor(report.Reboot)), false, false},
+		"its result is of an earlier drain": {newNode("a", cordoned, drainedFor(report.PowerOff)), true, false},
+	} {
+		if got := hasPoweredOff(test.node, test.accepted); got != test.off {
+			t.Errorf("%s: got %t, want %t", name, got, test.off)
+		}
+	}
+}
+
 func TestTheOrder(t *testing.T) {
 	nodes, err := Task{Selector: labels.Everything(), Skip: []string{"c"}}.choose([]*corev1.Node{newNode("cp"), newNode("z", cordoned), newNode("d"), newNode("c"), newNode("b")}, now)
 	var names []string
@@ -78,21 +103,24 @@ func TestWhoseTurnItIs(t *testing.T) {
 		other standing
 		waits bool
 	}{
-		"all is well":                       {one, newNode("a"), chosen(newNode("b")), false},
-		"one is under way":                  {one, newNode("a"), followed(newNode("b")), true},
-		"and two may be":                    {two, newNode("a"), followed(newNode("b")), false},
-		"one has died":                      {one, newNode("a"), chosen(newNode("b", silent)), true},
-		"and is skipped":                    {skipping, newNode("a"), other(newNode("b", silent)), false},
-		"and is not among the chosen":       {one, newNode("a"), other(newNode("b", silent)), false},
-		"one lacks its database":            {one, newNode("a"), chosen(newNode("b", lacksDB)), true},
-		"another rollout has left one":      {one, newNode("a"), other(newNode("b", requested)), true},
-		"which has refused":                 {one, newNode("a"), other(newNode("b", answered(fleet.Refused))), false},
-		"both are drained":                  {one, newNode("a", cordoned), chosen(newNode("b", cordoned)), false},
-		"two of the control plane":          {two, newNode("cp1"), followed(newNode("cp2")), true},
-		"and one is dead and skipped":       {skipping, newNode("cp1"), other(newNode("cp2", silent)), true},
-		"all workers go off together":       {whole, newNode("a"), followed(newNode("b")), false},
-		"the control plane waits for them":  {whole, newNode("cp1"), followed(newNode("b")), true},
-		"and then it goes off together too": {whole, newNode("cp1"), followed(newNode("cp2")), false},
+		"all is well":                          {one, newNode("a"), chosen(newNode("b")), false},
+		"one is under way":                     {one, newNode("a"), followed(newNode("b")), true},
+		"and two may be":                       {two, newNode("a"), followed(newNode("b")), false},
+		"one has died":                         {one, newNode("a"), chosen(newNode("b", silent)), true},
+		"and is skipped":                       {skipping, newNode("a"), other(newNode("b", silent)), false},
+		"and is not among the chosen":          {one, newNode("a"), other(newNode("b", silent)), false},
+		"one lacks its database":               {one, newNode("a"), chosen(newNode("b", lacksDB)), true},
+		"another rollout has left one":         {one, newNode("a"), other(newNode("b", requested)), true},
+		"which has refused":                    {one, newNode("a"), other(newNode("b", answered(fleet.Refused))), false},
+		"both are drained":                     {one, newNode("a", cordoned), chosen(newNode("b", cordoned)), false},
+		"one is off, and the next lacks a pod": {one, newNode("a", lacksDB), chosen(newNode("b", silent)), true},
+		"each lacks a pod":                     {one, newNode("a", lacksDB), chosen(newNode("b", lacksDB)), false},
+		"another was powered off":              {one, newNode("a"), other(newNode("b", answered(fleet.Accepted), cordoned, silent, drainedFor(report.PowerOff))), false},
+		"two of the control plane":             {two, newNode("cp1"), followed(newNode("cp2")), true},
+		"and one is dead and skipped":          {skipping, newNode("cp1"), other(newNode("cp2", silent)), true},
+		"all workers go off together":          {whole, newNode("a"), followed(newNode("b")), false},
+		"the control plane waits for them":     {whole, newNode("cp1"), followed(newNode("b")), true},
+		"and then it goes off together too":    {whole, newNode("cp1"), followed(newNode("cp2")), false},
 	} {
 		next := chosen(test.next)
 		if got := test.task.waitsFor(next, []standing{next, test.other}); (got != "") != test.waits {

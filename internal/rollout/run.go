@@ -230,7 +230,8 @@ func (r *run) follow(ctx context.Context, name string, request fleet.Request) {
 		}
 	}
 	r.work.Go(func() {
-		last := follower{r.cluster, name, time.Duration(r.task.Timeout), send}.follow(ctx, func(node *corev1.Node) Progress {
+		f := follower{cluster: r.cluster, node: name, timeout: time.Duration(r.task.Timeout), show: send, takesAPIServer: r.task.Immediate}
+		last := f.follow(ctx, func(node *corev1.Node) Progress {
 			p := judge(request, node, time.Now())
 			// A later run goes by this mark.
 			if p.Step == Back && r.record.ID != "" && r.markBack(ctx, node, request) != nil {

@@ -25,7 +25,9 @@ func standingOf(node *corev1.Node, chosen, following bool, now time.Time) standi
 	s := standing{node: node, seen: fleet.Read(node, now), chosen: chosen, following: following}
 	request, live := liveRequest(node, now)
 	marks := marksOf(node)
-	s.leaving = following || live && request.Action != fleet.Resume || len(marks) > 0 && !marks[0].Back && !s.seen.Available()
+	asked := live && request.Action != fleet.Resume && !hasPoweredOff(node, request.Action == fleet.PowerOff)
+	returning := len(marks) > 0 && !marks[0].Back && marks[0].BootID != bootOf(node) && !s.seen.Available()
+	s.leaving = following || asked || returning
 	return s
 }
 
@@ -51,7 +53,9 @@ func (t Task) waitsFor(next standing, all []standing) string {
 		if other.node.Name == next.node.Name || !unavailable {
 			continue
 		}
-		if other.following || !slices.Contains(t.Skip, other.node.Name) && (other.leaving || other.chosen) {
+		// Two nodes that each lack a pod would otherwise wait for each other.
+		alike := !other.leaving && other.seen.State == fleet.InService && !next.seen.Available()
+		if other.following || !alike && !slices.Contains(t.Skip, other.node.Name) && (other.leaving || other.chosen) {
 			down = append(down, other.describe())
 		}
 		if inControlPlane(other.node) {
@@ -66,7 +70,7 @@ func (t Task) waitsFor(next standing, all []standing) string {
 	case inControlPlane(next.node) && len(controlPlane) > 0:
 		return some("the rest of the control plane", controlPlane)
 	// A node that is out of service already adds nothing to those that are down.
-	case following >= t.MaxUnavailable || len(down) >= t.MaxUnavailable && next.seen.Available():
+	case following >= t.MaxUnavailable || len(down) >= t.MaxUnavailable && next.seen.State == fleet.InService:
 		return some("the nodes that are unavailable", down)
 	default:
 		return ""

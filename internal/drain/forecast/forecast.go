@@ -35,17 +35,27 @@ func Take(ctx context.Context, client *cri.Client, c config.Config, paths config
 	if err != nil {
 		return f, err
 	}
+	f.InspectSignals(ctx, client, paths, func(string) bool { return true })
+	return f, nil
+}
+
+// InspectSignals plans again, knowing which of the chosen containers ignore their stop signal.
+func (f *Forecast) InspectSignals(ctx context.Context, client *cri.Client, paths config.Paths, chosen func(id string) bool) {
 	runtime, processes := pod.NewCRI(client), &pod.Cgroups{Root: paths.Root}
 	for _, live := range f.Live {
 		for i, container := range live.Containers {
+			if !chosen(container.ID) {
+				continue
+			}
 			if reply, err := runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container.ID}); err == nil {
 				live.Containers[i].IgnoresStopSignal = pod.IgnoresStopSignal(processes, processes.Of(container.ID), pod.StopSignal(ctx, runtime, reply.GetStatus()))
 			}
 		}
 	}
-	f.Plan = f.planner.Plan(f.Live, budget, f.Limits)
-	return f, nil
+	f.replan()
 }
+
+func (f *Forecast) replan() { f.Plan = f.planner.Plan(f.Live, time.Duration(f.Plan.Budget), f.Limits) }
 
 // Sketch is Take without a call for each container, so it does not know which ignore their stop signal.
 func Sketch(ctx context.Context, client *cri.Client, c config.Config, paths config.Paths, budget time.Duration, limits plan.Limits) (f Forecast, err error) {
@@ -80,14 +90,14 @@ func (f *Forecast) FindPeers(ctx context.Context, c config.Config, paths config.
 	for i, live := range f.Live {
 		f.Live[i].Peer = peers[live.UID]
 	}
-	f.Plan = f.planner.Plan(f.Live, time.Duration(f.Plan.Budget), f.Limits)
+	f.replan()
 	return nil
 }
 
 // For plans again, for another occasion than a power-off.
 func (f *Forecast) For(occasion plan.Occasion) {
 	f.planner = f.planner.For(occasion)
-	f.Plan = f.planner.Plan(f.Live, time.Duration(f.Plan.Budget), f.Limits)
+	f.replan()
 }
 
 // Longest returns how long the pods that are running now could take, within the whole budget.

@@ -57,7 +57,8 @@ func Accept(found *State, request Request, starts Starts, now Instant) State {
 			s.Takeovers++
 		}
 		s.Reason, s.Deadline = s.why()
-		s.Serving = serving
+		// A hand-over has left pods running.
+		s.Finished, s.Serving = s.Finished && !s.Serving.OnlyHandOver, serving
 		return s
 	}
 }

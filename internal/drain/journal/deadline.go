@@ -78,14 +78,14 @@ func (j *Journal) KeepTo(deadline Deadline) {
 			left = min(left, serving.At.Add(serving.ForcedAfter).Sub(now))
 		}
 		if serving.Budget = min(serving.Budget, plan.BeforePowerCut(left)); serving.Aborting {
-			serving.Aborting, serving.At = false, now
+			serving.Aborting, serving.At, serving.Then = false, now, ""
 		}
 		serving.Accepted, serving.Windows, serving.Deadlines = now, nil, nil
 		serving.Deadline, serving.Reason = deadline, deadline.Reason
 		serving.HandOver, serving.Departure = deadline.HandOver, max(serving.Departure, deadline.Departure)
 		// No shutdown may come to stop the pods that a hand-over leaves.
 		serving.OnlyHandOver = false
-		serving.Ask, serving.Timeout = serving.Ask && deadline.LeavesTime, 0
+		serving.Ask, serving.Timeout, serving.NeedsCordon = serving.Ask && deadline.LeavesTime, 0, false
 		if !s.Finished {
 			s.Budget = serving.BudgetEnd().Sub(s.Origin)
 		}

@@ -141,5 +141,9 @@ func (j *Journal) End(outcome report.Outcome) {
 
 // GaveUp notes why the drain cannot go on.
 func (j *Journal) GaveUp(why error) {
-	j.Note("The drain gave up, and leaves the remaining containers to the stop timeouts of their scopes: " + why.Error())
+	if j.Serving().GoingDown() {
+		j.Note("The drain gave up, and leaves the remaining containers to the stop timeouts of their scopes: " + why.Error())
+	} else {
+		j.Note("The drain gave up: " + why.Error())
+	}
 }

@@ -35,7 +35,7 @@ type Request struct {
 	// SharedUnit is set if kubelet cannot be stopped without the runtime.
 	SharedUnit bool
 
-	// Ask makes it a planned drain, which first gives the cluster its say. The next three fields are for that step.
+	// Ask makes it a planned drain, which first gives the cluster its say. The next four fields are for that step.
 	Ask bool
 	// Timeout is how long after the request the cluster may keep the drain waiting, or zero for no limit.
 	Timeout time.Duration
@@ -43,6 +43,8 @@ type Request struct {
 	WaitForJobs time.Duration
 	// Force stops the pods that the cluster does not let go, where the drain would fail.
 	Force bool
+	// NeedsCordon fails the drain if the Node cannot be cordoned, as whoever asked counts on that.
+	NeedsCordon bool
 
 	// Then is the shutdown that follows if the drain completes.
 	Then report.Shutdown

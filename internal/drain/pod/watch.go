@@ -17,17 +17,19 @@ const hookStart = 10 * time.Second
 // PrepareEviction returns the grace period to evict a pod with, for kubelet to end it. Kubelet kills at its end, so it
 // includes the last call's wait if any container has a process for the last call to reach.
 //
-// It also notes which of those ignore their stop signal. That cannot be told after the signal,
+// It also notes which containers ignore their stop signal. That cannot be told after the signal,
 // since a handler often ignores any further one.
 func (s Stopper) PrepareEviction(ctx context.Context, pod journal.Pod) time.Duration {
 	asked := pod.Asked()
 	total := asked
 	for _, c := range pod.Containers {
 		processes := s.Processes.Of(c.ID)
-		if len(processes) < 2 {
+		if len(processes) == 0 {
 			continue
 		}
-		total = max(asked, asked+s.LastCall)
+		if len(processes) > 1 {
+			total = max(asked, asked+s.LastCall)
+		}
 		if current, err := s.status(ctx, c.ID); err == nil && c.StopSignal == 0 {
 			c.StopSignal = s.Runtime.StopSignal(ctx, current)
 			s.Journal.SetStopSignal(c.ID, c.StopSignal)

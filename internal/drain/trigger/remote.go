@@ -22,7 +22,7 @@ func (n Node) drainFor(r fleet.Request) journal.Request {
 	request := journal.Request{
 		ID: drainID(r), At: n.Clock.Now(), Trigger: report.ByKubectl, Budget: n.Config.ShutdownGracePeriod, Reason: "planned " + string(r.Action),
 		HandOver: !r.InPlace, Departure: plan.Planned,
-		Ask: !r.Immediate, Force: r.Force, Timeout: time.Duration(r.Timeout), WaitForJobs: time.Duration(r.WaitForJobs),
+		Ask: !r.Immediate, NeedsCordon: !r.Force, Force: r.Force, Timeout: time.Duration(r.Timeout), WaitForJobs: time.Duration(r.WaitForJobs),
 	}
 	if r.DeleteEmptyDirData {
 		request.Departure = plan.Discarding
@@ -80,7 +80,9 @@ func (n Node) Finish(ctx context.Context, r fleet.Request) (ended bool, _ error)
 	case state == nil || state.Serving.ID != drainID(r):
 		return true, cmp.Or(err, errors.New("its drain did not begin, or was taken back on the node; see 'journalctl -u gracebridge-drain-now' there"))
 	case state.Serving.Outcome == report.Completed && r.Action == fleet.Drain:
-		return true, nil
+		return true, state.Report().Err()
+	case n.Store.AskedToHurry(state.Serving.Request):
+		return true, errors.New("another shutdown has taken its drain over")
 	// Whoever has aborted the drain resumes the node.
 	case n.Store.AskedToAbort(state.Serving.Request):
 		return true, errors.New("its drain was aborted")
@@ -88,7 +90,12 @@ func (n Node) Finish(ctx context.Context, r fleet.Request) (ended bool, _ error)
 	result := state.Report()
 	result.Outcome = state.Serving.Outcome
 	result.Abandon()
-	return true, errors.Join(cmp.Or(result.Err(), fmt.Errorf("systemd did not take the %s", r.Action)), n.bringBack(ctx))
+	failure := cmp.Or(result.Err(), fmt.Errorf("the drain has completed, but no %s has followed it", r.Action))
+	// A drain that gives up says why in its last note.
+	if result.Outcome == report.SteppedAside && len(result.Notes) > 0 {
+		failure = errors.New(result.Notes[len(result.Notes)-1])
+	}
+	return true, errors.Join(failure, n.bringBack(ctx))
 }
 
 // bringBack does not start a kubelet that someone else has stopped.

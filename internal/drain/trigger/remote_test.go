@@ -13,17 +13,32 @@ import (
 	"gracebridge/internal/report"
 )
 
-func remote(action fleet.Action) fleet.Request { return fleet.Request{ID: "a", Action: action} }
+// remote has Force, because the fixture has no cluster in which to cordon the Node.
+func remote(action fleet.Action) fleet.Request {
+	return fleet.Request{ID: "a", Action: action, Options: fleet.Options{Force: true}}
+}
+
+func TestARequestFailsWithoutACordon(t *testing.T) {
+	f, request := newFixture(t), fleet.Request{ID: "a", Action: fleet.Reboot}
+	requireError(t, f.Serve(t.Context(), f.drainFor(request)), "cannot be cordoned")
+	if len(f.systemd.Orders) > 0 {
+		t.Errorf("want nothing stopped; got %q", f.systemd.Orders)
+	}
+	_, err := f.Finish(t.Context(), request)
+	requireError(t, err, "cannot be cordoned")
+}
 
 func TestAShutdownFollowsOnlyADrainThatCompleted(t *testing.T) {
 	for name, test := range map[string]struct {
 		prepare func(*fixture)
 		reboots bool
 	}{
-		"completed":            {func(*fixture) {}, true},
-		"aborted":              {func(f *fixture) { check(f.t, f.Store.AskToAbort(f.Clock.Now().Add(time.Hour))) }, false},
-		"kubelet did not stop": {func(f *fixture) { f.systemd.Refuse("stop kubelet.service") }, false},
-		"a power-off came":     {func(f *fixture) { f.systemd.Going = powerOff }, false},
+		"completed":                 {func(*fixture) {}, true},
+		"aborted":                   {func(f *fixture) { check(f.t, f.Store.AskToAbort(f.Clock.Now().Add(time.Hour))) }, false},
+		"kubelet did not stop":      {func(f *fixture) { f.systemd.Refuse("stop kubelet.service") }, false},
+		"a power cut is coming":     {func(f *fixture) { check(f.t, f.KeepTo(spot())) }, false},
+		"logind delays a power-off": {func(f *fixture) { check(f.t, f.Store.AskToHurry(f.Clock.Now().Add(time.Hour))) }, false},
+		"a power-off came":          {func(f *fixture) { f.systemd.Going = powerOff }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
@@ -58,7 +73,7 @@ func TestHowARequestEnds(t *testing.T) {
 			f.systemd.Going = powerOff
 		}, false, "", "[]"},
 		"drained":           {fleet.Drain, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.Completed) }, true, "", "[]"},
-		"not rebooted":      {fleet.Reboot, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.Completed) }, true, "did not take the reboot", "[start kubelet.service]"},
+		"not rebooted":      {fleet.Reboot, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.Completed) }, true, "no reboot has followed", "[start kubelet.service]"},
 		"its worker died":   {fleet.Reboot, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.Running) }, true, "Interrupted", "[start kubelet.service]"},
 		"timed out":         {fleet.Reboot, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.TimedOut) }, true, "TimedOut", "[]"},
 		"another's drain":   {fleet.Reboot, func(f *fixture, _ journal.Request) { f.leaveJournal(f.byHand(), report.Completed) }, true, "did not begin", "[]"},

@@ -35,11 +35,17 @@ func (w Worker) Serve(ctx context.Context, request journal.Request) error {
 	j := w.openJournal(ctx, request)
 	err = w.drain(ctx, j)
 	j.Close()
-	served := j.Serving()
-	if err != nil || served.ID != request.ID || served.Then == "" || served.Outcome != report.Completed || w.Store.AskedToAbort(served.Request) {
-		return err
+	if served := j.Serving(); err == nil && served.ID == request.ID && w.mayShutDown(served) {
+		return w.shutDown(ctx, served.Then)
 	}
-	return w.shutDown(ctx, served.Then)
+	return err
+}
+
+// mayShutDown gives way to another shutdown that waits for the drain. Nor does it reboot before a
+// power cut, as the pods would be running again when that comes.
+func (w Worker) mayShutDown(served journal.Serving) bool {
+	overtaken := w.Store.AskedToAbort(served.Request) || w.Store.AskedToHurry(served.Request) || served.Then == report.Reboot && w.Store.Deadline().Set()
+	return served.Then != "" && served.Outcome == report.Completed && !overtaken
 }
 
 // shutDown leaves a shutdown that is queued already as it is.

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"gracebridge/internal/fleet"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/term"
+)
+
+type podList struct {
+	Pods []podRow `json:"pods"`
+}
+
+// podRow is what a pod would get if its node shut down now.
+type podRow struct {
+	Namespace string       `json:"namespace"`
+	Name      string       `json:"name"`
+	Node      string       `json:"node,omitempty"`
+	Asked     term.Seconds `json:"askedSeconds"`
+	// Protected and Reason are its node's.
+	Protected bool   `json:"protected"`
+	Reason    string `json:"reason"`
+	// Plan is nil if its node has none to show. Problem then says why.
+	Phase   string           `json:"phase,omitempty"`
+	Plan    *plan.PlannedPod `json:"plan,omitempty"`
+	Problem string           `json:"problem,omitempty"`
+	// Problems are for the pod's owner to fix. Unjudged is set if its node may not have looked at it yet.
+	Problems []fleet.Problem `json:"problems"`
+	Unjudged bool            `json:"unjudged,omitempty"`
+}
+
+// untilPodIsJudged returns how much longer the node may take over a pod that is ready. A clock that is wrong costs at most that delay.
+func untilPodIsJudged(pod *corev1.Pod, now time.Time) time.Duration {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil {
+			return fleet.FaultsDelay - max(now.Sub(c.LastTransitionTime.Time), 0)
+		}
+	}
+	return 0
+}
+
+// describePods returns a row for each pod. If the Nodes are hidden, it goes by what the nodes have put on the pods.
+func describePods(pods []*corev1.Pod, nodes []*corev1.Node, nodesHidden bool, now time.Time) []podRow {
+	rows, byUID, byNode := make([]podRow, len(pods)), map[string]*podRow{}, map[string][]*corev1.Pod{}
+	for i, pod := range pods {
+		rows[i] = podRow{
+			Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Asked: term.Seconds(plan.FromAPI(pod).Asked()), Reason: "no-node",
+			Problems: []fleet.Problem{}, Unjudged: !plan.IsPodReady(pod) || untilPodIsJudged(pod, now) > 0,
+		}
+		byUID[string(pod.UID)], byNode[pod.Spec.NodeName] = &rows[i], append(byNode[pod.Spec.NodeName], pod)
+	}
+	delete(byNode, "")
+	place := func(planned plan.Plan) {
+		for _, phase := range planned.Phases {
+			for _, pod := range phase.Pods {
+				byUID[pod.UID].Phase, byUID[pod.UID].Plan = phase.Name, &pod
+			}
+		}
+	}
+	for _, node := range nodes {
+		if here := byNode[node.Name]; len(here) > 0 {
+			state := fleet.Read(node, now)
+			planned, err := planFor(plan.PowerOff, node, state, here, nodes)
+			for _, pod := range here {
+				byUID[string(pod.UID)].takeNode(state, err)
+			}
+			place(planned)
+		}
+	}
+	if nodesHidden {
+		for _, here := range byNode {
+			place(fleet.DefaultPlan(plan.PowerOff, here))
+		}
+	}
+	for i, pod := range pods {
+		rows[i].takeFaults(pod, nodesHidden)
+	}
+	return rows
+}
+
+func (r *podRow) takeNode(node fleet.Node, noPlan error) {
+	if r.Protected, r.Reason = node.Protected, node.Reason; noPlan != nil {
+		r.Problem = "Its node has no plan to show: " + noPlan.Error()
+	}
+	// That a node is being drained says nothing of its next shutdown.
+	if !node.Protected && node.Reason != fleet.DrainingReason {
+		r.Problems = append(r.Problems, fleet.Problem{
+			Code: "node-unprotected", Text: fmt.Sprintf("its node is not protected (%.40s)", node.Reason), Fix: "ask an administrator to run 'gracebridge doctor' there",
+		})
+	}
+}
+
+// takeFaults prefers the node's plan, which is newer than the pod's annotation. Only the annotation knows of signals.
+func (r *podRow) takeFaults(pod *corev1.Pod, nodesHidden bool) {
+	faults := fleet.FaultsOf(pod)
+	if p := r.Plan; p != nil {
+		if p.IgnoresStopSignal = faults.IgnoresStopSignal; nodesHidden {
+			r.Reason, r.Phase = "unknown", ""
+			faults.ApplyTo(p)
+		}
+		faults = fleet.FaultsIn(*p)
+	}
+	r.Problems = append(r.Problems, fleet.ProblemsOf(pod, faults)...)
+}
