@@ -7,15 +7,15 @@ ARCHES ?= amd64 arm64
 PLUGIN_SYSTEMS ?= linux darwin
 # The krew manifest names the plugin's archives below this URL.
 RELEASE_URL ?= .
-IMAGE ?= gracebridge
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+VERSION ?= $(shell sed -n 's/^version: &version //p' deploy/helm/gracebridge/Chart.yaml)
 CACHE := $(or $(GRACEBRIDGE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gracebridge)
 # gRPC's debug pages use html/template, which stops the linker from dropping unused methods.
 # Without them, the program is a fifth smaller, and less of it stays in memory.
-GO_BUILD := CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -ldflags '-s -X main.version=$(VERSION)'
+GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false -tags grpcnotrace -ldflags '-s -X main.version=$(VERSION)'
 NODE_PROGRAMS := ./cmd/gracebridge ./cmd/gracebridge-runc
 GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 NFPM := $(CACHE)/nfpm-$(NFPM_VERSION)/nfpm
+CYCLONEDX := $(CACHE)/cyclonedx-gomod-$(CYCLONEDX_VERSION)/cyclonedx-gomod
 PROMTOOL := $(or $(shell command -v promtool),$(CACHE)/prometheus/usr/bin/promtool)
 # RUN picks scenarios, as in: make e2e RUN=TestScoreboard. SHORT=1 leaves out the long ones.
 E2E := go test -tags e2e -count=1 -timeout 5h -parallel 100 -v ./integration
@@ -34,21 +34,19 @@ install: build ## Copy the programs to PREFIX/bin; this does not touch the node'
 	install -D -t $(DESTDIR)$(PREFIX)/bin $(BIN)/gracebridge $(BIN)/gracebridge-runc
 	ln -sf gracebridge-runc $(DESTDIR)$(PREFIX)/bin/gracebridge-crun
 
-dist: $(NFPM) ## Make archives, .deb and .rpm packages, the plugin's krew manifest and checksums in dist/
-	DIST=$(DIST) ARCHES='$(ARCHES)' PLUGIN_SYSTEMS='$(PLUGIN_SYSTEMS)' RELEASE_URL='$(RELEASE_URL)' VERSION=$(VERSION) NFPM=$(NFPM) deploy/package/dist.sh
+dist: image $(NFPM) $(CYCLONEDX) ## Make a release in dist/: archives, packages, the image, the chart, SBOMs and checksums
+	DIST=$(DIST) ARCHES='$(ARCHES)' PLUGIN_SYSTEMS='$(PLUGIN_SYSTEMS)' RELEASE_URL='$(RELEASE_URL)' VERSION=$(VERSION) \
+		NFPM=$(NFPM) CYCLONEDX=$(CYCLONEDX) deploy/package/dist.sh
 
-image: ## Make the Helm chart's image, as an archive for each architecture in dist/
-	set -e; bin=$$(mktemp -d); trap 'rm -rf $$bin' EXIT; for arch in $(ARCHES); do \
-		GOARCH=$$arch $(GO_BUILD) -o $$bin/ $(NODE_PROGRAMS); \
-		CGO_ENABLED=0 go run -trimpath ./deploy/image -bin $$bin -arch $$arch -tag $(IMAGE):$(VERSION)-$$arch -out $(DIST)/gracebridge-image-$$arch.tar; \
-	done
+image: ## Make the Helm chart's image for every architecture, as one OCI archive in dist/
+	DIST=$(DIST) ARCHES='$(ARCHES)' VERSION=$(VERSION) deploy/package/image.sh
 
 test: ## Run the tests that need no root, with the race detector
 	go test -race -count=1 ./...
 
-test-cluster: ## Run the drain and the plugin against a real API server and controllers, with stand-ins for the nodes
+test-cluster: ## Run the drain, the plugin and the chart against a real API server and controllers, with stand-ins for the nodes
 	go test -tags e2e -count=1 -parallel 100 -run '^Test(WithARealControlPlane|FindingAPeer)' ./internal/drain
-	go test -tags e2e -count=1 ./cmd/kubectl-gracebridge
+	go test -tags e2e -count=1 -p 1 ./cmd/kubectl-gracebridge ./deploy
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	go vet -tags e2e,manual ./...
@@ -85,6 +83,9 @@ $(GOLANGCI_LINT):
 
 $(NFPM):
 	GOBIN=$(@D) CGO_ENABLED=0 go install -trimpath github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+
+$(CYCLONEDX):
+	GOBIN=$(@D) CGO_ENABLED=0 go install -trimpath github.com/CycloneDX/cyclonedx-gomod/cmd/cyclonedx-gomod@$(CYCLONEDX_VERSION)
 
 # Unpacked and not installed, since the package would start a server.
 $(CACHE)/prometheus/usr/bin/promtool:

@@ -1,6 +1,7 @@
 # The tools that the build and the tests fetch, but for Debian's packages. Both make and sh read this file.
 GOLANGCI_LINT_VERSION=v2.15.0
 NFPM_VERSION=v2.48.0
+CYCLONEDX_VERSION=v1.10.0
 CONTAINERD_VERSION=v2.4.2
 RUNC_VERSION=v1.5.3
 CRI_TOOLS_VERSION=v1.37.0

@@ -13,7 +13,6 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/grace"
-	"gracebridge/internal/rawsocket"
 )
 
 // MaxMessageSize limits a message in either direction. Kubelet's own limit is
@@ -38,11 +37,7 @@ func Dial(endpoint Endpoint) (*Client, error) {
 	)
 	conn, err := grpc.NewClient("passthrough:///localhost",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			connection, err := new(net.Dialer).DialContext(ctx, "unix", string(endpoint))
-			if err != nil {
-				return nil, err
-			}
-			return rawsocket.Wrap(connection), nil
+			return new(net.Dialer).DialContext(ctx, "unix", string(endpoint))
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{

@@ -15,7 +15,7 @@ import (
 	"gracebridge/internal/node"
 )
 
-var update = flag.Bool("update", false, "write the rendered drop-ins")
+var update = flag.Bool("update", false, "write the generated files")
 
 func TestDropInsAreWhatTheCodeRenders(t *testing.T) {
 	defaults := config.Default()
@@ -23,15 +23,19 @@ func TestDropInsAreWhatTheCodeRenders(t *testing.T) {
 	maps.Copy(files, DrainFirstDropIns())
 	files[DrainOrderDropIn] = DrainOrder(defaults)
 	for name, want := range files {
-		path := filepath.Join("systemd", name)
-		if *update {
-			if err := os.WriteFile(path, want, 0o644); err != nil {
-				t.Fatal(err)
-			}
+		requireCurrent(t, filepath.Join("systemd", name), want)
+	}
+}
+
+func requireCurrent(t *testing.T, path string, want []byte) {
+	t.Helper()
+	if *update {
+		if err := os.WriteFile(path, want, 0o644); err != nil {
+			t.Fatal(err)
 		}
-		if got, err := os.ReadFile(path); string(got) != string(want) {
-			t.Errorf("%s: got %q, %v; want %q; run go test ./deploy -update", path, got, err, want)
-		}
+	}
+	if got, err := os.ReadFile(path); string(got) != string(want) {
+		t.Errorf("%s: got %q, %v; want %q; run go test ./deploy -update", path, got, err, want)
 	}
 }
 

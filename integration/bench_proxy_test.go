@@ -68,16 +68,28 @@ func BenchmarkBurst(testingB *testing.B) {
 		})
 	}
 	check(b, calls.Wait())
-	time.Sleep(30 * time.Second)
 	b.ReportMetric(before, "MiB-before")
 	b.ReportMetric(daemon.mebibytes("VmHWM"), "peak-MiB")
-	b.ReportMetric(daemon.mebibytes("VmRSS"), "MiB-after-30s")
+	for minute := 1; minute <= 7; minute++ {
+		time.Sleep(time.Minute)
+		b.ReportMetric(daemon.mebibytes("VmRSS"), fmt.Sprintf("MiB-after-%dm", minute))
+	}
 }
 
 // BenchmarkContainerStart creates and starts real containers on the test node, in turn directly and through the proxy.
 func BenchmarkContainerStart(b *testing.B) {
+	b.Run("drop-in", func(b *testing.B) { containerStart(b, setup{}) })
+	b.Run("annotations", func(b *testing.B) { containerStart(b, setup{passAnnotations: ourAnnotations}) })
+	b.Run("NRI", func(b *testing.B) { containerStart(b, setup{nri: true}) })
+}
+
+func containerStart(b *testing.B, s setup) {
 	const rounds = 20
-	n, ctx := setup{proxy: true, drain: true, counted: true, pods: idlePods()}.boot(b), b.Context()
+	s.proxy, s.drain, s.counted, s.pods = true, true, true, idlePods()
+	n, ctx := s.boot(b), b.Context()
+	if s.nri {
+		n.WaitForJournal("Registered with NRI")
+	}
 	// Kubelet would remove a pod that it does not know.
 	n.Run("systemctl stop kubelet")
 	daemon := n.Run("systemctl show --value -p MainPID gracebridge")
@@ -96,8 +108,8 @@ func BenchmarkContainerStart(b *testing.B) {
 		request := createRequest(i)
 		request.PodSandboxId, request.SandboxConfig = sandboxID, sandbox
 		request.Config.Image, request.Config.Metadata.Attempt = &runtimeapi.ImageSpec{Image: node.WorkloadImage}, uint32(i)
-		if leg == 0 {
-			// Otherwise the daemon would repair the scope, which is work that a stock node does not do.
+		// A stock node does not repair the scope. With NRI, the runtime would wait for a paused plugin, and there is nothing to repair.
+		if leg == 0 && !s.nri {
 			n.Run("kill -STOP " + daemon)
 		}
 		start := n.Now()

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -23,13 +23,16 @@ type chart struct {
 	home string
 }
 
-const chartImage = node.Registry + "/gracebridge:1"
+const chartImage = node.Registry + "/gracebridge"
 
-// chart builds the image, and puts it in the node's registry.
+// chart builds a release, and puts its image in the node's registry.
 func (c cluster) chart() chart {
 	dist, files := c.t.TempDir(), node.Files{}
-	makeTarget(c.t, "image", "DIST="+dist)
-	check(c.t, files.AddImage(chartImage, must(tarball.ImageFromPath(filepath.Join(dist, "gracebridge-image-amd64.tar"), nil))(c.t)))
+	makeTarget(c.t, "dist", "DIST="+dist, "VERSION=1.0.0")
+	check(c.t, exec.Command("tar", "-C", dist, "-xf", filepath.Join(dist, "gracebridge-image-1.0.0.tar")).Run())
+	archive := must(layout.ImageIndexFromPath(dist))(c.t)
+	platforms := must(archive.ImageIndex(must(archive.IndexManifest())(c.t).Manifests[0].Digest))(c.t)
+	check(c.t, files.AddImage(chartImage+":1.0.0", must(platforms.Image(must(platforms.IndexManifest())(c.t).Manifests[0].Digest))(c.t)))
 	c.WriteFiles(files)
 	return chart{c, dist}
 }
@@ -45,7 +48,7 @@ func (c chart) helm(args ...string) {
 
 func (c chart) upgrade(values ...string) {
 	c.t.Helper()
-	c.helm("upgrade", "--install", "gracebridge", filepath.Join(artifacts.Source, "deploy/helm/gracebridge"),
+	c.helm("upgrade", "--install", "gracebridge", filepath.Join(c.home, "gracebridge-1.0.0.tgz"),
 		"--set", strings.Join(append(values, "image="+chartImage, "readinessPeriodSeconds=10"), ","))
 }
 
@@ -60,10 +63,21 @@ func TestHelmChart(t *testing.T) {
 	c := joinCluster(t, bareNode.boot(t)).chart()
 	kubelet := property(c.Node, "kubelet", "MainPID")
 
-	c.upgrade("config.shutdownGracePeriod=10m", "config.apiServerTimeout=20s")
+	check(t, c.kubectl("-n", "kube-system", "create", "secret", "generic", "hook", "--from-literal=url=http://127.0.0.1:1/hunter2\n").Run())
+	c.upgrade("config.shutdownGracePeriod=10m", "config.apiServerTimeout=20s", "remoteControl=true", "notifyURLSecret.name=hook")
 	c.Eventually("the chart has rolled out", c.rolledOut)
-	requireContains(t, c.Run("gracebridge doctor; gracebridge plan"), "The node is protected", "of the 10m budget")
+	requireContains(t, c.Run("gracebridge doctor; gracebridge plan; stat -c %a "+configFile+"; cat "+configFile),
+		"The node is protected", "of the 10m budget", "\n600\n", `"http://127.0.0.1:1/hunter2"`)
 	requireSame(t, "kubelet's process", property(c.Node, "kubelet", "MainPID"), kubelet)
+	c.Eventually("the node takes requests", func() bool { return c.seen().RemoteControl })
+
+	c.Run("systemctl stop gracebridge-drain")
+	c.Eventually("the pod of a node that is not protected is not ready", func() bool { return !c.rolledOut() })
+	c.Run("gracebridge install --mode proxy")
+	c.upgrade("podAnnotations.again=1")
+	c.Eventually("the chart has rolled out", c.rolledOut)
+	requireContains(t, c.ReadFile(kubeletConfig), proxySocket)
+	c.Eventually("the node publishes its mode", func() bool { return c.seen().Mode == "proxy" })
 	daemon := property(c.Node, "gracebridge", "MainPID")
 
 	c.upgrade("config.shutdownGracePeriod=soon")

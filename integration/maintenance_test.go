@@ -16,6 +16,9 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/watch"
+
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/plan"
 )
@@ -220,7 +223,14 @@ func (p pair) reboot(whileOff func(cluster)) (took time.Duration) {
 
 // watchEndpoints returns a function that ends the watch. That returns the fewest ready endpoints that the Service has had, and the nodes that had any.
 func (c cluster) watchEndpoints(service string) func() (fewest int, nodes []string) {
-	changes := must(c.api.DiscoveryV1().EndpointSlices("default").Watch(c.t.Context(), metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service}))(c.t)
+	chosen := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service}
+	first := must(c.api.DiscoveryV1().EndpointSlices("default").List(c.t.Context(), chosen))(c.t)
+	source := cache.NewFilteredListWatchFromClient(c.api.DiscoveryV1().RESTClient(), "endpointslices", "default", func(o *metav1.ListOptions) { o.LabelSelector = chosen.LabelSelector })
+	// This resumes where the API server has closed it, and so misses no change.
+	changes := must(watch.NewRetryWatcherWithContext(c.t.Context(), first.ResourceVersion, source))(c.t)
+	if len(first.Items) != 1 {
+		c.t.Fatalf("the Service has %d EndpointSlices, want one", len(first.Items))
+	}
 	var watching sync.WaitGroup
 	var counts []int
 	var nodes []string

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 )
@@ -18,9 +19,9 @@ func TestDebianPackage(t *testing.T) {
 	t.Parallel()
 	long(t)
 	dist := t.TempDir()
-	makeTarget(t, "dist", "DIST="+dist, "VERSION=v1.0.0")
-	makeTarget(t, "dist", "DIST="+dist, "VERSION=v1.1.0")
-	const plugin = "kubectl-gracebridge-v1.1.0-linux-amd64.tar.gz"
+	makeTarget(t, "dist", "DIST="+dist, "VERSION=1.0.0")
+	makeTarget(t, "dist", "DIST="+dist, "VERSION=1.1.0")
+	const plugin = "kubectl-gracebridge-1.1.0-linux-amd64.tar.gz"
 	requireContains(t, string(must(os.ReadFile(filepath.Join(dist, "gracebridge.yaml")))(t)),
 		`version: "v1.1.0"`, plugin, fmt.Sprintf(`sha256: "%x"`, sha256.Sum256(must(os.ReadFile(filepath.Join(dist, plugin)))(t))))
 	n := bareNode.boot(t)
@@ -33,11 +34,28 @@ func TestDebianPackage(t *testing.T) {
 		"The node is protected", "/usr/share/man/man8/gracebridge-drain.8.gz", "/usr/share/bash-completion/completions/gracebridge")
 	kubelet := property(n, "kubelet", "MainPID")
 	n.Run("dpkg -i /root/1.1.0.deb")
-	requireContains(t, n.Run("/proc/"+property(n, "gracebridge", "MainPID")+"/exe version; gracebridge doctor"), "gracebridge v1.1.0")
+	requireContains(t, n.Run("/proc/"+property(n, "gracebridge", "MainPID")+"/exe version; gracebridge doctor"), "gracebridge 1.1.0")
 	requireSame(t, "kubelet's process", property(n, "kubelet", "MainPID"), kubelet)
 
 	n.Run("dpkg -r gracebridge")
 	requireSame(t, "the files", nodeFiles(n), files)
 	requireSame(t, "the containers", containerIDs(n), ids)
 	addPods(t, n, pod("afterwards", 30))
+	requireSame(t, "what is left after a purge", n.Run("dpkg -P gracebridge >/dev/null; ls -d /etc/gracebridge /var/lib/gracebridge /run/gracebridge 2>/dev/null || true"), "")
+}
+
+func TestTwoBuildsOfOneCommitAreIdentical(t *testing.T) {
+	t.Parallel()
+	long(t)
+	var sums []string
+	for _, umask := range []string{"022", "077"} {
+		clone := t.TempDir()
+		build := exec.Command("sh", "-ec", `umask $1; git clone -q "file://$0" "$2"; make -C "$2" dist ARCHES=amd64 PLUGIN_SYSTEMS=linux`, artifacts.Source, umask, clone)
+		if out, err := build.CombinedOutput(); err != nil {
+			t.Fatalf("%v:\n%s", err, out)
+		}
+		sums = append(sums, string(must(os.ReadFile(filepath.Join(clone, "dist/SHA256SUMS")))(t)))
+	}
+	requireContains(t, sums[0], ".deb", ".rpm", ".tgz", "gracebridge-image-", "gracebridge-runc-", "kubectl-gracebridge-", ".cdx.json")
+	requireSame(t, "the checksums", sums[1], sums[0])
 }

@@ -68,14 +68,32 @@ func TestProxyOnStockContainerd(t *testing.T) {
 	}
 }
 
+const ourAnnotations = `["org.systemd.property.TimeoutStopUSec", "org.systemd.property.DefaultDependencies",
+	"org.systemd.property.After", "org.systemd.property.Before"]`
+
+func TestTheProxyWritesNoDropInThatIsNotNeeded(t *testing.T) {
+	t.Parallel()
+	long(t)
+	for name, s := range map[string]setup{"NRI": {nri: true}, "annotations": {passAnnotations: ourAnnotations}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s.proxy, s.pods = true, idlePods()
+			n := s.boot(t)
+			addPods(t, n, pod("later", 77))
+			scope := "cri-containerd-" + running(t, n, proxySocket, "later").GetId() + ".scope"
+			requireProperties(t, n, scope, "TimeoutStopUSec=1min 17s")
+			requireSame(t, "the scope's own drop-ins", n.Run("ls -d /run/systemd/system/"+scope+".d 2>/dev/null || true"), "")
+		})
+	}
+}
+
 func TestProxyWithAnnotationsAlone(t *testing.T) {
 	t.Parallel()
 	n := setup{
-		proxy: true,
-		pods:  []*corev1.Pod{hostilePod()},
-		passAnnotations: `["org.systemd.property.TimeoutStopUSec", "org.systemd.property.DefaultDependencies",
-			"org.systemd.property.After", "org.systemd.property.Before"]`,
-		files: node.Files{unitDir + "/gracebridge.service.d/test.conf": node.Text("[Service]\nReadOnlyPaths=/run/systemd/system\n")},
+		proxy:           true,
+		pods:            []*corev1.Pod{hostilePod()},
+		passAnnotations: ourAnnotations,
+		files:           node.Files{unitDir + "/gracebridge.service.d/test.conf": node.Text("[Service]\nReadOnlyPaths=/run/systemd/system\n")},
 	}.boot(t)
 
 	t.Run("from kubelet", func(t *testing.T) {

@@ -73,13 +73,24 @@ func (p *Proxy) createContainer(runtime grace.Runtime, request *frame) func(*fra
 	if !request.decode(r) || r.Config == nil {
 		return nil
 	}
-	if seconds, found := cri.TakeGracePeriodField(r.SandboxConfig, p.field); found {
+	seconds, hasField := cri.TakeGracePeriodField(r.SandboxConfig, p.field)
+	if hasField {
 		r.Config.Annotations = recordField(r.Config.Annotations, seconds)
+	}
+	// The plugin adds the annotations only to a container that has none of them.
+	if p.NRIConnected != nil && p.NRIConnected() {
+		if hasField {
+			p.replace(request, r)
+		}
+		return nil
 	}
 	settings := p.bridge.containerSettings(runtime, r.SandboxConfig.GetMetadata(), r.PodSandboxId,
 		cri.Metadata(r.Config), cri.Metadata(r.SandboxConfig))
 	r.Config.Annotations = oci.Annotate(r.Config.Annotations, settings)
 	p.replace(request, r)
+	if p.AnnotationsPass != nil && p.AnnotationsPass() {
+		return nil
+	}
 
 	// containerd makes the scope at StartContainer, which the caller cannot send
 	// before it has this reply. So the drop-in is in time and needs no reload.

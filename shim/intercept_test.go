@@ -185,3 +185,26 @@ func requireOnlyOursChanged[M proto.Message](t *testing.T, data []byte, rewrite 
 		t.Fatalf("before %v\nafter  %v", before, after)
 	}
 }
+
+func TestNoDropInIsWrittenWhereTheSettingsArriveWithoutOne(t *testing.T) {
+	yes := func() bool { return true }
+	for name, test := range map[string]struct {
+		proxy             *Proxy
+		annotates, writes bool
+	}{
+		"a stock containerd":   {&Proxy{}, true, true},
+		"annotations pass":     {&Proxy{AnnotationsPass: yes}, true, false},
+		"the plugin sets them": {&Proxy{NRIConnected: yes}, false, false},
+	} {
+		request := createRequest("ab", "30")
+		request.SandboxConfig = withUnknown(&runtimeapi.PodSandboxConfig{}, varintField(9, 88))
+		data, err := proto.Marshal(request)
+		check(t, err)
+		f, p := raw(data), test.proxy
+		p.bridge, p.field = Bridge{Log: quietLog()}, 9
+		writes := p.createContainer(grace.Containerd, f) != nil
+		if !f.decode(request) || writes != test.writes || oci.Annotated(request.Config.Annotations) != test.annotates || request.Config.Annotations[grace.FieldKey] != "88" {
+			t.Errorf("%s: got a drop-in: %t, and the annotations %v; want %+v, and the field's value", name, writes, request.Config.Annotations, test)
+		}
+	}
+}

@@ -14,7 +14,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"gracebridge/cri"
-	"gracebridge/internal/rawsocket"
 )
 
 // Proxy forwards gRPC calls to a runtime, and gives the containers that are
@@ -23,6 +22,9 @@ type Proxy struct {
 	// Observe, if it is set before Serve, is told of each call that ends. The method
 	// is the CRI's own name for it, or "other".
 	Observe func(method string, code codes.Code, took time.Duration)
+	// NRIConnected and AnnotationsPass, if they are set before Serve, report whether a new container's settings reach
+	// its scope through the NRI plugin, or as annotations. The proxy then saves the time that a drop-in costs systemd.
+	NRIConnected, AnnotationsPass func() bool
 
 	bridge  Bridge
 	runtime *cri.Client
@@ -67,7 +69,7 @@ func NewProxy(bridge Bridge, runtime *cri.Client, field protowire.Number) *Proxy
 
 // Serve accepts calls until Shutdown, and then returns nil.
 func (p *Proxy) Serve(listener net.Listener) error {
-	if err := p.server.Serve(rawsocket.Listener{Listener: listener}); !errors.Is(err, grpc.ErrServerStopped) {
+	if err := p.server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
 		return err
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gracebridge/internal/daemon"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/drain/trigger"
 	"gracebridge/internal/drain/volume"
@@ -37,6 +38,10 @@ func (a *app) hiddenCommands() []*cobra.Command {
 		<-command.Context().Done()
 	}}
 
+	ready := &cobra.Command{Use: "ready", Hidden: true, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
+		return daemon.AskReadiness(a.paths)
+	}}
+
 	serve := &cobra.Command{Use: worker.Verb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(command *cobra.Command, args []string) error {
 		var request journal.Request
 		if err := json.Unmarshal([]byte(args[0]), &request); err != nil {
@@ -51,5 +56,5 @@ func (a *app) hiddenCommands() []*cobra.Command {
 	flush := &cobra.Command{Use: volume.FlushVerb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(_ *cobra.Command, args []string) error {
 		return volume.Flush(args[0])
 	}}
-	return []*cobra.Command{atShutdown, settle, idle, serve, unmount, flush}
+	return []*cobra.Command{atShutdown, settle, idle, ready, serve, unmount, flush}
 }

@@ -51,6 +51,7 @@ That, or uninstall, restores kubelet's files. Needs root.`,
 	flags.Var(&binDir, "bin-dir", "put the programs here (default: where they are, or the first usual folder that can hold them)")
 	flags.Var(&root, "root", "set up the machine image at `DIR`, which finishes the install when its kubelet first starts")
 	configFrom := flags.String("config-from", "", "make `FILE` the node's configuration, if it is good")
+	urlFrom := flags.String("notify-url-from", "", "set notify.url in the node's configuration to the content of `FILE`")
 	replace := flags.Bool("replace-kubelet-shutdown", false, "turn off kubelet's own graceful shutdown, and restart kubelet")
 	remoteControl := flags.Bool("remote-control", false, "set remoteControl in the node's configuration")
 	awaitKubelet := flags.Bool("wait", false, "first wait until kubelet has started")
@@ -60,10 +61,13 @@ That, or uninstall, restores kubelet's files. Needs root.`,
 		if root != "" && (flags.Changed("host-root") || *awaitKubelet || a.runtimeEndpoint != "") {
 			return usageError{errors.New("--root is for a machine that is not running, and cannot be used with --host-root, --wait or --runtime-endpoint")}
 		}
-		// Both may be outside the root that we are about to enter.
+		// These may be outside the root that we are about to enter.
 		programs, err := install.ReadPrograms()
 		if err == nil && *configFrom != "" {
 			options.NewConfig, err = safefile.Read(*configFrom, config.MaxFileSize)
+		}
+		if err == nil && *urlFrom != "" {
+			options.NotifyURL, err = readURL(*urlFrom)
 		}
 		if err = cmp.Or(err, needRoot()); err == nil {
 			err = enter()
@@ -113,6 +117,18 @@ That, or uninstall, restores kubelet's files. Needs root.`,
 		return a.checkInstalled(command, *acceptPending)
 	}
 	return command
+}
+
+func readURL(path string) (*config.SecretURL, error) {
+	text, err := safefile.Read(path, config.MaxFileSize)
+	if err != nil {
+		return nil, err
+	}
+	url := new(config.SecretURL)
+	if err := url.Set(strings.TrimSpace(string(text))); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return url, nil
 }
 
 // enterImage returns where a folder is in the image, or "" if it is outside.

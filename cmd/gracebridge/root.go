@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/plan"
+	"gracebridge/internal/config/validate"
 )
 
 // app holds the flags that every command takes.
@@ -57,7 +57,7 @@ func (a *app) rootCommand() *cobra.Command {
 }
 
 func (a *app) configFile() config.File {
-	return config.File{Paths: a.paths, Check: plan.Check}
+	return config.File{Paths: a.paths, Check: validate.Config}
 }
 
 func (a *app) withFlags(c config.Config) config.Config {

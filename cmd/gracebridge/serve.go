@@ -3,12 +3,14 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"runtime"
 
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/config"
+	"gracebridge/internal/config/validate"
 	"gracebridge/internal/daemon"
 )
 
@@ -24,8 +26,15 @@ kubelet can use as its runtime and image endpoint.`,
 		RunE: func(command *cobra.Command, _ []string) error {
 			c, bad := a.configFile().LoadOrFallBack()
 			c = a.withFlags(c)
-			c.Listen = cmp.Or(flags.Listen, c.Listen)
-			c.MetricsAddress = cmp.Or(flags.MetricsAddress, c.MetricsAddress)
+			if err := validate.Address(flags.MetricsAddress); err != nil {
+				return usageError{fmt.Errorf("--metrics-address: %w", err)}
+			}
+			if command.Flags().Changed("listen") {
+				c.Listen = flags.Listen
+			}
+			if command.Flags().Changed("metrics-address") {
+				c.MetricsAddress = flags.MetricsAddress
+			}
 			c.Logging.Format = cmp.Or(flags.Logging.Format, c.Logging.Format)
 			c.Logging.Level = cmp.Or(flags.Logging.Level, c.Logging.Level)
 

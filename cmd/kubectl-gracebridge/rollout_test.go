@@ -46,14 +46,6 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func controlPlanePrograms(t *testing.T) string {
-	build := exec.CommandContext(t.Context(), "../../integration/node/build-image.sh", "control-plane")
-	build.Stderr = os.Stderr
-	dir, err := build.Output()
-	check(t, err)
-	return strings.TrimSpace(string(dir))
-}
-
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
 	for giveUp := time.Now().Add(3 * time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
@@ -142,7 +134,7 @@ func watchDown(t *testing.T, api *controlplane.ControlPlane, allowed int) *atomi
 func TestARolloutOf300Nodes(t *testing.T) {
 	const count, inPoolB, allowed = 300, 20, 10
 	t.Log("seed", *seed)
-	random, api := rand.New(rand.NewPCG(*seed, 0)), controlplane.StartAPIServer(t, controlPlanePrograms(t))
+	random, api := rand.New(rand.NewPCG(*seed, 0)), controlplane.StartAPIServer(t, controlplane.Programs(t))
 	root, err := os.MkdirTemp("/dev/shm", "fleet")
 	check(t, err)
 	var work sync.WaitGroup
@@ -244,7 +236,7 @@ func TestARolloutOf300Nodes(t *testing.T) {
 }
 
 func TestTheExamplePolicyNarrowsWhoMayAsk(t *testing.T) {
-	bin := controlPlanePrograms(t)
+	bin := controlplane.Programs(t)
 	api := controlplane.StartAPIServer(t, bin)
 	kubectl := func(kubeconfig string, args ...string) error {
 		out, err := exec.CommandContext(t.Context(), filepath.Join(bin, "kubectl"), append(args, "--kubeconfig", kubeconfig, "--cache-dir", t.TempDir())...).CombinedOutput()

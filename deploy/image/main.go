@@ -1,41 +1,48 @@
-// Command image packs the programs into a container image, with no engine.
+// Command image packs the programs of each architecture into one container image, with no engine. It writes an OCI layout.
 package main
 
 import (
-	"errors"
 	"flag"
 	"log"
-	"os"
 	"path/filepath"
 
-	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"gracebridge/internal/scratchimage"
 )
 
 func main() {
-	bin, arch := flag.String("bin", "bin", "the programs' directory"), flag.String("arch", "amd64", "their architecture")
-	tag, out := flag.String("tag", "", "the image's name"), flag.String("out", "", "the archive to write")
+	bin, out := flag.String("bin", "", "the directory that has the programs of each architecture below it"), flag.String("out", "", "the directory to write")
+	version := flag.String("version", "", "the image's tag")
 	flag.Parse()
-	if err := run(*bin, *arch, *tag, *out); err != nil {
+	if err := run(*bin, *out, *version, flag.Args()); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(bin, arch, tag, out string) error {
-	reference, err := name.NewTag(tag)
+func run(bin, out, version string, arches []string) error {
+	index := mutate.IndexMediaType(empty.Index, types.DockerManifestList)
+	for _, arch := range arches {
+		archive, err := scratchimage.Programs(filepath.Join(bin, arch, "gracebridge"), filepath.Join(bin, arch, "gracebridge-runc"))
+		if err != nil {
+			return err
+		}
+		image, err := scratchimage.New(archive, arch, v1.Config{
+			Entrypoint: []string{"/gracebridge"},
+			Labels:     map[string]string{"org.opencontainers.image.title": "gracebridge", "org.opencontainers.image.version": version},
+		})
+		if err != nil {
+			return err
+		}
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: arch}}})
+	}
+	written, err := layout.Write(out, empty.Index)
 	if err != nil {
 		return err
 	}
-	archive, err := scratchimage.Programs(filepath.Join(bin, "gracebridge"), filepath.Join(bin, "gracebridge-runc"))
-	if err != nil {
-		return err
-	}
-	image, err := scratchimage.New(archive, arch, v1.Config{Entrypoint: []string{"/gracebridge"}})
-	if err != nil {
-		return err
-	}
-	return errors.Join(os.MkdirAll(filepath.Dir(out), 0o755), tarball.WriteToFile(out, reference, image))
+	return written.AppendIndex(index, layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": version}))
 }

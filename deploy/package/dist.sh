@@ -1,14 +1,20 @@
 #!/usr/bin/env bash
-# Makes the archives and packages. "make dist" runs it, and sets the variables.
-set -euo pipefail
+# Makes the archives, the packages, the chart and the SBOMs. "make dist" runs it, and sets the variables.
+. deploy/package/common.sh
 
-mkdir -p "$DIST"
-dist=$(cd "$DIST" && pwd)
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+if ! [[ $VERSION =~ ^[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.]+)?$ ]]; then
+	echo "VERSION must be one such as 1.2.3 or 1.2.3-rc.1, and is $VERSION" >&2
+	exit 1
+fi
+
+# sbom PROGRAM PLATFORM lists the modules that are linked into a program.
+sbom() {
+	"$CYCLONEDX" bin -json -std -noserial -notimestamp -version "v$VERSION" -output "$dist/${1##*/}-$VERSION-$2.cdx.json" "$1"
+}
+
 mkdir -p "$work"/{common/man,common/completions,scripts}
-cp deploy/package/{post,pre}*.sh "$work/scripts"
-cp LICENSE README.md deploy/prometheus/alerts.yaml deploy/rbac.yaml "$work/common"
+install -m 755 deploy/package/{post,pre}*.sh "$work/scripts"
+install -m 644 LICENSE README.md CHANGELOG.md deploy/prometheus/alerts.yaml deploy/{rbac,remote-control-policy}.yaml "$work/common"
 
 CGO_ENABLED=0 go build -trimpath -tags manual -ldflags "-X main.version=$VERSION" -o "$work/generator" ./cmd/gracebridge
 "$work/generator" man "$work/common/man"
@@ -17,34 +23,39 @@ for shell in bash zsh fish; do
 	"$work/generator" completion $shell >"$work/common/completions/gracebridge.$shell"
 done
 
-# A package's version begins with a digit, and has no hyphen.
-package_version=$(sed -E 's/^v//; s/-/+/g; s/^([^0-9]|[0-9a-f]{7,}($|\+))/0~\1/' <<<"$VERSION")
 config=$PWD/deploy/package/nfpm.yaml
 for arch in $ARCHES; do
 	name=gracebridge-$VERSION-linux-$arch
 	cp -r "$work/common" "$work/$name"
 	make --no-print-directory build GOARCH="$arch" BIN="$work/$name" VERSION="$VERSION"
-	tar -C "$work" --owner=0 --group=0 -czf "$dist/$name.tar.gz" "$name"
+	pack "$work" "$name" | gzip -n >"$dist/$name.tar.gz"
+	sbom "$work/$name/gracebridge" "linux-$arch"
+	sbom "$work/$name/gracebridge-runc" "linux-$arch"
 	for format in deb rpm; do
-		(cd "$work/$name" && ARCH=$arch VERSION=$package_version "$NFPM" package --config "$config" --packager $format --target "$dist/")
+		# With a tilde, a release candidate sorts before its release.
+		(cd "$work/$name" && ARCH=$arch VERSION=${VERSION/-/\~} "$NFPM" package --config "$config" --packager $format --target "$dist/")
 	done
 done
 
-# krew wants a semantic version that begins with v.
-plugin_version=$(sed -E '/^v?[0-9]+\.[0-9]+\.[0-9]+/!s/^/0.0.0-g/; s/^v?/v/' <<<"$VERSION")
-sed "s/@VERSION@/$plugin_version/" deploy/package/krew.yaml >"$dist/gracebridge.yaml"
+sed "s/@VERSION@/v$VERSION/" deploy/package/krew.yaml >"$dist/gracebridge.yaml"
 for system in $PLUGIN_SYSTEMS; do
 	for arch in $ARCHES; do
 		name=kubectl-gracebridge-$VERSION-$system-$arch
 		make --no-print-directory plugin GOOS="$system" GOARCH="$arch" BIN="$work/$name" VERSION="$VERSION"
 		cp LICENSE "$work/$name"
-		tar -C "$work/$name" --owner=0 --group=0 -czf "$dist/$name.tar.gz" LICENSE kubectl-gracebridge kubectl_complete-gracebridge
-		cat >>"$dist/gracebridge.yaml" <<EOF
+		pack "$work/$name" LICENSE kubectl-gracebridge kubectl_complete-gracebridge | gzip -n >"$dist/$name.tar.gz"
+		sbom "$work/$name/kubectl-gracebridge" "$system-$arch"
+		cat >>"$dist/gracebridge.yaml" <<MANIFEST
     - selector: {matchLabels: {os: $system, arch: $arch}}
       uri: "$RELEASE_URL/$name.tar.gz"
       sha256: "$(sha256sum <"$dist/$name.tar.gz" | cut -d' ' -f1)"
       bin: kubectl-gracebridge
-EOF
+MANIFEST
 	done
 done
-(cd "$dist" && sha256sum -- *.tar.gz *.deb *.rpm >SHA256SUMS)
+
+cp -r deploy/helm/gracebridge "$work"
+sed -i "s/^version: &version .*/version: \&version $VERSION/" "$work/gracebridge/Chart.yaml"
+(cd "$work" && pack . $(find gracebridge -type f | sort)) | gzip -n >"$dist/gracebridge-$VERSION.tgz"
+
+(cd "$dist" && sha256sum -- *.tar *.tar.gz *.tgz *.deb *.rpm *.cdx.json >SHA256SUMS)

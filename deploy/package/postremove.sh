@@ -1,4 +1,8 @@
 #!/bin/sh
+if [ "$1" = purge ]; then
+	rm -rf /var/lib/gracebridge /etc/gracebridge/config.yaml
+	rmdir /etc/gracebridge 2>/dev/null
+fi
 case "$1" in remove | 0) ;; *) exit 0 ;; esac
 
 # uninstall leaves this when containers may still call the wrapper or the hook.

@@ -36,6 +36,17 @@ type ControlPlane struct {
 	bin, dir string
 }
 
+// Programs finds or fetches the control plane's programs, helm and kubectl, and returns their directory.
+func Programs(t testing.TB) string {
+	module, err := exec.CommandContext(t.Context(), "go", "env", "GOMOD").Output()
+	check(t, err)
+	build := exec.CommandContext(t.Context(), filepath.Join(filepath.Dir(string(module)), "integration/node/build-image.sh"), "control-plane")
+	build.Stderr = os.Stderr
+	dir, err := build.Output()
+	check(t, err)
+	return strings.TrimSpace(string(dir))
+}
+
 // Start runs the programs in bin until the test ends.
 func Start(t testing.TB, bin string) *ControlPlane {
 	t.Helper()

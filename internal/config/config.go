@@ -16,7 +16,7 @@ type Config struct {
 	ShutdownGracePeriod time.Duration `yaml:"shutdownGracePeriod"`
 	GracePeriodField    FieldNumber   `yaml:"gracePeriodField"`
 
-	Listen Socket `yaml:"listen"`
+	Listen Listener `yaml:"listen"`
 
 	// Chosen and Detected are read together, through the method Machine.
 	Chosen   Chosen `yaml:",inline"`
@@ -128,7 +128,7 @@ func (c *Config) complete() error {
 		return fmt.Errorf("minGracePeriod: expected at most shutdownGracePeriod (%s), got %s", c.ShutdownGracePeriod, c.MinGracePeriod)
 	}
 	m := c.Machine()
-	if c.Listen != "" && c.Listen == m.ContainerRuntimeEndpoint {
+	if c.Listen != "" && Socket(c.Listen) == m.ContainerRuntimeEndpoint {
 		return fmt.Errorf("listen: expected a socket other than containerRuntimeEndpoint, got %s", c.Listen)
 	}
 	for key, unit := range map[string]grace.Unit{"runtimeUnit": m.RuntimeUnit, "kubeletUnit": m.KubeletUnit} {

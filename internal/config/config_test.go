@@ -27,6 +27,10 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 		"keepRunning:\ninhibit: no\n":           Default(),
 		"logging:\n":                            Default(),
 		"shutdownGracePeriod: 0s":               Default(),
+		"metricsAddress: off\nlisten: off":      Default(),
+		"nodeName: !!str\nretention.reports.maxCount: 50":                 Default(),
+		strings.Replace(clean, "logging:\n  format", "logging.format", 1): want,
+		clean + "logging.level: info":                                     want,
 	} {
 		if got, err := Parse([]byte(content), Detected{}); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: got %+v, %v", content, got, err)
@@ -67,6 +71,11 @@ func TestErrorsNameTheKeyAndWhatWasExpected(t *testing.T) {
 		"lastCall: never":                                          "lastCall: expected a duration such as 90s, 5m or 720h, or off",
 		"handOver: poweroff":                                       "handOver: expected one of powerOff, always, never",
 		"handOverKinds: [CloneSet, statefulsets]":                  "handOverKinds[1]: expected a kind such as",
+		"logging.colour: red":                                      `line 1: "logging.colour": unknown key, expected one of format, level`,
+		"a.b-c: 1":                                                 "unknown key, expected one of apiServerTimeout",
+		"logging.level: debug\nlogging: {level: info}":             `mapping key "level" already defined`,
+		"phases: [{name: a, match: [{selector: !critical}]}]":      "expected quotes",
+		"phases:\n- name: a\n  match:\n  - selector: !critical":    "line 4: phases[0].match[0].selector: expected quotes",
 		"nri: on":                  `nri: expected "key: value" lines`,
 		"logging:\n\tlevel: debug": "the file has a tab",
 		"minGracePeriod=5s":        `line 1: expected "key: value" lines`,

@@ -26,10 +26,15 @@ func Parse(content []byte, detected Detected) (Config, error) {
 	c := Default()
 	// The default phases depend on another key, so complete fills them in.
 	c.Detected, c.Phases = detected, nil
-	if err := decode(content, &c); err != nil {
+	err := decode(content, &c)
+	if err != nil && !isFlaw(err) {
 		return c, err
 	}
-	return c, c.complete()
+	if incomplete := c.complete(); incomplete != nil {
+		// A rule may be empty only because a tag has taken its selector.
+		return c, errors.New(cmp.Or(err, incomplete).Error())
+	}
+	return c, err
 }
 
 // decode sets the fields of target that the YAML names. It goes through
@@ -39,7 +44,7 @@ func decode[T Config | Detected](content []byte, target *T) error {
 	if root == nil {
 		return err
 	}
-	lines := keyLines{}
+	lines := keyLines{byKey: map[string]int{}, text: strings.Split(strings.TrimPrefix(string(content), "\ufeff"), "\n")}
 	var values any
 	if err := cmp.Or(lines.read(root, ""), safefile.CheckYAML(root)); err != nil {
 		return err
@@ -60,9 +65,9 @@ func decode[T Config | Detected](content []byte, target *T) error {
 	}
 	if err == nil && len(keys.Unused) > 0 {
 		unknown := slices.Min(keys.Unused)
-		return fmt.Errorf("line %d: %.64q: unknown key, expected one of %s", lines[unknown], HideURLs(unknown), siblings(unknown, append(keys.Keys, keys.Unset...)))
+		return fmt.Errorf("line %d: %.64q: unknown key, expected one of %s", lines.byKey[unknown], HideURLs(unknown), siblings(unknown, append(keys.Keys, keys.Unset...)))
 	}
-	return err
+	return cmp.Or(err, Flaw(lines.tagged))
 }
 
 // onlyDocument returns nil, and no error, for a file that says nothing.
@@ -74,6 +79,8 @@ func onlyDocument(content []byte) (root *yaml.Node, _ error) {
 			return root, nil
 		case err != nil && bytes.ContainsAny(content, "\t\u00a0"):
 			return nil, fmt.Errorf("%w; expected plain spaces, and the file has a tab or a no-break space", err)
+		case err != nil && bytes.Contains(content, []byte(": !")):
+			return nil, fmt.Errorf("%w; %w", err, errTag)
 		case err != nil:
 			return nil, err
 		case document.Content[0].Tag == "!!null":
@@ -85,14 +92,25 @@ func onlyDocument(content []byte) (root *yaml.Node, _ error) {
 	}
 }
 
-// keyLines maps a key such as phases[1].name to its line in the file.
-type keyLines map[string]int
+// keyLines knows the line in the file of a key such as phases[1].name.
+type keyLines struct {
+	byKey map[string]int
+	text  []string
+	// tagged is the error for the first value that has a tag.
+	tagged error
+}
 
 // read notes the line of each key below node. It also marks each value as text, so
 // that a name such as 1.10 is not taken for a number.
-func (l keyLines) read(node *yaml.Node, key string) error {
-	if _, seen := l[key]; !seen {
-		l[key] = node.Line
+func (l *keyLines) read(node *yaml.Node, key string) error {
+	if _, seen := l.byKey[key]; !seen {
+		l.byKey[key] = node.Line
+	}
+	if l.tagged == nil && isTagged(node, l.text) {
+		l.tagged = l.errorAt(key, errTag)
+	}
+	if node.Kind == yaml.MappingNode {
+		nestDottedKeys(node)
 	}
 	switch {
 	case node.Kind == yaml.ScalarNode && node.Tag != "!!null":
@@ -137,12 +155,12 @@ func checkKeys(node *yaml.Node) error {
 	return nil
 }
 
-func (l keyLines) errorAt(key string, err error) error {
+func (l *keyLines) errorAt(key string, err error) error {
 	if key != "" {
 		err = fmt.Errorf("%s: %w", key, err)
 	}
 	// A key that is reached through an alias has no line of its own.
-	if line, known := l[key]; known {
+	if line, known := l.byKey[key]; known {
 		err = fmt.Errorf("line %d: %w", line, err)
 	}
 	return err
@@ -156,6 +174,9 @@ func siblings(key string, known []string) string {
 		if name, ok := strings.CutPrefix(other, parent); ok && name != "" && !strings.ContainsAny(name, ".[") {
 			names = append(names, name)
 		}
+	}
+	if len(names) == 0 && parent != "" {
+		return siblings(strings.TrimSuffix(parent, "."), known)
 	}
 	slices.Sort(names)
 	return strings.Join(slices.Compact(names), ", ")

@@ -30,6 +30,9 @@ func (f File) lastGoodDetected() string {
 	return filepath.Join(f.Paths.StateDir, "last-good-detected.yaml")
 }
 
+// Copies returns the paths of the last good files.
+func (f File) Copies() []string { return []string{f.lastGood(), f.lastGoodDetected()} }
+
 // Load reads the file. Only at its default path may it be missing.
 func (f File) Load() (Config, error) {
 	detected, detectedErr := f.detected()
@@ -37,15 +40,15 @@ func (f File) Load() (Config, error) {
 	return c, cmp.Or(err, detectedErr)
 }
 
-// LoadOrFallBack always returns a usable configuration. If the file is bad, that
+// LoadOrFallBack always returns a usable configuration. If the file cannot be used, that
 // is the last good one or the defaults, and the error says which and why.
 func (f File) LoadOrFallBack() (Config, error) {
 	c, err := f.Load()
-	if err == nil || errors.Is(err, ErrDetected) {
+	if err == nil || errors.Is(err, ErrDetected) || isFlaw(err) {
 		return c, err
 	}
 	detected, _ := f.detected()
-	if c, _, copyErr := f.read(f.lastGood(), detected); copyErr == nil {
+	if c, _, copyErr := f.read(f.lastGood(), detected); copyErr == nil || isFlaw(copyErr) {
 		return c, fmt.Errorf("%w; using the last good configuration", err)
 	}
 	c, detectedErr := Parse(nil, detected)
@@ -99,11 +102,11 @@ func (f File) read(path string, detected Detected) (Config, []byte, error) {
 		return Config{}, nil, err
 	}
 	c, err := Parse(content, detected)
-	if err == nil && f.Check != nil {
-		err = f.Check(c)
+	if (err == nil || isFlaw(err)) && f.Check != nil {
+		err = cmp.Or(f.Check(c), err)
 	}
 	if err != nil {
-		return Config{}, nil, fmt.Errorf("%s: %w", path, err)
+		return c, nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return c, content, nil
 }

@@ -29,9 +29,9 @@ const (
 	Azure    Cloud = "azure"
 )
 
-// Set also takes false, which is what Helm makes of off.
+// Set accepts the known choices.
 func (c *Cloud) Set(text string) error {
-	if text == "false" {
+	if isOff(text) {
 		text = string(NoCloud)
 	}
 	return oneOf(c, text, string(NoCloud), string(AnyCloud), string(AWS), string(Google), string(Azure))

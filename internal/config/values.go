@@ -37,6 +37,25 @@ func (s *Socket) String() string { return string(*s) }
 // Type names the value in a command's help.
 func (*Socket) Type() string { return "URL" }
 
+// isOff also takes false, which is what Helm makes of off.
+func isOff(text string) bool { return text == "off" || text == "false" }
+
+// Listener is the proxy's Socket, or empty for none.
+type Listener Socket
+
+// Set also takes off.
+func (l *Listener) Set(text string) error {
+	if *l = ""; isOff(text) {
+		return nil
+	}
+	return (*Socket)(l).Set(text)
+}
+
+func (l *Listener) String() string { return string(*l) }
+
+// Type names the value in a command's help.
+func (*Listener) Type() string { return "URL" }
+
 // Path is an absolute path on the node.
 type Path string
 
@@ -54,13 +73,16 @@ func (p *Path) String() string { return string(*p) }
 // Type names the value in a command's help.
 func (*Path) Type() string { return "DIR" }
 
-// Address is host:port.
+// Address is host:port, or empty for none.
 type Address string
 
 // Set takes as its host an IP address, localhost, or none for all.
 func (a *Address) Set(text string) error {
+	if *a = ""; isOff(text) {
+		return nil
+	}
 	if _, err := netip.ParseAddrPort(text); err != nil && !regexp.MustCompile(`^(localhost)?:[0-9]{1,5}$`).MatchString(text) {
-		return errors.New("expected an address such as 127.0.0.1:9837 or :9837")
+		return errors.New("expected an address such as 127.0.0.1:9837 or :9837, or off")
 	}
 	*a = Address(text)
 	return nil
@@ -88,9 +110,9 @@ func (f *FieldNumber) Set(text string) error {
 // Zero turns the last call off.
 type LastCall time.Duration
 
-// Set also takes off, and false, which is what Helm makes of off.
+// Set also takes off.
 func (l *LastCall) Set(text string) error {
-	if text == "off" || text == "false" {
+	if isOff(text) {
 		text = "0s"
 	}
 	d, err := parseDuration(text)

@@ -4,6 +4,7 @@ package daemon
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -72,9 +73,11 @@ func (d Daemon) Run(ctx context.Context) error {
 		defer stop()
 	}
 
+	var nriConnected, annotationsPass atomic.Bool
 	failed := make(chan error, 1)
 	if listener != nil {
 		proxy := shim.NewProxy(rule, runtime, protowire.Number(d.Config.GracePeriodField))
+		proxy.NRIConnected, proxy.AnnotationsPass = nriConnected.Load, annotationsPass.Load
 		if d.Config.MetricsAddress != "" {
 			proxy.Observe = measured.Proxied
 		}
@@ -94,13 +97,13 @@ func (d Daemon) Run(ctx context.Context) error {
 	news := wait.NewBell()
 	assessor := &assessor{Daemon: d, runtime: runtime, metrics: measured, news: news}
 	parts.Go(func() { assessor.run(ctx) })
+	parts.Go(func() { assessor.serveReadiness(ctx) })
 	if rule.DropIns != nil {
 		parts.Go(func() {
-			(&repairer{Daemon: d, runtime: runtime, dropIns: dropIns, metrics: measured, assessor: assessor, changed: wait.NewBell()}).run(ctx)
+			(&repairer{Daemon: d, runtime: runtime, dropIns: dropIns, metrics: measured, assessor: assessor, annotationsPass: &annotationsPass, changed: wait.NewBell()}).run(ctx)
 		})
 	}
 	parts.Go(func() { d.pruneReports(ctx) })
-	parts.Go(func() { returnMemory(ctx) })
 	parts.Go(func() { d.watchNotices(ctx, measured, news) })
 	parts.Go(func() {
 		local, trusted := trigger.NewNode(d.Config, d.Paths, d.Log), d.Config
@@ -120,7 +123,11 @@ func (d Daemon) Run(ctx context.Context) error {
 	if d.Config.NRI.Enabled {
 		// Kubelet starts once we are ready, and the plugin should see its first pod.
 		tried := make(chan struct{})
-		parts.Go(func() { d.runNRI(ctx, rule, runtime, measured, sync.OnceFunc(func() { close(tried) })) })
+		connected := func(now bool) {
+			nriConnected.Store(now)
+			measured.NRIRegistered.Set(map[bool]float64{true: 1}[now])
+		}
+		parts.Go(func() { d.runNRI(ctx, rule, runtime, connected, sync.OnceFunc(func() { close(tried) })) })
 		select {
 		case <-tried:
 		case <-time.After(nriStartWait):

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"gracebridge/cri"
-	"gracebridge/internal/daemon/metrics"
 	"gracebridge/internal/node/systemd"
 	"gracebridge/internal/wait"
 	"gracebridge/shim"
@@ -39,7 +38,7 @@ func (m nriMoment) safe() bool {
 
 // runNRI keeps the plugin registered as far as that is safe. It calls tried
 // whenever it has done what it can for now.
-func (d Daemon) runNRI(ctx context.Context, rule shim.Bridge, runtime *cri.Client, measured *metrics.Metrics, tried func()) {
+func (d Daemon) runNRI(ctx context.Context, rule shim.Bridge, runtime *cri.Client, connected func(bool), tried func()) {
 	socket := d.Config.NRISocket(d.Paths)
 	var lastSocket, lastTry time.Time
 	for waiting := false; ctx.Err() == nil; wait.For(ctx, nriSocketPoll) {
@@ -61,10 +60,10 @@ func (d Daemon) runNRI(ctx context.Context, rule shim.Bridge, runtime *cri.Clien
 		waiting = false
 		err = shim.RunNRI(ctx, rule, socket, func() {
 			d.Log.Info("Registered with NRI")
-			measured.NRIRegistered.Set(1)
+			connected(true)
 			tried()
 		})
-		measured.NRIRegistered.Set(0)
+		connected(false)
 		if err != nil {
 			d.Log.WithError(err).Warn("The NRI plugin is off, so new containers get their stop timeouts just after they start")
 		}

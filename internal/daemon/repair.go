@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gracebridge/cri"
@@ -33,6 +34,8 @@ type repairer struct {
 	metrics *metrics.Metrics
 
 	assessor *assessor
+	// annotationsPass is for the proxy. It is read again whenever every scope is.
+	annotationsPass *atomic.Bool
 
 	// changed rings when a container may have come or gone.
 	changed wait.Bell
@@ -102,6 +105,9 @@ func (r *repairer) pass(ctx context.Context) error {
 	node, err := survey.Take(ctx, r.runtime, r.Config.Policy())
 	if err != nil {
 		return err
+	}
+	if r.right == nil {
+		r.annotationsPass.Store(passesAnnotations(ctx, r.runtime))
 	}
 	if err := r.dropIns.RemoveOrphans(node.Runtime, node.Known); err != nil {
 		r.Log.WithError(err).Warn("Cannot remove orphaned drop-ins")

@@ -29,7 +29,7 @@ func (d Daemon) sockets(ctx context.Context) (net.Listener, cri.Endpoint, error)
 		}
 		own = passed
 	}
-	d.Config.Listen = config.Socket(own)
+	d.Config.Listen = config.Listener(own)
 	runtime, err := node.RuntimeEndpoint(ctx, d.Config, d.Paths, nil)
 	if err != nil {
 		return nil, "", err

@@ -53,6 +53,8 @@ type assessor struct {
 
 	standing atomic.Pointer[kube.Standing]
 	repaired atomic.Pointer[repairResult]
+	// ready is set if the node is protected, or lacks only a reload.
+	ready atomic.Bool
 	// podsChanged is set if a pod has come, gone or changed since the last assessment.
 	podsChanged atomic.Bool
 	// handlesSignal is by container ID.
@@ -103,6 +105,7 @@ func (a *assessor) run(ctx context.Context) {
 		if standing := a.latest(); err != nil && ctx.Err() == nil {
 			standing.Verdict = doctor.Condition(doctor.Facts{Units: doctor.Fact[doctor.Units]{Err: err}})
 			a.standing.Store(&standing)
+			a.ready.Store(false)
 		}
 		last, next = time.Now(), time.Now().Add(fleet.Heartbeat)
 		if now != seen || err != nil || a.latest().Verdict.Status != corev1.ConditionTrue {
@@ -151,6 +154,8 @@ func (a *assessor) assess(ctx context.Context, manager *systemd.Manager) error {
 		a.metrics.Planned(next.Plan)
 	}
 	a.standing.Store(&standing)
+	diagnosis := doctor.Diagnose(facts)
+	a.ready.Store(diagnosis.Protected || diagnosis.ProtectedAfterReload)
 	return nil
 }
 

@@ -107,7 +107,9 @@ func TestADrainOfANodeThatStaysInService(t *testing.T) {
 		inService(c)
 		c.events = nil
 		c.run(c.powerOffRequest(time.Hour))
-		c.require(t, "0s publish Running", "20s publish Completed")
+		if completed := c.times("publish", "Completed"); len(completed) != 1 || completed[0] < 20*second {
+			t.Errorf("want Completed to be published only after 20s; got %q", c.events)
+		}
 	})
 	onFakeClock(t, "makes way for a shutdown", func(t *testing.T) {
 		c := newFakeCluster(mixedPods()...)

@@ -70,7 +70,7 @@ func aJobThatWasCutOffTriesAgain(t *testing.T, n *realNode) {
 
 // TestFindingAPeerAmong5000Nodes has no controllers, which would find that these Nodes send no heartbeat.
 func TestFindingAPeerAmong5000Nodes(t *testing.T) {
-	api := controlplane.StartAPIServer(t, controlPlanePrograms(t))
+	api := controlplane.StartAPIServer(t, controlplane.Programs(t))
 	n := newRealNode(t, api)
 	var creating errgroup.Group
 	creating.SetLimit(16)

@@ -7,8 +7,6 @@ import (
 	"encoding/pem"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"os/exec"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -54,15 +52,9 @@ func (n *realNode) failingFor(d time.Duration, status int) func(*http.Request) i
 	}
 }
 
-func controlPlanePrograms(t *testing.T) string {
-	build := exec.CommandContext(t.Context(), "../../integration/node/build-image.sh", "control-plane")
-	build.Stderr = os.Stderr
-	return strings.TrimSpace(string(must(build.Output())(t)))
-}
-
 // TestWithARealControlPlane checks the drain's rules against a real API server and its controllers, on the host's clock.
 func TestWithARealControlPlane(t *testing.T) {
-	api := controlplane.Start(t, controlPlanePrograms(t))
+	api := controlplane.Start(t, controlplane.Programs(t))
 	api.LetNodesListNodes()
 	// This runs by itself, as the load of the others would widen the gap between the two power-offs.
 	t.Run("nodes that go down together move nothing", func(t *testing.T) { nodesGoDown(1500*time.Millisecond, 0)(t, newRealNode(t, api)) })

@@ -16,7 +16,6 @@ import (
 // A reader gives these reasons for a Node whose condition is missing, or too old to believe.
 const (
 	NotInstalledReason = "not-installed"
-	OldReleaseReason   = "older-release"
 	StaleReason        = "stale"
 	DrainingReason     = "draining"
 )
@@ -87,8 +86,6 @@ func Read(node *corev1.Node, now time.Time) Node {
 	// The daemon writes no heartbeat during a drain.
 	case resultErr == nil && result.Report.Outcome == report.Running:
 		n.Reason, n.Message = DrainingReason, "A drain is under way."
-	case !published && n.Promise != nil:
-		n.Reason, n.Message = OldReleaseReason, "Its release of gracebridge does not publish whether the node is protected."
 	case !published:
 		n.Reason, n.Message = NotInstalledReason, "No gracebridge daemon has reported from this node."
 	// A heartbeat far in the future would otherwise never grow old.

@@ -75,11 +75,11 @@ func (f *fixture) install(ctx context.Context, options Options) (err error) {
 	return f.Install(ctx, options)
 }
 
-// files returns the content of every file and link.
+// files returns the content of every file and link, but for the lock.
 func (f *fixture) files() map[string]string {
 	all := map[string]string{}
 	check(f.t, filepath.WalkDir(f.Paths.Root, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() || entry.Type() == fs.ModeSocket {
+		if err != nil || entry.IsDir() || entry.Type() == fs.ModeSocket || entry.Name() == "install.lock" {
 			return err
 		}
 		content, err := readFile(path)
@@ -143,7 +143,7 @@ func TestARollbackThatFailsCanBeFinishedLater(t *testing.T) {
 	f.manager.Refuse("restart "+string(node.DaemonUnit), "stop "+string(grace.DrainUnit))
 	f.requireError(f.install(t.Context(), Options{}), "run install or uninstall again")
 	f.manager.Refuse()
-	check(t, f.Uninstall(t.Context()))
+	check(t, f.Uninstall(t.Context(), false))
 	f.requireFiles(before)
 }
 

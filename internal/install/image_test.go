@@ -14,7 +14,7 @@ func TestAnImageEndsUpAsANodeThatWasInstalledLive(t *testing.T) {
 	stock := f.files()
 	check(t, f.install(t.Context(), Options{}))
 	live := f.files()
-	check(t, f.Uninstall(t.Context()))
+	check(t, f.Uninstall(t.Context(), false))
 
 	f.manager.Orders = nil
 	check(t, f.InstallImage(Options{Mode: Proxy, ReplaceKubeletShutdown: new(false)}))
@@ -30,7 +30,7 @@ func TestAnImageEndsUpAsANodeThatWasInstalledLive(t *testing.T) {
 	f.requireFiles(live)
 
 	check(t, f.InstallImage(Options{}))
-	check(t, f.Uninstall(t.Context()))
+	check(t, f.Uninstall(t.Context(), false))
 	f.requireFiles(stock)
 }
 

@@ -20,9 +20,9 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
+	"gracebridge/internal/config/validate"
 	"gracebridge/internal/drain/journal"
 	"gracebridge/internal/node"
-	"gracebridge/internal/plan"
 )
 
 // Mode says how scopes get their settings, besides through repair and NRI.
@@ -64,6 +64,7 @@ type Systemd interface {
 	NeedsReload(ctx context.Context, unit grace.Unit) (bool, error)
 	Files(ctx context.Context, unit grace.Unit) ([]string, error)
 	BootedAt(ctx context.Context) (time.Duration, error)
+	Version(ctx context.Context) (int, error)
 	Close()
 }
 
@@ -93,8 +94,9 @@ type Options struct {
 	Endpoint config.Socket
 	// ReplaceKubeletShutdown says whether to turn off kubelet's own graceful shutdown.
 	ReplaceKubeletShutdown *bool
-	// RemoteControl, if not nil, is written to the configuration file.
+	// RemoteControl and NotifyURL, if not nil, are written to the configuration file.
 	RemoteControl *bool
+	NotifyURL     *config.SecretURL
 	// NewConfig, if not nil, replaces the configuration file.
 	NewConfig []byte
 }
@@ -102,7 +104,7 @@ type Options struct {
 func (in *Installer) say(format string, args ...any) { fmt.Fprintf(in.Out, format+"\n", args...) }
 
 // begin waits for any other run, connects to systemd, and returns the record.
-func (in *Installer) begin(ctx context.Context) (_ record, unlock func(), err error) {
+func (in *Installer) begin(ctx context.Context, installing bool) (_ record, unlock func(), err error) {
 	lock := flock.New(filepath.Join(in.Paths.RunDir(), "install.lock"))
 	unlock = func() { _ = lock.Close() }
 	if !in.DryRun {
@@ -119,6 +121,11 @@ func (in *Installer) begin(ctx context.Context) (_ record, unlock func(), err er
 	unlock = func() {
 		in.systemd.Close()
 		_ = lock.Close()
+	}
+	// Our drop-ins match scopes by a prefix of their names, which came with this version.
+	const oldestSystemd = 239
+	if version, err := in.systemd.Version(ctx); err == nil && version < oldestSystemd && installing {
+		return record{}, unlock, fmt.Errorf("this node has systemd %d, and gracebridge needs %d or later", version, oldestSystemd)
 	}
 	// During a shutdown, stopping the drain unit would begin the drain.
 	shutdown, err := in.systemd.Shutdown(ctx)
@@ -141,7 +148,7 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 	if system.LosesEtc && options.Mode == Proxy {
 		return fmt.Errorf("%s loses /etc at each boot, so kubelet would start without the proxy's units; use --mode auto", system.Name)
 	}
-	previous, unlock, err := in.begin(ctx)
+	previous, unlock, err := in.begin(ctx, true)
 	defer unlock()
 	if err != nil {
 		return err
@@ -181,7 +188,7 @@ func (in *Installer) configuration(options Options, detected config.Detected) (c
 		}
 	}
 	if c, err = config.Parse(content, detected); err == nil {
-		err = plan.Check(c)
+		err = validate.Config(c)
 	}
 	if err != nil {
 		return nil, c, fmt.Errorf("the configuration does not fit this node: %w", err)

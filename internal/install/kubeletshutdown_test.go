@@ -43,7 +43,7 @@ func TestTheProxyAndKubeletsShutdownChangeInAnyOrder(t *testing.T) {
 			t.Errorf("a plain install changed kubelet, or did not name the flag:\n%s", &f.out)
 		}
 	}
-	check(t, f.Uninstall(t.Context()))
+	check(t, f.Uninstall(t.Context(), false))
 	f.requireFiles(before)
 }
 
@@ -62,7 +62,7 @@ func TestUninstallKeepsLaterChangesToKubeletsFile(t *testing.T) {
 	f.manager.Refuse("restart kubelet.service")
 	check(t, f.install(t.Context(), Options{}))
 	f.manager.Refuse()
-	check(t, f.Uninstall(t.Context()))
+	check(t, f.Uninstall(t.Context(), false))
 	if text := f.kubeletText(); !strings.HasSuffix(text, "maxPods: 9\nshutdownGracePeriod: 30s\nshutdownGracePeriodCriticalPods: 10s\n") {
 		t.Error(text)
 	}

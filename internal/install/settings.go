@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -20,11 +21,17 @@ func (in *Installer) editedConfig(options Options) (edited []byte, err error) {
 		}
 	}
 	c, err := config.Parse(content, in.Config.Detected)
-	// The install reports a file that is bad.
-	if err == nil && options.RemoteControl != nil && *options.RemoteControl != c.RemoteControl {
-		return withSetting(content, &yaml.Node{Kind: yaml.ScalarNode, Value: strconv.FormatBool(*options.RemoteControl)}, "remoteControl")
+	if err != nil {
+		return edited, nil //nolint:nilerr // The install reports a file that is bad.
 	}
-	return edited, nil
+	if on := options.RemoteControl; on != nil && *on != c.RemoteControl {
+		edited, err = withSetting(content, &yaml.Node{Kind: yaml.ScalarNode, Value: strconv.FormatBool(*on)}, "remoteControl")
+		content = edited
+	}
+	if url := options.NotifyURL; url != nil && *url != c.Notify.URL && err == nil {
+		edited, err = withSetting(content, &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: string(*url)}, "notify", "url")
+	}
+	return edited, err
 }
 
 // withSetting keeps the file's other settings and its comments.
@@ -41,7 +48,10 @@ func withSetting(content []byte, value *yaml.Node, path ...string) ([]byte, erro
 			fmt.Fprintf(&text, "%s\n", bytes.TrimSpace(content))
 		}
 	}
-	at := document.Content[0]
+	at, dotted := document.Content[0], strings.Join(path, ".")
+	if slices.ContainsFunc(at.Content, func(key *yaml.Node) bool { return key.Value == dotted }) {
+		path = []string{dotted}
+	}
 	for _, key := range path {
 		if at.Kind != yaml.MappingNode {
 			*at = yaml.Node{Kind: yaml.MappingNode, HeadComment: at.HeadComment}

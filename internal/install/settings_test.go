@@ -28,3 +28,14 @@ func TestRemoteControlIsSetInTheFile(t *testing.T) {
 		}
 	}
 }
+
+func TestTheNotifyURLIsSetInTheFile(t *testing.T) {
+	in, url := &Installer{Paths: config.PathsUnder(t.TempDir())}, config.SecretURL("https://a/#b: c")
+	for _, before := range []string{"", "notify:", "notify: {url: 'http://old'}", "notify.url: http://old"} {
+		edited, err := in.editedConfig(Options{NewConfig: []byte(before), NotifyURL: &url, RemoteControl: new(true)})
+		check(t, err)
+		if c, err := config.Parse(edited, config.Detected{}); err != nil || c.Notify.URL != url || !c.RemoteControl {
+			t.Errorf("%q: got %q, %v; want both settings", before, edited, err)
+		}
+	}
+}

@@ -14,14 +14,20 @@ import (
 	"gracebridge/internal/node"
 )
 
-// Uninstall restores the node. The pods keep running, and the reports and the
-// configuration stay.
-func (in *Installer) Uninstall(ctx context.Context) error {
-	previous, unlock, err := in.begin(ctx)
+// Uninstall restores the node, and the pods keep running. The reports and the configuration stay, unless purge is set.
+func (in *Installer) Uninstall(ctx context.Context, purge bool) error {
+	previous, unlock, err := in.begin(ctx, false)
 	defer unlock()
 	if err != nil {
 		return err
 	}
+	if err := in.undo(ctx, previous); err != nil {
+		return err
+	}
+	return in.removeLeftovers(ctx, purge)
+}
+
+func (in *Installer) undo(ctx context.Context, previous record) (err error) {
 	// It would install again as soon as kubelet had started.
 	if !in.DryRun {
 		if err := in.stop(ctx, node.FirstBootUnit); err != nil {
@@ -43,12 +49,13 @@ func (in *Installer) Uninstall(ctx context.Context) error {
 		for path := range wanted {
 			if filepath.Base(path) == runcWrapper {
 				wanted[path] = standIn
+				in.say("Keeping a script at %s, since running containers may call it. Delete it after the next reboot.", path)
 			} else if filepath.Base(path) == crunWrapper {
 				delete(wanted, path)
 			}
 		}
 		// For a package's removal script, once the package's own file is gone.
-		wanted[filepath.Join(in.Paths.RunDir(), "stand-in")] = standIn
+		wanted[in.standInFile()] = standIn
 	}
 
 	t := transition{record: previous, config: in.Config}

@@ -39,12 +39,13 @@ type cachedPod struct {
 	FaultsWritten time.Time `json:"faultsWritten,omitzero"`
 }
 
-func cacheFile(paths config.Paths) string { return filepath.Join(paths.StateDir, "pod-facts.json") }
+// CacheFile is where the daemon keeps what it knows of the cluster.
+func CacheFile(paths config.Paths) string { return filepath.Join(paths.StateDir, "pod-facts.json") }
 
 // loadCache returns an empty cache with any error.
 func loadCache(paths config.Paths) (cache, error) {
 	var c cache
-	content, err := safefile.Read(cacheFile(paths), maxCacheSize)
+	content, err := safefile.Read(CacheFile(paths), maxCacheSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return cache{}, nil
 	}
@@ -52,20 +53,20 @@ func loadCache(paths config.Paths) (cache, error) {
 		return cache{}, err
 	}
 	if err := json.Unmarshal(content, &c); err != nil {
-		return cache{}, fmt.Errorf("%s is damaged: %w", cacheFile(paths), err)
+		return cache{}, fmt.Errorf("%s is damaged: %w", CacheFile(paths), err)
 	}
 	return c, nil
 }
 
 func (c cache) save(paths config.Paths) error {
 	content, err := json.Marshal(c)
-	if err != nil || safefile.Holds(cacheFile(paths), content) {
+	if err != nil || safefile.Holds(CacheFile(paths), content) {
 		return err
 	}
 	if err := os.MkdirAll(paths.StateDir, 0o700); err != nil {
 		return err
 	}
-	return safefile.Write(cacheFile(paths), content, 0o600)
+	return safefile.Write(CacheFile(paths), content, 0o600)
 }
 
 // runtimeUID is the UID that kubelet gives the runtime for the pod.

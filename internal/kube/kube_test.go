@@ -60,7 +60,7 @@ func TestFactsNeedNoAPIServer(t *testing.T) {
 		}
 	}
 
-	check(t, os.Truncate(cacheFile(paths), 20))
+	check(t, os.Truncate(CacheFile(paths), 20))
 	facts, err = LoadFacts(c, paths)
 	_, cached := facts(listed("etcd-0", "api"))
 	if _, static := facts(listed("etcd-node", "file")); cached || !static || err == nil || !strings.Contains(err.Error(), "is damaged") {

@@ -25,8 +25,7 @@ type Planner struct {
 	occasion      Occasion
 }
 
-// NewPlanner fails only on a selector that does not parse. The config package
-// cannot check selectors, because the runc wrapper links it and must link no Kubernetes code.
+// NewPlanner fails only on a selector that does not parse.
 func NewPlanner(c config.Config) (Planner, error) {
 	p := Planner{
 		phases: c.Phases, selectors: map[string]labels.Selector{}, minimum: c.MinGracePeriod, lastCall: time.Duration(c.LastCall),
@@ -43,12 +42,6 @@ func NewPlanner(c config.Config) (Planner, error) {
 		}
 	}
 	return p, nil
-}
-
-// Check says what is wrong with a configuration's phases, if anything is.
-func Check(c config.Config) error {
-	_, err := NewPlanner(c)
-	return err
 }
 
 // Phases returns the names of the phases, in order.

@@ -1,4 +1,6 @@
 apiVersion: v2
 name: gracebridge
 description: Installs gracebridge on each node, so that shutdowns honour pods' grace periods
-version: 0.1.0
+# This is the project's one statement of its version. The Makefile reads it for the programs, the packages and the image.
+version: &version 0.1.0
+appVersion: *version

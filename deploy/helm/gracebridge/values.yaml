@@ -1,26 +1,37 @@
-# Required: where you pushed what "make image" built.
+# Required: where you pushed the image from "make dist". Without a tag, it gets the chart's version.
 image: ""
 imagePullSecrets: []
 
-# Going to proxy, or from it, repoints and restarts kubelet on every node.
-mode: auto
+# Each of the next four leaves every node as it is while it is null.
 
-# Turn off kubelet's own graceful shutdown, which goes before the drain and may give pods
-# less time. On a node where it is on, this edits kubelet's configuration and restarts
-# kubelet. Setting it to false restores the configuration. If it is null, each node keeps its choice.
+# auto, proxy, runc or hook. A new node gets auto. Going to proxy, or from it, restarts kubelet.
+mode: null
+# Turn off kubelet's own graceful shutdown, which goes before the drain and may give pods less time.
+# Where it is on, this edits kubelet's configuration and restarts kubelet. False restores the configuration.
 replaceKubeletShutdown: null
-
-# Let whoever may patch a Node drain, reboot and power it off with "kubectl gracebridge".
-# If it is null, each node keeps its setting, which is off by default.
+# Let whoever may patch a Node drain, reboot and power it off with "kubectl gracebridge". A new node has this off.
 remoteControl: null
-
-# If set, this replaces /etc/gracebridge/config.yaml on every node. If it is
-# null, each node's file is left alone.
+# This replaces /etc/gracebridge/config.yaml.
 config: null
+
+# A Secret in the release's namespace that holds notify.url. A node reads it when the chart's pod starts there.
+notifyURLSecret:
+  name: ""
+  key: url
 
 rbac:
   # Let every node list Nodes. Without that right, pods stay on their node at a power-off that nobody has announced.
   create: true
+
+# These need the Prometheus Operator. The PodMonitor also needs a metricsAddress that Prometheus can reach, such as ":9837".
+podMonitor:
+  enabled: false
+  # The port counts only if config is null.
+  port: 9837
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
 
 # Deleting the release leaves the nodes as they are. To take gracebridge off
 # them, first upgrade with this set, and wait for the rollout.
@@ -29,11 +40,26 @@ uninstall: false
 # Where the programs go. If it is empty, each node picks a folder that can hold them.
 binDir: ""
 
+# A pod is ready only while its node is protected, or lacks only a reload of systemd. So a bad upgrade stops at the first node.
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate: {maxUnavailable: 1}
+readinessPeriodSeconds: 20
+
+podLabels: {}
+podAnnotations: {}
 nodeSelector:
   kubernetes.io/os: linux
+# Fargate, EKS Auto Mode and virtual nodes have no host on which gracebridge could be installed.
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+        - matchExpressions:
+            - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, auto]}
+            - {key: type, operator: NotIn, values: [virtual-kubelet]}
 tolerations:
   - operator: Exists
 priorityClassName: system-node-critical
 resources:
   requests: {cpu: 5m, memory: 32Mi}
-readinessPeriodSeconds: 60

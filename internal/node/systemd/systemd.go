@@ -70,6 +70,15 @@ func Property[T any](ctx context.Context, m *Manager, unit grace.Unit, kind, nam
 	return value, nil
 }
 
+// Version returns the number with which systemd's version begins, as in "252.22-1~deb12u1" or "v255".
+func (m *Manager) Version(context.Context) (version int, _ error) {
+	text, err := m.conn.GetManagerProperty("Version")
+	if err == nil {
+		_, err = fmt.Sscanf(strings.TrimLeft(text, `"systemd v`), "%d", &version)
+	}
+	return version, err
+}
+
 // After lists the units that a unit starts after.
 func (m *Manager) After(ctx context.Context, unit grace.Unit) ([]grace.Unit, error) {
 	return Property[[]grace.Unit](ctx, m, unit, "Unit", "After")

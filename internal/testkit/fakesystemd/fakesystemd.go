@@ -29,6 +29,8 @@ type Manager struct {
 	Upholds grace.Unit
 	// Dependents stop along with any unit.
 	Dependents []grace.Unit
+	// Release is its version.
+	Release int
 	// Going is the shutdown that is queued, if any.
 	Going systemd.Shutdown
 	// Booted and KubeletStarted are on the monotonic clock.
@@ -45,7 +47,7 @@ type Manager struct {
 
 // New returns a manager on which kubelet and containerd are running.
 func New() *Manager {
-	return &Manager{Units: map[grace.Unit]string{grace.KubeletUnit: "active", grace.Containerd.Unit(): "active"}}
+	return &Manager{Release: 252, Units: map[grace.Unit]string{grace.KubeletUnit: "active", grace.Containerd.Unit(): "active"}}
 }
 
 // Refuse makes every one of these orders fail.
@@ -95,6 +97,9 @@ func (m *Manager) Stop(ctx context.Context, unit grace.Unit) error {
 func (m *Manager) StopNow(ctx context.Context, unit grace.Unit) error {
 	return m.order(ctx, "stop", unit, "inactive")
 }
+
+// Version returns Release.
+func (m *Manager) Version(context.Context) (int, error) { return m.Release, nil }
 
 // ShutDown queues a shutdown.
 func (m *Manager) ShutDown(ctx context.Context, target grace.Unit) error {
