@@ -32,11 +32,12 @@ func TestTheChartsValues(t *testing.T) {
 		fails      bool
 		has, lacks []string
 	}{
-		"binDir=":                          {has: []string{"- fargate", "- virtual-kubelet", "image: registry:5000/gb:0.", "kind: ClusterRole", "runAsNonRoot: true"}, lacks: []string{"--mode", "--remote-control", "Monitor"}},
-		"image=gb:7,mode=proxy":            {has: []string{"image: gb:7\n", "- --mode=proxy"}},
-		"remoteControl=false":              {has: []string{"- --remote-control=false"}},
-		"rbac.create=false":                {lacks: []string{"ClusterRole"}},
-		"updateStrategy.type=OnDelete":     {has: []string{"type: OnDelete"}},
+		"binDir=":                      {has: []string{"- fargate", "- virtual-kubelet", "image: registry:5000/gb:0.", "kind: ClusterRole", "runAsNonRoot: true"}, lacks: []string{"--mode", "--remote-control", "Monitor"}},
+		"image=gb:7,mode=proxy":        {has: []string{"image: gb:7\n", "- --mode=proxy"}},
+		"remoteControl=false":          {has: []string{"- --remote-control=false"}},
+		"rbac.create=false":            {lacks: []string{"ClusterRole"}},
+		"updateStrategy.type=OnDelete": {has: []string{"type: OnDelete"}},
+		"notifyURLSecret=null,podMonitor=null,prometheusRule=null,rbac=null": {has: []string{"kind: DaemonSet"}},
 		"affinity=null":                    {lacks: []string{"fargate"}},
 		"podLabels.a=1,podAnnotations.b=c": {has: []string{` a: "1"`, " b: c", "app.kubernetes.io/name: gracebridge"}},
 		"notifyURLSecret.name=hook":        {has: []string{"secretName: hook", "- --notify-url-from=/notify/url"}},

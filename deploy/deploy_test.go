@@ -71,7 +71,7 @@ func TestDrainIsNeverBothAfterAndBeforeKubelet(t *testing.T) {
 func TestTheChartHasTheSameRole(t *testing.T) {
 	got, err := os.ReadFile("helm/gracebridge/templates/rbac.yaml")
 	named := strings.ReplaceAll(RBAC, "name: gracebridge-", "name: {{ .Release.Namespace }}-{{ .Release.Name }}-")
-	if want := "{{- if .Values.rbac.create }}\n" + named + "{{- end }}\n"; string(got) != want {
+	if want := "{{- if (.Values.rbac).create }}\n" + named + "{{- end }}\n"; string(got) != want {
 		t.Errorf("got %s, %v; want %s", got, err, want)
 	}
 }

@@ -84,13 +84,14 @@ to the deadline too, and so does a shutdown that follows.`,
 		if err = worker.ErrUnderWay; !running {
 			err = node.Start(context.WithoutCancel(ctx), request)
 		}
-		if errors.Is(err, worker.ErrUnderWay) && request.Then != "" {
+		switch joins := errors.Is(err, worker.ErrUnderWay); {
+		case joins && request.Then != "":
 			return fmt.Errorf("%w, and no %s will follow it: wait for it with 'gracebridge drain', and run this command again", err, request.Then)
-		} else if errors.Is(err, worker.ErrUnderWay) {
+		case joins:
 			node.Join()
 			command.Println(underWay)
 			request.At = 0
-		} else if err != nil {
+		case err != nil:
 			return err
 		}
 		if !wait {

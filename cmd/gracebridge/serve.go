@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -42,6 +43,11 @@ kubelet can use as its runtime and image endpoint.`,
 			// one core to another on its way through.
 			if os.Getenv("GOMAXPROCS") == "" {
 				runtime.GOMAXPROCS(1)
+			}
+
+			// The daemon needs a fraction of this. Past it, Go gives the buffers of a burst of large replies back without delay.
+			if os.Getenv("GOMEMLIMIT") == "" {
+				debug.SetMemoryLimit(96 << 20)
 			}
 
 			log := newLogger(c)

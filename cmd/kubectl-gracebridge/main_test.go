@@ -101,6 +101,7 @@ func serve(t *testing.T) (kubeconfig string) {
 	}
 	mux.HandleFunc("GET /api/v1/namespaces/ml/pods", func(w http.ResponseWriter, _ *http.Request) { reply(w, corev1.PodList{Items: pods[:3]}) })
 	mux.HandleFunc("GET /api/v1/namespaces/ml/pods/trainer", func(w http.ResponseWriter, _ *http.Request) { reply(w, pods[0]) })
+	mux.HandleFunc("GET /api/v1/namespaces/web/pods", func(w http.ResponseWriter, _ *http.Request) { reply(w, corev1.PodList{Items: pods[3:]}) })
 	mux.HandleFunc("GET /api/v1/pods", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, corev1.PodList{Items: []corev1.Pod{pods[0], pods[3]}})
 	})
@@ -165,7 +166,7 @@ trainer  good   yes                workloads  50m    16m50s      24m20s (cut sho
 lost     stock  no: not-installed  -          30s    -           -                   -                     node-unprotected
 waiting  -      no: no-node        -          30s    -           -                   -                     not known yet
 `},
-		{"pods --check", 1, "2 of 3 pods would not end well, such as trainer"},
+		{"pods --check --timeout 1ms", 1, "2 of 3 pods would not end well, such as trainer"},
 		{"pods --as owner", 0, `NAME     NODE   ASKED  ALLOWANCE        AT A POWER-OFF        PROBLEMS
 trainer  good   50m    20m (cut short)  stays: no controller  signal-ignored,cut-short
 lost     stock  30s    30s              stays: no controller  not known yet
@@ -175,7 +176,8 @@ trainer: the first process of container main ignores its stop signal
   Fix: start the program with exec, or behind an init such as tini.
 trainer: it would get 20m of the 50m that it asks for (limited by: budget)
 `},
-		{"pods --as owner --check -o json", 1, `"code": "cut-short"`},
+		{"pods --as owner --check --timeout 1ms -o json", 1, `"code": "cut-short"`},
+		{"pods -n web --check --timeout 1ms", 1, "1 of 1 pods could not be judged, such as web"},
 		{"rehearse trainer --yes", 1, "trainer has no controller"},
 		{"rehearse job/trainer", 1, "give a pod's name, or deployment/NAME"},
 		{"drain good --wait-for-jobs 1h --timeout 1m", 1, "must be shorter"},

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,14 +34,11 @@ type podRow struct {
 	Unjudged bool            `json:"unjudged,omitempty"`
 }
 
-// untilPodIsJudged returns how much longer the node may take over a pod that is ready. A clock that is wrong costs at most that delay.
-func untilPodIsJudged(pod *corev1.Pod, now time.Time) time.Duration {
-	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil {
-			return fleet.FaultsDelay - max(now.Sub(c.LastTransitionTime.Time), 0)
-		}
-	}
-	return 0
+// isJudged reports whether the pod's node has had the time to publish its faults.
+func isJudged(pod *corev1.Pod, now time.Time) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && now.Sub(c.LastTransitionTime.Time) >= fleet.FaultsDelay
+	})
 }
 
 // describePods returns a row for each pod. If the Nodes are hidden, it goes by what the nodes have put on the pods.
@@ -49,7 +47,7 @@ func describePods(pods []*corev1.Pod, nodes []*corev1.Node, nodesHidden bool, no
 	for i, pod := range pods {
 		rows[i] = podRow{
 			Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Asked: term.Seconds(plan.FromAPI(pod).Asked()), Reason: "no-node",
-			Problems: []fleet.Problem{}, Unjudged: !plan.IsPodReady(pod) || untilPodIsJudged(pod, now) > 0,
+			Problems: []fleet.Problem{}, Unjudged: !isJudged(pod, now),
 		}
 		byUID[string(pod.UID)], byNode[pod.Spec.NodeName] = &rows[i], append(byNode[pod.Spec.NodeName], pod)
 	}

@@ -2,10 +2,12 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,6 +15,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"k8s.io/apimachinery/pkg/types"
+
+	"gracebridge/internal/fleet"
 	"gracebridge/internal/term"
 	"gracebridge/internal/view"
 	"gracebridge/internal/wait"
@@ -33,7 +38,9 @@ list Nodes, it also knows each node's settings, and whether the node is protecte
 	}
 	options := selectorFlags(command)
 	all := command.Flags().BoolP("all-namespaces", "A", false, "show the pods of every namespace")
-	check := command.Flags().Bool("check", false, "exit with the status 1 if any pod has a problem, or if there is none; first wait for the nodes to look at new pods")
+	check := command.Flags().Bool("check", false, "exit with the status 1 if any pod has a problem, or if there is none")
+	timeout := 5 * time.Minute
+	command.Flags().Var((*term.PositiveDuration)(&timeout), "timeout", "how long --check waits for new pods to be ready, and for their nodes to look at them")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx := command.Context()
 		c, namespace, err := p.connectToNamespace()
@@ -43,11 +50,11 @@ list Nodes, it also knows each node's settings, and whether the node is protecte
 		if *all {
 			namespace = metav1.NamespaceAll
 		}
-		pods, err := c.LivePods(ctx, namespace, *options)
-		if left := untilJudged(pods, time.Now()); *check && left > 0 && err == nil {
-			command.PrintErrf("Waiting %s for the nodes to look at the newest pods.\n", term.Seconds(left.Round(time.Second)))
-			wait.For(ctx, left)
-			pods, err = c.LivePods(ctx, namespace, *options)
+		list := func() ([]*corev1.Pod, error) { return c.LivePods(ctx, namespace, *options) }
+		pods, err := list()
+		var unjudged []string
+		if *check && err == nil {
+			pods, unjudged, err = awaitJudgement(command, pods, list, timeout)
 		}
 		if err != nil {
 			return err
@@ -68,25 +75,47 @@ list Nodes, it also knows each node's settings, and whether the node is protecte
 		if err != nil || !*check {
 			return err
 		}
-		return requireHealthy(rows)
+		return requireHealthy(rows, unjudged)
 	}
 	return command
 }
 
-func untilJudged(pods []*corev1.Pod, now time.Time) (left time.Duration) {
-	for _, pod := range pods {
-		left = max(left, untilPodIsJudged(pod, now))
+// awaitJudgement returns the latest list, and names those of the first that are still not judged. It
+// does not wait for pods that come later, or it would never end in a namespace that is busy.
+func awaitJudgement(command *cobra.Command, first []*corev1.Pod, list func() ([]*corev1.Pod, error), timeout time.Duration) (pods []*corev1.Pod, unjudged []string, err error) {
+	ctx, cancel := context.WithTimeout(command.Context(), timeout)
+	defer cancel()
+	awaited := map[types.UID]bool{}
+	for _, pod := range first {
+		awaited[pod.UID] = true
 	}
-	return left
+	say := sync.OnceFunc(func() { command.PrintErrln("Waiting for the nodes to look at the newest pods.") })
+	for pods = first; err == nil; pods, err = list() {
+		unjudged = nil
+		for _, pod := range pods {
+			if awaited[pod.UID] && pod.DeletionTimestamp == nil && !isJudged(pod, time.Now()) {
+				unjudged = append(unjudged, pod.Name)
+			}
+		}
+		if len(unjudged) == 0 {
+			break
+		}
+		if say(); !wait.For(ctx, 5*time.Second) {
+			break
+		}
+	}
+	return pods, unjudged, err
 }
 
-func requireHealthy(rows []podRow) error {
+func requireHealthy(rows []podRow, unjudged []string) error {
 	switch troubled := slices.DeleteFunc(slices.Clone(rows), func(row podRow) bool { return len(row.Problems) == 0 }); {
 	// A mistyped selector must not pass.
 	case len(rows) == 0:
 		return errors.New("no pod was checked")
 	case len(troubled) > 0:
 		return fmt.Errorf("%d of %d pods would not end well, such as %s", len(troubled), len(rows), troubled[0].Name)
+	case len(unjudged) > 0:
+		return fmt.Errorf("%d of %d pods could not be judged, such as %s: a pod must have been ready for %s", len(unjudged), len(rows), unjudged[0], term.Seconds(fleet.FaultsDelay))
 	default:
 		return nil
 	}

@@ -62,6 +62,8 @@ type process struct {
 	ended          atomic.Bool
 }
 
+func (p *process) lastWords() []byte { return p.stderr.Bytes()[max(0, p.stderr.Len()-3000):] }
+
 func startPlugin(t *testing.T, kubeconfig, args string) *process {
 	p := &process{Cmd: exec.CommandContext(t.Context(), os.Args[0], append(strings.Fields(args), "--kubeconfig", kubeconfig)...)}
 	p.Env, p.Stdout, p.Stderr = append(os.Environ(), asPlugin+"=1"), &p.stdout, &p.stderr
@@ -152,8 +154,13 @@ func TestARolloutOf300Nodes(t *testing.T) {
 		}
 		machines[i] = newMachine(t, api, filepath.Join(root, meta.Name), meta, &work)
 		machines[i].boot()
-		machines[i].pause = time.Duration(random.IntN(400)) * time.Millisecond
 	}
+	setPace := func(least time.Duration) {
+		for _, m := range machines {
+			m.pause.Store(int64(least + time.Duration(random.IntN(400))*time.Millisecond))
+		}
+	}
+	setPace(0)
 	address, cut := cable(t, api.Address)
 	kubeconfig := writeKubeconfig(t, api, root, address, "operator", "system:masters")
 	eventually(t, "every node is fit", func() bool {
@@ -170,16 +177,23 @@ func TestARolloutOf300Nodes(t *testing.T) {
 		}
 		return total
 	}
-	afterSomeNodes := func() {
-		goal := reboots() + 5 + random.Int32N(20)
-		eventually(t, "the rollout has gone on", func() bool { return reboots() >= goal })
+	afterSomeNodes := func(p *process) {
+		t.Helper()
+		goal := reboots() + 5 + random.Int32N(10)
+		for giveUp := time.Now().Add(3 * time.Minute); reboots() < goal; time.Sleep(20 * time.Millisecond) {
+			if p.ended.Load() || time.Now().After(giveUp) {
+				_ = p.Process.Kill()
+				eventually(t, "the plugin has ended", p.ended.Load)
+				t.Fatalf("the rollout has not gone on:\n%s", p.lastWords())
+			}
+		}
 		time.Sleep(time.Duration(random.IntN(500)) * time.Millisecond)
 	}
 	require := func(p *process, status int, want string) {
 		t.Helper()
 		eventually(t, "the plugin has ended", p.ended.Load)
-		if said := p.stderr.String(); p.ProcessState.ExitCode() != status || !strings.Contains(said, want) {
-			t.Fatalf("want the status %d and %q; got %d and:\n%s", status, want, p.ProcessState.ExitCode(), said[max(0, len(said)-3000):])
+		if p.ProcessState.ExitCode() != status || !strings.Contains(p.stderr.String(), want) {
+			t.Fatalf("want the status %d and %q; got %d and:\n%s", status, want, p.ProcessState.ExitCode(), p.lastWords())
 		}
 	}
 	ahead := func(by int) *machine {
@@ -188,13 +202,13 @@ func TestARolloutOf300Nodes(t *testing.T) {
 
 	// A second rollout is turned away, and one that is killed or cut off is continued.
 	first := start("a")
-	afterSomeNodes()
+	afterSomeNodes(first)
 	require(start("b"), 1, "another rollout is under way")
 	check(t, first.Process.Kill())
 	first = start("a")
-	afterSomeNodes()
+	afterSomeNodes(first)
 	cut(5 * time.Second)
-	afterSomeNodes()
+	afterSomeNodes(first)
 
 	// After Ctrl-C, another rollout counts the nodes that are still under way.
 	check(t, first.Process.Signal(syscall.SIGINT))
@@ -202,18 +216,21 @@ func TestARolloutOf300Nodes(t *testing.T) {
 	require(start("b"), 0, "")
 
 	// A drain that fails stops the rollout, and so does a node that stays off.
-	failing := ahead(random.IntN(20))
+	failing := ahead(random.IntN(10))
 	failing.fault.Store(int32(drainFails))
 	require(start("a"), 1, failing.name+": a budget did not let its pod go")
-	stuck := ahead(random.IntN(20))
+	stuck := ahead(random.IntN(10))
 	stuck.fault.Store(int32(staysOff))
+	// The rollout goes on meanwhile, and must leave nodes for the next part.
+	setPace(2 * time.Second)
 	require(start("a"), 1, stuck.name+": it has not come back within 25s")
 
 	// Those that are off count as down, whoever has taken them down.
+	setPace(0)
 	crashed := machines[3]
 	crashed.crash()
 	first = start("a")
-	afterSomeNodes()
+	afterSomeNodes(first)
 	stuck.boot()
 	crashed.boot()
 	require(first, 0, "This continues the rollout")

@@ -52,7 +52,7 @@ type machine struct {
 	settings config.Config
 	paths    config.Paths
 	// pause is how long its drain takes, and its boot.
-	pause time.Duration
+	pause atomic.Int64
 	work  *sync.WaitGroup
 
 	fault            atomic.Int32
@@ -111,7 +111,7 @@ func (m *machine) boot() {
 			CordonLeft: func(bool) {}, PodsChanged: func() {}, Ending: func() plan.Ending { return plan.Ending{} },
 		}).Run(ctx)
 	})
-	wait.For(ctx, m.pause)
+	wait.For(ctx, time.Duration(m.pause.Load()))
 	m.setReady(corev1.ConditionTrue, fmt.Sprintf(`"bootID": %q`, id))
 }
 
@@ -131,7 +131,7 @@ func (m *machine) Begin(context.Context, fleet.Request) error {
 		for m.must(err); ctx.Err() == nil && client.Cordon(ctx, "kubectl", time.Now()) != nil; {
 			continue
 		}
-		if wait.For(ctx, m.pause); happens == drainFails {
+		if wait.For(ctx, time.Duration(m.pause.Load())); happens == drainFails {
 			m.failed.Store(true)
 			m.draining.Store(false)
 			return

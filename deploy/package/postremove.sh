@@ -1,5 +1,6 @@
 #!/bin/sh
-if [ "$1" = purge ]; then
+# With a record, gracebridge has been installed again in another way.
+if [ "$1" = purge ] && [ ! -e /var/lib/gracebridge/install.json ]; then
 	rm -rf /var/lib/gracebridge /etc/gracebridge/config.yaml
 	rmdir /etc/gracebridge 2>/dev/null
 fi

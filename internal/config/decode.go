@@ -27,7 +27,7 @@ func Parse(content []byte, detected Detected) (Config, error) {
 	// The default phases depend on another key, so complete fills them in.
 	c.Detected, c.Phases = detected, nil
 	err := decode(content, &c)
-	if err != nil && !isFlaw(err) {
+	if err != nil && !IsFlaw(err) {
 		return c, err
 	}
 	if incomplete := c.complete(); incomplete != nil {

@@ -44,11 +44,11 @@ func (f File) Load() (Config, error) {
 // is the last good one or the defaults, and the error says which and why.
 func (f File) LoadOrFallBack() (Config, error) {
 	c, err := f.Load()
-	if err == nil || errors.Is(err, ErrDetected) || isFlaw(err) {
+	if err == nil || errors.Is(err, ErrDetected) || IsFlaw(err) {
 		return c, err
 	}
 	detected, _ := f.detected()
-	if c, _, copyErr := f.read(f.lastGood(), detected); copyErr == nil || isFlaw(copyErr) {
+	if c, _, copyErr := f.read(f.lastGood(), detected); copyErr == nil || IsFlaw(copyErr) {
 		return c, fmt.Errorf("%w; using the last good configuration", err)
 	}
 	c, detectedErr := Parse(nil, detected)
@@ -102,7 +102,7 @@ func (f File) read(path string, detected Detected) (Config, []byte, error) {
 		return Config{}, nil, err
 	}
 	c, err := Parse(content, detected)
-	if (err == nil || isFlaw(err)) && f.Check != nil {
+	if (err == nil || IsFlaw(err)) && f.Check != nil {
 		err = cmp.Or(f.Check(c), err)
 	}
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 // flaw is the error for a setting that can never work. The configuration that comes with it is whole, and can be used.
 type flaw struct{ error }
 
-// Flaw marks an error as one that commands refuse, and that costs the daemon and a shutdown none of the file's other settings.
+// Flaw marks an error as one that install refuses, and that costs the daemon and a drain none of the file's other settings.
 func Flaw(err error) error {
 	if err == nil {
 		return nil
@@ -19,7 +19,8 @@ func Flaw(err error) error {
 	return flaw{err}
 }
 
-func isFlaw(err error) bool { return errors.As(err, new(flaw)) }
+// IsFlaw reports whether the error is from Flaw.
+func IsFlaw(err error) bool { return errors.As(err, new(flaw)) }
 
 var errTag = errors.New(`expected quotes around a value that begins with "!", as YAML takes that for a tag`)
 

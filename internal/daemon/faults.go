@@ -20,13 +20,14 @@ func (a *assessor) findFaults(ctx context.Context, next *forecast.Forecast) map[
 		}
 	}
 	// A container that handles its signal is not looked at again.
-	handles := map[string]bool{}
-	next.InspectSignals(ctx, a.runtime, a.Paths, func(id string) bool { return !young[id] && !a.handlesSignal[id] })
-	faults, planned := map[string]string{}, next.Plan.ByUID()
+	inspected := next.InspectSignals(ctx, a.runtime, a.Paths, func(id string) bool { return !young[id] && !a.handlesSignal[id] })
+	unknown := func(c plan.Container) bool { return !inspected[c.ID] && !a.handlesSignal[c.ID] }
+	faults, handles, planned := map[string]string{}, map[string]bool{}, next.Plan.ByUID()
 	for _, pod := range next.Live {
-		if slices.ContainsFunc(pod.Containers, func(c plan.Container) bool { return young[c.ID] }) {
+		switch {
+		case slices.ContainsFunc(pod.Containers, func(c plan.Container) bool { return young[c.ID] }):
 			a.podsChanged.Store(true)
-		} else if pod.Ready && !pod.Static && len(pod.Containers) > 0 && ctx.Err() == nil {
+		case pod.Ready && !pod.Static && len(pod.Containers) > 0 && !slices.ContainsFunc(pod.Containers, unknown):
 			faults[pod.UID] = fleet.FaultsIn(planned[pod.UID]).Encode()
 			for _, c := range pod.Containers {
 				handles[c.ID] = !c.IgnoresStopSignal

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"gracebridge/internal/config"
+	"gracebridge/internal/wait"
 )
 
 const (
@@ -27,7 +28,12 @@ func (a *assessor) serveReadiness(ctx context.Context) {
 		return
 	}
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+	for ctx.Err() == nil {
+		client, err := listener.Accept()
+		if err != nil {
+			wait.For(ctx, time.Second)
+			continue
+		}
 		reply := "the node is not protected: " + a.latest().Verdict.Reason
 		if a.ready.Load() {
 			reply = protectedReply

@@ -154,7 +154,11 @@ func (c change) apply() error {
 	}
 	// notify.url may hold a token.
 	if c.isConfig() && bytes.Contains(c.after.content, []byte("notify")) {
-		return errors.Join(safefile.WriteDurably(c.path, c.after.content, 0o600), os.Chmod(c.path, 0o600))
+		// A file that is replaced keeps its mode.
+		if err := os.Chmod(c.path, 0o600); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return safefile.WriteDurably(c.path, c.after.content, 0o600)
 	}
 	return safefile.WriteDurably(c.path, c.after.content, 0o644)
 }

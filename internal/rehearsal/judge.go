@@ -115,8 +115,14 @@ func (o observation) lastEvent(reason, container string) (at time.Time) {
 func (o observation) describe(spec corev1.Container) (Container, *corev1.ContainerStateTerminated) {
 	c, started := Container{Name: spec.Name, Outcome: report.Unknown}, statusOf(o.before, spec.Name).State.Running.StartedAt.Time
 	if spec.Lifecycle != nil && spec.Lifecycle.PreStop != nil {
-		if c.Hook = report.Succeeded; o.lastEvent("FailedPreStopHook", spec.Name).After(started) {
+		switch {
+		case o.lastEvent("FailedPreStopHook", spec.Name).After(started):
 			c.Hook = report.Failed
+		case o.lastEvent("Killing", spec.Name).After(started):
+			c.Hook = report.Succeeded
+		// Kubelet drops the events of a pod that has had many.
+		default:
+			c.Hook = report.Unknown
 		}
 	}
 	end := statusOf(o.last, spec.Name).State.Terminated
@@ -146,6 +152,9 @@ func (r *Result) judgeContainer(spec corev1.Container, seen observation) {
 	if c.Hook == report.Failed {
 		fault("has a preStop hook that failed. Kubelet does not say why, so try the hook by hand, with kubectl exec.")
 	}
+	if c.Hook == report.Unknown {
+		fault("has a preStop hook whose result is not known, because kubelet's events did not arrive.")
+	}
 	switch {
 	case end == nil:
 		fault("was not seen to end: kubelet gave no exit code.")
@@ -160,6 +169,9 @@ func (r *Result) judgeContainer(spec corev1.Container, seen observation) {
 	case c.Outcome == report.Killed:
 		fault("was killed when its %s ran out. It needs longer, or it does not act on its stop signal.", r.Asked)
 		suggest(2*asked + 20*time.Second)
+	case took > asked+time.Second:
+		fault("ended only after its %s had run out.", r.Asked)
+		suggest(took * 3 / 2)
 	case took > asked*4/5:
 		r.Remarks = append(r.Remarks, fmt.Sprintf("Container %s took %s of its %s, which leaves little to spare.", c.Name, c.Took, r.Asked))
 		suggest(took * 3 / 2)

@@ -54,17 +54,22 @@ func TestTheVerdict(t *testing.T) {
 		said      string
 		suggested string
 	}{
-		"in good time":        {ended(5, 0, nil), true, "[] []", "0s"},
-		"of its signal":       {ended(0, 143, nil), true, "[] []", "0s"},
-		"with an error":       {ended(5, 1, nil), true, "exited with the status 1", "0s"},
-		"only just":           {ended(28, 0, nil), true, "took 28s of its 30s", "50s"},
-		"killed":              {ended(30, 137, nil), false, "killed when its 30s ran out", "1m20s"},
-		"a hook that fails":   {ended(5, 0, withHook(1, evicted)), false, "preStop hook that failed", "0s"},
-		"but in a former run": {ended(5, 0, withHook(1, evicted.Add(-2*time.Hour))), true, "[] []", "0s"},
-		"a hook that sleeps":  {ended(31, 0, withHook(45, time.Time{})), false, "takes all of the grace period", "1m20s"},
-		"no replacement":      {ended(5, 0, func(o *observation) { o.replacementReady = 0 }), false, "No replacement", "0s"},
-		"no exit code":        {ended(5, 0, func(o *observation) { o.last = runningPod() }), false, "not seen to end", "0s"},
-		"kept by a webhook":   {ended(5, 0, func(o *observation) { o.last, o.gone = runningPod(), 0 }), false, "still running", "0s"},
+		"in good time":          {ended(5, 0, nil), true, "[] []", "0s"},
+		"of its signal":         {ended(0, 143, nil), true, "[] []", "0s"},
+		"with an error":         {ended(5, 1, nil), true, "exited with the status 1", "0s"},
+		"only just":             {ended(28, 0, nil), true, "took 28s of its 30s", "50s"},
+		"killed":                {ended(30, 137, nil), false, "killed when its 30s ran out", "1m20s"},
+		"a hook that fails":     {ended(5, 0, withHook(1, evicted)), false, "preStop hook that failed", "0s"},
+		"but in a former run":   {ended(5, 0, withHook(1, evicted.Add(-2*time.Hour))), true, "[] []", "0s"},
+		"a hook that sleeps":    {ended(31, 0, withHook(45, time.Time{})), false, "takes all of the grace period", "1m20s"},
+		"on kubelet's last 2 s": {ended(32, 0, nil), false, "only after its 30s had run out", "50s"},
+		"no events": {ended(5, 0, func(o *observation) {
+			withHook(1, time.Time{})(o)
+			o.events, o.gone = nil, 5*time.Second
+		}), false, "result is not known", "0s"},
+		"no replacement":    {ended(5, 0, func(o *observation) { o.replacementReady = 0 }), false, "No replacement", "0s"},
+		"no exit code":      {ended(5, 0, func(o *observation) { o.last = runningPod() }), false, "not seen to end", "0s"},
+		"kept by a webhook": {ended(5, 0, func(o *observation) { o.last, o.gone = runningPod(), 0 }), false, "still running", "0s"},
 		"deaf": {ended(30, 137, func(o *observation) {
 			o.before.Annotations = map[string]string{fleet.FaultsAnnotation: fleet.FaultsIn(plan.PlannedPod{IgnoresStopSignal: []string{"main"}}).Encode()}
 		}), false, "ignores its stop signal", "0s"},
@@ -86,6 +91,10 @@ func TestWhatIsRefused(t *testing.T) {
 		"is terminating":         func(p *corev1.Pod) { p.DeletionTimestamp = &metav1.Time{} },
 		"hostPath volume data":   withData(corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/srv"}}),
 		"--delete-emptydir-data": withData(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}),
+		"in its volume cache": func(p *corev1.Pod) {
+			withData(corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}})(p)
+			p.Spec.Volumes = append(p.Spec.Volumes, corev1.Volume{Name: "cache", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+		},
 	} {
 		pod := runningPod()
 		if edit(pod); !strings.Contains(fmt.Sprint(Refusal(pod, false)), want) {

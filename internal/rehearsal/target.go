@@ -45,8 +45,11 @@ func Find(ctx context.Context, c cluster.Client, namespace, target string) (*cor
 }
 
 // Refusal says why the pod must not be evicted for a rehearsal, if it must not. Only its node
-// knows whether an emptyDir holds data, so any counts.
+// knows whether an emptyDir holds data, so any on disk counts.
 func Refusal(pod *corev1.Pod, deleteEmptyDirData bool) error {
+	// A drain trusts a pod with a claim to keep its data there. Nothing forces a rehearsal to.
+	pod = pod.DeepCopy()
+	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
 	described := plan.FromAPI(pod)
 	const mark = "name the volume in the pod's annotation " + plan.DisposableVolumesAnnotation
 	switch {

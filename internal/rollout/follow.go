@@ -21,7 +21,7 @@ const (
 	requestTimeout = 30 * time.Second
 	// answerWait outlasts the longest pause between a daemon's attempts to reach the API server.
 	answerWait = 2 * time.Minute
-	// lateStart is how long a shutdown that has just been asked for may take to show on the Node.
+	// lateStart is how long a shutdown that has just been asked for may take to show.
 	lateStart = 10 * time.Second
 )
 
@@ -65,7 +65,7 @@ func (f follower) limit(s stage, node *corev1.Node) time.Duration {
 // follow returns the node's last step, or the one that it had when ctx ended. It outlasts an API
 // server that is away, as the only one is while its node reboots.
 func (f follower) follow(ctx context.Context, judge func(*corev1.Node) Progress) Progress {
-	began, staged := time.Now(), time.Now()
+	began, staged, answered := time.Now(), time.Now(), time.Now()
 	last, current := new(corev1.Node), Progress{Node: f.node, Step: Requested}
 	for wasAway := false; ; wait.For(ctx, pollInterval) {
 		node, err := f.read(ctx)
@@ -76,11 +76,11 @@ func (f follower) follow(ctx context.Context, judge func(*corev1.Node) Progress)
 		case apierrors.IsNotFound(err):
 			return Progress{Node: f.node, Step: Failed, Detail: "its Node has been deleted"}
 		case err == nil:
-			last, current = node, judge(node)
-		case f.takesAPIServer && inControlPlane(last) && current.Step == Stopping:
-			current = Progress{Node: f.node, Step: PoweringOff}
+			last, current, answered = node, judge(node), time.Now()
 		case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
 			current.Detail = fmt.Sprintf("the API server, which says: %.200s", err)
+		case f.takesAPIServer && inControlPlane(last) && current.Step == Stopping && time.Since(answered) > lateStart:
+			current = Progress{Node: f.node, Step: PoweringOff}
 		default:
 			current.Detail = "the API server, which does not answer"
 		}
@@ -92,8 +92,8 @@ func (f follower) follow(ctx context.Context, judge func(*corev1.Node) Progress)
 		if wasAway = err != nil; wasAway {
 			limit = max(limit, f.timeout)
 		}
-		if !current.Step.Last() && time.Since(staged) > limit && (wasAway || f.takeBack(ctx, node, current.Step) == nil) {
-			current.Step, current.Detail = Failed, overdue(current, limit)
+		if !current.Step.Last() && time.Since(staged) > limit {
+			current = f.giveUp(ctx, last, current, limit)
 		}
 		if current.Step.Last() {
 			current.Took = term.Seconds(time.Since(began).Round(time.Second))
@@ -107,6 +107,18 @@ func (f follower) read(ctx context.Context) (*corev1.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return f.cluster.Node(ctx, f.node)
+}
+
+// giveUp leaves the progress as it is if the Node has changed since it was read, as it may have gone on after all.
+func (f follower) giveUp(ctx context.Context, node *corev1.Node, p Progress, limit time.Duration) Progress {
+	failed := Progress{Node: p.Node, Step: Failed, Detail: overdue(p, limit)}
+	switch err := f.takeBack(ctx, node, p.Step); {
+	case apierrors.IsConflict(err):
+		return p
+	case err != nil:
+		failed.Detail += fmt.Sprintf(". It may yet go down, as its request could not be taken back: %.200s", err)
+	}
+	return failed
 }
 
 // takeBack keeps a node that has been given up on from going down later, with nobody watching. It fails if the Node has changed.

@@ -72,6 +72,10 @@ func hasPoweredOff(node *corev1.Node, accepted bool) bool {
 	silent := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
 	})
+	// Its result is still that of its last power-off.
+	if service, _ := fleet.ServiceOf(node); service.State == fleet.Returning {
+		return false
+	}
 	drained := result.Report.Outcome == report.Completed || result.SignedOff && silent
 	return drained && (result.Report.Shutdown == report.PowerOff || result.Report.Shutdown == report.Halt || accepted && silent)
 }

@@ -71,6 +71,7 @@ func TestANodeIsOffOnlyWithProof(t *testing.T) {
 		"it fell silent after our drain":    {newNode("a", cordoned, silent, drainedFor("")), true, true},
 		"it was drained by hand":            {newNode("a", cordoned, silent, drainedFor("")), false, false},
 		"its kubelet has died":              {newNode("a", silent, drainedFor(report.PowerOff)), true, false},
+		"it is on again, and not ready yet": {newNode("a", cordoned, silent, drainedFor(report.PowerOff), func(_ *corev1.Node, s *fleet.Service) { s.State = fleet.Returning }), false, false},
 		"it is rebooting":                   {newNode("a", cordoned, silent, drainedFor(report.Reboot)), false, false},
 		"its result is of an earlier drain": {newNode("a", cordoned, drainedFor(report.PowerOff)), true, false},
 	} {

@@ -15,7 +15,6 @@ import (
 
 	"gracebridge/internal/cluster"
 	"gracebridge/internal/fleet"
-	"gracebridge/internal/term"
 )
 
 // lookInterval is how often a node that is waiting for its turn is looked at again.
@@ -119,7 +118,7 @@ func (r *run) advance(ctx context.Context) bool {
 	}
 	r.update(Progress{Node: next, Step: Waiting, Detail: obstacle})
 	if len(r.following) == 0 && time.Since(r.waitingSince) > time.Duration(r.task.Timeout) {
-		r.failures = append(r.failures, fmt.Errorf("%s: its turn has not come within %s, and it was waiting for %s", next, term.Seconds(r.task.Timeout), obstacle))
+		r.failures = append(r.failures, fmt.Errorf("%s: its turn has not come within %s, and it was waiting for %s", next, r.task.Timeout, obstacle))
 	}
 	return true
 }

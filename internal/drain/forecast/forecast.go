@@ -39,20 +39,22 @@ func Take(ctx context.Context, client *cri.Client, c config.Config, paths config
 	return f, nil
 }
 
-// InspectSignals plans again, knowing which of the chosen containers ignore their stop signal.
-func (f *Forecast) InspectSignals(ctx context.Context, client *cri.Client, paths config.Paths, chosen func(id string) bool) {
-	runtime, processes := pod.NewCRI(client), &pod.Cgroups{Root: paths.Root}
+// InspectSignals plans again, knowing which of the chosen containers ignore their stop signal. It returns the IDs of those that it could look at.
+func (f *Forecast) InspectSignals(ctx context.Context, client *cri.Client, paths config.Paths, chosen func(id string) bool) map[string]bool {
+	runtime, processes, inspected := pod.NewCRI(client), &pod.Cgroups{Root: paths.Root}, map[string]bool{}
 	for _, live := range f.Live {
 		for i, container := range live.Containers {
 			if !chosen(container.ID) {
 				continue
 			}
 			if reply, err := runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container.ID}); err == nil {
-				live.Containers[i].IgnoresStopSignal = pod.IgnoresStopSignal(processes, processes.Of(container.ID), pod.StopSignal(ctx, runtime, reply.GetStatus()))
+				signal := pod.StopSignal(ctx, runtime, reply.GetStatus())
+				live.Containers[i].IgnoresStopSignal, inspected[container.ID] = pod.IgnoresStopSignal(processes, processes.Of(container.ID), signal), signal != 0
 			}
 		}
 	}
 	f.replan()
+	return inspected
 }
 
 func (f *Forecast) replan() { f.Plan = f.planner.Plan(f.Live, time.Duration(f.Plan.Budget), f.Limits) }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
@@ -74,7 +75,7 @@ func Property[T any](ctx context.Context, m *Manager, unit grace.Unit, kind, nam
 func (m *Manager) Version(context.Context) (version int, _ error) {
 	text, err := m.conn.GetManagerProperty("Version")
 	if err == nil {
-		_, err = fmt.Sscanf(strings.TrimLeft(text, `"systemd v`), "%d", &version)
+		_, err = fmt.Sscanf(strings.TrimLeftFunc(text, func(r rune) bool { return !unicode.IsDigit(r) }), "%d", &version)
 	}
 	return version, err
 }

@@ -23,6 +23,6 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 {{- regexFind "[0-9]+$" $address }}
 {{- else }}
-{{- .Values.podMonitor.port }}
+{{- (.Values.podMonitor).port }}
 {{- end }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{- $image := include "gracebridge.image" . }}
 {{- $configured := and (kindIs "map" .Values.config) (not .Values.uninstall) }}
-{{- $secret := and .Values.notifyURLSecret.name (not .Values.uninstall) }}
+{{- $secret := and (.Values.notifyURLSecret).name (not .Values.uninstall) }}
 {{- $selector := include "gracebridge.selector" . | fromYaml }}
 {{- $own := dict "app.kubernetes.io/version" (replace "+" "_" .Chart.AppVersion) }}
 apiVersion: apps/v1
@@ -87,7 +87,7 @@ spec:
             timeoutSeconds: 20
             failureThreshold: 2
           {{- end }}
-          {{- if .Values.podMonitor.enabled }}
+          {{- if (.Values.podMonitor).enabled }}
           # The daemon listens here, on the host's network.
           ports:
             - {name: metrics, containerPort: {{ include "gracebridge.metricsPort" . }}}
@@ -101,6 +101,6 @@ spec:
         {{- if $secret }}
         - name: notify
           secret:
-            secretName: {{ .Values.notifyURLSecret.name | quote }}
-            items: [{key: {{ .Values.notifyURLSecret.key | quote }}, path: url}]
+            secretName: {{ (.Values.notifyURLSecret).name | quote }}
+            items: [{key: {{ (.Values.notifyURLSecret).key | quote }}, path: url}]
         {{- end }}

@@ -1,4 +1,4 @@
-{{- if .Values.rbac.create }}
+{{- if (.Values.rbac).create }}
 # Lets every node list Nodes. At a power-off, gracebridge moves a pod only if another Node could take it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
