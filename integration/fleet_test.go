@@ -58,7 +58,7 @@ func (c cluster) waitForReason(reason string) {
 	c.Eventually("the condition's reason is "+reason, func() bool { return c.seen().Reason == reason })
 }
 
-// TestAFleetSeenFromKubectl logs the output that the README shows.
+// TestAFleetSeenFromKubectl logs the plan that the README shows.
 func TestAFleetSeenFromKubectl(t *testing.T) {
 	t.Parallel()
 	long(t)
