@@ -46,10 +46,10 @@ func TestUnitsAreTiedByOrderingAlone(t *testing.T) {
 	}
 	for _, unit := range units {
 		text, _ := os.ReadFile(unit)
-		for _, tie := range regexp.MustCompile(`(?m)^(Requires|Requisite|RequiredBy|BindsTo|PartOf|Conflicts)=.*`).FindAllString(string(text), -1) {
+		for _, dependency := range regexp.MustCompile(`(?m)^(Requires|Requisite|RequiredBy|BindsTo|PartOf|Conflicts)=.*`).FindAllString(string(text), -1) {
 			// Every unit with default dependencies has the first, and the second ties two of our own.
-			if tie != "Conflicts=shutdown.target" && tie != "PartOf=gracebridge-drain.service" {
-				t.Errorf("%s has %s", unit, tie)
+			if dependency != "Conflicts=shutdown.target" && dependency != "PartOf=gracebridge-drain.service" {
+				t.Errorf("%s has %s", unit, dependency)
 			}
 		}
 	}

@@ -82,7 +82,8 @@ func TestANodesCredentialsSuffice(t *testing.T) {
 	check(t, client.Cordon(ctx, "reboot", time.Now()))
 	check(t, c.kubectl("uncordon", c.name).Run())
 	check(t, c.kubectl("cordon", c.name).Run())
-	if check(t, client.RemoveMarks(ctx)); !c.node().Spec.Unschedulable || c.excluded() || c.node().Annotations[fleet.ResultAnnotation] != "" || len(c.node().Status.Conditions) != 1 {
+	check(t, client.RemoveMarks(ctx))
+	if !c.node().Spec.Unschedulable || c.excluded() || c.node().Annotations[fleet.ResultAnnotation] != "" || len(c.node().Status.Conditions) != 1 {
 		t.Errorf("with an administrator's cordon: %+v", c.node())
 	}
 }

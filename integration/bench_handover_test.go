@@ -66,7 +66,8 @@ func BenchmarkEvictions(b *testing.B) {
 		go func() { run(); close(done) }()
 		for change := range changes.ResultChan() {
 			if p, ok := change.Object.(*corev1.Pod); ok && p.DeletionTimestamp != nil {
-				if evicted[p.Name] = true; len(evicted) == count {
+				evicted[p.Name] = true
+				if len(evicted) == count {
 					return time.Since(start)
 				}
 			}

@@ -68,7 +68,8 @@ func TestAmazonsOwnMock(t *testing.T) {
 		reasons = append(reasons, e.Reason)
 	}
 	want := []string{"AWS Auto Scaling termination", "AWS rebalance recommendation", "AWS scheduled system-reboot", "AWS spot interruption"}
-	if slices.Sort(reasons); !slices.Equal(reasons, want) || !status.OnDemand || status.Next(time.Now()).ID != "spot" {
+	slices.Sort(reasons)
+	if !slices.Equal(reasons, want) || !status.OnDemand || status.Next(time.Now()).ID != "spot" {
 		t.Errorf("%+v", status)
 	}
 }

@@ -212,7 +212,8 @@ func TestClusterScoreboard(t *testing.T) {
 			d := leave(t, way)
 			var held []bool
 			for _, outcome := range clusterOutcomes {
-				if held = append(held, outcome.holds(d)); way.node == idleNode && !outcome.holds(d) {
+				held = append(held, outcome.holds(d))
+				if way.node == idleNode && !outcome.holds(d) {
 					t.Errorf("does not hold: %s\n%v", outcome.name, d.records)
 				}
 			}

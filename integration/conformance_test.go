@@ -70,11 +70,13 @@ func TestConformance(t *testing.T) {
 	for name, states := range results {
 		counts := map[specState]int{}
 		for _, spec := range slices.Sorted(maps.Keys(direct)) {
-			if counts[states[spec]]++; states[spec] != direct[spec] {
+			counts[states[spec]]++
+			if states[spec] != direct[spec] {
 				t.Errorf("%s: %s directly, and %s with %s", spec, direct[spec], states[spec], name)
 			}
 		}
-		if t.Log(name, counts); counts[passed] < leastPassing {
+		t.Log(name, counts)
+		if counts[passed] < leastPassing {
 			t.Errorf("%s: want at least %d to pass", name, leastPassing)
 		}
 	}
@@ -124,7 +126,8 @@ func runCritest(t *testing.T, s setup) map[string]specState {
 		for states[text] != "" {
 			text += " (again)"
 		}
-		if states[text] = spec.State; spec.State != passed {
+		states[text] = spec.State
+		if spec.State != passed {
 			t.Logf("%s: %s: %.400s", spec.State, text, spec.Failure.Message)
 		}
 	}

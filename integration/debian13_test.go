@@ -50,7 +50,8 @@ func TestDebian13(t *testing.T) {
 			t.Parallel()
 			n := debian13Node.boot(t)
 			c.end(t, n)
-			if requireScore(t, n, len(outcomes)); lastReport(t, n).Shutdown != c.kind {
+			requireScore(t, n, len(outcomes))
+			if lastReport(t, n).Shutdown != c.kind {
 				t.Errorf("reported as %q", lastReport(t, n).Shutdown)
 			}
 		})
@@ -85,7 +86,8 @@ func softRebootThenPowerOff(t *testing.T, n *node.Node) {
 	if codes := findings(t, n, "gracebridge"); !slices.Equal(codes, []string{"stop-signal-ignored", "killed-last-time"}) {
 		t.Error("after the soft reboot:", codes)
 	}
-	if n.Shutdown(powerOff); lastReport(t, n).ID == r.ID {
+	n.Shutdown(powerOff)
+	if lastReport(t, n).ID == r.ID {
 		t.Error("the power-off has no report of its own")
 	}
 }
@@ -115,7 +117,8 @@ func TestTheInhibitorTellsThePowerButtonFromAReboot(t *testing.T) {
 	waitForInhibitor(c.Node, "gracebridge")
 	c.PressPowerButton()
 	c.WaitOff()
-	if requireHandOver(true); strings.Contains(c.Journal(), "ordering cycle") {
+	requireHandOver(true)
+	if strings.Contains(c.Journal(), "ordering cycle") {
 		t.Error("systemd found an ordering cycle")
 	}
 }

@@ -92,14 +92,16 @@ func TestOneUnitHandsOver(t *testing.T) {
 	}
 	c.waitUntilReady("web")
 	requireContains(t, c.Run("gracebridge drain --yes"), "handed over", "stop at the shutdown")
-	if requireHandedOver(); c.Record("idle").Has("signal") {
+	requireHandedOver()
+	if c.Record("idle").Has("signal") {
 		t.Error("a pod that stays was stopped")
 	}
 
 	c.Run("gracebridge resume")
 	c.waitUntilReady("web")
 	c.Shutdown(powerOff)
-	if requireHandedOver(); !c.Record("idle").InOrder("signal", "done") {
+	requireHandedOver()
+	if !c.Record("idle").InOrder("signal", "done") {
 		t.Error(c.Record("idle"))
 	}
 }

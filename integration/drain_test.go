@@ -28,7 +28,8 @@ func TestDrainScores(t *testing.T) {
 		"logind bypassed": func(_ *testing.T, n *node.Node) { n.Shutdown(bypassLogind) },
 		"logind masked, at a halt": func(t *testing.T, n *node.Node) {
 			n.Run("systemctl mask --now systemd-logind")
-			if n.Shutdown("systemctl halt"); lastReport(t, n).Shutdown != "halt" {
+			n.Shutdown("systemctl halt")
+			if lastReport(t, n).Shutdown != "halt" {
 				t.Error("not reported as a halt")
 			}
 		},

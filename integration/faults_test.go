@@ -24,7 +24,8 @@ func TestFaultsUnderPodChurn(t *testing.T) {
 		if round%4 == 0 {
 			p := pod(fmt.Sprint("churn-", round), int64(100+round))
 			n.WriteFile(manifestPath(p), manifest(t, p))
-			if alive = append(alive, p); len(alive) > 2 {
+			alive = append(alive, p)
+			if len(alive) > 2 {
 				n.Run("rm " + manifestPath(alive[0]))
 				alive = alive[1:]
 			}

@@ -190,7 +190,8 @@ func BenchmarkListNodes(b *testing.B) {
 	timed := func(samples *[]time.Duration, run func() string) {
 		start := time.Now()
 		out := run()
-		if *samples = append(*samples, time.Since(start)); strings.Count(out, "node-") < count {
+		*samples = append(*samples, time.Since(start))
+		if strings.Count(out, "node-") < count {
 			b.Fatalf("not every node was listed: %.500s", out)
 		}
 	}

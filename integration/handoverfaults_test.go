@@ -104,7 +104,8 @@ func TestThePowerIsCutAfterTheCordon(t *testing.T) {
 	// The daemon keeps trying for as long as the API server is away.
 	c.Forward("")
 	c.PowerOn()
-	if c.WaitForJournal("Trouble with the API server"); !c.node().Spec.Unschedulable {
+	c.WaitForJournal("Trouble with the API server")
+	if !c.node().Spec.Unschedulable {
 		t.Error("the Node was not cordoned")
 	}
 	c.Forward(c.api.Address)
@@ -131,7 +132,8 @@ func TestThePowerIsCutAfterTheCordon(t *testing.T) {
 	check(t, c.kubectl("uncordon", "node").Run())
 	check(t, c.kubectl("cordon", "node").Run())
 	c.Run("gracebridge resume")
-	if left("0"); !c.node().Spec.Unschedulable || c.excluded() {
+	left("0")
+	if !c.node().Spec.Unschedulable || c.excluded() {
 		t.Errorf("%+v", c.node())
 	}
 }

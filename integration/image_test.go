@@ -47,7 +47,8 @@ func TestAMachineImage(t *testing.T) {
 			if codes := findings(t, n, "gracebridge"); len(codes) > 0 || strings.Contains(nodeFiles(n), firstBoot) {
 				t.Error("the install is not finished:", codes, nodeFiles(n))
 			}
-			if n.Shutdown(powerOff); !n.Record("hooked").InOrder("hook", "signal", "done") {
+			n.Shutdown(powerOff)
+			if !n.Record("hooked").InOrder("hook", "signal", "done") {
 				t.Error(n.Record("hooked"))
 			}
 		})

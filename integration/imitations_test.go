@@ -37,7 +37,8 @@ func TestLikeRKE2BeforeItIsReady(t *testing.T) {
 	requireDrained := func(end string) {
 		t.Helper()
 		requireProperties(t, n, "distribution", "ActiveState=activating")
-		if n.Shutdown(end); !n.Record("hooked").InOrder("hook", "signal", "done") {
+		n.Shutdown(end)
+		if !n.Record("hooked").InOrder("hook", "signal", "done") {
 			t.Error(n.Record("hooked"))
 		}
 	}
@@ -122,7 +123,8 @@ func TestLikeFlatcar(t *testing.T) {
 
 	// The second drain finds kubelet held back already.
 	n.Run(program + " drain --yes; sleep 10; " + program + " drain --yes")
-	if requireProperties(t, n, "kubelet", "ActiveState=inactive"); !n.Record("idle").InOrder("signal", "done") {
+	requireProperties(t, n, "kubelet", "ActiveState=inactive")
+	if !n.Record("idle").InOrder("signal", "done") {
 		t.Error("the pod was started again:", n.Record("idle"))
 	}
 	n.Run(program + " resume")
@@ -130,7 +132,8 @@ func TestLikeFlatcar(t *testing.T) {
 	requireProperties(t, n, string(worker.HoldUnit), "ActiveState=inactive")
 
 	n.Run(program + " drain --yes")
-	if n.Shutdown(powerOff); !n.Record("idle").InOrder("signal", "done") || strings.Contains(n.Journal(), "timed out. ") {
+	n.Shutdown(powerOff)
+	if !n.Record("idle").InOrder("signal", "done") || strings.Contains(n.Journal(), "timed out. ") {
 		t.Error("at a power-off after a drain:", n.Record("idle"))
 	}
 }

@@ -120,7 +120,8 @@ func TestInstallAndUndo(t *testing.T) {
 		state := func() string { return nodeFiles(n) + n.Run("systemctl show -p MainPID kubelet gracebridge") }
 		before, count := state(), reloads(n)
 		requireContains(t, n.Run(unpacked+" install --mode proxy"), "Nothing to change")
-		if requireSame(t, "the node", state(), before); reloads(n) != count {
+		requireSame(t, "the node", state(), before)
+		if reloads(n) != count {
 			t.Error("systemd reloaded")
 		}
 	})

@@ -35,7 +35,8 @@ func TestLiveNode(t *testing.T) {
 			rows := status(t, n)
 			return rows["hooked"].State == survey.PendingReload && rows["stubborn"].State == survey.PendingReload && rows["hooked"].Protected
 		})
-		if time.Sleep(4 * time.Second); reloads(n) > 0 {
+		time.Sleep(4 * time.Second)
+		if reloads(n) > 0 {
 			t.Error("systemd reloaded")
 		}
 	})

@@ -46,7 +46,8 @@ func (c cluster) beginPlugin(args ...string) *background {
 func (c cluster) show(want int, args ...string) string {
 	c.t.Helper()
 	out, status := c.plugin(args...)
-	if c.t.Logf("$ kubectl gracebridge %s\n%s", strings.Join(args, " "), out); status != want {
+	c.t.Logf("$ kubectl gracebridge %s\n%s", strings.Join(args, " "), out)
+	if status != want {
 		c.t.Fatalf("%s: got the exit status %d, want %d", args, status, want)
 	}
 	return out
@@ -94,7 +95,8 @@ func TestMaintenanceFromKubectl(t *testing.T) {
 		return c.hasCondition(corev1.NodeDrainInProgress) && c.seen().State == fleet.Draining
 	})
 	c.show(0, "resume", "node", "--yes")
-	if <-waiting.ended; waiting.status != 1 || c.pods("web")[0].UID != web {
+	<-waiting.ended
+	if waiting.status != 1 || c.pods("web")[0].UID != web {
 		t.Errorf("want the reboot to fail, and web to keep running; got the status %d, and:\n%s", waiting.status, waiting.out)
 	}
 	c.requireInService(boot)
@@ -205,7 +207,8 @@ func (p pair) reboot(whileOff func(cluster)) (took time.Duration) {
 	for {
 		select {
 		case <-rollout.ended:
-			if p[0].t.Log(rollout.out); rollout.status != 0 {
+			p[0].t.Log(rollout.out)
+			if rollout.status != 0 {
 				p[0].t.Fatal("the rollout's exit status is", rollout.status)
 			}
 			return time.Since(began)

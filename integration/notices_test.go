@@ -118,7 +118,8 @@ func TestASpotInterruptionEndsInAPowerCut(t *testing.T) {
 		t.Errorf("%v, %v, %+v", inUse, c.Record("csi"), c.readiness())
 	}
 	r := lastReport(t, c.Node)
-	if t.Log(r.Summary(), r.Notes); r.Err() != nil || r.Trigger != report.ByNotice || r.Shutdown != "" || r.Reason != "AWS spot interruption" {
+	t.Log(r.Summary(), r.Notes)
+	if r.Err() != nil || r.Trigger != report.ByNotice || r.Shutdown != "" || r.Reason != "AWS spot interruption" {
 		t.Errorf("%+v", r)
 	}
 	other.waitForVolume("db")
@@ -153,7 +154,8 @@ func TestAThirtySecondNoticeLosesNoData(t *testing.T) {
 		}
 	}
 	r := lastReport(t, c.Node)
-	if t.Log(r.Summary(), r.Notes); r.Outcome != report.Completed {
+	t.Log(r.Summary(), r.Notes)
+	if r.Outcome != report.Completed {
 		t.Errorf("the power was cut before the drain had ended: %+v", r)
 	}
 	c.PowerOn()
@@ -179,7 +181,8 @@ func TestAPreemptionThatComesWithThePowerButton(t *testing.T) {
 
 	requireWhole(t, n.ReadFile(checkpointFile))
 	r := lastReport(t, n)
-	if t.Log(r.Trigger, r.Summary(), r.Notes); !n.Record("hooked").InOrder("hook", "hook-done", "signal", "done") ||
+	t.Log(r.Trigger, r.Summary(), r.Notes)
+	if !n.Record("hooked").InOrder("hook", "hook-done", "signal", "done") ||
 		r.Reason != "Google Cloud preemption" || reported(t, r, "trainer").Outcome != report.Killed {
 		t.Errorf("%v\n%+v", n.Record("hooked"), r)
 	}

@@ -52,7 +52,8 @@ func (c cluster) createStatefulSet(p *corev1.Pod) {
 func (c cluster) createJob(p *corev1.Pod, restart corev1.RestartPolicy, onFailure ...batchv1.PodFailurePolicyRule) {
 	job := &batchv1.Job{ObjectMeta: p.ObjectMeta}
 	_, job.Spec.Template = template(p)
-	if job.Spec.Template.Spec.RestartPolicy = restart; len(onFailure) > 0 {
+	job.Spec.Template.Spec.RestartPolicy = restart
+	if len(onFailure) > 0 {
 		job.Spec.PodFailurePolicy = &batchv1.PodFailurePolicy{Rules: onFailure}
 	}
 	must(c.api.BatchV1().Jobs("default").Create(c.t.Context(), job, create))(c.t)

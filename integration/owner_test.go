@@ -64,7 +64,8 @@ func TestAnOwnerFindsThreeFaults(t *testing.T) {
 	fix(`{"spec": {"template": {"spec": {"containers": [{"name": "shop", "command": ["/bin/sh", "-c", "exec /workload -name shop -need=12s"],
 		"lifecycle": {"preStop": {"exec": {"command": ["/workload", "-hook", "-name", "shop"]}}}}]}}}}`)
 	out := owner.show(1, "rehearse", "deployment/shop", "--yes")
-	if requireContains(t, out, "killed when its 5s ran out", "Try terminationGracePeriodSeconds: 30."); strings.Contains(out, "hook that failed") {
+	requireContains(t, out, "killed when its 5s ran out", "Try terminationGracePeriodSeconds: 30.")
+	if strings.Contains(out, "hook that failed") {
 		t.Error("the hook that was fixed still counts as failed")
 	}
 

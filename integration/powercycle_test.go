@@ -46,7 +46,8 @@ func TestAPowerCycleCostsNothingThatAStockNodeKeeps(t *testing.T) {
 				long(t)
 			}
 			c := joinCluster(t, base.boot(t))
-			if c.addPeer(); base == idleNode {
+			c.addPeer()
+			if base == idleNode {
 				c.configure("")
 			}
 			c.createStatefulSet(withEmptyDir(pod("scratch", 30)))

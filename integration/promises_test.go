@@ -34,7 +34,8 @@ func TestTheManualsAffinityEndsNoPod(t *testing.T) {
 	c.Run("systemctl restart kubelet")
 	// Kubelet admits its pods anew, and ends the one with the required kind.
 	waitForEvent(c.Node, "required", "done")
-	if c.waitUntilReady("advised"); c.Record("advised").Has("signal") {
+	c.waitUntilReady("advised")
+	if c.Record("advised").Has("signal") {
 		t.Errorf("want the pod untouched; got %v", c.Record("advised"))
 	}
 }

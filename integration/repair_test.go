@@ -32,7 +32,8 @@ func TestRepair(t *testing.T) {
 	n.Run("touch -d '1 hour ago' " + orphan + "/*; systemctl start gracebridge")
 	waitForScopes(t, n, count, survey.PendingReload)
 	n.Wait(5 * time.Second)
-	if n.Run("test ! -e " + orphan); reloads(n) != 0 {
+	n.Run("test ! -e " + orphan)
+	if reloads(n) != 0 {
 		t.Error("systemd reloaded, with liveReload: false")
 	}
 

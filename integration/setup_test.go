@@ -59,7 +59,8 @@ func (s setup) boot(t testing.TB) *node.Node {
 		machine = machine.CountingInstructions()
 	}
 	n := machine.Boot(t, s.render(t))
-	if waitForPods(n, s.pods...); s.script != "" {
+	waitForPods(n, s.pods...)
+	if s.script != "" {
 		t.Log(n.Run(s.script))
 	}
 	return n

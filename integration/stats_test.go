@@ -27,7 +27,8 @@ func TestKubeletStatsAreTheSameThroughTheProxy(t *testing.T) {
 			var direct map[string]bool
 			// Kubelet fills some figures in on timers of its own.
 			for range 20 {
-				if direct = podSeries(n, len(base.pods)); maps.Equal(direct, proxied) {
+				direct = podSeries(n, len(base.pods))
+				if maps.Equal(direct, proxied) {
 					return
 				}
 				n.Wait(2 * time.Second)

@@ -27,7 +27,8 @@ func TestUpgradeAndReplaceKubeletsShutdown(t *testing.T) {
 	long(t)
 	released := t.TempDir()
 	build := exec.Command("sh", "-ec", `git -C "$0" archive `+firstRelease+` | tar -x; CGO_ENABLED=0 go build -trimpath -ldflags=-s -o bin/ ./cmd/...`, artifacts.Source)
-	if build.Dir, build.Stderr = released, os.Stderr; build.Run() != nil {
+	build.Dir, build.Stderr = released, os.Stderr
+	if build.Run() != nil {
 		t.Fatal("cannot build the first release")
 	}
 	trainer := pod("trainer", 120, "-need=45s")

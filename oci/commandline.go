@@ -66,7 +66,8 @@ func ParseCommandLine(args []string) CommandLine {
 func readFlags(args, valueFlags []string, found func(name, value string)) []string {
 	for len(args) > 0 && len(args[0]) > 1 && args[0][0] == '-' {
 		flag := args[0]
-		if args = args[1:]; flag == "--" {
+		args = args[1:]
+		if flag == "--" {
 			break
 		}
 		name, value, inline := strings.Cut(strings.TrimLeft(flag, "-"), "=")

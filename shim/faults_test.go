@@ -77,7 +77,8 @@ func requireBackTo(t *testing.T, before usage, heapSlack uint64) {
 	t.Helper()
 	var now usage
 	for range 600 {
-		if now = currentUsage(); now.goroutines <= before.goroutines+8 && now.descriptors <= before.descriptors && now.heap <= before.heap+heapSlack {
+		now = currentUsage()
+		if now.goroutines <= before.goroutines+8 && now.descriptors <= before.descriptors && now.heap <= before.heap+heapSlack {
 			return
 		}
 		time.Sleep(50 * time.Millisecond)

@@ -51,7 +51,8 @@ func TestShutdownWaitsForACallAndNotForAClientThatHasStoppedReading(t *testing.T
 	time.AfterFunc(2*time.Second, func() { close(runtime.answer) })
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	if r.proxy.Shutdown(ctx); ctx.Err() != nil {
+	r.proxy.Shutdown(ctx)
+	if ctx.Err() != nil {
 		t.Error("it waited for the client")
 	}
 	check(t, <-answered)

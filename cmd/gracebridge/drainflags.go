@@ -73,7 +73,8 @@ func (f *drainFlags) request(node trigger.Node) journal.Request {
 type shutdown report.Shutdown
 
 func (s *shutdown) Set(text string) error {
-	if *s = shutdown(text); report.Shutdown(text) != report.Reboot && report.Shutdown(text) != report.PowerOff {
+	*s = shutdown(text)
+	if report.Shutdown(text) != report.Reboot && report.Shutdown(text) != report.PowerOff {
 		return errors.New("expected reboot or poweroff")
 	}
 	return nil

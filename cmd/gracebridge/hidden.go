@@ -18,7 +18,8 @@ func (a *app) hiddenCommands() []*cobra.Command {
 	node := func() trigger.Node {
 		c, bad := a.configFile().LoadOrFallBack()
 		node := trigger.NewNode(a.withFlags(c), a.paths, newLogger(c))
-		if node.BadConfig = bad; bad != nil {
+		node.BadConfig = bad
+		if bad != nil {
 			node.Log.Error("Bad configuration: ", bad)
 		}
 		return node

@@ -18,7 +18,8 @@ func TestABadDeadlineIsWrongUsage(t *testing.T) {
 	}
 	for _, text := range []string{"1h", time.Now().Add(time.Hour).In(time.FixedZone("", 7200)).Format(time.RFC3339)} {
 		var d deadline
-		if check(t, d.Set(text)); time.Until(d.Time).Round(10*time.Minute) != time.Hour {
+		check(t, d.Set(text))
+		if time.Until(d.Time).Round(10*time.Minute) != time.Hour {
 			t.Errorf("%s: %s", text, d.String())
 		}
 	}
@@ -52,7 +53,8 @@ func TestAFailingMetadataServiceShows(t *testing.T) {
 		response, err := http.Get("http://" + free.Addr().String() + "/metrics")
 		check(t, err)
 		metrics, _ = io.ReadAll(response.Body)
-		if _ = response.Body.Close(); time.Now().After(giveUp) {
+		_ = response.Body.Close()
+		if time.Now().After(giveUp) {
 			t.Fatalf("%s", metrics)
 		}
 	}

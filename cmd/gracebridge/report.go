@@ -48,7 +48,8 @@ an eviction or for a volume. Needs root.`,
 		all, errs := reportList{[]*report.Report{}}, []error{err}
 		for _, id := range ids {
 			r, err := history.Load(id)
-			if errs = append(errs, err); err == nil {
+			errs = append(errs, err)
+			if err == nil {
 				all.Reports = append(all.Reports, r)
 			}
 		}

@@ -34,8 +34,8 @@ get their time. A reboot that was to follow does not happen. Needs root.`,
 			if _, err := follow(command, node, 0, "the drain is still being aborted: run 'gracebridge resume --abort' again to start kubelet"); err != nil {
 				return err
 			}
-			if news := node.Deadline(); news.Before(known) {
-				return fmt.Errorf("the node stays drained, because a deadline came meanwhile: %s", news.Reason)
+			if latest := node.Deadline(); latest.Before(known) {
+				return fmt.Errorf("the node stays drained, because a deadline came meanwhile: %s", latest.Reason)
 			}
 		}
 		if err := node.Resume(ctx); err != nil {

@@ -52,7 +52,8 @@ func (p *plugin) completePods(command *cobra.Command, _ []string, typed string) 
 	namespace, _, _ := p.kubectl.ToRawKubeConfigLoader().Namespace()
 	resource, prefix := schema.GroupVersionResource{Version: "v1", Resource: "pods"}, ""
 	if kind, _, qualified := strings.Cut(typed, "/"); qualified {
-		if prefix = kind + "/"; strings.HasPrefix(kind, "deploy") {
+		prefix = kind + "/"
+		if strings.HasPrefix(kind, "deploy") {
 			resource = schema.GroupVersionResource{Group: "apps", Version: "v1", Resource: "deployments"}
 		}
 	}

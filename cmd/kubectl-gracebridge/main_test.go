@@ -197,7 +197,8 @@ func TestReportFiltersByNamespace(t *testing.T) {
 	// The kubeconfig's own namespace does not filter.
 	for flags, want := range map[string]bool{"": true, "-n ml": true, "-n web": false} {
 		var out strings.Builder
-		if run(strings.Fields("report cut --kubeconfig "+kubeconfig+" "+flags), &out, &out); strings.Contains(out.String(), "ml/a") != want {
+		run(strings.Fields("report cut --kubeconfig "+kubeconfig+" "+flags), &out, &out)
+		if strings.Contains(out.String(), "ml/a") != want {
 			t.Errorf("%q: want the pod of ml shown: %t; got:\n%s", flags, want, out.String())
 		}
 	}
@@ -205,7 +206,8 @@ func TestReportFiltersByNamespace(t *testing.T) {
 
 func TestNodeNamesAreCompleted(t *testing.T) {
 	var out strings.Builder
-	if run([]string{"__complete", "reboot", "--kubeconfig", serve(t), "cut", ""}, &out, io.Discard); out.String() != "good\nhostile\nstock\n:4\n" {
+	run([]string{"__complete", "reboot", "--kubeconfig", serve(t), "cut", ""}, &out, io.Discard)
+	if out.String() != "good\nhostile\nstock\n:4\n" {
 		t.Errorf("want the other three nodes; got:\n%s", out.String())
 	}
 }
@@ -218,7 +220,8 @@ func TestAKubeconfigMayUseOIDC(t *testing.T) {
 users: [{name: a, user: {auth-provider: {name: oidc, config: {idp-issuer-url: "https://127.0.0.1:1", client-id: a, id-token: "a.%s.a"}}}}]`, claims)
 	// Credentials are used only over TLS.
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if w.Header().Set("Content-Type", "application/json"); r.Header.Get("Authorization") == "Bearer a."+claims+".a" {
+		w.Header().Set("Content-Type", "application/json")
+		if r.Header.Get("Authorization") == "Bearer a."+claims+".a" {
 			fmt.Fprint(w, `{"items": [{"metadata": {"name": "seen"}}]}`)
 		}
 	}))

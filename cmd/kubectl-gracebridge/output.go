@@ -18,7 +18,8 @@ const (
 )
 
 func (f *format) Set(text string) error {
-	if *f = format(text); *f != wide && *f != asJSON && *f != asYAML {
+	*f = format(text)
+	if *f != wide && *f != asJSON && *f != asYAML {
 		return errors.New("expected wide, json or yaml")
 	}
 	return nil

@@ -81,7 +81,8 @@ func describePods(pods []*corev1.Pod, nodes []*corev1.Node, nodesHidden bool, no
 }
 
 func (r *podRow) takeNode(node fleet.Node, noPlan error) {
-	if r.Protected, r.Reason = node.Protected, node.Reason; noPlan != nil {
+	r.Protected, r.Reason = node.Protected, node.Reason
+	if noPlan != nil {
 		r.Problem = "Its node has no plan to show: " + noPlan.Error()
 	}
 	// That a node is being drained says nothing of its next shutdown.
@@ -96,7 +97,8 @@ func (r *podRow) takeNode(node fleet.Node, noPlan error) {
 func (r *podRow) takeFaults(pod *corev1.Pod, nodesHidden bool) {
 	faults := fleet.FaultsOf(pod)
 	if p := r.Plan; p != nil {
-		if p.IgnoresStopSignal = faults.IgnoresStopSignal; nodesHidden {
+		p.IgnoresStopSignal = faults.IgnoresStopSignal
+		if nodesHidden {
 			r.Reason, r.Phase = "unknown", ""
 			faults.ApplyTo(p)
 		}

@@ -100,7 +100,8 @@ func awaitJudgement(command *cobra.Command, first []*corev1.Pod, list func() ([]
 		if len(unjudged) == 0 {
 			break
 		}
-		if say(); !wait.For(ctx, 5*time.Second) {
+		say()
+		if !wait.For(ctx, 5*time.Second) {
 			break
 		}
 	}

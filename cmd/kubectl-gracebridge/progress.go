@@ -30,7 +30,8 @@ func (b *board) show(p rollout.Progress) {
 	case i < 0:
 		i, b.live = len(b.live), append(b.live, p)
 	}
-	if b.live[i] = p; p.Step.Last() {
+	b.live[i] = p
+	if p.Step.Last() {
 		b.live = slices.Delete(b.live, i, i+1)
 	}
 	stamped := time.Now().Format(time.TimeOnly) + "  " + describeProgress(p)

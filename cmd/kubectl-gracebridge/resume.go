@@ -87,7 +87,8 @@ func (p *plugin) await(command *cobra.Command, action fleet.Action, follow func(
 	if err != nil {
 		return err
 	}
-	switch progress.show(last); last.Step {
+	progress.show(last)
+	switch last.Step {
 	case rollout.Back:
 	case rollout.Failed:
 		err = fmt.Errorf("%s: %s", last.Node, last.Detail)

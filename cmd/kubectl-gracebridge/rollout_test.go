@@ -121,10 +121,12 @@ func watchDown(t *testing.T, api *controlplane.ControlPlane, allowed int) *atomi
 				t.Errorf("the watch has failed: %v", change.Object)
 				continue
 			}
-			if down = slices.DeleteFunc(down, func(name string) bool { return name == node.Name }); node.Spec.Unschedulable || !plan.IsReady(node) {
+			down = slices.DeleteFunc(down, func(name string) bool { return name == node.Name })
+			if node.Spec.Unschedulable || !plan.IsReady(node) {
 				down = append(down, node.Name)
 			}
-			if most.Store(max(most.Load(), int32(len(down)))); len(down) > allowed || strings.Count(fmt.Sprint(down), "control") > 1 {
+			most.Store(max(most.Load(), int32(len(down))))
+			if len(down) > allowed || strings.Count(fmt.Sprint(down), "control") > 1 {
 				t.Errorf("these nodes are down together: %v", down)
 			}
 		}
@@ -247,7 +249,8 @@ func TestARolloutOf300Nodes(t *testing.T) {
 	}
 	// The rollout is finished, so the same command would begin a new one.
 	var out strings.Builder
-	if run([]string{"reboot", "-l", "pool=a", "--dry-run", "--kubeconfig", kubeconfig}, &out, &out); strings.Contains(out.String(), "(done)") {
+	run([]string{"reboot", "-l", "pool=a", "--dry-run", "--kubeconfig", kubeconfig}, &out, &out)
+	if strings.Contains(out.String(), "(done)") {
 		t.Errorf("want a new rollout; got:\n%.500s", out.String())
 	}
 }

@@ -104,8 +104,8 @@ func (m *machine) boot() {
 		defer close(stopped)
 		(&kube.Watcher{
 			Config: m.settings, Paths: m.paths, Log: &logrus.Logger{Out: io.Discard}, Reports: journal.HistoryAt(m.paths), Remote: m,
-			Standing: func() kube.Standing {
-				return kube.Standing{Known: true, Drains: true, Verdict: fleet.Verdict{Status: corev1.ConditionTrue, Reason: fleet.ProtectedReason}}
+			Assessment: func() kube.Assessment {
+				return kube.Assessment{Known: true, Drains: true, Verdict: fleet.Verdict{Status: corev1.ConditionTrue, Reason: fleet.ProtectedReason}}
 			},
 			Draining: m.draining.Load, Drained: func(context.Context) bool { return m.draining.Load() }, Uptime: func() time.Duration { return time.Since(booted) },
 			CordonLeft: func(bool) {}, PodsChanged: func() {}, Ending: func() plan.Ending { return plan.Ending{} },
@@ -131,7 +131,8 @@ func (m *machine) Begin(context.Context, fleet.Request) error {
 		for m.must(err); ctx.Err() == nil && client.Cordon(ctx, "kubectl", time.Now()) != nil; {
 			continue
 		}
-		if wait.For(ctx, time.Duration(m.pause.Load())); happens == drainFails {
+		wait.For(ctx, time.Duration(m.pause.Load()))
+		if happens == drainFails {
 			m.failed.Store(true)
 			m.draining.Store(false)
 			return

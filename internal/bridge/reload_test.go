@@ -36,7 +36,8 @@ func TestReloadsAreSharedSpacedAndNotRepeated(t *testing.T) {
 			t.Errorf("%d reloads after %s", got, time.Since(first))
 		}
 		manager.shutdown = systemd.Shutdown{Job: 1}
-		if reload(time.Now()); manager.reloads.Load() != 2 {
+		reload(time.Now())
+		if manager.reloads.Load() != 2 {
 			t.Error("reloaded during a shutdown")
 		}
 	})

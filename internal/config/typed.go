@@ -54,7 +54,8 @@ func nestDottedKeys(mapping *yaml.Node) {
 			continue
 		}
 		head, rest := *key, *key
-		if head.Value, rest.Value, _ = strings.Cut(key.Value, "."); parents[head.Value] == nil {
+		head.Value, rest.Value, _ = strings.Cut(key.Value, ".")
+		if parents[head.Value] == nil {
 			parents[head.Value] = &yaml.Node{Kind: yaml.MappingNode, Line: key.Line}
 			pairs = append(pairs, &head, parents[head.Value])
 		}

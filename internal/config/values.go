@@ -45,7 +45,8 @@ type Listener Socket
 
 // Set also takes off.
 func (l *Listener) Set(text string) error {
-	if *l = ""; isOff(text) {
+	*l = ""
+	if isOff(text) {
 		return nil
 	}
 	return (*Socket)(l).Set(text)
@@ -78,7 +79,8 @@ type Address string
 
 // Set takes as its host an IP address, localhost, or none for all.
 func (a *Address) Set(text string) error {
-	if *a = ""; isOff(text) {
+	*a = ""
+	if isOff(text) {
 		return nil
 	}
 	if _, err := netip.ParseAddrPort(text); err != nil && !regexp.MustCompile(`^(localhost)?:[0-9]{1,5}$`).MatchString(text) {

@@ -94,8 +94,8 @@ func (d Daemon) Run(ctx context.Context) error {
 	defer parts.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	news := wait.NewBell()
-	assessor := &assessor{Daemon: d, runtime: runtime, metrics: measured, news: news}
+	updated := wait.NewBell()
+	assessor := &assessor{Daemon: d, runtime: runtime, metrics: measured, updated: updated}
 	parts.Go(func() { assessor.run(ctx) })
 	parts.Go(func() { assessor.serveReadiness(ctx) })
 	if rule.DropIns != nil {
@@ -104,16 +104,16 @@ func (d Daemon) Run(ctx context.Context) error {
 		})
 	}
 	parts.Go(func() { d.pruneReports(ctx) })
-	parts.Go(func() { d.watchNotices(ctx, measured, news) })
+	parts.Go(func() { d.watchNotices(ctx, measured, updated) })
 	parts.Go(func() {
 		local, trusted := trigger.NewNode(d.Config, d.Paths, d.Log), d.Config
 		// The file that cannot be read may be the one that turns it off.
 		trusted.RemoteControl = trusted.RemoteControl && !d.BadConfig
 		(&kube.Watcher{
 			Remote: local, Uptime: func() time.Duration { return time.Duration(local.Clock.Now()) },
-			Config: trusted, Paths: d.Paths, Log: d.Log, Standing: assessor.latest, Draining: d.draining, Reports: journal.HistoryAt(d.Paths),
+			Config: trusted, Paths: d.Paths, Log: d.Log, Assessment: assessor.latest, Draining: d.draining, Reports: journal.HistoryAt(d.Paths),
 			Drained: local.Drained, CordonLeft: measured.CordonLeft,
-			Ending: d.ending, News: news, PodsChanged: func() { assessor.podsChanged.Store(true) },
+			Ending: d.ending, Updated: updated, PodsChanged: func() { assessor.podsChanged.Store(true) },
 		}).Run(ctx)
 		d.withdrawIfStopped(ctx)
 	})

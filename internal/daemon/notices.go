@@ -11,8 +11,8 @@ import (
 	"gracebridge/internal/wait"
 )
 
-// watchNotices rings news whenever the pods have something new to be told.
-func (d Daemon) watchNotices(ctx context.Context, measured *metrics.Metrics, news wait.Bell) {
+// watchNotices rings updated whenever the pods have something new to be told.
+func (d Daemon) watchNotices(ctx context.Context, measured *metrics.Metrics, updated wait.Bell) {
 	var last plan.Ending
 	(&notice.Watcher{
 		Config: d.Config, Paths: d.Paths, Log: d.Log, Node: trigger.NewNode(d.Config, d.Paths, d.Log),
@@ -20,7 +20,7 @@ func (d Daemon) watchNotices(ctx context.Context, measured *metrics.Metrics, new
 			measured.Notices(status)
 			if ending := status.Ending(d.Config.ShutdownGracePeriod, time.Now()); ending != last {
 				last = ending
-				news.Ring()
+				updated.Ring()
 			}
 		},
 	}).Run(ctx)

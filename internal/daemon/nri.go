@@ -83,7 +83,8 @@ func (d Daemon) nriMoment(ctx context.Context, client *cri.Client, socketMade ti
 		m.kubeletStopped = kubelet.Stopped()
 	}
 	// A runtime that has only just started may not answer until it no longer has.
-	if m.socketAge = time.Since(socketMade); m.safe() {
+	m.socketAge = time.Since(socketMade)
+	if m.safe() {
 		return m
 	}
 	if pods, err := cri.ListPods(ctx, client); err == nil {

@@ -46,7 +46,8 @@ func (r *repairer) watchScopes(ctx context.Context, changed wait.Bell) {
 func (r *repairer) watchRuntime(ctx context.Context, reconnected wait.Bell) {
 	conn := r.runtime.Conn
 	for state := conn.GetState(); conn.WaitForStateChange(ctx, state); {
-		switch state = conn.GetState(); state {
+		state = conn.GetState()
+		switch state {
 		case connectivity.Ready:
 			reconnected.Ring()
 		case connectivity.Idle:

@@ -129,18 +129,22 @@ func Gather(ctx context.Context, c config.Config, paths config.Paths, connection
 	c, machine, manager := withDetected(c, f.Node), f.Node.Value, connection.Value
 	f.Cloud, f.Notices, f.Platform = notice.Detect(paths), notice.LoadStatus(notice.Chosen(c, paths), paths), notice.Platform(c, paths)
 	f.VolumeUsers = fact(volume.Host{KubeletRoot: paths.Host(string(c.Machine().KubeletRootDir))}.Users())
-	if f.LastReport = fact(journal.HistoryAt(paths).LastToStopPods()); errors.Is(f.LastReport.Err, report.ErrNone) {
+	f.LastReport = fact(journal.HistoryAt(paths).LastToStopPods())
+	if errors.Is(f.LastReport.Err, report.ErrNone) {
 		f.LastReport.Err = nil
 	}
 	f.CordonLeft, f.PeersHidden = askCluster(ctx, c, paths)
-	if f.First.Err, f.KubectlUnits.Err = connection.Err, connection.Err; connection.Err == nil {
+	f.First.Err, f.KubectlUnits.Err = connection.Err, connection.Err
+	if connection.Err == nil {
 		f.KubectlUnits = fact(node.KubectlUnits(ctx, manager, paths, f.Config.Machine().KubeletUnit))
 		f.First = fact(readFirst(ctx, manager))
 	}
-	if f.Pods.Err = f.Node.Err; f.Pods.Err == nil {
+	f.Pods.Err = f.Node.Err
+	if f.Pods.Err == nil {
 		f.Pods = fact(takeForecast(ctx, machine.Endpoint, c, paths))
 	}
-	if f.Containers.Err = cmp.Or(f.Pods.Err, connection.Err); f.Containers.Err == nil {
+	f.Containers.Err = cmp.Or(f.Pods.Err, connection.Err)
+	if f.Containers.Err == nil {
 		running := survey.Of(f.Pods.Value.Listed, machine.Runtime, c.Policy())
 		f.Containers = fact(running.Status(ctx, manager, bridge.DropIns{Dir: paths.RuntimeUnits()}, nil))
 	}

@@ -187,7 +187,8 @@ func (a *apiServer) allowance() time.Duration {
 // runs down once, however many pods are waiting. It reports whether the answers came.
 func (a *apiServer) await(ctx context.Context, latest time.Time, answers ...<-chan struct{}) bool {
 	a.mu.Lock()
-	if a.waiters++; a.waiters == 1 {
+	a.waiters++
+	if a.waiters == 1 {
 		a.waitingSince = time.Now()
 	}
 	spent := a.waitingSince.Add(a.allowance())
@@ -202,7 +203,8 @@ func (a *apiServer) await(ctx context.Context, latest time.Time, answers ...<-ch
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.waiters--; a.waiters == 0 {
+	a.waiters--
+	if a.waiters == 0 {
 		a.journal.WaitedForAPIServer(time.Since(a.waitingSince))
 	}
 	return answered

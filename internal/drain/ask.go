@@ -76,7 +76,8 @@ func (a *attempt) askPod(ctx context.Context, p journal.Pod) (err error) {
 	} else {
 		err = a.awaitJob(ctx, p)
 	}
-	if p = a.Journal.Pod(p.SandboxID); p.Deleted() {
+	p = a.Journal.Pod(p.SandboxID)
+	if p.Deleted() {
 		a.askingPhase().endPod(ctx, p)
 		return nil
 	}

@@ -339,7 +339,8 @@ func TestEtcdDoesNotWaitForTheAPIServerThatTheDrainHasStopped(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "late/static-apiserver", grace: 30, need: 2 * second}, fakeContainer{name: "last/static-etcd", grace: 30})
 		c.downAt = second
 		r := c.run(c.powerOffRequest(time.Hour))
-		if c.require(t, "0s signal late/static-apiserver", "2s signal last/static-etcd"); len(r.Notes) > 0 {
+		c.require(t, "0s signal late/static-apiserver", "2s signal last/static-etcd")
+		if len(r.Notes) > 0 {
 			t.Errorf("got the notes %q, want none", r.Notes)
 		}
 	})

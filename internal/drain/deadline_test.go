@@ -89,12 +89,14 @@ func TestTheShutdownThatFollowsKeepsToTheDeadline(t *testing.T) {
 		n := newFakeNode(stubborn("db"))
 		first := n.serve(endAfter(10*second, errKilled), n.request(time.Hour), n.powerCut(0, 2*time.Minute))
 		r := n.drain(time.Hour, n.powerCut(0, 2*time.Minute))
-		if n.require(t, "0s signal db", "1m45s kill db"); r.ID != first.ID {
+		n.require(t, "0s signal db", "1m45s kill db")
+		if r.ID != first.ID {
 			t.Error("the shutdown has a report of its own")
 		}
 		// One that comes after the deadline leaves the report its reason.
 		time.Sleep(time.Hour)
-		if r = n.drain(time.Hour); r.Reason != "spot" || r.Deadline.IsZero() {
+		r = n.drain(time.Hour)
+		if r.Reason != "spot" || r.Deadline.IsZero() {
 			t.Errorf("%+v", r)
 		}
 	})
@@ -124,7 +126,8 @@ func TestDaemonSetsServeUntilTheyHaveToStop(t *testing.T) {
 	onFakeClock(t, "an abort leaves them running", func(t *testing.T) {
 		c := withVolume()
 		r := c.run(c.request(time.Hour), c.powerCut(0, 10*time.Minute), func(d *Drain) { d.AskedToAbort = c.after(2 * time.Minute) })
-		if c.requireNo(t, "sign-off"); r.Outcome != report.Aborted || c.times("signal", ingress.name) != nil {
+		c.requireNo(t, "sign-off")
+		if r.Outcome != report.Aborted || c.times("signal", ingress.name) != nil {
 			t.Errorf("%s: %q", r.Outcome, c.events)
 		}
 	})
@@ -160,7 +163,8 @@ func TestPodsAreWarnedBeforeTheirSignal(t *testing.T) {
 	})
 	onFakeClock(t, "at a shutdown, only those that read it", func(t *testing.T) {
 		c := cluster()
-		if c.run(c.powerOffRequest(time.Hour)); len(c.warnings) != 1 || c.warnings["web"].Reason != "poweroff" {
+		c.run(c.powerOffRequest(time.Hour))
+		if len(c.warnings) != 1 || c.warnings["web"].Reason != "poweroff" {
 			t.Error(c.warnings)
 		}
 	})
@@ -224,7 +228,8 @@ func TestADeadlineOverridesAnAbortAndASpentBudget(t *testing.T) {
 			asked := n.clock().Now().Add(10 * second)
 			d.AskedToAbort = func() bool { return n.clock().Now() >= asked && asked >= d.Journal.Serving().At }
 		})
-		if n.require(t, "0s signal db", "2m35s signal late/a"); r.Outcome != report.Completed {
+		n.require(t, "0s signal db", "2m35s signal late/a")
+		if r.Outcome != report.Completed {
 			t.Error(r.Outcome)
 		}
 	})
@@ -256,7 +261,8 @@ func TestARuntimeThatHangsBeforeAPowerCut(t *testing.T) {
 	onFakeClock(t, "does not keep the disks from being flushed", func(t *testing.T) {
 		n := newFakeNode(barePod())
 		n.stall(time.Hour)
-		if n.drain(time.Hour, n.powerCut(0, 30*second)); !n.flushedBetween(28*second, 30*second) {
+		n.drain(time.Hour, n.powerCut(0, 30*second))
+		if !n.flushedBetween(28*second, 30*second) {
 			t.Errorf("%q", n.events)
 		}
 	})

@@ -215,7 +215,8 @@ func TestAbort(t *testing.T) {
 
 		// If the node then goes down, the spared pods are drained, and the hook that was cancelled runs again.
 		r = n.drain(time.Hour)
-		if n.require(t, "0s hook in-hook", "20s hook in-hook"); r.Err() != nil || r.Count(report.Finished) != 4 {
+		n.require(t, "0s hook in-hook", "20s hook in-hook")
+		if r.Err() != nil || r.Count(report.Finished) != 4 {
 			t.Error(r.Summary())
 		}
 	})

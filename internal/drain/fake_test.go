@@ -177,7 +177,8 @@ func (n *fakeNode) busy(ctx context.Context, d time.Duration) error {
 		if ctx.Err() != nil {
 			return status.FromContextError(ctx.Err()).Err()
 		}
-		if n.set(func() { d = max(d, time.Until(n.stallUntil)) }); d <= 0 {
+		n.set(func() { d = max(d, time.Until(n.stallUntil)) })
+		if d <= 0 {
 			return nil
 		}
 		select {
@@ -289,7 +290,8 @@ func (n *fakeNode) deliver(c *fakeContainer, signal syscall.Signal) {
 	case signal != syscall.SIGQUIT:
 		n.log("wrong-signal", c.name)
 	default:
-		if n.log("signal", c.name); c.exitAt.IsZero() {
+		n.log("signal", c.name)
+		if c.exitAt.IsZero() {
 			c.exitAt = time.Now().Add(c.need)
 		}
 	}
@@ -305,7 +307,8 @@ func (n *fakeNode) StopContainer(ctx context.Context, r *runtimeapi.StopContaine
 	var hasChild bool
 	timeout := grace.Seconds(r.GetTimeout())
 	n.set(func() {
-		if c = n.containers[r.GetContainerId()]; timeout > 0 && c.signalledBy != n.pid {
+		c = n.containers[r.GetContainerId()]
+		if timeout > 0 && c.signalledBy != n.pid {
 			c.signalledBy = n.pid
 			n.deliver(c, syscall.SIGQUIT)
 		}
@@ -365,7 +368,8 @@ func (n *fakeNode) Signal(id string, pid int, signal syscall.Signal) {
 		case pid <= deafPID:
 			n.deliver(c, signal)
 		case pid == childPID && signal != syscall.SIGKILL:
-			if n.log(map[syscall.Signal]string{syscall.SIGTERM: "last-call", syscall.SIGQUIT: "passed-down"}[signal], id); c.exitAt.IsZero() || time.Until(c.exitAt) > c.child {
+			n.log(map[syscall.Signal]string{syscall.SIGTERM: "last-call", syscall.SIGQUIT: "passed-down"}[signal], id)
+			if c.exitAt.IsZero() || time.Until(c.exitAt) > c.child {
 				c.exitAt = time.Now().Add(c.child)
 			}
 		}

@@ -120,7 +120,8 @@ func (c *fakeCluster) endPod(name string, seen kube.SeenPod) {
 		grace, began := seen.Facts.Deletion.Grace, time.Now()
 		hook, cancel := context.WithTimeout(c.kubelet, grace)
 		var handler corev1.LifecycleHandler
-		if _ = json.Unmarshal([]byte(container.hook), &handler); handler.Exec != nil && !container.exited() {
+		_ = json.Unmarshal([]byte(container.hook), &handler)
+		if handler.Exec != nil && !container.exited() {
 			_, _ = c.ExecSync(hook, &runtimeapi.ExecSyncRequest{ContainerId: id, Cmd: handler.Exec.Command})
 		}
 		cancel()
@@ -140,7 +141,8 @@ func (c *fakeCluster) endPod(name string, seen kube.SeenPod) {
 		if wait.For(c.kubelet, c.unstageTime) {
 			_ = c.answer(c.kubelet, 0, "kubelet-unstaged", name, func() {
 				delete(c.mounts, "/"+volume.Name+"/"+name)
-				if c.csi[volume.Name] = slices.DeleteFunc(c.csi[volume.Name], func(pod string) bool { return pod == name }); len(c.csi[volume.Name]) == 0 {
+				c.csi[volume.Name] = slices.DeleteFunc(c.csi[volume.Name], func(pod string) bool { return pod == name })
+				if len(c.csi[volume.Name]) == 0 {
 					delete(c.inUse, volume.Attachment)
 					delete(c.mounts, "/"+volume.Name)
 				}
@@ -173,7 +175,8 @@ func (c *fakeCluster) answer(ctx context.Context, requests int, verb, object str
 	}
 	if ctx.Err() == nil {
 		c.set(func() {
-			if change(); verb != "" {
+			change()
+			if verb != "" {
 				c.log(verb, object)
 			}
 		})

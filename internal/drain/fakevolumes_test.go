@@ -41,7 +41,8 @@ func (n *fakeNode) List() (all []volume.Volume, _ error) {
 	for name, pods := range n.csi {
 		for _, pod := range pods {
 			v := volume.Volume{PodUID: cmp.Or(n.refs[pod].UID, pod), Name: name, Driver: fakeDriver, Handle: name, Own: mount("/"+name+"/"+pod, volume.Unpublish)}
-			if v.Inline = strings.HasPrefix(name, "inline"); !v.Inline {
+			v.Inline = strings.HasPrefix(name, "inline")
+			if !v.Inline {
 				v.ID, v.Shared = attachmentOf(name), mount("/"+name, volume.Unstage)
 			}
 			all = append(all, v)

@@ -52,7 +52,8 @@ func TestAnotherProcessTakesOver(t *testing.T) {
 		n.mounts, n.unmountTime = map[string]string{"/a": "a"}, 5*second
 		n.serve(endAfter(2*second, errTerminated), n.request(time.Hour))
 		r := n.drain(time.Hour)
-		if n.require(t, "7s unmount /a"); r.Err() != nil {
+		n.require(t, "7s unmount /a")
+		if r.Err() != nil {
 			t.Error(r.Err())
 		}
 	})
@@ -131,7 +132,8 @@ func TestTheRuntimeFails(t *testing.T) {
 		time.AfterFunc(fault, n.kill)
 		time.AfterFunc(fault+3*second, n.revive)
 		r := n.drain(time.Hour)
-		if n.require(t, "0s signal stopping", "10s signal hooked", "20s signal late/stubborn", "30s kill late/stubborn"); r.Err() != nil {
+		n.require(t, "0s signal stopping", "10s signal hooked", "20s signal late/stubborn", "30s kill late/stubborn")
+		if r.Err() != nil {
 			t.Error(r.Err())
 		}
 	})

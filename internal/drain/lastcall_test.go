@@ -44,7 +44,8 @@ func TestLastCall(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 30, need: never, child: never})
 		time.AfterFunc(5*second, func() { n.set(func() { n.containers["a"].child = 0 }) })
 		r := n.drain(time.Hour)
-		if n.require(t, "30s kill a"); find(r, "a").Reason != "its grace period of 30s ran out" {
+		n.require(t, "30s kill a")
+		if find(r, "a").Reason != "its grace period of 30s ran out" {
 			t.Error(find(r, "a").Reason)
 		}
 	})
@@ -52,7 +53,8 @@ func TestLastCall(t *testing.T) {
 		n := newFakeNode(fakeContainer{name: "a", grace: 30, need: never, child: 4 * second})
 		time.AfterFunc(5500*time.Millisecond, func() { n.stall(12 * second) })
 		r := n.drain(time.Hour)
-		if n.require(t, "30s last-call a"); r.Count(report.Finished) != 1 {
+		n.require(t, "30s last-call a")
+		if r.Count(report.Finished) != 1 {
 			t.Error(r.Summary())
 		}
 	})
@@ -61,7 +63,8 @@ func TestLastCall(t *testing.T) {
 		n.serve(endAfter(10*second, errTerminated), n.request(time.Hour))
 		time.Sleep(time.Minute)
 		r := n.drain(time.Hour)
-		if n.require(t, "1m10s last-call a"); r.Count(report.Finished) != 1 {
+		n.require(t, "1m10s last-call a")
+		if r.Count(report.Finished) != 1 {
 			t.Error(r.Summary())
 		}
 	})

@@ -36,7 +36,8 @@ func TestEventsThatHangHoldUpNoPod(t *testing.T) {
 	onFakeClock(t, "", func(t *testing.T) {
 		c := newFakeCluster(barePod(), fakeContainer{name: "late/a", grace: 5}, fakeContainer{name: "last/b", grace: 5})
 		r := c.run(c.powerOffRequest(time.Hour), func(d *Drain) { d.Cluster = deafToEvents{c} })
-		if c.requireAt(t, 20*second, "signal", "last/b"); len(r.Notes) > 0 || len(c.times("publish", "Completed")) != 1 {
+		c.requireAt(t, 20*second, "signal", "last/b")
+		if len(r.Notes) > 0 || len(c.times("publish", "Completed")) != 1 {
 			t.Errorf("%q: %q", r.Notes, c.events)
 		}
 	})

@@ -49,7 +49,8 @@ func nodesGoDown(gap time.Duration, wantEvictions int) func(*testing.T, *realNod
 				}
 			})
 		}
-		if both.Wait(); int(evictions.Load()) != wantEvictions {
+		both.Wait()
+		if int(evictions.Load()) != wantEvictions {
 			t.Errorf("%d pods were evicted, want %d", evictions.Load(), wantEvictions)
 		}
 	}
@@ -94,7 +95,8 @@ func TestFindingAPeerAmong5000Nodes(t *testing.T) {
 		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "web", UID: "web", Controller: new(true)}}
 		// The API server taints each new Node, and only a controller would lift that.
 		pod.Spec.Tolerations = []corev1.Toleration{{Key: corev1.TaintNodeNotReady, Operator: corev1.TolerationOpExists}}
-		if pod.Spec.NodeName = n.name; number != "" {
+		pod.Spec.NodeName = n.name
+		if number != "" {
 			pod.Spec.NodeSelector = map[string]string{"number": number}
 		}
 		want[string(must(api.CoreV1().Pods(n.name).Create(t.Context(), pod, create))(t).UID)] = peer
@@ -117,7 +119,8 @@ func TestFindingAPeerAmong5000Nodes(t *testing.T) {
 	})
 	began := time.Now()
 	got := must(n.client.FindPeers(t.Context()))(t)
-	if t.Logf("%d lists in %s", lists.Load(), time.Since(began)); fmt.Sprint(got) != fmt.Sprint(want) || int(lists.Load()) > len(want) {
+	t.Logf("%d lists in %s", lists.Load(), time.Since(began))
+	if fmt.Sprint(got) != fmt.Sprint(want) || int(lists.Load()) > len(want) {
 		t.Errorf("got %v after %d lists, want %v after one for each selector", got, lists.Load(), want)
 	}
 }

@@ -252,7 +252,8 @@ func anInTreeVolumeIsFreed(source corev1.PersistentVolumeSource) func(*testing.T
 func aSlowAPIServerKillsNoPod(t *testing.T, n *realNode) {
 	n.runReplicas(fakeContainer{name: "web", grace: 30, need: 22 * second}, 110)
 	r := n.drain(journal.Request{Trigger: report.ByNotice}, slowBy(1400*time.Millisecond), n.powerCut(0, 30*second))
-	if requireClean(t, r); r.Count(report.Finished) != 110 {
+	requireClean(t, r)
+	if r.Count(report.Finished) != 110 {
 		t.Errorf("got %s, want 110 finished", r.Summary())
 	}
 	for _, pod := range r.Pods {

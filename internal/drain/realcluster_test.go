@@ -212,7 +212,8 @@ func (n *realNode) attach() {
 // drain serves a request with the default settings. It adds the fault once the daemon would have stored the pods' facts.
 func (n *realNode) drain(request journal.Request, fault func(*http.Request) int, adjust ...func(*Drain)) *report.Report {
 	stored, defaults := must(n.client.Look(n.t.Context()))(n.t), config.Default()
-	if n.start = time.Now(); fault != nil {
+	n.start = time.Now()
+	if fault != nil {
 		n.setFault(fault)
 	}
 	request.ID, request.At, request.Budget = "request", n.clock().Now(), defaults.ShutdownGracePeriod

@@ -29,7 +29,8 @@ func (c *fakeCluster) requireLeft(t *testing.T, want ...string) {
 	for name := range c.pods {
 		got = append(got, name)
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		t.Errorf("the API server still has %q, want %q; events: %q", got, want, c.events)
 	}
 }
@@ -60,7 +61,8 @@ func TestAPodMovesOnlyIfAnotherNodeCouldTakeIt(t *testing.T) {
 			}
 			c.requireLeft(t, "retry", "web")
 			c.requireNo(t, "evict", "delete", "finish")
-			if c.requireOrder(t, "unready web", "signal web"); !strings.Contains(strings.Join(r.Notes, ""), test.note) {
+			c.requireOrder(t, "unready web", "signal web")
+			if !strings.Contains(strings.Join(r.Notes, ""), test.note) {
 				t.Errorf("got the notes %q, want %q", r.Notes, test.note)
 			}
 		})
@@ -165,7 +167,8 @@ func TestAJobWhoseSignalWasPassedDownHasFailed(t *testing.T) {
 			onFakeClock(t, name+" "+kind, func(t *testing.T) {
 				c := newFakeCluster(fakeContainer{name: name, grace: 30, need: never, deaf: true, child: 3 * second}, fakeContainer{name: "job-that-listens", grace: 30})
 				r := c.serve(context.Background(), c.request(time.Hour), c.connect, func(d *Drain) { d.AskedToAbort = c.after(abortAt) })
-				if c.endKubelet(); !c.exits[name][name].CutOff || !strings.Contains(find(r, name).Reason, "counts as failed") {
+				c.endKubelet()
+				if !c.exits[name][name].CutOff || !strings.Contains(find(r, name).Reason, "counts as failed") {
 					t.Errorf("got the exits %+v and the reason %q, want it cut off", c.exits[name], find(r, name).Reason)
 				}
 				if exit, finished := c.exits["job-that-listens"]["job-that-listens"]; !finished || exit.CutOff {
@@ -182,7 +185,8 @@ func TestAHookThatIsCutShortLeavesItsContainerAShare(t *testing.T) {
 		onFakeClock(t, budget.String(), func(t *testing.T) {
 			n := newFakeNode(fakeContainer{name: "a", grace: week, need: 6 * second, hook: execHook("1000h")})
 			r := n.drain(budget)
-			if n.require(t, want); find(r, "a").Outcome != report.Finished || find(r, "a").Hook.Outcome != report.TimedOut {
+			n.require(t, want)
+			if find(r, "a").Outcome != report.Finished || find(r, "a").Hook.Outcome != report.TimedOut {
 				t.Errorf("got %s and the hook %+v, want it finished after a hook that timed out", r.Summary(), find(r, "a").Hook)
 			}
 		})

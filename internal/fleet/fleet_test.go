@@ -47,7 +47,8 @@ func TestAReaderPlansEachPodAsItsNodeDoes(t *testing.T) {
 			pod.Spec.TerminationGracePeriodSeconds = new(rapid.Int64Range(0, 2000).Draw(t, "grace"))
 			pod.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 			described := plan.FromAPI(pod)
-			if described.Peer = peer; rapid.Bool().Draw(t, "empty") {
+			described.Peer = peer
+			if rapid.Bool().Draw(t, "empty") {
 				described.Scratch = nil
 			}
 			described.Pinned = rapid.SampledFrom([]string{"", "it has a local volume"}).Draw(t, "tie")

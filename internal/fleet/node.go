@@ -82,7 +82,8 @@ func Read(node *corev1.Node, now time.Time) Node {
 	}
 	result, resultErr := LastResult(node, now)
 	condition, published := conditionOf(node, Condition)
-	switch n.Heartbeat = condition.LastHeartbeatTime.UTC(); {
+	n.Heartbeat = condition.LastHeartbeatTime.UTC()
+	switch {
 	// The daemon writes no heartbeat during a drain.
 	case resultErr == nil && result.Report.Outcome == report.Running:
 		n.Reason, n.Message = DrainingReason, "A drain is under way."
@@ -96,7 +97,8 @@ func Read(node *corev1.Node, now time.Time) Node {
 	}
 
 	summary, summaryErr := SummaryOf(node)
-	if summary.Inputs = nil; summaryErr == nil {
+	summary.Inputs = nil
+	if summaryErr == nil {
 		n.Plan, n.Mode = &summary, summary.Mode
 	}
 	var last report.Report
@@ -123,7 +125,8 @@ func LastResult(node *corev1.Node, now time.Time) (Result, error) {
 	ready, _ := conditionOf(node, corev1.NodeReady)
 	if r := result.Report; ready.Status == corev1.ConditionUnknown || now.Sub(r.StartedAt) > time.Duration(r.Budget)+StaleAfter {
 		how := "The node fell silent during the drain."
-		if r.Abandon(); result.SignedOff {
+		r.Abandon()
+		if result.SignedOff {
 			r.Outcome, how = SignedOff, "The node signed off before it stopped its static pods, and has been silent since."
 		}
 		result.Summary = how + " Its last word was: " + result.Summary

@@ -95,7 +95,8 @@ func withoutIDs(pod report.Pod) *report.Pod {
 	pod.UID, pod.SandboxID, pod.Error, pod.Containers = "", "", clip(pod.Error), []*report.Container{}
 	for _, whole := range containers {
 		c := *whole
-		if c.ID = ""; c.Hook != nil {
+		c.ID = ""
+		if c.Hook != nil {
 			c.Hook = &report.Hook{Outcome: c.Hook.Outcome, Took: c.Hook.Took}
 		}
 		pod.Containers = append(pod.Containers, &c)

@@ -57,9 +57,9 @@ func Summarise(version string, c config.Config, pods []plan.Pod, limits plan.Lim
 	}
 	// The plan was made with the same configuration.
 	planner, _ := plan.NewPlanner(c)
-	ties := map[string]string{}
+	pins := map[string]string{}
 	for _, pod := range pods {
-		ties[pod.UID], inputs.OnlyAPIServer = pod.Pinned, inputs.OnlyAPIServer || pod.BesideOnlyAPIServer
+		pins[pod.UID], inputs.OnlyAPIServer = pod.Pinned, inputs.OnlyAPIServer || pod.BesideOnlyAPIServer
 		inputs.PeersHidden = inputs.PeersHidden || pod.Peer == plan.PeersHidden
 		if route, _ := planner.Route(pod, plan.Final); route.Moves() && len(pod.Scratch) > 0 {
 			inputs.WithData = append(inputs.WithData, shortUID(pod.UID))
@@ -69,8 +69,8 @@ func Summarise(version string, c config.Config, pods []plan.Pod, limits plan.Lim
 	for _, phase := range p.Phases {
 		for _, pod := range phase.Pods {
 			inputs.Asked[phase.Name] = max(inputs.Asked[phase.Name], pod.Asked)
-			if tie := ties[pod.UID]; tie != "" && tie == pod.RouteReason {
-				inputs.Tied[tie] = append(inputs.Tied[tie], pod.Namespace+"/"+pod.Name)
+			if pin := pins[pod.UID]; pin != "" && pin == pod.RouteReason {
+				inputs.Tied[pin] = append(inputs.Tied[pin], pod.Namespace+"/"+pod.Name)
 			}
 		}
 	}
@@ -104,22 +104,22 @@ func (s Summary) Plan(occasion plan.Occasion, pods []*corev1.Pod, nodes []*corev
 	if err != nil {
 		return plan.Plan{}, fmt.Errorf("its settings are damaged, or need a newer plugin: %.256w", err)
 	}
-	limits, others, ties := plan.Limits{ForcedAfter: time.Duration(in.ForcedAfter), Platform: in.Platform}, plan.Demand{}, map[string]string{}
+	limits, others, pins := plan.Limits{ForcedAfter: time.Duration(in.ForcedAfter), Platform: in.Platform}, plan.Demand{}, map[string]string{}
 	for priority, allowed := range in.Kubelet {
 		limits.Kubelet = append(limits.Kubelet, plan.KubeletLevel{Priority: priority, Time: time.Duration(allowed)})
 	}
 	for phase, asked := range in.Asked {
 		others.Add(phase, time.Duration(asked))
 	}
-	for tie, names := range in.Tied {
+	for pin, names := range in.Tied {
 		for _, name := range names {
-			ties[name] = tie
+			pins[name] = pin
 		}
 	}
 	described := make([]plan.Pod, len(pods))
 	for i, pod := range pods {
 		described[i] = plan.FromAPI(pod)
-		described[i].Pinned, described[i].BesideOnlyAPIServer = ties[pod.Namespace+"/"+pod.Name], in.OnlyAPIServer
+		described[i].Pinned, described[i].BesideOnlyAPIServer = pins[pod.Namespace+"/"+pod.Name], in.OnlyAPIServer
 		described[i].HasSibling, described[i].Peer = plan.HasSibling(pod, pods), in.peerOf(pod, nodes)
 		if !slices.Contains(in.WithData, shortUID(string(pod.UID))) {
 			described[i].Scratch = nil

@@ -88,7 +88,8 @@ func TestEachDistribution(t *testing.T) {
 			}
 			f.requireFiles(before)
 
-			if f.DryRun = false; d.Refuses["no flags"] == "" {
+			f.DryRun = false
+			if d.Refuses["no flags"] == "" {
 				check(t, f.install(t.Context(), Options{}))
 			}
 			if codes := f.diagnose(); !slices.Equal(codes, d.Doctor) || reached.Load() != (d.Kubeconfig.Path != "") {

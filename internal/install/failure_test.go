@@ -172,7 +172,8 @@ func TestInstallIsRefusedBeforeAnythingChanges(t *testing.T) {
 			fault(f, &options)
 			before := f.files()
 			f.requireError(f.install(t.Context(), options), want)
-			if f.requireFiles(before); len(f.manager.Orders) > 0 {
+			f.requireFiles(before)
+			if len(f.manager.Orders) > 0 {
 				t.Error(f.manager.Orders)
 			}
 		})

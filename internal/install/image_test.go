@@ -23,7 +23,8 @@ func TestAnImageEndsUpAsANodeThatWasInstalledLive(t *testing.T) {
 		t.Errorf("%v, and the unit:\n%s", f.manager.Orders, unit)
 	}
 	image := f.files()
-	if check(t, f.InstallImage(Options{Mode: Proxy, ReplaceKubeletShutdown: new(false)})); !maps.Equal(f.files(), image) {
+	check(t, f.InstallImage(Options{Mode: Proxy, ReplaceKubeletShutdown: new(false)}))
+	if !maps.Equal(f.files(), image) {
 		t.Error("a second run changed the image")
 	}
 	check(t, f.install(t.Context(), Options{}))

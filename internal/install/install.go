@@ -182,7 +182,8 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 
 // configuration returns the file that the node will have, as text and parsed.
 func (in *Installer) configuration(options Options, detected config.Detected) (content []byte, c config.Config, err error) {
-	if content = options.NewConfig; content == nil {
+	content = options.NewConfig
+	if content == nil {
 		if content, err = (config.File{Paths: in.Paths}).Content(); err != nil {
 			return nil, c, err
 		}

@@ -90,7 +90,8 @@ func TestFilesOfEachMode(t *testing.T) {
 	} {
 		var all string
 		for path, f := range in.ownFiles(mode, "/opt/bin", node.Layout{Runtime: grace.CRIO}, config.Default()) {
-			if all += f.text(); f.text() == "" {
+			all += f.text()
+			if f.text() == "" {
 				t.Errorf("%s is empty", path)
 			}
 		}
@@ -217,7 +218,8 @@ func TestAKubeletThatWasOnTheProxyBeforeInstall(t *testing.T) {
 	}
 	plan.config.Chosen.ContainerRuntimeEndpoint = "/runtime.sock"
 	wanted, err := in.restore(plan)
-	if check(t, err); wanted[path].text() != "a: unix:///runtime.sock" {
+	check(t, err)
+	if wanted[path].text() != "a: unix:///runtime.sock" {
 		t.Errorf("got %q", wanted[path].text())
 	}
 }

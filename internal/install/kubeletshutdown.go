@@ -169,7 +169,8 @@ func editSettings(content []byte, edit func(pairs []*yamlnode.Node) []*yamlnode.
 		return nil, err
 	}
 	before := len(mapping.Content)
-	if mapping.Content = edit(mapping.Content); len(mapping.Content) == before {
+	mapping.Content = edit(mapping.Content)
+	if len(mapping.Content) == before {
 		return content, nil
 	}
 	var text bytes.Buffer

@@ -21,7 +21,8 @@ func TestWhatUninstallLeaves(t *testing.T) {
 	}
 	before := ours()
 	f.DryRun = true
-	if check(t, f.Uninstall(t.Context(), true)); ours() != before || !strings.Contains(f.out.String(), "reports would be removed") {
+	check(t, f.Uninstall(t.Context(), true))
+	if ours() != before || !strings.Contains(f.out.String(), "reports would be removed") {
 		t.Errorf("a dry run: got the files %s, and said:\n%s", ours(), &f.out)
 	}
 	f.DryRun = false
@@ -31,11 +32,13 @@ func TestWhatUninstallLeaves(t *testing.T) {
 	}
 
 	f.manager.Units[node.DaemonUnit] = "active"
-	if check(t, f.Uninstall(t.Context(), true)); !strings.Contains(ours(), "config.yaml") {
+	check(t, f.Uninstall(t.Context(), true))
+	if !strings.Contains(ours(), "config.yaml") {
 		t.Error("the files of a daemon that was set up by hand have gone")
 	}
 	f.manager.Units[node.DaemonUnit] = "inactive"
-	if check(t, f.Uninstall(t.Context(), true)); ours() != "" || !isAbsent(f.Paths.StateDir) {
+	check(t, f.Uninstall(t.Context(), true))
+	if ours() != "" || !isAbsent(f.Paths.StateDir) {
 		t.Errorf("after --purge, got the files %s, want none", ours())
 	}
 }

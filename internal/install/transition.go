@@ -184,7 +184,8 @@ func (in *Installer) retreat(ctx context.Context, t transition, previous record,
 // carryOut is in such an order that kubelet never points at a socket without a proxy.
 func (in *Installer) carryOut(ctx context.Context, t transition) (kubeletTouched bool, err error) {
 	mode := t.record.Mode
-	if kubeletTouched = t.record.KubeletStale && !t.kubeletLast; kubeletTouched {
+	kubeletTouched = t.record.KubeletStale && !t.kubeletLast
+	if kubeletTouched {
 		if err := in.reconfigureKubelet(ctx, t); err != nil {
 			return true, err
 		}

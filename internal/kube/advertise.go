@@ -16,8 +16,8 @@ import (
 // PendingAnnotation is on the Node while containers from before the install lack their settings.
 const PendingAnnotation = "gracebridge.io/pending"
 
-// Standing is what the node can promise at the moment.
-type Standing struct {
+// Assessment is what the node can promise at the moment.
+type Assessment struct {
 	// Known is false until the daemon has been able to look once.
 	Known bool
 	// Drains is false if a shutdown would not drain the node.
@@ -39,29 +39,30 @@ type advertisement struct {
 	verdict                           fleet.Verdict
 }
 
-func (w *Watcher) advertisement(standing Standing) advertisement {
-	a := advertisement{summary: standing.Summary, verdict: standing.Verdict, result: w.result}
-	if !standing.Drains || standing.Limits.KubeletUnread != nil {
+func (w *Watcher) advertisement(assessment Assessment) advertisement {
+	a := advertisement{summary: assessment.Summary, verdict: assessment.Verdict, result: w.result}
+	if !assessment.Drains || assessment.Limits.KubeletUnread != nil {
 		return a
 	}
-	guarantee := w.planner.Guarantee(plan.Profile{}, w.Config.ShutdownGracePeriod, standing.Limits)
-	if a.seconds = strconv.FormatInt(int64(guarantee.Time/time.Second), 10); standing.AwaitsReload {
+	guarantee := w.planner.Guarantee(plan.Profile{}, w.Config.ShutdownGracePeriod, assessment.Limits)
+	a.seconds = strconv.FormatInt(int64(guarantee.Time/time.Second), 10)
+	if assessment.AwaitsReload {
 		a.pending = "protected from the next boot or reload"
 	}
 	return a
 }
 
-func (w *Watcher) advertisingIsDue(standing Standing) bool {
-	return standing.Known && (w.advertisement(standing) != w.advertised || time.Since(w.advertisedAt) > fleet.Heartbeat)
+func (w *Watcher) advertisingIsDue(assessment Assessment) bool {
+	return assessment.Known && (w.advertisement(assessment) != w.advertised || time.Since(w.advertisedAt) > fleet.Heartbeat)
 }
 
-func (w *Watcher) advertise(ctx context.Context, client *Client, node *corev1.Node, standing Standing) error {
-	if !w.advertisingIsDue(standing) {
+func (w *Watcher) advertise(ctx context.Context, client *Client, node *corev1.Node, assessment Assessment) error {
+	if !w.advertisingIsDue(assessment) {
 		return nil
 	}
-	err := client.advertise(ctx, node, w.advertisement(standing))
+	err := client.advertise(ctx, node, w.advertisement(assessment))
 	if err == nil {
-		w.advertisedAt, w.advertised = time.Now(), w.advertisement(standing)
+		w.advertisedAt, w.advertised = time.Now(), w.advertisement(assessment)
 	}
 	return err
 }

@@ -79,7 +79,8 @@ func Connect(c config.Config, paths config.Paths) (*Client, error) {
 	// A bound claim never changes, so what the daemon has read spares a drain those requests.
 	cached, _ := loadCache(paths)
 	for uid, pod := range cached.Pods {
-		if client.onlyAPIServer = pod.BesideOnlyAPIServer; pod.Volumes != nil {
+		client.onlyAPIServer = pod.BesideOnlyAPIServer
+		if pod.Volumes != nil {
 			client.volumes[uid] = pod.Volumes
 		}
 	}

@@ -48,7 +48,8 @@ func TestAPluginThatFailsOrHangsIsNamed(t *testing.T) {
 	for _, script := range []string{"exit 3", "while [ -e $0 ]; do sleep 0.1; done"} {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		client, err := LogIn(ctx, config.Default(), withPlugin(t, script))
-		if cancel(); client == nil || !strings.Contains(fmt.Sprint(err), "the credential plugin /bin/sh failed") {
+		cancel()
+		if client == nil || !strings.Contains(fmt.Sprint(err), "the credential plugin /bin/sh failed") {
 			t.Errorf("%s: got %v", script, err)
 		}
 	}

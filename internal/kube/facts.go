@@ -75,7 +75,8 @@ func readManifests(path string) ([]*corev1.Pod, error) {
 		if err == nil && yaml.Unmarshal(content, pod) != nil {
 			err = fmt.Errorf("%s is not a pod's manifest", file)
 		}
-		if errs = append(errs, err); err == nil {
+		errs = append(errs, err)
+		if err == nil {
 			manifests = append(manifests, pod)
 		}
 	}

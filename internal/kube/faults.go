@@ -19,10 +19,10 @@ func faultsAreDue(has, wanted string, written, now time.Time) bool {
 }
 
 // publishFaults uses an annotation, which lasts as long as its pod. An event would expire.
-func (w *Watcher) publishFaults(ctx context.Context, client *Client, pods []*corev1.Pod, standing Standing) error {
+func (w *Watcher) publishFaults(ctx context.Context, client *Client, pods []*corev1.Pod, assessment Assessment) error {
 	for _, pod := range pods {
 		uid := string(pod.UID)
-		wanted, judged := standing.Faults[uid]
+		wanted, judged := assessment.Faults[uid]
 		known := w.cache.Pods[uid]
 		if !judged || pod.DeletionTimestamp != nil || !faultsAreDue(pod.Annotations[fleet.FaultsAnnotation], wanted, known.FaultsWritten, time.Now()) {
 			continue

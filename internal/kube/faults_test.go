@@ -37,7 +37,8 @@ func TestEventsNameEveryContainerAndItsCause(t *testing.T) {
 	}}}}
 	messages := map[string]string{}
 	for _, event := range EventsOf(r) {
-		if messages[event.Reason] = event.Message; strings.Contains(event.Message, secret) && event.Namespace != "shop" {
+		messages[event.Reason] = event.Message
+		if strings.Contains(event.Message, secret) && event.Namespace != "shop" {
 			t.Errorf("the hook's output has left the pod's namespace: %+v", event)
 		}
 	}

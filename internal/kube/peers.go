@@ -64,7 +64,8 @@ func (c *Client) FindPeers(ctx context.Context) (map[string]plan.Peer, error) {
 				peers[string(pod.UID)] = plan.PeerFound
 			}
 		}
-		if page.Limit, page.Continue = laterPages, nodes.Continue; page.Continue != "" {
+		page.Limit, page.Continue = laterPages, nodes.Continue
+		if page.Continue != "" {
 			queue = append(queue, page)
 		}
 	}

@@ -102,7 +102,8 @@ func (c *Client) lookUp(ctx context.Context, node *corev1.Node, pods []*corev1.P
 	present := map[string]bool{}
 	for _, pod := range pods {
 		uid := string(pod.UID)
-		if present[uid] = true; c.volumes[uid] != nil || finished(pod) {
+		present[uid] = true
+		if c.volumes[uid] != nil || finished(pod) {
 			continue
 		}
 		if volumes, err := c.readVolumes(ctx, pod); err != nil && !Refused(err) {

@@ -66,7 +66,8 @@ func TestWhichVolumesKubeletStillHolds(t *testing.T) {
 			t.Errorf("%q: got %t", attachment, got)
 		}
 	}
-	if delete(view.VolumesInUse, "own"); view.Holds(Volume{}) {
+	delete(view.VolumesInUse, "own")
+	if view.Holds(Volume{}) {
 		t.Error("a volume without a name is held, although every name is accounted for")
 	}
 }

@@ -25,8 +25,8 @@ func (w *Watcher) demandOf(pods []*corev1.Pod) ([]*corev1.Pod, plan.Demand) {
 }
 
 // warnOfTooMuch tells each pod, once, if a shutdown could give it less than it asks for.
-func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*corev1.Pod, standing Standing) error {
-	if !standing.Drains {
+func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*corev1.Pod, assessment Assessment) error {
+	if !assessment.Drains {
 		return nil
 	}
 	pods, demand := w.demandOf(pods)
@@ -34,11 +34,11 @@ func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*cor
 	for _, pod := range pods {
 		described := plan.FromAPI(pod)
 		profile, asked := described.Profile, described.Asked()
-		known, worst := w.cache.Pods[runtimeUID(pod)], w.planner.Guarantee(profile, budget, standing.Limits)
+		known, worst := w.cache.Pods[runtimeUID(pod)], w.planner.Guarantee(profile, budget, assessment.Limits)
 		if known.Warned || asked <= worst.Time {
 			continue
 		}
-		message := tooMuch(client.node, asked, w.planner.Promise(profile, demand, budget, standing.Limits), worst)
+		message := tooMuch(client.node, asked, w.planner.Promise(profile, demand, budget, assessment.Limits), worst)
 		event := Event{Namespace: pod.Namespace, Pod: pod.Name, UID: runtimeUID(pod), Warning: true, Reason: "GracePeriodExceedsBudget", Message: message}
 		if err := client.SendEvent(ctx, event); err != nil {
 			return err
@@ -73,7 +73,8 @@ func (w *Watcher) resendEvents(ctx context.Context, client *Client) error {
 	last, err := w.Reports.LastToStopPods()
 	// The events of an earlier drain may have expired, and must not be sent again.
 	if announced := slices.Index(ids, w.cache.Announced); err != nil || announced >= 0 && slices.Index(ids, last.ID) >= announced {
-		if w.cache.Announced = ids[0]; errors.Is(err, report.ErrNone) {
+		w.cache.Announced = ids[0]
+		if errors.Is(err, report.ErrNone) {
 			return nil
 		}
 		return err

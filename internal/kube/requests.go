@@ -47,7 +47,8 @@ func (r requests) consider(text string, obeys bool, bootID string, now time.Time
 	default:
 		err = request.Stale(bootID, now)
 	}
-	if r.Digest = digest; err != nil {
+	r.Digest = digest
+	if err != nil {
 		r.Answer = fleet.Answer{ID: request.ID, Status: fleet.Refused, Why: err.Error()}
 		return r, nil
 	}
@@ -63,7 +64,8 @@ func (r *requests) end(request fleet.Request, err error) {
 	if r.Answer != (fleet.Answer{ID: request.ID, Status: fleet.Accepted}) {
 		return
 	}
-	if r.Answer.Status = fleet.Done; err != nil {
+	r.Answer.Status = fleet.Done
+	if err != nil {
 		r.Answer.Status, r.Answer.Why = fleet.Failed, fmt.Sprintf("%.600s", err)
 	}
 }

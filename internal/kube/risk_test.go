@@ -45,7 +45,8 @@ func TestTheFirstDepartureAtWhichEachPodMoves(t *testing.T) {
 	} {
 		pod := new(corev1.Pod)
 		check(t, yaml.UnmarshalStrict([]byte("{"+manifest+"}"), pod))
-		if pod.UID = "pod"; pod.OwnerReferences == nil {
+		pod.UID = "pod"
+		if pod.OwnerReferences == nil {
 			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", UID: "set", Controller: new(true)}}
 		}
 		other := pod.DeepCopy()

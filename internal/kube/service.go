@@ -79,7 +79,8 @@ func (w *Watcher) answer(ctx context.Context, client *Client, node *corev1.Node,
 			return ignoreConflict(err)
 		}
 	}
-	if w.cache.Requests = considered; accepted != nil {
+	w.cache.Requests = considered
+	if accepted != nil {
 		w.beginRequest(ctx, *accepted)
 	}
 	return nil

@@ -78,7 +78,8 @@ func terminalStatus(pod *corev1.Pod, exits map[string]Exit) object {
 		return succeeded
 	}
 	phase := corev1.PodFailed
-	if end(pod.Status.InitContainerStatuses); end(pod.Status.ContainerStatuses) {
+	end(pod.Status.InitContainerStatuses)
+	if end(pod.Status.ContainerStatuses) {
 		phase = corev1.PodSucceeded
 	}
 	if finished(pod) {

@@ -36,7 +36,8 @@ func TestARepeatedWarningChangesThePodAndCanBeTakenBack(t *testing.T) {
 	repeated := first
 	repeated.Repeats++
 	var pod corev1.Pod
-	if pod.Annotations = annotationsOf(repeated); maps.Equal(pod.Annotations, annotationsOf(first)) || !maps.Equal(pod.Annotations, warningOn(&pod)) {
+	pod.Annotations = annotationsOf(repeated)
+	if maps.Equal(pod.Annotations, annotationsOf(first)) || !maps.Equal(pod.Annotations, warningOn(&pod)) {
 		t.Error(pod.Annotations, warningOn(&pod))
 	}
 }

@@ -44,8 +44,8 @@ type Watcher struct {
 	Config config.Config
 	Paths  config.Paths
 	Log    logrus.FieldLogger
-	// Standing returns the latest, and does not block.
-	Standing func() Standing
+	// Assessment returns the latest, and does not block.
+	Assessment func() Assessment
 	// Drained reports whether a drain has begun that kubelet has not come back from.
 	Drained func(context.Context) bool
 	// Draining reports whether a drain is running. The daemon then keeps no watch open: the API
@@ -59,8 +59,8 @@ type Watcher struct {
 	CordonLeft func(bool)
 	// Ending returns the drain that a notice has planned, or the zero value.
 	Ending func() plan.Ending
-	// News rings when Standing or Ending has changed.
-	News wait.Bell
+	// Updated rings when Assessment or Ending has changed.
+	Updated wait.Bell
 	// PodsChanged is called when the facts on disk may have changed.
 	PodsChanged func()
 
@@ -93,7 +93,8 @@ func (w *Watcher) Run(ctx context.Context) {
 		if err == nil {
 			err = w.watch(ctx)
 		}
-		if w.complain(ctx, err); err == nil || time.Since(began) > 2*requestTimeout {
+		w.complain(ctx, err)
+		if err == nil || time.Since(began) > 2*requestTimeout {
 			pauses = retries
 		}
 	}
@@ -176,12 +177,12 @@ func (w *Watcher) watch(ctx context.Context) error {
 				due = true
 				// Let a burst share one write.
 				time.Sleep(200 * time.Millisecond)
-			case <-w.News:
+			case <-w.Updated:
 				due = true
 			case <-retry:
 				due = true
 			case <-time.After(interval):
-				due = retry == nil && (outOfService || w.advertisingIsDue(w.Standing())) || !modified().Equal(loaded)
+				due = retry == nil && (outOfService || w.advertisingIsDue(w.Assessment())) || !modified().Equal(loaded)
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
@@ -209,7 +210,7 @@ func (w *Watcher) connect(ctx context.Context) (*Client, error) {
 func (w *Watcher) sync(ctx context.Context, client *Client, node *corev1.Node, pods []*corev1.Pod) error {
 	// The facts first, as a drain may need them before the API server answers.
 	saveErr := w.remember(client, pods)
-	standing := w.Standing()
+	assessment := w.Assessment()
 	w.loadResult()
 	var serviceErr error
 	if node.Name != "" {
@@ -219,8 +220,8 @@ func (w *Watcher) sync(ctx context.Context, client *Client, node *corev1.Node, p
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return errors.Join(
-		serviceErr, w.advertise(ctx, client, node, standing), client.lookUp(ctx, node, pods), w.checkListing(ctx, client),
-		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, standing), w.publishFaults(ctx, client, pods, standing), w.resendEvents(ctx, client),
+		serviceErr, w.advertise(ctx, client, node, assessment), client.lookUp(ctx, node, pods), w.checkListing(ctx, client),
+		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, assessment), w.publishFaults(ctx, client, pods, assessment), w.resendEvents(ctx, client),
 		cmp.Or(w.remember(client, pods), saveErr),
 	)
 }

@@ -52,7 +52,7 @@ clusters: [{name: a, cluster: {server: %q}}]`, server.URL))
 	watcher := Watcher{
 		Draining: draining.Load, Uptime: func() time.Duration { return 0 }, Reports: noReports{},
 		Config: c, Paths: paths, Log: logrus.New(), CordonLeft: func(bool) {}, PodsChanged: func() {},
-		Standing: func() Standing { return Standing{} }, Ending: func() plan.Ending { return plan.Ending{} },
+		Assessment: func() Assessment { return Assessment{} }, Ending: func() plan.Ending { return plan.Ending{} },
 	}
 	stopped := make(chan struct{})
 	t.Cleanup(func() { <-stopped })

@@ -65,7 +65,8 @@ func Detect(ctx context.Context, c config.Config, paths config.Paths, manager Sy
 		n.ProxySocket = socket.Active()
 	}
 	n.CgroupDriver = driverOfPods(paths)
-	if n.Kubelet, n.KubeletErr = FindKubelet(paths); n.Kubelet != nil {
+	n.Kubelet, n.KubeletErr = FindKubelet(paths)
+	if n.Kubelet != nil {
 		n.CgroupDriver = cmp.Or(n.Kubelet.CgroupDriver, n.CgroupDriver)
 		if n.Kubelet.Flag(EndpointFlag) != "" {
 			n.KubeletErr = nil

@@ -84,7 +84,8 @@ func readKubelet(paths config.Paths, process Process, dir string) (*Kubelet, err
 	k.ContainerRuntimeEndpoint, k.HealthzPort, k.HealthzBindAddress = "unix:///run/containerd/containerd.sock", 10248, "127.0.0.1"
 
 	var errs []error
-	if k.EndpointFile = k.Flag("--config"); k.EndpointFile != "" {
+	k.EndpointFile = k.Flag("--config")
+	if k.EndpointFile != "" {
 		errs = append(errs, k.read(paths, k.EndpointFile))
 	}
 	if dir != "" {

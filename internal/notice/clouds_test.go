@@ -54,7 +54,8 @@ func serving(t *testing.T, cloud config.Cloud, changes map[string]string) (c con
 func readAll(ctx context.Context, c config.Config) (notices []Notice, failures []error) {
 	for _, f := range clouds[c.Notices.Cloud].open(c).feeds {
 		given, err := f.ask(ctx)
-		if notices = append(notices, given...); err != nil {
+		notices = append(notices, given...)
+		if err != nil {
 			failures = append(failures, err)
 		}
 	}
@@ -118,7 +119,8 @@ func TestEachCloudsReplies(t *testing.T) {
 		settings, _ := serving(t, c.cloud, map[string]string{c.path: c.reply})
 		notices, failures := readAll(t.Context(), settings)
 		got := append(notices, Notice{})[0]
-		if got.Reason, got.Deadline = "", got.Deadline.UTC(); got != c.want || len(notices) > 1 || failures != nil {
+		got.Reason, got.Deadline = "", got.Deadline.UTC()
+		if got != c.want || len(notices) > 1 || failures != nil {
 			t.Errorf("%s: got %+v, %v", c.reply, notices, failures)
 		}
 	}

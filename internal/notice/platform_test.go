@@ -22,7 +22,8 @@ func TestTheCloudIsToldFromTheFirmware(t *testing.T) {
 		paths, settings := config.PathsUnder(t.TempDir()), config.Default()
 		writeFiles(t, paths.Host("/sys/class/dmi/id"), map[string]string{c.file: c.value + "\n"})
 		byDefault := Chosen(settings, paths)
-		if settings.Notices.Cloud = config.AnyCloud; Chosen(settings, paths) != c.want || byDefault != config.NoCloud {
+		settings.Notices.Cloud = config.AnyCloud
+		if Chosen(settings, paths) != c.want || byDefault != config.NoCloud {
 			t.Errorf("%s: got %s, and %s by default", c.value, Chosen(settings, paths), byDefault)
 		}
 	}

@@ -45,7 +45,8 @@ func (s service) poll(ctx context.Context, readings chan<- reading) {
 			for lastGood := (time.Time{}); ctx.Err() == nil; {
 				asked := time.Now()
 				r := f.take(ctx, lastGood)
-				if send(r); r.err == nil {
+				send(r)
+				if r.err == nil {
 					lastGood = asked
 				}
 				wait.For(ctx, time.Until(asked.Add(f.interval)))
@@ -54,7 +55,8 @@ func (s service) poll(ctx context.Context, readings chan<- reading) {
 	}
 	for ; ctx.Err() == nil; wait.For(ctx, requestTimeout) {
 		preemptible, err := s.preemptible(ctx)
-		if send(reading{feed: machineFeed, onDemand: !preemptible, err: err}); err == nil {
+		send(reading{feed: machineFeed, onDemand: !preemptible, err: err})
+		if err == nil {
 			return
 		}
 	}

@@ -153,7 +153,8 @@ func (w *Watcher) act(ctx context.Context) {
 	w.status.schedule(w.Config, w.longest, now)
 	if deadline := w.status.deadline(now); w.keptTo == nil || *w.keptTo != deadline {
 		err := w.Node.KeepTo(deadline)
-		if w.warn("Cannot store the notice's deadline", err); err == nil {
+		w.warn("Cannot store the notice's deadline", err)
+		if err == nil {
 			w.keptTo = &deadline
 		}
 	}

@@ -107,7 +107,8 @@ func (w *world) KeepTo(n Notice) error {
 }
 
 func (w *world) DrainFor(context.Context, Notice) (err error) {
-	if w.locked(func() { err = w.refusal }); err == nil {
+	w.locked(func() { err = w.refusal })
+	if err == nil {
 		w.began = time.Now()
 		w.note("drain")
 	}
@@ -140,7 +141,8 @@ func TestAFarNoticeWaitsThroughARestartAndAnOutage(t *testing.T) {
 		if lines := strings.Count(w.log.String(), "is failing"); lines > 6 || w.status().Problem() != "events: down" {
 			w.t.Errorf("%d lines, and the problem is %q", lines, w.status().Problem())
 		}
-		if w.answer(time.Second, nil, w.in(3*time.Hour)); w.status().Problem() != "" {
+		w.answer(time.Second, nil, w.in(3*time.Hour))
+		if w.status().Problem() != "" {
 			w.t.Error("the problem outlives the outage")
 		}
 	})
@@ -193,7 +195,8 @@ func TestADrainThatCannotBeginIsTriedAgain(t *testing.T) {
 		w.answer(time.Minute, nil, w.in(5*time.Minute))
 		w.locked(func() { w.refusal = nil })
 		time.Sleep(time.Minute)
-		if w.require("1s deadline 5m0s", "1m1s drain"); strings.Count(w.log.String(), "Cannot begin") != 1 {
+		w.require("1s deadline 5m0s", "1m1s drain")
+		if strings.Count(w.log.String(), "Cannot begin") != 1 {
 			w.t.Error(w.log.String())
 		}
 	})
@@ -227,7 +230,8 @@ func TestNeitherAdviceNorNoNewsDecidesAWithdrawal(t *testing.T) {
 		advice := Notice{ID: "b", AtOnce: true, Advice: true}
 		w.answer(10*time.Second, nil, advice)
 		w.answer(10*time.Second, nil, advice, w.in(5*time.Minute))
-		if w.answer(40*time.Second, errNoNews); w.status().Problem() != "" {
+		w.answer(40*time.Second, errNoNews)
+		if w.status().Problem() != "" {
 			t.Error(w.status().Problem())
 		}
 		w.answer(time.Minute, nil, advice)

@@ -19,7 +19,8 @@ const (
 
 // Set implements pflag.Value.
 func (o *Occasion) Set(text string) error {
-	if *o = Occasion(text); *o != PowerOff && *o != Reboot && *o != Maintenance {
+	*o = Occasion(text)
+	if *o != PowerOff && *o != Reboot && *o != Maintenance {
 		return errors.New("expected poweroff, reboot or maintenance")
 	}
 	return nil

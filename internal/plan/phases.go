@@ -79,7 +79,8 @@ func (p Planner) reserves(budget time.Duration) []time.Duration {
 	var set time.Duration
 	var unset int
 	for _, phase := range later {
-		if set += phase.Reserve; phase.Reserve == 0 {
+		set += phase.Reserve
+		if phase.Reserve == 0 {
 			unset++
 		}
 	}

@@ -96,7 +96,8 @@ func (p Planner) place(pod Pod, today, worst Promise) PlannedPod {
 	}
 	route, reason := p.plannedRoute(pod)
 	planned.Route, planned.RouteReason, planned.Remedy = route, reason.Why, reason.Remedy
-	if planned.CutShort = pod.Asked() > today.Time; planned.CutShort {
+	planned.CutShort = pod.Asked() > today.Time
+	if planned.CutShort {
 		planned.LimitedBy = today.LimitedBy
 	}
 	for _, c := range pod.Containers {

@@ -136,7 +136,8 @@ func TestPlannerKeepsItsRules(t *testing.T) {
 				}
 				longest = max(longest, allowance)
 			}
-			if spent += longest; spent > time.Duration(phase.Deadline) || time.Duration(phase.Deadline) > budget {
+			spent += longest
+			if spent > time.Duration(phase.Deadline) || time.Duration(phase.Deadline) > budget {
 				t.Fatalf("%s ends at %s, with a deadline of %s and a budget of %s", phase.Name, spent, phase.Deadline, budget)
 			}
 		}

@@ -133,7 +133,8 @@ func (o observation) describe(spec corev1.Container) (Container, *corev1.Contain
 	if began := o.lastEvent("Killing", spec.Name); began.After(started) {
 		took = end.FinishedAt.Sub(began)
 	}
-	if c.Took, c.ExitCode, c.Outcome = term.Seconds(max(took, 0).Round(time.Second)), &end.ExitCode, report.Finished; end.ExitCode == killedStatus {
+	c.Took, c.ExitCode, c.Outcome = term.Seconds(max(took, 0).Round(time.Second)), &end.ExitCode, report.Finished
+	if end.ExitCode == killedStatus {
 		c.Outcome = report.Killed
 	}
 	return c, end

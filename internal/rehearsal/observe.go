@@ -177,7 +177,8 @@ func (o *observation) take(pod *corev1.Pod, deleted bool, known map[types.UID]bo
 	case pod.UID == o.before.UID:
 		// A finalizer may keep the object of a pod that has ended.
 		finished := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-		if o.last = pod; o.gone == 0 && (deleted || finished) {
+		o.last = pod
+		if o.gone == 0 && (deleted || finished) {
 			o.gone = at
 		}
 	case known[pod.UID] || owner == nil || owner.UID != metav1.GetControllerOf(o.before).UID || o.replacementReady != 0:

@@ -97,7 +97,8 @@ func TestWhatIsRefused(t *testing.T) {
 		},
 	} {
 		pod := runningPod()
-		if edit(pod); !strings.Contains(fmt.Sprint(Refusal(pod, false)), want) {
+		edit(pod)
+		if !strings.Contains(fmt.Sprint(Refusal(pod, false)), want) {
 			t.Errorf("got %v, want %q", Refusal(pod, false), want)
 		}
 	}

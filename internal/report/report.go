@@ -289,7 +289,8 @@ func (r *Report) Abandon() {
 	}
 	for _, pod := range r.Pods {
 		for _, c := range pod.Containers {
-			if abandon(&c.Outcome); c.Hook != nil {
+			abandon(&c.Outcome)
+			if c.Hook != nil {
 				abandon(&c.Hook.Outcome)
 			}
 		}

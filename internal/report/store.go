@@ -63,7 +63,8 @@ func (s Store) Save(r *Report) error {
 	serial := 1
 	for _, name := range names {
 		parts := fileName.FindStringSubmatch(name)
-		if serial, _ = strconv.Atoi(parts[1]); parts[2] == r.ID {
+		serial, _ = strconv.Atoi(parts[1])
+		if parts[2] == r.ID {
 			break
 		}
 		serial++

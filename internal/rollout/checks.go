@@ -133,7 +133,8 @@ func covered(budget *policyv1.PodDisruptionBudget, fates []fate) (pods []fate, s
 		if described := plan.FromAPI(f.pod); described.Static || described.DaemonSet {
 			continue
 		}
-		if pods = append(pods, f); f.stopped {
+		pods = append(pods, f)
+		if f.stopped {
 			stopped++
 		}
 	}

@@ -89,7 +89,8 @@ func (f follower) follow(ctx context.Context, judge func(*corev1.Node) Progress)
 			staged = time.Now()
 		}
 		limit := f.limit(stageOf(current.Step), last)
-		if wasAway = err != nil; wasAway {
+		wasAway = err != nil
+		if wasAway {
 			limit = max(limit, f.timeout)
 		}
 		if !current.Step.Last() && time.Since(staged) > limit {

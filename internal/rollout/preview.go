@@ -112,9 +112,9 @@ func (r *Rollout) noteFirstWait(nodes, chosen []*corev1.Node, now time.Time) {
 	if first < 0 {
 		return
 	}
-	all := make([]standing, len(nodes))
+	all := make([]candidate, len(nodes))
 	for i, node := range nodes {
-		all[i] = standingOf(node, slices.Contains(chosen, node), false, now)
+		all[i] = candidateOf(node, slices.Contains(chosen, node), false, now)
 	}
 	if others := r.task.waitsFor(all[slices.Index(nodes, chosen[first])], all); others != "" {
 		p := &r.result.Nodes[first]

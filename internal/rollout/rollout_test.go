@@ -95,13 +95,13 @@ func TestTheOrder(t *testing.T) {
 func TestWhoseTurnItIs(t *testing.T) {
 	one, two := Task{MaxUnavailable: 1}, Task{MaxUnavailable: 2}
 	whole, skipping := Task{Options: fleet.Options{Immediate: true}}, Task{MaxUnavailable: 1, Skip: []string{"b", "cp2"}}
-	chosen := func(node *corev1.Node) standing { return standingOf(node, true, false, now) }
-	other := func(node *corev1.Node) standing { return standingOf(node, false, false, now) }
-	followed := func(node *corev1.Node) standing { return standingOf(node, true, true, now) }
+	chosen := func(node *corev1.Node) candidate { return candidateOf(node, true, false, now) }
+	other := func(node *corev1.Node) candidate { return candidateOf(node, false, false, now) }
+	followed := func(node *corev1.Node) candidate { return candidateOf(node, true, true, now) }
 	for name, test := range map[string]struct {
 		task  Task
 		next  *corev1.Node
-		other standing
+		other candidate
 		waits bool
 	}{
 		"all is well":                          {one, newNode("a"), chosen(newNode("b")), false},
@@ -124,7 +124,7 @@ func TestWhoseTurnItIs(t *testing.T) {
 		"and then it goes off together too":    {whole, newNode("cp1"), followed(newNode("cp2")), false},
 	} {
 		next := chosen(test.next)
-		if got := test.task.waitsFor(next, []standing{next, test.other}); (got != "") != test.waits {
+		if got := test.task.waitsFor(next, []candidate{next, test.other}); (got != "") != test.waits {
 			t.Errorf("%s: got %q, want it to wait: %t", name, got, test.waits)
 		}
 	}

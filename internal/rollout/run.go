@@ -71,7 +71,8 @@ func (r *run) takeTurns(ctx context.Context) error {
 				look = time.After(lookInterval)
 			}
 		case p := <-r.updates:
-			if r.update(p); p.Step.Last() {
+			r.update(p)
+			if p.Step.Last() {
 				r.ended(p)
 				look, r.waitingSince = time.After(0), time.Now()
 			}
@@ -113,7 +114,8 @@ func (r *run) advance(ctx context.Context) bool {
 	case next == "" || !r.task.Immediate && len(r.following) >= r.task.MaxUnavailable:
 		return false
 	}
-	if next = cmp.Or(next, r.firstWaiting()); next == "" {
+	next = cmp.Or(next, r.firstWaiting())
+	if next == "" {
 		return false
 	}
 	r.update(Progress{Node: next, Step: Waiting, Detail: obstacle})
@@ -132,12 +134,12 @@ func (r *run) firstWaiting() string {
 
 // startNodes returns the first node that must wait, and for what. It decides from a list that it has just made, and never from a cache.
 func (r *run) startNodes(ctx context.Context) (next, obstacle string, _ error) {
-	all, err := r.standings(ctx)
+	all, err := r.candidates(ctx)
 	if err != nil {
 		return "", "", err
 	}
 	for next := r.firstWaiting(); next != ""; next = r.firstWaiting() {
-		i := slices.IndexFunc(all, func(s standing) bool { return s.node.Name == next })
+		i := slices.IndexFunc(all, func(c candidate) bool { return c.node.Name == next })
 		if i < 0 {
 			r.update(Progress{Node: next, Step: Gone})
 			continue
@@ -153,8 +155,8 @@ func (r *run) startNodes(ctx context.Context) (next, obstacle string, _ error) {
 	return "", "", nil
 }
 
-// standings lists the nodes. It takes over those that an earlier run has left under way, or whose request got no reply.
-func (r *run) standings(ctx context.Context) ([]standing, error) {
+// candidates lists the nodes. It takes over those that an earlier run has left under way, or whose request got no reply.
+func (r *run) candidates(ctx context.Context) ([]candidate, error) {
 	listing, cancel := context.WithTimeout(ctx, 4*requestTimeout)
 	defer cancel()
 	nodes, err := r.cluster.Nodes(listing)
@@ -165,7 +167,7 @@ func (r *run) standings(ctx context.Context) ([]standing, error) {
 	for _, p := range r.result.Nodes {
 		steps[p.Node] = p.Step
 	}
-	all := make([]standing, len(nodes))
+	all := make([]candidate, len(nodes))
 	for i, node := range nodes {
 		if steps[node.Name] == Waiting {
 			if request, ended := r.task.begun(r.record.ID, node, now); ended != "" {
@@ -174,13 +176,13 @@ func (r *run) standings(ctx context.Context) ([]standing, error) {
 				r.follow(ctx, node.Name, *request)
 			}
 		}
-		all[i] = standingOf(node, steps[node.Name] != "", r.following[node.Name], now)
+		all[i] = candidateOf(node, steps[node.Name] != "", r.following[node.Name], now)
 	}
 	return all, nil
 }
 
 // obstacle runs the checks again, and says what the node must wait for, if anything.
-func (r *run) obstacle(ctx context.Context, next standing, all []standing) (string, error) {
+func (r *run) obstacle(ctx context.Context, next candidate, all []candidate) (string, error) {
 	if others := r.task.waitsFor(next, all); others != "" {
 		return others, nil
 	}

@@ -11,8 +11,8 @@ import (
 	"gracebridge/internal/fleet"
 )
 
-// standing is what decides whether a node's turn has come.
-type standing struct {
+// candidate is a node, with all that decides whether its turn has come.
+type candidate struct {
 	node *corev1.Node
 	seen fleet.Node
 	// chosen is set if the task has the node, and following while the rollout watches it go down and come back.
@@ -21,25 +21,25 @@ type standing struct {
 	leaving bool
 }
 
-func standingOf(node *corev1.Node, chosen, following bool, now time.Time) standing {
-	s := standing{node: node, seen: fleet.Read(node, now), chosen: chosen, following: following}
+func candidateOf(node *corev1.Node, chosen, following bool, now time.Time) candidate {
+	c := candidate{node: node, seen: fleet.Read(node, now), chosen: chosen, following: following}
 	request, live := liveRequest(node, now)
 	marks := marksOf(node)
 	asked := live && request.Action != fleet.Resume && !hasPoweredOff(node, request.Action == fleet.PowerOff)
-	returning := len(marks) > 0 && !marks[0].Back && marks[0].BootID != bootOf(node) && !s.seen.Available()
-	s.leaving = following || asked || returning
-	return s
+	returning := len(marks) > 0 && !marks[0].Back && marks[0].BootID != bootOf(node) && !c.seen.Available()
+	c.leaving = following || asked || returning
+	return c
 }
 
-func (s standing) describe() string {
-	if s.seen.Available() {
-		return s.node.Name
+func (c candidate) describe() string {
+	if c.seen.Available() {
+		return c.node.Name
 	}
-	return fmt.Sprintf("%s (%s)", s.node.Name, s.seen.DescribeState())
+	return fmt.Sprintf("%s (%s)", c.node.Name, c.seen.DescribeState())
 }
 
 // waitsFor says which other nodes the next one must wait for, or returns "".
-func (t Task) waitsFor(next standing, all []standing) string {
+func (t Task) waitsFor(next candidate, all []candidate) string {
 	if t.Immediate && !inControlPlane(next.node) {
 		return ""
 	}

@@ -20,7 +20,8 @@ func Plan(out term.Terminal, p plan.Plan) error {
 	for _, phase := range p.Phases {
 		for _, pod := range phase.Pods {
 			row := term.Row{Cells: []string{phase.Name, phase.Deadline.String(), pod.Namespace, pod.Name, pod.Asked.String(), pod.WorstCase.String(), pod.Allowance.String()}}
-			if limits[pod.LimitedBy] = true; pod.CutShort {
+			limits[pod.LimitedBy] = true
+			if pod.CutShort {
 				row.Cells[len(row.Cells)-1] += " (cut short)"
 				row.Colour = term.Yellow
 			}

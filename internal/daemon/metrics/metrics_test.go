@@ -26,7 +26,8 @@ func TestTheManualListsEachMetric(t *testing.T) {
 	}
 	listed := name.FindAllString(string(manual), -1)
 	slices.Sort(served)
-	if slices.Sort(listed); !slices.Equal(served, listed) {
+	slices.Sort(listed)
+	if !slices.Equal(served, listed) {
 		t.Errorf("served: %v\nlisted: %v", served, listed)
 	}
 }

@@ -41,7 +41,8 @@ func (j *Journal) SetStopSignal(id string, signal syscall.Signal) {
 func (j *Journal) Begin(id string, allowance time.Duration, deadline Instant) (found bool) {
 	j.work(func(*State) {
 		c := j.container(id)
-		switch found = c != nil; {
+		found = c != nil
+		switch {
 		case !found:
 		case c.ByKubelet:
 			// Kubelet may not have sent the signal. If it has, the runtime sends no second one.
@@ -72,7 +73,8 @@ func (j *Journal) BeginHook(id string) (first time.Time, allowed bool) {
 
 func (j *Journal) unlessSpared(id string, step func(*Container)) (allowed bool) {
 	j.work(func(s *State) {
-		if allowed = !s.Serving.Spares(s.Pods[j.pods[id]]); allowed {
+		allowed = !s.Serving.Spares(s.Pods[j.pods[id]])
+		if allowed {
 			step(j.container(id))
 		}
 	})

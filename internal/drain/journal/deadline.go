@@ -77,7 +77,8 @@ func (j *Journal) KeepTo(deadline Deadline) {
 		if serving.ForcedAfter > 0 {
 			left = min(left, serving.At.Add(serving.ForcedAfter).Sub(now))
 		}
-		if serving.Budget = min(serving.Budget, plan.BeforePowerCut(left)); serving.Aborting {
+		serving.Budget = min(serving.Budget, plan.BeforePowerCut(left))
+		if serving.Aborting {
 			serving.Aborting, serving.At, serving.Then = false, now, ""
 		}
 		serving.Accepted, serving.Windows, serving.Deadlines = now, nil, nil

@@ -26,7 +26,8 @@ func (h History) Load(id string) (*report.Report, error) {
 	// The lock is read first, so that a drain that ends meanwhile is not taken for dead.
 	draining := h.journal.Draining()
 	if state, _ := h.journal.Load(); state != nil && state.ID == r.ID {
-		if r = state.Report(); draining {
+		r = state.Report()
+		if draining {
 			return r, nil
 		}
 	}

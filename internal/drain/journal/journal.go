@@ -125,7 +125,8 @@ func (j *Journal) Note(note string) {
 func (j *Journal) SandboxStopped(sandboxID string, err error) {
 	j.work(func(s *State) {
 		pod := &s.Pods[j.pods[sandboxID]]
-		if pod.Stopped, pod.Error = err == nil, ""; err != nil {
+		pod.Stopped, pod.Error = err == nil, ""
+		if err != nil {
 			pod.Error = err.Error()
 		}
 	})

@@ -31,7 +31,8 @@ func StopSignal(ctx context.Context, runtime CRI, container *runtimeapi.Containe
 		if json.Unmarshal([]byte(reply.GetInfo()["info"]), &info) != nil {
 			return 0
 		}
-		if name = info.ImageSpec.Config.StopSignal; name == "" {
+		name = info.ImageSpec.Config.StopSignal
+		if name == "" {
 			return syscall.SIGTERM
 		}
 	}

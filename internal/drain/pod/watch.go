@@ -104,7 +104,8 @@ func (s Stopper) awaitKubeletsHook(ctx context.Context, c journal.Container, tar
 		// A hook that was too quick to be seen is over once it would have started.
 		for seen := false; wait.For(ctx, retryInterval); {
 			running := s.runsHook(c.ID)
-			if seen = seen || running; !running && (seen || time.Since(began) > hookStart) {
+			seen = seen || running
+			if !running && (seen || time.Since(began) > hookStart) {
 				break
 			}
 		}

@@ -111,7 +111,8 @@ func (i *inhibitor) step(ctx context.Context, logind logind) error {
 	if i.stage == idle && preparing {
 		i.stage = mustDrain
 		i.node.Join()
-		if i.node.Hurry(); logind.StaysOff(ctx) {
+		i.node.Hurry()
+		if logind.StaysOff(ctx) {
 			i.node.expectPowerCut(ctx)
 		}
 	}

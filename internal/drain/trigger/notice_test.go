@@ -59,7 +59,8 @@ func TestThePlatformsTimeLimitsAPowerOffAndNoReboot(t *testing.T) {
 		t.Run(fmt.Sprint(limited), func(t *testing.T) {
 			f := newFixture(t)
 			f.Config.PlatformGracePeriod, f.systemd.Going = 90*time.Second, shutdown
-			if check(t, f.AtShutdown(t.Context())); f.serving().Budget <= 75*time.Second != limited {
+			check(t, f.AtShutdown(t.Context()))
+			if f.serving().Budget <= 75*time.Second != limited {
 				t.Errorf("%+v", f.serving())
 			}
 		})
@@ -71,7 +72,8 @@ func TestADeadlineNeverStopsAUnitThatIsTheRuntimeToo(t *testing.T) {
 	request := f.byNotice()
 	request.SharedUnit, request.OnlyHandOver = true, true
 	check(t, f.KeepTo(spot()))
-	if check(t, f.Serve(t.Context(), request)); len(f.systemd.Orders) > 0 || !f.DrainCompleted(t.Context()) {
+	check(t, f.Serve(t.Context(), request))
+	if len(f.systemd.Orders) > 0 || !f.DrainCompleted(t.Context()) {
 		t.Errorf("%q, %+v", f.systemd.Orders, f.serving())
 	}
 }

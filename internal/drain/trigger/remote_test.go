@@ -55,7 +55,8 @@ func TestTheShutdownAfterADrainInPlaceMovesNoPods(t *testing.T) {
 	f, request := newFixture(t), remote(fleet.PowerOff)
 	f.Config.HandOver, f.Config.PlatformGracePeriod, request.InPlace = config.Always, time.Minute, true
 	check(t, f.Serve(t.Context(), f.drainFor(request)))
-	if check(t, f.AtShutdown(t.Context())); f.serving().Shutdown != report.PowerOff || f.serving().HandOver {
+	check(t, f.AtShutdown(t.Context()))
+	if f.serving().Shutdown != report.PowerOff || f.serving().HandOver {
 		t.Errorf("want a power-off with no hand-over; got %+v", f.serving())
 	}
 }
@@ -102,13 +103,15 @@ func TestHowARequestEnds(t *testing.T) {
 
 func TestARequestBegins(t *testing.T) {
 	f := newFixture(t)
-	if check(t, f.Begin(t.Context(), remote(fleet.Reboot))); f.systemd.Units[worker.Unit] != "active" {
+	check(t, f.Begin(t.Context(), remote(fleet.Reboot)))
+	if f.systemd.Units[worker.Unit] != "active" {
 		t.Errorf("want a worker; got the orders %q", f.systemd.Orders)
 	}
 	request := f.drainFor(remote(fleet.Reboot))
 	f.leaveRunning(request)
 	requireError(t, f.Begin(t.Context(), remote(fleet.Drain)), "already under way")
-	if check(t, f.Begin(t.Context(), remote(fleet.Resume))); !f.Store.AskedToAbort(request) {
+	check(t, f.Begin(t.Context(), remote(fleet.Resume)))
+	if !f.Store.AskedToAbort(request) {
 		t.Error("resume did not abort the drain")
 	}
 	f.systemd.Going = powerOff
@@ -118,10 +121,12 @@ func TestARequestBegins(t *testing.T) {
 func TestADrainThatKeepsKubeletOutlastsItsRestart(t *testing.T) {
 	f := newFixture(t)
 	check(t, f.Serve(t.Context(), f.drainFor(remote(fleet.Drain))))
-	if f.systemd.KubeletStarted = time.Duration(f.Clock.Now()); !f.Drained(t.Context()) {
+	f.systemd.KubeletStarted = time.Duration(f.Clock.Now())
+	if !f.Drained(t.Context()) {
 		t.Error("kubelet's restart has put the node back in service")
 	}
-	if check(t, f.Resume(t.Context())); f.Drained(t.Context()) {
+	check(t, f.Resume(t.Context()))
+	if f.Drained(t.Context()) {
 		t.Error("resume has not")
 	}
 }

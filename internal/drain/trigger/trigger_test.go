@@ -160,7 +160,8 @@ func TestAWorkerThatRestartsLateDoesNothing(t *testing.T) {
 	f := newFixture(t)
 	earlier := f.byHand()
 	f.leaveJournal(f.byHand(), report.Completed)
-	if check(t, f.Serve(t.Context(), earlier)); len(f.systemd.Orders) > 0 {
+	check(t, f.Serve(t.Context(), earlier))
+	if len(f.systemd.Orders) > 0 {
 		t.Error(f.systemd.Orders)
 	}
 }
@@ -168,7 +169,8 @@ func TestAWorkerThatRestartsLateDoesNothing(t *testing.T) {
 func TestADamagedJournalDoesNotStopADrain(t *testing.T) {
 	f := newFixture(t)
 	check(t, os.WriteFile(filepath.Join(f.Paths.RunDir(), "journal.json"), []byte(`{"Pods": [`), 0o600))
-	if check(t, f.Serve(t.Context(), f.byHand())); f.reports()[0].Outcome != report.Completed {
+	check(t, f.Serve(t.Context(), f.byHand()))
+	if f.reports()[0].Outcome != report.Completed {
 		t.Error(f.reports()[0])
 	}
 }
@@ -216,7 +218,8 @@ func TestResumeAndAbortAreRefused(t *testing.T) {
 func TestAnAbortDoesNotReachALaterRequest(t *testing.T) {
 	f := newFixture(t)
 	earlier := f.byHand()
-	if check(t, f.Abort(t.Context())); !f.Store.AskedToAbort(earlier) || f.Store.AskedToAbort(f.byHand()) {
+	check(t, f.Abort(t.Context()))
+	if !f.Store.AskedToAbort(earlier) || f.Store.AskedToAbort(f.byHand()) {
 		t.Error("the abort applies to the wrong request")
 	}
 }
@@ -279,7 +282,8 @@ func TestInhibitor(t *testing.T) {
 			check(t, i.step(t.Context(), logind))
 			for number, s := range c.steps {
 				s.change(f, logind)
-				if check(t, i.step(t.Context(), logind)); logind.held != s.held {
+				check(t, i.step(t.Context(), logind))
+				if logind.held != s.held {
 					t.Errorf("after step %d the inhibitor is held: %t", number, logind.held)
 				}
 			}
@@ -295,7 +299,8 @@ func TestAShutdownStopsKubeletUnlessItIsTheRuntimeToo(t *testing.T) {
 		t.Run(string(unit), func(t *testing.T) {
 			f := newFixture(t)
 			f.Config.Chosen.KubeletUnit, f.systemd.Going = unit, powerOff
-			if check(t, f.AtShutdown(t.Context())); fmt.Sprint(f.systemd.Orders) != want {
+			check(t, f.AtShutdown(t.Context()))
+			if fmt.Sprint(f.systemd.Orders) != want {
 				t.Error(f.systemd.Orders)
 			}
 		})
@@ -315,7 +320,8 @@ func TestAShutdownGoesOnIfKubeletWillNotStop(t *testing.T) {
 func TestADrainByHandThatAShutdownOvertakesStillStopsKubelet(t *testing.T) {
 	f := newFixture(t)
 	f.systemd.Going = powerOff
-	if check(t, f.Serve(t.Context(), f.byHand())); f.systemd.Units[grace.KubeletUnit] != "inactive" {
+	check(t, f.Serve(t.Context(), f.byHand()))
+	if f.systemd.Units[grace.KubeletUnit] != "inactive" {
 		t.Error(f.systemd.Orders)
 	}
 }
@@ -335,7 +341,8 @@ func TestWhenPodsAreHandedOver(t *testing.T) {
 				check(t, err)
 				got = append(got, state.Serving.HandOver)
 			}
-			if got = append(got, f.byHand().HandOver, f.NewRequest(report.ByHand, time.Minute, true, plan.Planned).HandOver); fmt.Sprint(got) != want {
+			got = append(got, f.byHand().HandOver, f.NewRequest(report.ByHand, time.Minute, true, plan.Planned).HandOver)
+			if fmt.Sprint(got) != want {
 				t.Errorf("got %v", got)
 			}
 		})

@@ -88,7 +88,8 @@ func (h Host) findDriver(ctx context.Context, name string) (endpoint string, _ e
 		})
 		return nil
 	})
-	if asking.Wait(); endpoint == "" {
+	asking.Wait()
+	if endpoint == "" {
 		return "", errors.Join(fmt.Errorf("the driver %s is not running", name), err)
 	}
 	return endpoint, nil

@@ -50,7 +50,8 @@ func (h Host) IsEmpty(podUID, emptyDir string) bool {
 	entries := 0
 	return filepath.WalkDir(filepath.Join(h.KubeletRoot, "pods", podUID, "volumes/kubernetes.io~empty-dir", emptyDir), func(_ string, entry fs.DirEntry, err error) error {
 		// The limit keeps a pod from holding up the drain with a maze of folders.
-		if entries++; err == nil && (entry.Type().IsRegular() || entries > 1000) {
+		entries++
+		if err == nil && (entry.Type().IsRegular() || entries > 1000) {
 			return fs.ErrExist
 		}
 		return err

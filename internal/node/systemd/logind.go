@@ -79,7 +79,8 @@ func (l *Logind) note(ctx context.Context, signal *dbus.Signal) {
 		l.conn.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetNameOwner", 0, logindName).Store(&owner) != nil || owner != signal.Sender {
 		return
 	}
-	if l.announced = ""; begun {
+	l.announced = ""
+	if begun {
 		l.announced, _ = metadata["type"].Value().(string)
 	}
 }

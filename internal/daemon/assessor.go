@@ -48,11 +48,11 @@ type assessor struct {
 	Daemon
 	runtime *cri.Client
 	metrics *metrics.Metrics
-	// news rings after each assessment.
-	news wait.Bell
+	// updated rings after each assessment.
+	updated wait.Bell
 
-	standing atomic.Pointer[kube.Standing]
-	repaired atomic.Pointer[repairResult]
+	assessment atomic.Pointer[kube.Assessment]
+	repaired   atomic.Pointer[repairResult]
 	// ready is set if the node is protected, or lacks only a reload.
 	ready atomic.Bool
 	// podsChanged is set if a pod has come, gone or changed since the last assessment.
@@ -83,11 +83,11 @@ func (a *assessor) noteRepair(containers []survey.Container, awaitsReload bool) 
 	}
 }
 
-func (a *assessor) latest() kube.Standing {
-	if standing := a.standing.Load(); standing != nil {
-		return *standing
+func (a *assessor) latest() kube.Assessment {
+	if assessment := a.assessment.Load(); assessment != nil {
+		return *assessment
 	}
-	return kube.Standing{}
+	return kube.Assessment{}
 }
 
 func (a *assessor) run(ctx context.Context) {
@@ -102,9 +102,9 @@ func (a *assessor) run(ctx context.Context) {
 		}
 		a.podsChanged.Store(false)
 		err := systemd.With(ctx, a.Paths.Root, time.Minute, a.assess)
-		if standing := a.latest(); err != nil && ctx.Err() == nil {
-			standing.Verdict = doctor.Condition(doctor.Facts{Units: doctor.Fact[doctor.Units]{Err: err}})
-			a.standing.Store(&standing)
+		if assessment := a.latest(); err != nil && ctx.Err() == nil {
+			assessment.Verdict = doctor.Condition(doctor.Facts{Units: doctor.Fact[doctor.Units]{Err: err}})
+			a.assessment.Store(&assessment)
 			a.ready.Store(false)
 		}
 		last, next = time.Now(), time.Now().Add(fleet.Heartbeat)
@@ -112,7 +112,7 @@ func (a *assessor) run(ctx context.Context) {
 			next = time.Now().Add(forecast.KubeletSettles)
 		}
 		seen = now
-		a.news.Ring()
+		a.updated.Ring()
 	}
 }
 
@@ -128,32 +128,32 @@ func (a *assessor) assess(ctx context.Context, manager *systemd.Manager) error {
 	if err := errors.Join(drainErr, kubeletErr); err != nil {
 		return err
 	}
-	standing := a.latest()
+	assessment := a.latest()
 	switch {
 	case !drain.Active() && !drain.Starting():
-		standing.Known, standing.Drains, standing.Limits = true, false, forecast.Limits(ctx, a.Config, a.Paths)
+		assessment.Known, assessment.Drains, assessment.Limits = true, false, forecast.Limits(ctx, a.Config, a.Paths)
 	// While kubelet is down its own graceful shutdown cannot be seen, and the promise would be too large.
 	case kubelet.Active() || !kubelet.Exists:
-		standing.Known, standing.Drains, standing.Limits = true, true, forecast.Limits(ctx, a.Config, a.Paths)
+		assessment.Known, assessment.Drains, assessment.Limits = true, true, forecast.Limits(ctx, a.Config, a.Paths)
 	default:
-		standing.Limits.Platform = notice.Platform(a.Config, a.Paths)
+		assessment.Limits.Platform = notice.Platform(a.Config, a.Paths)
 	}
 
 	facts := doctor.GatherEssentials(ctx, a.Config, a.Paths, doctor.Fact[doctor.Systemd]{Value: bridge.Manager{Manager: manager}})
 	facts.Installed = install.Recall(a.Paths)
-	facts.Pods.Value, facts.Pods.Err = forecast.Sketch(ctx, a.runtime, a.Config, a.Paths, a.Config.ShutdownGracePeriod, standing.Limits)
+	facts.Pods.Value, facts.Pods.Err = forecast.Sketch(ctx, a.runtime, a.Config, a.Paths, a.Config.ShutdownGracePeriod, assessment.Limits)
 	facts.Containers.Err = errors.New("the daemon has not been able to look at the containers' scopes")
 	if repaired := a.repaired.Load(); repaired != nil {
-		facts.Containers, standing.AwaitsReload = doctor.Fact[[]survey.Container]{Value: repaired.containers}, repaired.awaitsReload
+		facts.Containers, assessment.AwaitsReload = doctor.Fact[[]survey.Container]{Value: repaired.containers}, repaired.awaitsReload
 	}
-	standing.Verdict, standing.Summary, standing.Faults = doctor.Condition(facts), "", nil
+	assessment.Verdict, assessment.Summary, assessment.Faults = doctor.Condition(facts), "", nil
 	if next := facts.Pods.Value; facts.Pods.Err == nil {
 		summary := fleet.Summarise(a.Version, a.Config, next.Live, next.Limits, next.Plan)
 		summary.Mode = facts.Installed.Mode
-		standing.Summary, standing.Faults = summary.Encode(), a.findFaults(ctx, &next)
+		assessment.Summary, assessment.Faults = summary.Encode(), a.findFaults(ctx, &next)
 		a.metrics.Planned(next.Plan)
 	}
-	a.standing.Store(&standing)
+	a.assessment.Store(&assessment)
 	diagnosis := doctor.Diagnose(facts)
 	a.ready.Store(diagnosis.Protected || diagnosis.ProtectedAfterReload)
 	return nil
