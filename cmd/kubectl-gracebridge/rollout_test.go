@@ -217,7 +217,10 @@ func TestARolloutOf300Nodes(t *testing.T) {
 	require(first, 1, "interrupted")
 	require(start("b"), 0, "")
 
-	// A drain that fails stops the rollout, and so does a node that stays off.
+	// A container that was killed stops the rollout, and so do a drain that fails and a node that stays off.
+	killing := ahead(random.IntN(10))
+	killing.fault.Store(int32(killsAContainer))
+	require(start("a"), 1, killing.name+": its drain killed 1 of its containers")
 	failing := ahead(random.IntN(10))
 	failing.fault.Store(int32(drainFails))
 	require(start("a"), 1, failing.name+": a budget did not let its pod go")

@@ -25,6 +25,7 @@ import (
 	"gracebridge/internal/fleet"
 	"gracebridge/internal/kube"
 	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 
@@ -41,6 +42,7 @@ type fault int32
 const (
 	noFault fault = iota
 	drainFails
+	killsAContainer
 	staysOff
 )
 
@@ -136,6 +138,10 @@ func (m *machine) Begin(context.Context, fleet.Request) error {
 			m.failed.Store(true)
 			m.draining.Store(false)
 			return
+		}
+		if happens == killsAContainer {
+			killed := &report.Pod{Namespace: "shop", Name: "db", Stopped: true, Containers: []*report.Container{{Name: "db", Outcome: report.Killed}}}
+			m.must(journal.HistoryAt(m.paths).Save(&report.Report{FormatVersion: 1, ID: "drain", StartedAt: time.Now(), Outcome: report.Completed, Pods: []*report.Pod{killed}}))
 		}
 		m.reboots.Add(1)
 		if happens == staysOff {

@@ -148,6 +148,31 @@ func TestHowFarANodeHasGot(t *testing.T) {
 	}
 }
 
+func TestAContinuedRolloutAsksNoNodeTwice(t *testing.T) {
+	marked := func(m mark) func(*corev1.Node, *fleet.Service) {
+		return func(n *corev1.Node, _ *fleet.Service) { n.Annotations[fleet.RebootsAnnotation] = *withMark(n, m) }
+	}
+	ours := marked(mark{Rollout: "ours", BootID: "1"})
+	for name, test := range map[string]struct {
+		node     *corev1.Node
+		followed bool
+		ended    Step
+	}{
+		"it was not asked":             {newNode("a"), false, ""},
+		"it is draining":               {newNode("a", ours, answered(fleet.Accepted)), true, ""},
+		"its drain has failed":         {newNode("a", ours, answered(fleet.Failed)), false, ""},
+		"it has rebooted unseen":       {newNode("a", ours, rebooted), true, ""},
+		"it was seen to be back":       {newNode("a", marked(mark{Rollout: "ours", BootID: "1", Back: true}), rebooted), false, Back},
+		"another rollout came between": {newNode("a", ours, marked(mark{Rollout: "theirs", BootID: "2"}), rebooted), true, ""},
+		"only another has rebooted it": {newNode("a", marked(mark{Rollout: "theirs", BootID: "1", Back: true}), rebooted), false, ""},
+	} {
+		request, ended := Task{Action: fleet.Reboot}.begun("ours", test.node, now)
+		if (request != nil) != test.followed || ended != test.ended {
+			t.Errorf("%s: got the request %+v and the step %q; want a request: %t, and %q", name, request, ended, test.followed, test.ended)
+		}
+	}
+}
+
 // surveyOf takes pods as NODE/KIND, all of one Service. A budget that allows a negative number does not exist.
 func surveyOf(allowed int32, pods ...string) survey {
 	s := survey{now: now, pods: map[string][]*corev1.Pod{}, endpoints: map[string]map[types.UID]bool{"a/web": {}}}
