@@ -35,7 +35,7 @@ says whether the node is in service, and which pods it is missing since it came 
 		ValidArgsFunction: p.completeNodes,
 	}
 	options := selectorFlags(command)
-	check := command.Flags().Bool("check", false, "exit with the status 1 if any node is not protected or not in service, or if there is none")
+	check := command.Flags().Bool("check", false, "exit with the status 1 if any node is not protected or not in service, or if no node is found")
 	command.RunE = func(command *cobra.Command, names []string) error {
 		c, err := p.connect()
 		if err != nil {

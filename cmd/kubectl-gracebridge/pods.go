@@ -38,7 +38,7 @@ list Nodes, it also knows each node's settings, and whether the node is protecte
 	}
 	options := selectorFlags(command)
 	all := command.Flags().BoolP("all-namespaces", "A", false, "show the pods of every namespace")
-	check := command.Flags().Bool("check", false, "exit with the status 1 if any pod has a problem, or if there is none")
+	check := command.Flags().Bool("check", false, "exit with the status 1 if any pod has a problem, or if no pod is found")
 	timeout := 5 * time.Minute
 	command.Flags().Var((*term.PositiveDuration)(&timeout), "timeout", "how long --check waits for new pods to be ready, and for their nodes to look at them")
 	command.RunE = func(command *cobra.Command, _ []string) error {

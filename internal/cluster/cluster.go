@@ -21,6 +21,8 @@ import (
 	policy "k8s.io/client-go/kubernetes/typed/policy/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
+
+	"gracebridge/internal/plan"
 )
 
 // Client has a client for each API group that the plugin uses.
@@ -95,7 +97,8 @@ func (c Client) Annotate(ctx context.Context, node *corev1.Node, annotations map
 // LivePods leaves out the pods that have finished, as a drain has nothing to stop in them.
 func (c Client) LivePods(ctx context.Context, namespace string, options metav1.ListOptions) (pods []*corev1.Pod, err error) {
 	err = Each(ctx, c, c.Core.Pods(namespace).List, options, func(pod *corev1.Pod) {
-		if kept := *pod; pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+		if !plan.IsFinished(pod) {
+			kept := *pod
 			kept.ManagedFields = nil
 			pods = append(pods, &kept)
 		}

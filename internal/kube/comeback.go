@@ -71,7 +71,7 @@ func (c comeback) next(s sight) comeback {
 		// Until kubelet has reported, the API server has the status from before the boot.
 		stale := known && was.BootID != now.BootID && was.Container == now.Container
 		switch {
-		case finished(pod) || pod.DeletionTimestamp != nil:
+		case plan.IsFinished(pod) || pod.DeletionTimestamp != nil:
 		case plan.IsPodReady(pod) && !stale:
 			c.Pods[string(pod.UID)] = now
 		case known && (s.drained || c.Returning || was.Missing):

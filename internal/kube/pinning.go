@@ -103,7 +103,7 @@ func (c *Client) lookUp(ctx context.Context, node *corev1.Node, pods []*corev1.P
 	for _, pod := range pods {
 		uid := string(pod.UID)
 		present[uid] = true
-		if c.volumes[uid] != nil || finished(pod) {
+		if c.volumes[uid] != nil || plan.IsFinished(pod) {
 			continue
 		}
 		if volumes, err := c.readVolumes(ctx, pod); err != nil && !Refused(err) {

@@ -16,7 +16,7 @@ import (
 
 // demandOf returns the pods that a drain would have to stop, and what they ask for.
 func (w *Watcher) demandOf(pods []*corev1.Pod) ([]*corev1.Pod, plan.Demand) {
-	pods = slices.DeleteFunc(slices.Clone(pods), finished)
+	pods = slices.DeleteFunc(slices.Clone(pods), plan.IsFinished)
 	described := make([]plan.Pod, len(pods))
 	for i, pod := range pods {
 		described[i] = plan.FromAPI(pod)

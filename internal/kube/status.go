@@ -7,6 +7,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+
+	"gracebridge/internal/plan"
 )
 
 const (
@@ -82,7 +84,7 @@ func terminalStatus(pod *corev1.Pod, exits map[string]Exit) object {
 	if end(pod.Status.ContainerStatuses) {
 		phase = corev1.PodSucceeded
 	}
-	if finished(pod) {
+	if plan.IsFinished(pod) {
 		phase = pod.Status.Phase
 	}
 	return object{

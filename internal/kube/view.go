@@ -50,7 +50,7 @@ func (c *Client) Look(ctx context.Context) (View, error) {
 		if uid := runtimeUID(pod); uid == string(pod.UID) {
 			view.Pods[uid] = SeenPod{
 				Namespace: pod.Namespace, Name: pod.Name, Facts: c.factsOf(pod, pods), Volumes: slices.Concat(c.volumes[uid], inlineVolumesOf(pod)),
-				Pending: pod.Status.Phase == corev1.PodPending, Finished: finished(pod), WarningFiles: warningFilesOf(pod),
+				Pending: pod.Status.Phase == corev1.PodPending, Finished: plan.IsFinished(pod), WarningFiles: warningFilesOf(pod),
 			}
 		}
 	}
@@ -76,10 +76,6 @@ func (v View) Holds(volume Volume) bool {
 		}
 	}
 	return false
-}
-
-func finished(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
 // listPods asks the API server's cache, which has an index by node.

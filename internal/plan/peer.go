@@ -17,6 +17,11 @@ func IsReady(node *corev1.Node) bool {
 	})
 }
 
+// IsFinished reports whether the pod has reached a final phase.
+func IsFinished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
 // IsPodReady reports whether the pod's condition Ready holds.
 func IsPodReady(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {

@@ -175,10 +175,9 @@ func (o *observation) take(pod *corev1.Pod, deleted bool, known map[types.UID]bo
 	owner := metav1.GetControllerOf(pod)
 	switch {
 	case pod.UID == o.before.UID:
-		// A finalizer may keep the object of a pod that has ended.
-		finished := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 		o.last = pod
-		if o.gone == 0 && (deleted || finished) {
+		// A finalizer may keep the object of a pod that has ended.
+		if o.gone == 0 && (deleted || plan.IsFinished(pod)) {
 			o.gone = at
 		}
 	case known[pod.UID] || owner == nil || owner.UID != metav1.GetControllerOf(o.before).UID || o.replacementReady != 0:
