@@ -103,12 +103,13 @@ func TestADrainOfANodeThatStaysInService(t *testing.T) {
 		}
 	})
 	onFakeClock(t, "does not let the shutdown that follows pass for completed", func(t *testing.T) {
-		c := newFakeCluster(barePod())
+		// The pod ends between two reports of progress. One that is due at that very moment may say Completed too.
+		c := newFakeCluster(fakeContainer{name: "bare", grace: 30, need: 25 * second})
 		inService(c)
 		c.events = nil
 		c.run(c.powerOffRequest(time.Hour))
-		if completed := c.times("publish", "Completed"); len(completed) != 1 || completed[0] < 20*second {
-			t.Errorf("want Completed to be published only after 20s; got %q", c.events)
+		if completed := c.times("publish", "Completed"); len(completed) != 1 || completed[0] < 25*second {
+			t.Errorf("want Completed to be published only after 25s; got %q", c.events)
 		}
 	})
 	onFakeClock(t, "makes way for a shutdown", func(t *testing.T) {
