@@ -5,9 +5,9 @@ import (
 	"embed"
 
 	"gracebridge/grace"
-	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
-	"gracebridge/internal/node"
+	"gracebridge/internal/node/bridge"
+	"gracebridge/internal/node/host"
 )
 
 // Files are written for programs in BinDir.
@@ -32,13 +32,13 @@ func DrainFirstDropIns() map[string][]byte {
 	const name = "/10-gracebridge.conf"
 	return map[string][]byte{
 		"service.d" + name: bridge.UnitText("Written by gracebridge. At a shutdown, no service stops until the pods have.",
-			bridge.Ordering(grace.Settings{Before: []grace.Unit{node.DrainFirstUnit}})...),
-		string(node.DrainFirstUnit) + ".d" + name: bridge.UnitText("Written by gracebridge. Hides service.d" + name + ", which would order this unit before itself."),
+			bridge.Ordering(grace.Settings{Before: []grace.Unit{host.DrainFirstUnit}})...),
+		string(host.DrainFirstUnit) + ".d" + name: bridge.UnitText("Written by gracebridge. Hides service.d" + name + ", which would order this unit before itself."),
 	}
 }
 
 // DrainOrder returns the drop-in that orders the drain unit after the runtime and the
 // units in keepRunning, and before kubelet.
 func DrainOrder(c config.Config) []byte {
-	return bridge.UnitText("Written by gracebridge, from keepRunning, runtimeUnit and kubeletUnit.", bridge.Ordering(node.DrainOrder(c))...)
+	return bridge.UnitText("Written by gracebridge, from keepRunning, runtimeUnit and kubeletUnit.", bridge.Ordering(host.DrainOrder(c))...)
 }

@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"gracebridge/grace"
-	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
-	"gracebridge/internal/node"
+	"gracebridge/internal/node/bridge"
+	"gracebridge/internal/node/host"
 )
 
 var update = flag.Bool("update", false, "write the generated files")
@@ -57,7 +57,7 @@ func TestUnitsAreTiedByOrderingAlone(t *testing.T) {
 
 func TestDrainIsNeverBothAfterAndBeforeKubelet(t *testing.T) {
 	unit, _ := Files.ReadFile("systemd/gracebridge-drain.service")
-	for _, kubelet := range node.DistributionUnits() {
+	for _, kubelet := range host.DistributionUnits() {
 		for _, runtime := range []grace.Unit{"", "containerd.service", kubelet} {
 			text := append(DrainOrder(config.Config{Chosen: config.Chosen{KubeletUnit: kubelet, RuntimeUnit: runtime}}), unit...)
 			has := func(key string) bool { return regexp.MustCompile(`(?m)^` + key + `=.*` + string(kubelet)).Match(text) }

@@ -12,8 +12,8 @@ import (
 
 	"gracebridge/integration/controlplane"
 	"gracebridge/internal/config"
-	"gracebridge/internal/fleet"
-	"gracebridge/internal/kube"
+	"gracebridge/internal/node/kube"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/report"
 )
 
@@ -65,7 +65,7 @@ func TestANodesCredentialsSuffice(t *testing.T) {
 		t.Errorf("%+v", s)
 	}
 	check(t, client.WithdrawPromise(ctx))
-	check(t, client.Publish(ctx, fleet.ResultFor(new(report.Report))))
+	check(t, client.Publish(ctx, nodeapi.ResultFor(new(report.Report))))
 	check(t, client.SendEvent(ctx, kube.Event{Reason: "DrainEnded"}))
 	check(t, client.SignOff(ctx))
 	if len(c.events("DrainEnded")) != 1 || len(c.node().Status.Conditions) != 2 {
@@ -83,7 +83,7 @@ func TestANodesCredentialsSuffice(t *testing.T) {
 	check(t, c.kubectl("uncordon", c.name).Run())
 	check(t, c.kubectl("cordon", c.name).Run())
 	check(t, client.RemoveMarks(ctx))
-	if !c.node().Spec.Unschedulable || c.excluded() || c.node().Annotations[fleet.ResultAnnotation] != "" || len(c.node().Status.Conditions) != 1 {
+	if !c.node().Spec.Unschedulable || c.excluded() || c.node().Annotations[nodeapi.ResultAnnotation] != "" || len(c.node().Status.Conditions) != 1 {
 		t.Errorf("with an administrator's cordon: %+v", c.node())
 	}
 }

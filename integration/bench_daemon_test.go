@@ -27,8 +27,8 @@ import (
 	"gracebridge/integration/controlplane"
 	"gracebridge/integration/node"
 	"gracebridge/integration/node/wire"
-	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/config"
+	"gracebridge/internal/node/bridge/survey"
 )
 
 // idlePeriod takes in one of repair's full passes, which are five minutes apart.

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"gracebridge/integration/node/wire"
-	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/node/bridge/survey"
+	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/testkit/fakecloud"
 )
 

@@ -18,7 +18,7 @@ import (
 	"gracebridge/integration/node"
 	"gracebridge/integration/node/wire"
 	"gracebridge/internal/config"
-	"gracebridge/internal/notice"
+	"gracebridge/internal/node/notice"
 	"gracebridge/internal/testkit/fakecloud"
 )
 

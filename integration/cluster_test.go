@@ -17,7 +17,7 @@ import (
 	"gracebridge/integration/controlplane"
 	"gracebridge/integration/node"
 	"gracebridge/integration/node/wire"
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/wait"
 )
 
@@ -153,7 +153,7 @@ func (c cluster) waitUntilSchedulable() {
 	c.t.Helper()
 	c.Eventually("the cordon is lifted", func() bool {
 		n := c.node()
-		return !n.Spec.Unschedulable && !c.excluded() && n.Annotations[fleet.DrainAnnotation] == ""
+		return !n.Spec.Unschedulable && !c.excluded() && n.Annotations[nodeapi.DrainAnnotation] == ""
 	})
 }
 

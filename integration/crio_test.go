@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/node/bridge/survey"
 	"gracebridge/internal/report"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/node/bridge/survey"
 )
 
 func TestFaultsUnderPodChurn(t *testing.T) {

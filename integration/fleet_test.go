@@ -19,7 +19,7 @@ import (
 	"gracebridge/integration/controlplane"
 	"gracebridge/integration/node/wire"
 	"gracebridge/internal/config"
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
@@ -49,8 +49,8 @@ func (c cluster) ask(args ...string) string {
 	return out
 }
 
-func (c cluster) seen() fleet.Node {
-	return decode[struct{ Nodes []fleet.Node }](c.t, c.ask("nodes", c.name, "-o", "json")).Nodes[0]
+func (c cluster) seen() nodeapi.Node {
+	return decode[struct{ Nodes []nodeapi.Node }](c.t, c.ask("nodes", c.name, "-o", "json")).Nodes[0]
 }
 
 func (c cluster) waitForReason(reason string) {
@@ -105,7 +105,7 @@ func TestAFleetSeenFromKubectl(t *testing.T) {
 	c.Run("systemctl stop gracebridge-drain")
 	c.waitForReason("drain-inactive")
 	c.Run("systemctl start gracebridge-drain")
-	c.waitForReason(fleet.ProtectedReason)
+	c.waitForReason(nodeapi.ProtectedReason)
 
 	// What happened on a node that never came back?
 	c.Begin(powerOff)
@@ -117,7 +117,7 @@ func TestAFleetSeenFromKubectl(t *testing.T) {
 	requireContains(t, show("report", "node"), "Completed after", "Killed (137)", "its grace period of 10s ran out", "(volume data)")
 	requireContains(t, show("nodes"), "NotReady,SchedulingDisabled", "1 killed")
 	described := string(must(c.kubectl("describe", "node", "node").Output())(t))
-	requireContains(t, described, "DrainStarted", "DrainEnded", string(fleet.Condition))
+	requireContains(t, described, "DrainStarted", "DrainEnded", string(nodeapi.Condition))
 	requireContains(t, string(must(c.kubectl("get", "events", "-A", "--field-selector", "source=gracebridge").Output())(t)), "DrainEnded", "KilledAtShutdown")
 	if killed := c.events("KilledAtShutdown"); len(killed) != 1 || !strings.HasPrefix(killed[0].InvolvedObject.Name, "logs") {
 		t.Errorf("%+v", killed)
@@ -137,7 +137,7 @@ func TestAnIdleNodeHardlyWrites(t *testing.T) {
 	c.createDeployment(pod("web", 30))
 	c.waitUntilReady("web")
 	c.Eventually("the plan has web", func() bool {
-		summary, _ := fleet.SummaryOf(c.node())
+		summary, _ := nodeapi.SummaryOf(c.node())
 		return c.seen().Protected && summary.Inputs != nil && summary.Inputs.Asked["workloads"] > 0
 	})
 	first := c.seen().Heartbeat
@@ -147,14 +147,14 @@ func TestAnIdleNodeHardlyWrites(t *testing.T) {
 	}
 	c.Idle()
 	// Each write of the daemon renews the heartbeat.
-	for giveUp := first.Add(fleet.StaleAfter); c.seen().Heartbeat.Equal(first) && time.Now().Before(giveUp); {
+	for giveUp := first.Add(nodeapi.StaleAfter); c.seen().Heartbeat.Equal(first) && time.Now().Before(giveUp); {
 		time.Sleep(3 * time.Second)
 	}
-	if gap := c.seen().Heartbeat.Sub(first); gap < fleet.Heartbeat || !c.seen().Protected {
+	if gap := c.seen().Heartbeat.Sub(first); gap < nodeapi.Heartbeat || !c.seen().Protected {
 		t.Errorf("the next write came after %s: %+v", gap, c.seen())
 	}
 	c.Run("systemctl stop gracebridge")
-	c.waitForReason(fleet.StoppedReason)
+	c.waitForReason(nodeapi.StoppedReason)
 }
 
 // BenchmarkListNodes lists 5,000 Nodes from a real API server. Each has both annotations, and the images that kubelet reports.
@@ -167,9 +167,9 @@ func BenchmarkListNodes(b *testing.B) {
 	for i := range 110 {
 		drained.Pods = append(drained.Pods, &report.Pod{Name: fmt.Sprint("pod-", i), Stopped: true, Containers: []*report.Container{{Outcome: report.Finished}}})
 	}
-	model := corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{fleet.GraceLabel: "1130"}, Annotations: map[string]string{
-		fleet.PlanAnnotation:   fleet.Summarise("v1", settings, nil, plan.Limits{}, planner.Plan(nil, time.Hour, plan.Limits{})).Encode(),
-		fleet.ResultAnnotation: fleet.ResultFor(drained).Encode(),
+	model := corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{nodeapi.GraceLabel: "1130"}, Annotations: map[string]string{
+		nodeapi.PlanAnnotation:   nodeapi.Summarise("v1", settings, nil, plan.Limits{}, planner.Plan(nil, time.Hour, plan.Limits{})).Encode(),
+		nodeapi.ResultAnnotation: nodeapi.ResultFor(drained).Encode(),
 	}}}
 	for i := range 20 {
 		model.Status.Images = append(model.Status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("image@sha256:%064d", i)}, SizeBytes: 1 << 28})
@@ -179,7 +179,7 @@ func BenchmarkListNodes(b *testing.B) {
 	for i := range count {
 		creating.Go(func() error {
 			n := model.DeepCopy()
-			n.Name, n.Status.Conditions = fmt.Sprint("node-", i), []corev1.NodeCondition{{Type: fleet.Condition, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()}}
+			n.Name, n.Status.Conditions = fmt.Sprint("node-", i), []corev1.NodeCondition{{Type: nodeapi.Condition, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()}}
 			_, err := c.api.CoreV1().Nodes().Create(b.Context(), n, create)
 			return err
 		})

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/report"
 )
 
@@ -41,7 +41,7 @@ func TestAPowerOffAsTheClusterSeesIt(t *testing.T) {
 		e := c.endpoints()
 		return len(c.pods("web")) == 2 && len(e) == 1 && *e[0].Conditions.Terminating && *e[0].Conditions.Serving
 	})
-	if n := c.node(); !n.Spec.Unschedulable || n.Labels[corev1.LabelNodeExcludeBalancers] != "true" || !strings.Contains(n.Annotations[fleet.DrainAnnotation], "poweroff") || c.readiness().Status != corev1.ConditionTrue {
+	if n := c.node(); !n.Spec.Unschedulable || n.Labels[corev1.LabelNodeExcludeBalancers] != "true" || !strings.Contains(n.Annotations[nodeapi.DrainAnnotation], "poweroff") || c.readiness().Status != corev1.ConditionTrue {
 		t.Errorf("during the hand-over: %+v", n)
 	}
 	c.WaitOff()
@@ -50,7 +50,7 @@ func TestAPowerOffAsTheClusterSeesIt(t *testing.T) {
 	if ready := c.readiness(); ready.Status != corev1.ConditionFalse || ready.Reason != "KubeletNotReady" || ready.Message != "node is shutting down" {
 		t.Errorf("%+v", ready)
 	}
-	requireContains(t, c.node().Annotations[fleet.ResultAnnotation], "Completed", "6 of 6 pods stopped")
+	requireContains(t, c.node().Annotations[nodeapi.ResultAnnotation], "Completed", "6 of 6 pods stopped")
 	if web := c.pods("web"); len(web) != 1 || web[0].Spec.NodeName != "" || !c.Record("web").InOrder("hook", "hook-done", "signal", "done") {
 		t.Errorf("web: %v, and %d pods", c.Record("web"), len(web))
 	}
@@ -237,7 +237,7 @@ func TestNothingMovesBesideTheOnlyAPIServer(t *testing.T) {
 		t.Errorf("%+v", web)
 	}
 	c.Run("gracebridge uninstall")
-	if n := c.node(); n.Spec.Unschedulable || c.excluded() || n.Annotations[fleet.DrainAnnotation]+n.Annotations[fleet.ResultAnnotation] != "" {
+	if n := c.node(); n.Spec.Unschedulable || c.excluded() || n.Annotations[nodeapi.DrainAnnotation]+n.Annotations[nodeapi.ResultAnnotation] != "" {
 		t.Errorf("after uninstall: %+v", n)
 	}
 }

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 )
 
 // chart is the Helm chart's release on a cluster.
@@ -97,7 +97,7 @@ func TestHelmChart(t *testing.T) {
 	c.upgrade("uninstall=true")
 	c.Eventually("the removal has rolled out", c.rolledOut)
 	requireProperties(t, c.Node, "gracebridge-drain", "LoadState=not-found")
-	if label, found := c.node().Labels[fleet.GraceLabel]; found {
+	if label, found := c.node().Labels[nodeapi.GraceLabel]; found {
 		t.Error("the Node keeps its label:", label)
 	}
 

@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/drain/worker"
-	"gracebridge/internal/kube"
+	"gracebridge/internal/node/drain/worker"
+	"gracebridge/internal/node/kube"
 	"gracebridge/internal/report"
 )
 

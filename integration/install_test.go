@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/doctor"
+	"gracebridge/internal/node/doctor"
 )
 
 // bareNode has only an unpacked archive of gracebridge.

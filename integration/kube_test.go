@@ -12,7 +12,7 @@ import (
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
 )
 
@@ -122,12 +122,12 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 	t.Parallel()
 	c := joinCluster(t, idleNode.boot(t))
 	c.configure(patientConfig + "shutdownGracePeriod: 60s")
-	c.Eventually("the node is labelled", func() bool { return c.node().Labels[fleet.GraceLabel] == "24" })
+	c.Eventually("the node is labelled", func() bool { return c.node().Labels[nodeapi.GraceLabel] == "24" })
 
 	picky := pod("picky", 300)
 	picky.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
 		NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{
-			{Key: fleet.GraceLabel, Operator: corev1.NodeSelectorOpGt, Values: []string{"299"}},
+			{Key: nodeapi.GraceLabel, Operator: corev1.NodeSelectorOpGt, Values: []string{"299"}},
 		}}},
 	}}}
 	c.create(picky)
@@ -148,7 +148,7 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 
 	c.configure(patientConfig + "shutdownGracePeriod: 11m")
 	c.waitUntilReady("picky", "greedy")
-	if label := c.node().Labels[fleet.GraceLabel]; label != "320" || warnings() != 1 {
+	if label := c.node().Labels[nodeapi.GraceLabel]; label != "320" || warnings() != 1 {
 		t.Errorf("the label is %q, with %d warnings", label, warnings())
 	}
 
@@ -164,13 +164,13 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 
 func (c cluster) requireTheLabelToFollowTheNode(usual string) {
 	await := func(want string) {
-		c.Eventually("the label is '"+want+"'", func() bool { return c.node().Labels[fleet.GraceLabel] == want })
+		c.Eventually("the label is '"+want+"'", func() bool { return c.node().Labels[nodeapi.GraceLabel] == want })
 	}
 	changes := must(c.api.CoreV1().Nodes().Watch(c.t.Context(), metav1.ListOptions{}))(c.t)
 	c.Run("systemctl restart gracebridge-drain; systemctl restart gracebridge")
 	time.AfterFunc(20*time.Second, changes.Stop)
 	for change := range changes.ResultChan() {
-		if node, ok := change.Object.(*corev1.Node); ok && node.Labels[fleet.GraceLabel] != usual {
+		if node, ok := change.Object.(*corev1.Node); ok && node.Labels[nodeapi.GraceLabel] != usual {
 			c.t.Error("a restart changed the label:", node.Labels)
 		}
 	}

@@ -19,7 +19,7 @@ import (
 
 	"gracebridge/integration/controlplane"
 	"gracebridge/integration/node"
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/report"
 	"gracebridge/internal/scratchimage"
 )
@@ -128,7 +128,7 @@ func (c cluster) waitUntilWhole(newDeployment string) {
 	})
 	c.Eventually("the Node is ready and schedulable", func() bool {
 		n := c.node()
-		return c.readiness().Status == corev1.ConditionTrue && !n.Spec.Unschedulable && n.Annotations[fleet.DrainAnnotation] == ""
+		return c.readiness().Status == corev1.ConditionTrue && !n.Spec.Unschedulable && n.Annotations[nodeapi.DrainAnnotation] == ""
 	})
 	c.createDeployment(withHook(pod(newDeployment, 60, "-need=5s"), time.Second))
 	c.waitUntilReady(slices.Concat(staticPods, []string{newDeployment})...)

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/node/bridge/survey"
 	"gracebridge/internal/plan"
 )
 

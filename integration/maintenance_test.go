@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/watch"
 
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
 )
 
@@ -82,7 +82,7 @@ func TestMaintenanceFromKubectl(t *testing.T) {
 	c.createDaemonSet(pod("agent", 30))
 	c.waitUntilReady("web", "agent")
 	c.createBudget("web", 0)
-	c.waitForReason(fleet.ProtectedReason)
+	c.waitForReason(nodeapi.ProtectedReason)
 	requireContains(t, c.show(1, "reboot", "node", "--yes"), "turn remoteControl on", "nothing was done")
 	c.allowRemoteControl(patientConfig)
 	boot, web := c.node().Status.NodeInfo.BootID, c.pods("web")[0].UID
@@ -92,7 +92,7 @@ func TestMaintenanceFromKubectl(t *testing.T) {
 	c.requireInService(boot)
 	waiting := c.beginPlugin("reboot", "node", "--yes")
 	c.Eventually("the drain is under way", func() bool {
-		return c.hasCondition(corev1.NodeDrainInProgress) && c.seen().State == fleet.Draining
+		return c.hasCondition(corev1.NodeDrainInProgress) && c.seen().State == nodeapi.Draining
 	})
 	c.show(0, "resume", "node", "--yes")
 	<-waiting.ended

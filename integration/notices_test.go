@@ -15,8 +15,8 @@ import (
 	"gracebridge/integration/node"
 	"gracebridge/integration/node/wire"
 	"gracebridge/internal/config"
-	"gracebridge/internal/fleet"
-	"gracebridge/internal/kube"
+	"gracebridge/internal/node/kube"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/report"
 	"gracebridge/internal/testkit/fakecloud"
 )
@@ -56,7 +56,7 @@ func (c cluster) removeIdlePod() {
 }
 
 func (c cluster) waitForPromise(seconds string) {
-	c.Eventually("the Node's label is "+seconds, func() bool { return c.node().Labels[fleet.GraceLabel] == seconds })
+	c.Eventually("the Node's label is "+seconds, func() bool { return c.node().Labels[nodeapi.GraceLabel] == seconds })
 }
 
 // bootSpotNode boots a node that has Amazon's mock, set up as a spot instance.

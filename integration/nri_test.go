@@ -8,7 +8,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/node/bridge/survey"
 )
 
 func TestNRINeverHoldsUpTheRuntime(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/integration/controlplane"
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 )
 
 // asOwner returns the cluster as a user sees it who has the role edit in the default namespace, and nothing else.
@@ -54,7 +54,7 @@ func TestAnOwnerFindsThreeFaults(t *testing.T) {
 
 	requireContains(t, owner.show(1, "pods", "--check"), "the first process of container shop ignores its stop signal", "1 of 2 pods")
 	if healthy := c.pods("init")[0]; slices.ContainsFunc(healthy.ManagedFields, func(m metav1.ManagedFieldsEntry) bool { return m.Manager == "gracebridge" }) {
-		t.Errorf("the node has written to a healthy pod: %q", healthy.Annotations[fleet.FaultsAnnotation])
+		t.Errorf("the node has written to a healthy pod: %q", healthy.Annotations[nodeapi.FaultsAnnotation])
 	}
 	c.createBudget("shop", 0)
 	requireContains(t, owner.show(1, "rehearse", "deployment/shop", "--yes"), "was not evicted: The disruption budget shop")

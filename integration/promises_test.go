@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 )
 
 func TestTheManualsAffinityEndsNoPod(t *testing.T) {
@@ -59,7 +59,7 @@ exec /usr/local/bin/hyperkube --config=/mnt/config.yaml --node-ip=10.99.0.1 $KUB
 
 	requireRefusal(t, c.Node, "gracebridge doctor", "kubelet-cuts-short", "default/needy (15s of 2m)")
 	c.Eventually("the Node neither is called protected nor promises 120 s", func() bool {
-		return !c.seen().Protected && slices.Contains([]string{"", "15"}, c.node().Labels[fleet.GraceLabel])
+		return !c.seen().Protected && slices.Contains([]string{"", "15"}, c.node().Labels[nodeapi.GraceLabel])
 	})
 	c.Run("rm /proc/$(pgrep hyperkube)/root/mnt/config.yaml")
 	requireRefusal(t, c.Node, "gracebridge doctor", "kubelet-limits-unknown")

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"gracebridge/deploy"
-	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/node/bridge/survey"
 )
 
 func TestRepair(t *testing.T) {

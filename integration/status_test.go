@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/node/bridge/survey"
 )
 
 func status(t testing.TB, n *node.Node, flags ...string) map[string]survey.Container {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"gracebridge/integration/node"
-	"gracebridge/internal/bridge/survey"
+	"gracebridge/internal/node/bridge/survey"
 )
 
 var (

@@ -14,7 +14,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/cri"
-	"gracebridge/internal/bridge"
+	"gracebridge/internal/node/bridge"
 	"gracebridge/internal/testkit/fakeruntime"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 
 	"gracebridge/grace"
-	"gracebridge/internal/bridge"
+	"gracebridge/internal/node/bridge"
 	"gracebridge/oci"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
+	"gracebridge/internal/node/bridge"
 	"gracebridge/internal/safefile"
 )
 

@@ -4,8 +4,8 @@ import (
 	"fmt"
 
 	"gracebridge/grace"
-	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
+	"gracebridge/internal/node/bridge"
 	"gracebridge/internal/safefile"
 	"gracebridge/oci"
 )

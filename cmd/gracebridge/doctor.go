@@ -7,12 +7,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
-	"gracebridge/internal/doctor"
-	"gracebridge/internal/drain/worker"
-	"gracebridge/internal/install"
-	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/node/bridge"
+	"gracebridge/internal/node/doctor"
+	"gracebridge/internal/node/drain/worker"
+	"gracebridge/internal/node/host/systemd"
+	"gracebridge/internal/node/install"
 	"gracebridge/internal/term"
 )
 

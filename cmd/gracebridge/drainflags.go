@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/trigger"
+	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/trigger"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 	"gracebridge/internal/term"

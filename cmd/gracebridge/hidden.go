@@ -5,11 +5,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/daemon"
-	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/drain/trigger"
-	"gracebridge/internal/drain/volume"
-	"gracebridge/internal/drain/worker"
+	"gracebridge/internal/node/daemon"
+	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/trigger"
+	"gracebridge/internal/node/drain/volume"
+	"gracebridge/internal/node/drain/worker"
 )
 
 // hiddenCommands are what our own units and processes run.

@@ -14,11 +14,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/bridge"
 	"gracebridge/internal/config"
-	"gracebridge/internal/install"
-	"gracebridge/internal/node"
-	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/node/bridge"
+	"gracebridge/internal/node/host"
+	"gracebridge/internal/node/host/systemd"
+	"gracebridge/internal/node/install"
 	"gracebridge/internal/safefile"
 	"gracebridge/internal/term"
 	"gracebridge/internal/wait"
@@ -147,7 +147,7 @@ func enterImage(root, dir string) (string, error) {
 func (a *app) awaitKubelet(command *cobra.Command) error {
 	started := func() bool {
 		c, _ := a.configFile().LoadOrFallBack()
-		return node.KubeletHasStarted(c, a.paths)
+		return host.KubeletHasStarted(c, a.paths)
 	}
 	if !started() {
 		command.Println("Waiting for kubelet to start.")

@@ -11,8 +11,8 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/trigger"
-	"gracebridge/internal/node"
+	"gracebridge/internal/node/drain/trigger"
+	"gracebridge/internal/node/host"
 	"gracebridge/internal/term"
 )
 
@@ -47,11 +47,11 @@ func needRoot() error {
 }
 
 func (a *app) dialRuntime(ctx context.Context, c config.Config) (*cri.Client, error) {
-	endpoint, err := node.RuntimeEndpoint(ctx, c, a.paths, nil)
+	endpoint, err := host.RuntimeEndpoint(ctx, c, a.paths, nil)
 	if err != nil {
 		return nil, err
 	}
-	return node.Dial(endpoint)
+	return host.Dial(endpoint)
 }
 
 // withRuntime runs a command that reads the node.

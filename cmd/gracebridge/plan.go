@@ -9,7 +9,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/forecast"
+	"gracebridge/internal/node/drain/forecast"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/term"
 	"gracebridge/internal/view"

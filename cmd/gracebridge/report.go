@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/drain/journal"
+	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 	"gracebridge/internal/view"

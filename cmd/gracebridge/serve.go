@@ -12,7 +12,7 @@ import (
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/config/validate"
-	"gracebridge/internal/daemon"
+	"gracebridge/internal/node/daemon"
 )
 
 func (a *app) serveCommand() *cobra.Command {

@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"gracebridge/cri"
-	"gracebridge/internal/bridge"
-	"gracebridge/internal/bridge/survey"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/node/bridge"
+	"gracebridge/internal/node/bridge/survey"
+	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/host/systemd"
 	"gracebridge/internal/term"
 )
 

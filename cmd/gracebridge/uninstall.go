@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/install"
+	"gracebridge/internal/node/install"
 )
 
 func (a *app) uninstallCommand() *cobra.Command {

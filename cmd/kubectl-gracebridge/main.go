@@ -17,7 +17,7 @@ import (
 	// kubectl accepts this provider too.
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
 
-	"gracebridge/internal/cluster"
+	"gracebridge/internal/plugin/cluster"
 	"gracebridge/internal/term"
 )
 

@@ -20,7 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 	"gracebridge/internal/term"
@@ -36,21 +36,21 @@ func pod(namespace, name, node string, seconds int64) corev1.Pod {
 var pods = []corev1.Pod{pod("ml", "trainer", "good", 3000), pod("ml", "lost", "stock", 30), pod("ml", "waiting", "", 30), pod("web", "web", "good", 30)}
 
 func init() {
-	faults := fleet.FaultsIn(plan.PlannedPod{IgnoresStopSignal: []string{"main"}, CutShort: true, LimitedBy: plan.ByBudget, Allowance: term.Seconds(20 * time.Minute)})
-	pods[0].Annotations = map[string]string{fleet.FaultsAnnotation: faults.Encode()}
+	faults := nodeapi.FaultsIn(plan.PlannedPod{IgnoresStopSignal: []string{"main"}, CutShort: true, LimitedBy: plan.ByBudget, Allowance: term.Seconds(20 * time.Minute)})
+	pods[0].Annotations = map[string]string{nodeapi.FaultsAnnotation: faults.Encode()}
 }
 
 func node(name string, status corev1.ConditionStatus, reason string, age time.Duration) corev1.Node {
 	c := config.Default()
 	planner, _ := plan.NewPlanner(c)
 	live := []plan.Pod{plan.FromAPI(&pods[0]), {Profile: plan.Profile{Static: true}, Containers: []plan.Container{{Asked: 18 * time.Second}}}}
-	summary := fleet.Summarise("v1", c, live, plan.Limits{}, planner.Plan(live, c.ShutdownGracePeriod, plan.Limits{}))
+	summary := nodeapi.Summarise("v1", c, live, plan.Limits{}, planner.Plan(live, c.ShutdownGracePeriod, plan.Limits{}))
 	summary.Mode = "proxy"
 	return corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{fleet.GraceLabel: "1130"}, Annotations: map[string]string{fleet.PlanAnnotation: summary.Encode()}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{nodeapi.GraceLabel: "1130"}, Annotations: map[string]string{nodeapi.PlanAnnotation: summary.Encode()}},
 		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
 			{Type: corev1.NodeReady, Status: corev1.ConditionTrue},
-			{Type: fleet.Condition, Status: status, Reason: reason, Message: reason, LastHeartbeatTime: metav1.NewTime(time.Now().Add(-age))},
+			{Type: nodeapi.Condition, Status: status, Reason: reason, Message: reason, LastHeartbeatTime: metav1.NewTime(time.Now().Add(-age))},
 		}},
 	}
 }
@@ -62,10 +62,10 @@ func nodes() []corev1.Node {
 	r := &report.Report{FormatVersion: 1, StartedAt: time.Now().Add(-3 * time.Hour), Took: term.Seconds(119 * time.Minute), Outcome: report.Running, Reason: hostileText, Pods: []*report.Pod{
 		{Namespace: "ml", Name: "a" + hostileText, Containers: []*report.Container{{Name: "main", Outcome: report.Running}}},
 	}}
-	cut.Status.Conditions[0].Status, cut.Annotations[fleet.ResultAnnotation] = corev1.ConditionUnknown, fleet.ResultFor(r).Encode()
+	cut.Status.Conditions[0].Status, cut.Annotations[nodeapi.ResultAnnotation] = corev1.ConditionUnknown, nodeapi.ResultFor(r).Encode()
 	hostile.Annotations = map[string]string{
-		fleet.PlanAnnotation:   `{"formatVersion": 1, "inputs": {"config": "phases: [{name: a}, {name: a}]"}}`,
-		fleet.ResultAnnotation: `{"formatVersion": 1, "report": {"formatVersion": 1, "pods": [null]}}`,
+		nodeapi.PlanAnnotation:   `{"formatVersion": 1, "inputs": {"config": "phases: [{name: a}, {name: a}]"}}`,
+		nodeapi.ResultAnnotation: `{"formatVersion": 1, "report": {"formatVersion": 1, "pods": [null]}}`,
 	}
 	return []corev1.Node{cut, node("good", "True", "protected", time.Minute), hostile, {ObjectMeta: metav1.ObjectMeta{Name: "stock"}}}
 }

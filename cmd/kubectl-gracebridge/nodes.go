@@ -13,13 +13,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"gracebridge/internal/cluster"
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/plugin/cluster"
 	"gracebridge/internal/term"
 )
 
 type nodeList struct {
-	Nodes []fleet.Node `json:"nodes"`
+	Nodes []nodeapi.Node `json:"nodes"`
 }
 
 func (p *plugin) nodesCommand() *cobra.Command {
@@ -41,10 +41,10 @@ says whether the node is in service, and which pods it is missing since it came 
 		if err != nil {
 			return err
 		}
-		list, now := nodeList{[]fleet.Node{}}, time.Now()
+		list, now := nodeList{[]nodeapi.Node{}}, time.Now()
 		if err := cluster.Each(command.Context(), c, c.Core.Nodes().List, *options, func(node *corev1.Node) {
 			if len(names) == 0 || slices.Contains(names, node.Name) {
-				list.Nodes = append(list.Nodes, fleet.Read(node, now))
+				list.Nodes = append(list.Nodes, nodeapi.Read(node, now))
 			}
 		}); err != nil {
 			return err
@@ -57,7 +57,7 @@ says whether the node is in service, and which pods it is missing since it came 
 			return printNodes(out, list.Nodes, p.format == wide, now)
 		})}
 		for _, name := range names {
-			if !slices.ContainsFunc(list.Nodes, func(n fleet.Node) bool { return n.Name == name }) {
+			if !slices.ContainsFunc(list.Nodes, func(n nodeapi.Node) bool { return n.Name == name }) {
 				errs = append(errs, fmt.Errorf("the node %s was not found", name))
 			}
 		}
@@ -69,9 +69,9 @@ says whether the node is in service, and which pods it is missing since it came 
 	return command
 }
 
-func requireFit(nodes []fleet.Node) error {
-	unprotected := slices.DeleteFunc(slices.Clone(nodes), func(n fleet.Node) bool { return n.Protected })
-	switch away := slices.DeleteFunc(slices.Clone(nodes), fleet.Node.Available); {
+func requireFit(nodes []nodeapi.Node) error {
+	unprotected := slices.DeleteFunc(slices.Clone(nodes), func(n nodeapi.Node) bool { return n.Protected })
+	switch away := slices.DeleteFunc(slices.Clone(nodes), nodeapi.Node.Available); {
 	// A mistyped selector must not open a maintenance window.
 	case len(nodes) == 0:
 		return errors.New("no node was checked")
@@ -93,7 +93,7 @@ func describeProtection(protected bool, reason string) string {
 	return "no: " + reason
 }
 
-func printNodes(out term.Terminal, nodes []fleet.Node, wide bool, now time.Time) error {
+func printNodes(out term.Terminal, nodes []nodeapi.Node, wide bool, now time.Time) error {
 	header := []string{"NAME", "STATUS", "PROTECTED", "PROMISE", "LONGEST", "CUT SHORT", "LAST DRAIN", "STATE"}
 	if wide {
 		header = append(header, "VERSION", "MODE", "HEARTBEAT", "MESSAGE")

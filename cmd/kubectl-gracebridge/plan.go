@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/term"
 	"gracebridge/internal/view"
@@ -44,7 +44,7 @@ func (p *plugin) planCommand() *cobra.Command {
 			} else if err != nil {
 				return err
 			}
-			state := fleet.Read(node, time.Now())
+			state := nodeapi.Read(node, time.Now())
 			planned, err := planFor(occasion, node, state, pods, nodes)
 			if err != nil {
 				return fmt.Errorf("the node %s has no plan to show: %w", node.Name, err)
@@ -59,10 +59,10 @@ func (p *plugin) planCommand() *cobra.Command {
 	return command
 }
 
-func planFor(occasion plan.Occasion, node *corev1.Node, state fleet.Node, pods []*corev1.Pod, nodes []*corev1.Node) (plan.Plan, error) {
-	summary, err := fleet.SummaryOf(node)
+func planFor(occasion plan.Occasion, node *corev1.Node, state nodeapi.Node, pods []*corev1.Pod, nodes []*corev1.Node) (plan.Plan, error) {
+	summary, err := nodeapi.SummaryOf(node)
 	// Without the label, no drain would follow the plan.
-	if errors.Is(err, fleet.ErrAbsent) || state.Promise == nil {
+	if errors.Is(err, nodeapi.ErrAbsent) || state.Promise == nil {
 		return plan.Plan{}, fmt.Errorf("it is not protected (%.40s). %.300s", state.Reason, state.Message)
 	}
 	if err != nil {

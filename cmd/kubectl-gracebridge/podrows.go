@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/term"
 )
@@ -30,14 +30,14 @@ type podRow struct {
 	Plan    *plan.PlannedPod `json:"plan,omitempty"`
 	Problem string           `json:"problem,omitempty"`
 	// Problems are for the pod's owner to fix. Unjudged is set if its node may not have looked at it yet.
-	Problems []fleet.Problem `json:"problems"`
-	Unjudged bool            `json:"unjudged,omitempty"`
+	Problems []nodeapi.Problem `json:"problems"`
+	Unjudged bool              `json:"unjudged,omitempty"`
 }
 
 // isJudged reports whether the pod's node has had the time to publish its faults.
 func isJudged(pod *corev1.Pod, now time.Time) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && now.Sub(c.LastTransitionTime.Time) >= fleet.FaultsDelay
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && now.Sub(c.LastTransitionTime.Time) >= nodeapi.FaultsDelay
 	})
 }
 
@@ -47,7 +47,7 @@ func describePods(pods []*corev1.Pod, nodes []*corev1.Node, nodesHidden bool, no
 	for i, pod := range pods {
 		rows[i] = podRow{
 			Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Asked: term.Seconds(plan.FromAPI(pod).Asked()), Reason: "no-node",
-			Problems: []fleet.Problem{}, Unjudged: !isJudged(pod, now),
+			Problems: []nodeapi.Problem{}, Unjudged: !isJudged(pod, now),
 		}
 		byUID[string(pod.UID)], byNode[pod.Spec.NodeName] = &rows[i], append(byNode[pod.Spec.NodeName], pod)
 	}
@@ -61,7 +61,7 @@ func describePods(pods []*corev1.Pod, nodes []*corev1.Node, nodesHidden bool, no
 	}
 	for _, node := range nodes {
 		if here := byNode[node.Name]; len(here) > 0 {
-			state := fleet.Read(node, now)
+			state := nodeapi.Read(node, now)
 			planned, err := planFor(plan.PowerOff, node, state, here, nodes)
 			for _, pod := range here {
 				byUID[string(pod.UID)].takeNode(state, err)
@@ -71,7 +71,7 @@ func describePods(pods []*corev1.Pod, nodes []*corev1.Node, nodesHidden bool, no
 	}
 	if nodesHidden {
 		for _, here := range byNode {
-			place(fleet.DefaultPlan(plan.PowerOff, here))
+			place(nodeapi.DefaultPlan(plan.PowerOff, here))
 		}
 	}
 	for i, pod := range pods {
@@ -80,14 +80,14 @@ func describePods(pods []*corev1.Pod, nodes []*corev1.Node, nodesHidden bool, no
 	return rows
 }
 
-func (r *podRow) takeNode(node fleet.Node, noPlan error) {
+func (r *podRow) takeNode(node nodeapi.Node, noPlan error) {
 	r.Protected, r.Reason = node.Protected, node.Reason
 	if noPlan != nil {
 		r.Problem = "Its node has no plan to show: " + noPlan.Error()
 	}
 	// That a node is being drained says nothing of its next shutdown.
-	if !node.Protected && node.Reason != fleet.DrainingReason {
-		r.Problems = append(r.Problems, fleet.Problem{
+	if !node.Protected && node.Reason != nodeapi.DrainingReason {
+		r.Problems = append(r.Problems, nodeapi.Problem{
 			Code: "node-unprotected", Text: fmt.Sprintf("its node is not protected (%.40s)", node.Reason), Fix: "ask an administrator to run 'gracebridge doctor' there",
 		})
 	}
@@ -95,14 +95,14 @@ func (r *podRow) takeNode(node fleet.Node, noPlan error) {
 
 // takeFaults prefers the node's plan, which is newer than the pod's annotation. Only the annotation knows of signals.
 func (r *podRow) takeFaults(pod *corev1.Pod, nodesHidden bool) {
-	faults := fleet.FaultsOf(pod)
+	faults := nodeapi.FaultsOf(pod)
 	if p := r.Plan; p != nil {
 		p.IgnoresStopSignal = faults.IgnoresStopSignal
 		if nodesHidden {
 			r.Reason, r.Phase = "unknown", ""
 			faults.ApplyTo(p)
 		}
-		faults = fleet.FaultsIn(*p)
+		faults = nodeapi.FaultsIn(*p)
 	}
-	r.Problems = append(r.Problems, fleet.ProblemsOf(pod, faults)...)
+	r.Problems = append(r.Problems, nodeapi.ProblemsOf(pod, faults)...)
 }

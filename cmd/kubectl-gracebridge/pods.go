@@ -17,7 +17,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/term"
 	"gracebridge/internal/view"
 	"gracebridge/internal/wait"
@@ -116,7 +116,7 @@ func requireHealthy(rows []podRow, unjudged []string) error {
 	case len(troubled) > 0:
 		return fmt.Errorf("%d of %d pods would not end well, such as %s", len(troubled), len(rows), troubled[0].Name)
 	case len(unjudged) > 0:
-		return fmt.Errorf("%d of %d pods could not be judged, such as %s: a pod must have been ready for %s", len(unjudged), len(rows), unjudged[0], term.Seconds(fleet.FaultsDelay))
+		return fmt.Errorf("%d of %d pods could not be judged, such as %s: a pod must have been ready for %s", len(unjudged), len(rows), unjudged[0], term.Seconds(nodeapi.FaultsDelay))
 	default:
 		return nil
 	}

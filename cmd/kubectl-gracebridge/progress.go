@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"gracebridge/internal/rollout"
+	"gracebridge/internal/plugin/rollout"
 	"gracebridge/internal/term"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/plan"
-	"gracebridge/internal/rehearsal"
+	"gracebridge/internal/plugin/rehearsal"
 	"gracebridge/internal/term"
 )
 

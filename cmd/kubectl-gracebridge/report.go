@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 	"gracebridge/internal/view"
@@ -33,8 +33,8 @@ eviction or for a volume. With -n, only that namespace's pods are shown.`,
 			if err != nil {
 				return err
 			}
-			result, err := fleet.LastResult(node, time.Now())
-			if errors.Is(err, fleet.ErrAbsent) {
+			result, err := nodeapi.LastResult(node, time.Now())
+			if errors.Is(err, nodeapi.ErrAbsent) {
 				return fmt.Errorf("the node %s has published no drain", node.Name)
 			} else if err != nil {
 				return err
@@ -48,13 +48,13 @@ eviction or for a volume. With -n, only that namespace's pods are shown.`,
 }
 
 // inNamespace keeps the summary, which is of the whole drain.
-func inNamespace(result fleet.Result, namespace string) fleet.Result {
+func inNamespace(result nodeapi.Result, namespace string) nodeapi.Result {
 	r := result.Report
 	r.Pods, r.Volumes = slices.DeleteFunc(r.Pods, func(pod *report.Pod) bool { return pod.Namespace != namespace }), nil
 	return result
 }
 
-func printResult(out term.Terminal, result fleet.Result) error {
+func printResult(out term.Terminal, result nodeapi.Result) error {
 	err := view.Report(out, result.Report, result.Summary)
 	if err == nil && result.OmittedPods > 0 {
 		_, err = fmt.Fprintf(out, "\nPods that did not fit in the Node's annotation: %d. Run 'gracebridge report' on the node to see them.\n", result.OmittedPods)

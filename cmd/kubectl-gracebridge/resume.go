@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gracebridge/internal/fleet"
-	"gracebridge/internal/rollout"
+	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/plugin/rollout"
 	"gracebridge/internal/term"
 )
 
@@ -36,9 +36,9 @@ signal keep running. The node needs remoteControl.`,
 		if err != nil {
 			return err
 		}
-		seen := fleet.Read(node, time.Now())
+		seen := nodeapi.Read(node, time.Now())
 		if *dryRun {
-			return write(command, p.format, nodeList{[]fleet.Node{seen}}, func(out term.Terminal, list nodeList) error {
+			return write(command, p.format, nodeList{[]nodeapi.Node{seen}}, func(out term.Terminal, list nodeList) error {
 				return printNodes(out, list.Nodes, p.format == wide, time.Now())
 			})
 		}
@@ -47,7 +47,7 @@ signal keep running. The node needs remoteControl.`,
 				return err
 			}
 		}
-		return p.await(command, fleet.Resume, func(show func(rollout.Progress)) (rollout.Progress, error) {
+		return p.await(command, nodeapi.Resume, func(show func(rollout.Progress)) (rollout.Progress, error) {
 			return rollout.Resume(command.Context(), c, node.Name, timeout, show)
 		})
 	}
@@ -81,7 +81,7 @@ has only just been asked for. It changes nothing.`,
 }
 
 // await shows one node's way back.
-func (p *plugin) await(command *cobra.Command, action fleet.Action, follow func(show func(rollout.Progress)) (rollout.Progress, error)) error {
+func (p *plugin) await(command *cobra.Command, action nodeapi.Action, follow func(show func(rollout.Progress)) (rollout.Progress, error)) error {
 	progress := &board{out: p.commentary(command)}
 	last, err := follow(progress.show)
 	if err != nil {

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"gracebridge/internal/fleet"
-	"gracebridge/internal/rollout"
+	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/plugin/rollout"
 	"gracebridge/internal/term"
 )
 
@@ -24,7 +24,7 @@ func timeoutFlag(command *cobra.Command, timeout *time.Duration, usage string) {
 	command.Flags().Var((*term.PositiveDuration)(timeout), "timeout", usage)
 }
 
-func newRolloutFlags(command *cobra.Command, action fleet.Action) *rolloutFlags {
+func newRolloutFlags(command *cobra.Command, action nodeapi.Action) *rolloutFlags {
 	f := &rolloutFlags{task: rollout.Task{Action: action, Selector: labels.Everything(), MaxUnavailable: 1}}
 	flags := command.Flags()
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask first")
@@ -48,7 +48,7 @@ then continues it, as it does after Ctrl-C. The nodes need remoteControl.`,
 		Example:           "  kubectl gracebridge reboot -l pool=db --dry-run\n  kubectl gracebridge reboot -l kubernetes.io/os=linux --max-unavailable 3 --yes",
 		ValidArgsFunction: p.completeNodes,
 	}
-	f := newRolloutFlags(command, fleet.Reboot)
+	f := newRolloutFlags(command, nodeapi.Reboot)
 	flags := command.Flags()
 	selector := flags.StringP("selector", "l", "", "reboot the nodes that have these labels")
 	flags.IntVar(&f.task.MaxUnavailable, "max-unavailable", 1, "how many of the nodes may be down at once")
@@ -88,7 +88,7 @@ reboots. It needs remoteControl.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: firstOnly(p.completeNodes),
 	}
-	f := newRolloutFlags(command, fleet.Drain)
+	f := newRolloutFlags(command, nodeapi.Drain)
 	command.RunE = func(command *cobra.Command, names []string) error {
 		f.task.Names = names
 		return p.roll(command, f, "Drain %s?")
@@ -107,7 +107,7 @@ They need remoteControl.`,
 		Example:           "  kubectl gracebridge poweroff worker-1\n  kubectl gracebridge poweroff --all",
 		ValidArgsFunction: firstOnly(p.completeNodes),
 	}
-	f := newRolloutFlags(command, fleet.PowerOff)
+	f := newRolloutFlags(command, nodeapi.PowerOff)
 	all := command.Flags().Bool("all", false, "shut the whole cluster down")
 	command.MarkFlagsMutuallyExclusive("all", "delete-emptydir-data")
 	command.MarkFlagsMutuallyExclusive("all", "wait-for-jobs")

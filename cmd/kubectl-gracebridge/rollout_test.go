@@ -29,9 +29,9 @@ import (
 	"k8s.io/client-go/tools/watch"
 
 	"gracebridge/integration/controlplane"
-	"gracebridge/internal/fleet"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
-	"gracebridge/internal/rollout"
+	"gracebridge/internal/plugin/rollout"
 )
 
 var seed = flag.Uint64("seed", 1, "of the faults in a rollout")
@@ -279,10 +279,10 @@ func TestTheExamplePolicyNarrowsWhoMayAsk(t *testing.T) {
 	denied := func(err error) bool {
 		return err != nil && strings.Contains(err.Error(), "only the group node-operators")
 	}
-	eventually(t, "the policy is in force", func() bool { return denied(annotate(other, fleet.RequestAnnotation, "1", "--dry-run=server")) })
-	check(t, annotate(operator, fleet.RequestAnnotation, "2"))
+	eventually(t, "the policy is in force", func() bool { return denied(annotate(other, nodeapi.RequestAnnotation, "1", "--dry-run=server")) })
+	check(t, annotate(operator, nodeapi.RequestAnnotation, "2"))
 	check(t, annotate(other, "unrelated", "3"))
-	if err := annotate(other, fleet.RequestAnnotation, "4", "--subresource=status"); !denied(err) {
+	if err := annotate(other, nodeapi.RequestAnnotation, "4", "--subresource=status"); !denied(err) {
 		t.Errorf("through the Node's status: got %v, want it denied", err)
 	}
 }

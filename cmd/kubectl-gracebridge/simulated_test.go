@@ -21,9 +21,9 @@ import (
 
 	"gracebridge/integration/controlplane"
 	"gracebridge/internal/config"
-	"gracebridge/internal/drain/journal"
-	"gracebridge/internal/fleet"
-	"gracebridge/internal/kube"
+	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/kube"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
@@ -107,7 +107,7 @@ func (m *machine) boot() {
 		(&kube.Watcher{
 			Config: m.settings, Paths: m.paths, Log: &logrus.Logger{Out: io.Discard}, Reports: journal.HistoryAt(m.paths), Remote: m,
 			Assessment: func() kube.Assessment {
-				return kube.Assessment{Known: true, Drains: true, Verdict: fleet.Verdict{Status: corev1.ConditionTrue, Reason: fleet.ProtectedReason}}
+				return kube.Assessment{Known: true, Drains: true, Verdict: nodeapi.Verdict{Status: corev1.ConditionTrue, Reason: nodeapi.ProtectedReason}}
 			},
 			Draining: m.draining.Load, Drained: func(context.Context) bool { return m.draining.Load() }, Uptime: func() time.Duration { return time.Since(booted) },
 			CordonLeft: func(bool) {}, PodsChanged: func() {}, Ending: func() plan.Ending { return plan.Ending{} },
@@ -123,7 +123,7 @@ func (m *machine) crash() {
 	m.setReady(corev1.ConditionUnknown, "")
 }
 
-func (m *machine) Begin(context.Context, fleet.Request) error {
+func (m *machine) Begin(context.Context, nodeapi.Request) error {
 	if m.draining.Swap(true) {
 		return errors.New("a drain is already under way")
 	}
@@ -155,7 +155,7 @@ func (m *machine) Begin(context.Context, fleet.Request) error {
 	return nil
 }
 
-func (m *machine) Finish(context.Context, fleet.Request) (bool, error) {
+func (m *machine) Finish(context.Context, nodeapi.Request) (bool, error) {
 	if !m.draining.Load() && m.failed.Swap(false) {
 		return true, errors.New("a budget did not let its pod go")
 	}

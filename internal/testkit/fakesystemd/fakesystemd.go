@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"gracebridge/grace"
-	"gracebridge/internal/bridge"
-	"gracebridge/internal/node"
-	"gracebridge/internal/node/systemd"
+	"gracebridge/internal/node/bridge"
+	"gracebridge/internal/node/host"
+	"gracebridge/internal/node/host/systemd"
 )
 
 // Manager has the methods of a connection to systemd. Its fields may be set between calls.
@@ -169,7 +169,7 @@ func (*Manager) States(context.Context, []bridge.Target) (map[grace.Unit]bridge.
 
 // After orders kubelet and the unit that drains first after the drain unit, and nothing else.
 func (*Manager) After(_ context.Context, unit grace.Unit) ([]grace.Unit, error) {
-	if unit == grace.KubeletUnit || unit == node.DrainFirstUnit {
+	if unit == grace.KubeletUnit || unit == host.DrainFirstUnit {
 		return []grace.Unit{grace.DrainUnit}, nil
 	}
 	return nil, nil

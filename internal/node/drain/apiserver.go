@@ -1,0 +1,253 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"gracebridge/cri"
+	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/kube"
+	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/wait"
+)
+
+const (
+	// refusalInterval is the pause before an eviction that was refused is asked for again.
+	refusalInterval = 2 * time.Second
+	// quietInterval is kubelet's own for its Lease. Once kubelet has stopped, the drain looks no more often.
+	quietInterval = 10 * time.Second
+	// finalWait is how long a drain waits in all for the writes that it could no longer send afterwards.
+	finalWait = 30 * time.Second
+)
+
+// Cluster is the API server, as far as a drain uses it. The package kube describes each method.
+type Cluster interface {
+	AnsweredAt() time.Time
+	Look(ctx context.Context) (kube.View, error)
+	Cordon(ctx context.Context, cause string, until time.Time) error
+	Uncordon(ctx context.Context) error
+	FindPeers(ctx context.Context) (map[string]plan.Peer, error)
+	Warn(ctx context.Context, pod kube.PodRef, warning plan.Warning) error
+	Evict(ctx context.Context, pod kube.PodRef, grace time.Duration) error
+	MayEvict(ctx context.Context, pod kube.PodRef) error
+	Delete(ctx context.Context, pod kube.PodRef, grace time.Duration) error
+	MarkUnready(ctx context.Context, pod kube.PodRef, neverRestarts bool) error
+	Finish(ctx context.Context, pod kube.PodRef, exits map[string]kube.Exit) error
+	FreeVolumes(ctx context.Context, attachments []string, stillUnused func() bool) (bool, error)
+	RenewLease(ctx context.Context) error
+	SendEvent(ctx context.Context, event kube.Event) error
+	Publish(ctx context.Context, result nodeapi.Result) error
+	SignOff(ctx context.Context) error
+}
+
+// apiServer is what a drain knows of the cluster, and how long it may wait for it. Its writes are
+// in writes.go. On a node without a cluster, each of them succeeds at once and does nothing.
+type apiServer struct {
+	cluster Cluster
+	kubelet Kubelet
+	journal *journal.Journal
+	queue   *queue
+	// timeout is how long pods may be kept waiting for the API server, in all.
+	timeout time.Duration
+
+	ctx        context.Context
+	background *sync.WaitGroup
+
+	// These are closed once the API server has answered those requests. peersFound is never closed before cordon.
+	cordon, peersFound <-chan struct{}
+	firstView          chan struct{}
+	// mayMove is false without a cordon, as a pod that moved could come straight back.
+	mayMove atomic.Bool
+
+	mu sync.Mutex
+	// latest is the latest view. seen also has the pods that have gone since an earlier one.
+	latest kube.View
+	seen   map[string]kube.SeenPod
+	peers  map[string]plan.Peer
+	// waiters counts the calls of await that are under way, and waitingSince is when the first of them began.
+	waiters      int
+	waitingSince time.Time
+	finalWaited  time.Duration
+
+	progress progress
+}
+
+func newAPIServer(ctx context.Context, d Drain, background *sync.WaitGroup) *apiServer {
+	a := &apiServer{
+		cluster: d.Cluster, kubelet: d.Kubelet, journal: d.Journal, queue: newQueue(ctx, background), timeout: d.Journal.Serving().Patience(d.APIServerTimeout),
+		ctx: ctx, background: background, firstView: make(chan struct{}), seen: map[string]kube.SeenPod{},
+		progress: progress{events: map[string]bool{}},
+	}
+	a.mayMove.Store(d.Cluster != nil && d.MayCordon)
+	return a
+}
+
+// start cordons the Node, and from then on follows the cluster and reports to it.
+func (a *apiServer) start() {
+	a.cordon = a.cordonNode().done
+	a.peersFound = a.findPeers()
+	if a.cluster == nil {
+		close(a.firstView)
+		return
+	}
+	a.background.Go(a.follow)
+	a.background.Go(a.reportProgress)
+}
+
+func (a *apiServer) follow() {
+	answered := sync.OnceFunc(func() { close(a.firstView) })
+	for {
+		interval := pollInterval
+		if err := withTimeout(a.ctx, a.look); err == nil || a.noteRefusal(err) {
+			answered()
+			if !a.journal.KubeletRuns() {
+				interval = quietInterval
+			}
+		}
+		if !wait.For(a.ctx, interval) {
+			return
+		}
+	}
+}
+
+func (a *apiServer) look(ctx context.Context) error {
+	view, err := a.cluster.Look(ctx)
+	if err != nil {
+		return err
+	}
+	a.journal.LeaveFinishedPods(func(uid string) bool { return view.Pods[uid].Finished })
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.latest = view
+	maps.Copy(a.seen, view.Pods)
+	return nil
+}
+
+func (a *apiServer) view() kube.View {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.latest
+}
+
+// lastSeen returns a pod as the API server last had it, or the zero value.
+func (a *apiServer) lastSeen(uid string) kube.SeenPod {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.seen[uid]
+}
+
+func (a *apiServer) seenDeleted(uid string) bool { return a.lastSeen(uid).Facts.Deletion != nil }
+
+// withFacts prefers what the API server says now to what is known without it.
+func (a *apiServer) withFacts(stored plan.FactSource) plan.FactSource {
+	return func(pod cri.Pod) (plan.Facts, bool) {
+		if seen := a.lastSeen(pod.GetMetadata().GetUid()); seen.Name != "" {
+			return seen.Facts, true
+		}
+		return stored(pod)
+	}
+}
+
+// route returns the route that a pod takes now.
+func (a *apiServer) route(pod journal.Pod) plan.Route {
+	route := a.journal.Serving().Route(pod)
+	if !a.mayMove.Load() || a.stranded(pod.UID) {
+		return route.WithoutHandOver(pod.NeverRestarts)
+	}
+	return route
+}
+
+// answering reports whether the API server has been heard from lately. It holds only while kubelet runs.
+func (a *apiServer) answering() bool {
+	return a.cluster != nil && time.Since(a.cluster.AnsweredAt()) < a.timeout+pollInterval
+}
+
+// noteRefusal puts a refusal in the report, unless one is there already. It reports whether err is one.
+func (a *apiServer) noteRefusal(err error) bool {
+	if kube.Refused(err) {
+		a.progress.refused.Do(func() { a.journal.Note(fmt.Sprintf("The API server refused a request: %.512s", err)) })
+	}
+	return kube.Refused(err)
+}
+
+// allowance returns for how much longer pods may be kept waiting.
+func (a *apiServer) allowance() time.Duration {
+	if a.cluster == nil {
+		return 0
+	}
+	return max(a.timeout-a.journal.Serving().WaitedForAPIServer, 0)
+}
+
+// await keeps a pod waiting for answers, while the allowance lasts and not past latest. The allowance
+// runs down once, however many pods are waiting. It reports whether the answers came.
+func (a *apiServer) await(ctx context.Context, latest time.Time, answers ...<-chan struct{}) bool {
+	a.mu.Lock()
+	a.waiters++
+	if a.waiters == 1 {
+		a.waitingSince = time.Now()
+	}
+	spent := a.waitingSince.Add(a.allowance())
+	a.mu.Unlock()
+
+	within, cancel := context.WithDeadline(ctx, earlier(spent, latest))
+	defer cancel()
+	answered := wait.All(within, answers...)
+	if !answered && !time.Now().Before(spent) {
+		a.journal.Note(fmt.Sprintf("The API server did not answer within %s, so the drain went on without waiting for it", a.timeout))
+	}
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.waiters--
+	if a.waiters == 0 {
+		a.journal.WaitedForAPIServer(time.Since(a.waitingSince))
+	}
+	return answered
+}
+
+// retry queues a write again after each refusal. It reports false if ctx ends before one has succeeded.
+func (a *apiServer) retry(ctx context.Context, queue func() *write) bool {
+	for {
+		w := queue()
+		if !wait.All(ctx, w.done) {
+			return false
+		}
+		if w.err == nil {
+			return true
+		}
+		if !wait.For(ctx, refusalInterval) {
+			return false
+		}
+	}
+}
+
+// awaitWrites is for the drain's end. It waits for every write for as long as the API server keeps
+// answering, and longer for those that release something.
+func (a *apiServer) awaitWrites(ctx context.Context) {
+	began := time.Now()
+	a.awaitQueue(ctx, func(unanswered, releases bool) bool {
+		answeredAt := a.cluster.AnsweredAt()
+		return unanswered && min(time.Since(began), time.Since(answeredAt)) < a.timeout || releases && !answeredAt.IsZero()
+	})
+}
+
+// awaitReleases waits for the writes that release something, if the API server has answered at all.
+func (a *apiServer) awaitReleases(ctx context.Context) {
+	a.awaitQueue(ctx, func(_, releases bool) bool { return releases && !a.cluster.AnsweredAt().IsZero() })
+}
+
+// awaitQueue waits while worthWaiting holds. All its calls share finalWait, and each has at least timeout.
+func (a *apiServer) awaitQueue(ctx context.Context, worthWaiting func(unanswered, releases bool) bool) {
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, max(finalWait-a.finalWaited, a.timeout))
+	defer cancel()
+	for a.cluster != nil && worthWaiting(a.queue.unanswered()) && wait.For(ctx, checkInterval/5) {
+		continue
+	}
+	a.finalWaited += time.Since(began)
+}

@@ -1,0 +1,118 @@
+// Package forecast says what the next shutdown of this node would do to its pods.
+package forecast
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"gracebridge/cri"
+	"gracebridge/internal/config"
+	"gracebridge/internal/node/drain/pod"
+	"gracebridge/internal/node/drain/volume"
+	"gracebridge/internal/node/host"
+	"gracebridge/internal/node/kube"
+	"gracebridge/internal/plan"
+)
+
+// Forecast is the plan for the pods that are running now.
+type Forecast struct {
+	Listed []cri.Pod
+	Live   []plan.Pod
+	Limits plan.Limits
+	Plan   plan.Plan
+	// Missing says why the facts of some pods could not be read. A drain would lack them too.
+	Missing error
+
+	planner plan.Planner
+}
+
+// Take asks the runtime for its pods, and plans their drain. It changes nothing.
+func Take(ctx context.Context, client *cri.Client, c config.Config, paths config.Paths, budget time.Duration) (Forecast, error) {
+	f, err := Sketch(ctx, client, c, paths, budget, Limits(ctx, c, paths))
+	if err != nil {
+		return f, err
+	}
+	f.InspectSignals(ctx, client, paths, func(string) bool { return true })
+	return f, nil
+}
+
+// InspectSignals plans again, knowing which of the chosen containers ignore their stop signal. It returns the IDs of those that it could look at.
+func (f *Forecast) InspectSignals(ctx context.Context, client *cri.Client, paths config.Paths, chosen func(id string) bool) map[string]bool {
+	runtime, processes, inspected := pod.NewCRI(client), &pod.Cgroups{Root: paths.Root}, map[string]bool{}
+	for _, live := range f.Live {
+		for i, container := range live.Containers {
+			if !chosen(container.ID) {
+				continue
+			}
+			if reply, err := runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container.ID}); err == nil {
+				signal := pod.StopSignal(ctx, runtime, reply.GetStatus())
+				live.Containers[i].IgnoresStopSignal, inspected[container.ID] = pod.IgnoresStopSignal(processes, processes.Of(container.ID), signal), signal != 0
+			}
+		}
+	}
+	f.replan()
+	return inspected
+}
+
+func (f *Forecast) replan() { f.Plan = f.planner.Plan(f.Live, time.Duration(f.Plan.Budget), f.Limits) }
+
+// Sketch is Take without a call for each container, so it does not know which ignore their stop signal.
+func Sketch(ctx context.Context, client *cri.Client, c config.Config, paths config.Paths, budget time.Duration, limits plan.Limits) (f Forecast, err error) {
+	if f.planner, err = plan.NewPlanner(c); err != nil {
+		return f, err
+	}
+	f.Limits = limits
+	if f.Listed, err = cri.ListPods(ctx, client); err != nil {
+		return f, err
+	}
+	facts, missing := kube.LoadFacts(c, paths)
+	volumes := volume.Host{KubeletRoot: paths.Host(string(c.Machine().KubeletRootDir))}
+	f.Live, f.Missing = plan.Live(f.Listed, facts.WithoutEmptyVolumes(volumes.IsEmpty)), missing
+	f.Plan = f.planner.Plan(f.Live, budget, f.Limits)
+	return f, nil
+}
+
+// FindPeers plans again, with what the API server says now of the Nodes that could take the pods.
+func (f *Forecast) FindPeers(ctx context.Context, c config.Config, paths config.Paths) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	cluster, err := kube.LogIn(ctx, c, paths)
+	if errors.Is(err, kube.ErrNoKubeconfig) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	peers, err := cluster.FindPeers(ctx)
+	if err != nil {
+		return err
+	}
+	for i, live := range f.Live {
+		f.Live[i].Peer = peers[live.UID]
+	}
+	f.replan()
+	return nil
+}
+
+// For plans again, for another occasion than a power-off.
+func (f *Forecast) For(occasion plan.Occasion) {
+	f.planner = f.planner.For(occasion)
+	f.replan()
+}
+
+// Longest returns how long the pods that are running now could take, within the whole budget.
+func Longest(ctx context.Context, c config.Config, paths config.Paths) (time.Duration, error) {
+	endpoint, err := host.RuntimeEndpoint(ctx, c, paths, nil)
+	if err != nil {
+		return 0, err
+	}
+	client, err := cri.Dial(endpoint)
+	if err != nil {
+		return 0, err
+	}
+	defer client.Close()
+	f, err := Sketch(ctx, client, c, paths, c.ShutdownGracePeriod, plan.Limits{})
+	return time.Duration(f.Plan.Longest), err
+}

@@ -1,0 +1,60 @@
+package pod
+
+import (
+	"syscall"
+	"time"
+
+	"gracebridge/internal/node/drain/journal"
+)
+
+// A stock node sends SIGTERM to every process of a container, and the runtime signals
+// only the first. So that no container ends worse than there, a stop signal that the first
+// process ignores is passed down, and the last call is one SIGTERM to the others.
+
+// schedule returns the times that follow a signal that is sent now, with that much grace left.
+func (s Stopper) schedule(c journal.Container, processes []Process, grace time.Duration) journal.Signal {
+	now := s.Journal.Now()
+	signal := journal.Signal{
+		Visible: len(processes) > 0, Ignored: IgnoresStopSignal(s.Processes, processes, c.StopSignal), GraceEnd: now.Add(grace), KillAt: now.Add(grace),
+	}
+	if s.LastCall > 0 && len(processes) > 1 {
+		call := max(min(grace, time.Until(s.LastCallBy)), 0)
+		signal.LastCallAt = now.Add(call)
+		signal.KillAt = max(signal.KillAt, now.Add(min(call+s.LastCall, time.Until(s.Deadline)).Round(time.Second)))
+	}
+	return signal
+}
+
+// IgnoresStopSignal reports whether it is certain that the first of a container's
+// processes would not react to its stop signal, which is zero if it is not known.
+func IgnoresStopSignal(all Processes, container []Process, signal syscall.Signal) bool {
+	return len(container) > 0 && signal != 0 && all.Ignores(container[0].PID, signal)
+}
+
+// passDown gives a stop signal that the first process has ignored to those that it was meant for. It does so once.
+func (s Stopper) passDown(c journal.Container) {
+	if !c.Signal.Ignored || c.Signal.LastCallAt == 0 || c.PassedDown != 0 || c.LastCall != 0 {
+		return
+	}
+	s.signalChosen(c, c.StopSignal, tree.heirs, s.Journal.BeginPassDown)
+}
+
+// makeLastCall reports false if there is no process to make it to.
+func (s Stopper) makeLastCall(c journal.Container) bool {
+	return s.signalChosen(c, syscall.SIGTERM, tree.others, s.Journal.BeginLastCall)
+}
+
+func (s Stopper) signalChosen(c journal.Container, signal syscall.Signal, choose func(tree) []Process, record func(id string)) bool {
+	processes := s.Processes.Of(c.ID)
+	if len(processes) < 2 {
+		return false
+	}
+	chosen := choose(tree{processes: processes, job: c.RunsToCompletion, handles: func(pid int) bool { return s.Processes.Handles(pid, signal) }})
+	if len(chosen) > 0 {
+		record(c.ID)
+	}
+	for _, process := range chosen {
+		s.Processes.Signal(c.ID, process.PID, signal)
+	}
+	return len(chosen) > 0
+}

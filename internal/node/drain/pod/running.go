@@ -1,0 +1,98 @@
+package pod
+
+import (
+	"context"
+	"sync"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/wait"
+)
+
+// watchInterval is short, because kubelet soon removes a container, and its exit code with it.
+const watchInterval = 500 * time.Millisecond
+
+// exitWatch follows a container that has had its signal. It goes by the container's processes as well as by
+// the runtime, because a busy runtime can take a long time to report an exit.
+type exitWatch struct {
+	runtime   *Runtime
+	processes Processes
+	clock     journal.Clock
+	id        string
+	signal    journal.Signal
+
+	// running ends when the container has exited, or the drain no longer cares.
+	running context.Context
+	end     context.CancelFunc
+	work    sync.WaitGroup
+}
+
+// watchExit also has the runtime send the signal, if that is its job. The runtime's own kill
+// comes a second after killAt, in case the drain has died by then.
+func (s Stopper) watchExit(ctx context.Context, c journal.Container, killAt journal.Instant) *exitWatch {
+	w := &exitWatch{runtime: s.Runtime, processes: s.Processes, clock: s.Journal.Clock, id: c.ID, signal: *c.Signal}
+	w.running, w.end = context.WithCancel(ctx)
+	w.work.Go(func() { w.askRuntime(killAt.Add(time.Second)) })
+	w.work.Go(func() {
+		for wait.For(w.running, watchInterval) {
+			w.lookAtProcesses()
+		}
+	})
+	return w
+}
+
+func (w *exitWatch) close() {
+	w.end()
+	w.work.Wait()
+}
+
+// runsAt waits until that time, and reports whether the container is still running then.
+func (w *exitWatch) runsAt(at journal.Instant) bool {
+	if wait.For(w.running, at.Sub(w.clock.Now())) {
+		w.lookAtProcesses()
+	}
+	return w.running.Err() == nil
+}
+
+func (w *exitWatch) lookAtProcesses() {
+	if w.signal.Visible && len(w.processes.Of(w.id)) == 0 {
+		w.end()
+	}
+}
+
+func (w *exitWatch) askRuntime(killAt journal.Instant) {
+	ctx, cancel := w.runtime.whileAlive(w.running)
+	defer cancel()
+	for ; ctx.Err() == nil; wait.For(ctx, watchInterval) {
+		// A runtime that has restarted has forgotten the signal, and would send a second.
+		pid, _ := w.runtime.pid()
+		if w.signal.ByRuntime && w.signal.Sender == pid && w.stop(ctx, max(roundUp(killAt.Sub(w.clock.Now())), 0)) || hasExited(w.runtime.Status(ctx, w.id, Silence)) {
+			w.end()
+		}
+	}
+}
+
+// stop reports whether the runtime has seen the container exit.
+func (w *exitWatch) stop(ctx context.Context, timeout time.Duration) bool {
+	_, err := w.runtime.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: w.id, Timeout: int64(timeout / time.Second)})
+	return err == nil || status.Code(err) == codes.NotFound
+}
+
+// kill does not depend on the runtime, unless the processes cannot be seen.
+func (w *exitWatch) kill() {
+	for _, process := range w.processes.Of(w.id) {
+		w.processes.Signal(w.id, process.PID, syscall.SIGKILL)
+	}
+	w.work.Go(func() {
+		ctx, cancel := w.runtime.whileAlive(w.running)
+		defer cancel()
+		if w.stop(ctx, 0) {
+			w.end()
+		}
+	})
+}

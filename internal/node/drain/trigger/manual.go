@@ -1,0 +1,92 @@
+package trigger
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"gracebridge/cri"
+	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/worker"
+	"gracebridge/internal/node/host"
+	"gracebridge/internal/node/host/systemd"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
+)
+
+// NewRequest returns a request to drain the node while it is up. The configuration may ask for a hand-over too.
+func (n Node) NewRequest(trigger report.Trigger, budget time.Duration, handOver bool, departure plan.Departure) journal.Request {
+	now := n.Clock.Now()
+	return journal.Request{
+		ID: fmt.Sprint(trigger, "-", now), At: now, Trigger: trigger, Budget: budget, HandOver: handOver || n.Config.HandOver.Applies(false), Departure: departure,
+	}
+}
+
+// Check says why this node cannot be drained while it is up, if it cannot. Where one unit is both
+// kubelet and the runtime, kubelet cannot be stopped, so a drain can only hand pods over.
+func (n Node) Check(ctx context.Context) (endpoint cri.Endpoint, onlyHandOver bool, err error) {
+	if endpoint, err = host.RuntimeEndpoint(ctx, n.Config, n.Paths, nil); err != nil {
+		return "", false, err
+	}
+	kubeletUnit := n.Config.Machine().KubeletUnit
+	err = n.WithSystemd(ctx, worker.SystemdTimeout, func(ctx context.Context, manager worker.Systemd) error {
+		runtimeUnit, err := host.UnitAt(ctx, manager, endpoint)
+		if err != nil {
+			return fmt.Errorf("the runtime does not answer: %w", err)
+		}
+		kubelet, err := manager.Status(ctx, kubeletUnit)
+		switch {
+		case err != nil:
+			return err
+		case kubelet.Name == runtimeUnit:
+			onlyHandOver = true
+		case !kubelet.Exists:
+			return fmt.Errorf("cannot stop kubelet, as there is no %s: set kubeletUnit, to %s if that runs kubelet too", kubeletUnit, runtimeUnit)
+		}
+		return nil
+	})
+	return endpoint, onlyHandOver, err
+}
+
+// Start has a service of its own serve the request, so that the drain outlives this process.
+func (n Node) Start(ctx context.Context, request journal.Request) error {
+	if n.Store.Draining() {
+		return worker.ErrUnderWay
+	}
+	endpoint, onlyHandOver, err := n.Check(ctx)
+	if err != nil {
+		return err
+	}
+	request.SharedUnit, request.OnlyHandOver = onlyHandOver, request.OnlyHandOver || onlyHandOver
+	// An operator who drains such a node can only mean a hand-over, unless it is about to go down.
+	if onlyHandOver && request.Trigger == report.ByHand && request.Then == "" && !n.Deadline().Set() {
+		request.Ask, request.HandOver = true, request.HandOver || n.Config.HandOver.Applies(true)
+	}
+	// The drain would wait its whole budget for a runtime that hangs. Say so now instead,
+	// unless the power will be cut: then the drain can at least flush the disks.
+	if !n.Deadline().Set() {
+		if err := host.PingAt(ctx, endpoint); err != nil {
+			return err
+		}
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	encoded, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	err = n.WithSystemd(ctx, worker.SystemdTimeout, func(ctx context.Context, manager worker.Systemd) error {
+		return manager.Spawn(ctx, worker.Unit, "gracebridge drain of a live node", []string{
+			self, worker.Verb, string(encoded), "--config", n.Paths.Config, "--state-dir", n.Paths.StateDir, "--runtime-endpoint", string(endpoint),
+		})
+	})
+	if errors.Is(err, systemd.ErrUnitExists) {
+		return worker.ErrUnderWay
+	}
+	return err
+}

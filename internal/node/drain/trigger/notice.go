@@ -1,0 +1,93 @@
+package trigger
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"gracebridge/internal/node/drain/forecast"
+	"gracebridge/internal/node/drain/worker"
+	"gracebridge/internal/node/notice"
+	"gracebridge/internal/report"
+)
+
+// The methods in this file make a Node a notice.Node, which describes each.
+
+// Longest returns the whole budget if the runtime does not answer.
+func (n Node) Longest(ctx context.Context) time.Duration {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	longest, err := forecast.Longest(ctx, n.Config, n.Paths)
+	if err != nil {
+		return n.Config.ShutdownGracePeriod
+	}
+	return longest
+}
+
+// KeepTo sets the cloud's deadline.
+func (n Node) KeepTo(given notice.Notice) error {
+	return n.Store.SetDeadline(report.ByNotice, n.deadlineOf(given))
+}
+
+// DrainFor starts no drain if a shutdown's, or one that keeps to the deadline, is under way.
+func (n Node) DrainFor(ctx context.Context, given notice.Notice) error {
+	if shutdown, err := n.Shutdown(ctx); err != nil || shutdown.Queued() {
+		return err
+	}
+	deadline := n.deadlineOf(given)
+	request := n.NewRequest(report.ByNotice, n.Config.ShutdownGracePeriod, deadline.HandOver, deadline.Departure)
+	request.Reason, request.OnlyHandOver = given.Reason, given.Advice
+	request.Ask, request.Awaited = given.Advice || deadline.LeavesTime, given.Approve
+	err := n.Start(ctx, request)
+	if state, _ := n.Store.Load(); errors.Is(err, worker.ErrUnderWay) && state != nil {
+		serving := state.Serving
+		inTime := serving.Deadline.Set() && !deadline.Before(serving.Deadline)
+		// The inhibitor takes its drain back if the shutdown is called off.
+		if inTime && serving.Outcome == report.Running && !serving.Aborting && serving.Trigger != report.ByInhibitor {
+			if err = nil; given.Approve && !serving.Awaited {
+				n.Hurry()
+			}
+		}
+	}
+	return err
+}
+
+// DrainCompleted reports false for a drain that only handed pods over.
+func (n Node) DrainCompleted(ctx context.Context) bool {
+	if running, err := n.Running(ctx); err != nil || running {
+		return false
+	}
+	state, _ := n.Store.Load()
+	return state.Current(n.Starts(ctx)) && state.Serving.Outcome == report.Completed && !state.Serving.OnlyHandOver
+}
+
+// CallOff leaves alone a drain that an operator or a shutdown has asked for too.
+func (n Node) CallOff(ctx context.Context) (done bool, err error) {
+	if shutdown, err := n.Shutdown(ctx); err != nil || shutdown.Queued() {
+		return err == nil, err
+	}
+	running, err := n.Running(ctx)
+	if err != nil {
+		return false, err
+	}
+	state, err := n.Store.Load()
+	// The worker may be about to open its journal.
+	if running && !n.Store.Draining() || err != nil {
+		return false, err
+	}
+	if !state.OfThisBoot(n.Starts(ctx)) || state.Serving.Trigger != report.ByNotice ||
+		n.Store.Joined(state.Serving.Request) || n.Store.Deadline().Set() {
+		return !running, nil
+	}
+	if running {
+		return false, n.Store.AskToAbort(n.Clock.Now())
+	}
+	if state.Trigger != report.ByNotice {
+		return true, nil
+	}
+	if err := n.Resume(ctx); err != nil {
+		return false, err
+	}
+	n.Log.Warn("The notice has gone, so the node is back in service")
+	return true, nil
+}

@@ -1,0 +1,107 @@
+package trigger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
+)
+
+// The methods in this file make a Node a kube.Remote, which describes each.
+
+func drainID(r nodeapi.Request) string { return "kubectl-" + r.ID }
+
+// drainFor returns the drain that a request asks for.
+func (n Node) drainFor(r nodeapi.Request) journal.Request {
+	request := journal.Request{
+		ID: drainID(r), At: n.Clock.Now(), Trigger: report.ByKubectl, Budget: n.Config.ShutdownGracePeriod, Reason: "planned " + string(r.Action),
+		HandOver: !r.InPlace, Departure: plan.Planned,
+		Ask: !r.Immediate, NeedsCordon: !r.Force, Force: r.Force, Timeout: time.Duration(r.Timeout), WaitForJobs: time.Duration(r.WaitForJobs),
+	}
+	if r.DeleteEmptyDirData {
+		request.Departure = plan.Discarding
+	}
+	switch r.Action {
+	case nodeapi.Reboot:
+		request.Then = report.Reboot
+	case nodeapi.PowerOff:
+		request.Then = report.PowerOff
+	default:
+		request.OnlyHandOver = true
+	}
+	return request
+}
+
+// Begin leaves alone a node that is going down for another reason.
+func (n Node) Begin(ctx context.Context, r nodeapi.Request) error {
+	if err := n.goingDown(ctx); err != nil {
+		return err
+	}
+	if r.Action != nodeapi.Resume {
+		return n.Start(ctx, n.drainFor(r))
+	}
+	if running, err := n.Running(ctx); err != nil || !running {
+		return err
+	}
+	return n.Abort(ctx)
+}
+
+func (n Node) goingDown(ctx context.Context) error {
+	if deadline := n.Deadline(); deadline.Set() {
+		return fmt.Errorf("the node's power will be cut at %s: %s", deadline.At.UTC().Format(time.RFC3339), deadline.Reason)
+	}
+	shutdown, err := n.Shutdown(ctx)
+	if shutdown.Queued() {
+		return errors.New("the node is shutting down")
+	}
+	return err
+}
+
+// Finish puts a node whose drain has failed back in service.
+func (n Node) Finish(ctx context.Context, r nodeapi.Request) (ended bool, _ error) {
+	// The worker queues its shutdown before it ends, so this order leaves no gap.
+	if running, err := n.Running(ctx); err != nil || running {
+		return false, nil //nolint:nilerr // The caller asks again.
+	}
+	if shutdown, err := n.Shutdown(ctx); err != nil || shutdown.Queued() && r.Action != nodeapi.Resume {
+		return false, nil //nolint:nilerr // The caller asks again.
+	}
+	if r.Action == nodeapi.Resume {
+		return true, n.bringBack(ctx)
+	}
+	state, err := n.Store.Load()
+	switch {
+	case state == nil || state.Serving.ID != drainID(r):
+		return true, cmp.Or(err, errors.New("its drain did not begin, or was taken back on the node; see 'journalctl -u gracebridge-drain-now' there"))
+	case state.Serving.Outcome == report.Completed && r.Action == nodeapi.Drain:
+		return true, state.Report().Err()
+	case n.Store.AskedToHurry(state.Serving.Request):
+		return true, errors.New("another shutdown has taken its drain over")
+	// Whoever has aborted the drain resumes the node.
+	case n.Store.AskedToAbort(state.Serving.Request):
+		return true, errors.New("its drain was aborted")
+	}
+	result := state.Report()
+	result.Outcome = state.Serving.Outcome
+	result.Abandon()
+	failure := cmp.Or(result.Err(), fmt.Errorf("the drain has completed, but no %s has followed it", r.Action))
+	// A drain that gives up says why in its last note.
+	if result.Outcome == report.SteppedAside && len(result.Notes) > 0 {
+		failure = errors.New(result.Notes[len(result.Notes)-1])
+	}
+	return true, errors.Join(failure, n.bringBack(ctx))
+}
+
+// bringBack does not start a kubelet that someone else has stopped.
+func (n Node) bringBack(ctx context.Context) error {
+	if err := n.goingDown(ctx); err != nil || !n.Drained(ctx) {
+		return err
+	}
+	return n.Resume(ctx)
+}

@@ -1,0 +1,238 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	sd "github.com/coreos/go-systemd/v22/daemon"
+
+	"gracebridge/cri"
+	"gracebridge/grace"
+	"gracebridge/internal/node/drain"
+	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/pod"
+	"gracebridge/internal/node/drain/volume"
+	"gracebridge/internal/node/host"
+	"gracebridge/internal/node/kube"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
+	"gracebridge/internal/term"
+	"gracebridge/internal/wait"
+)
+
+// Serve drains the node in this process. It first waits for any drain that is under
+// way, and then carries on from where that one stopped.
+func (w Worker) Serve(ctx context.Context, request journal.Request) error {
+	unlock, err := w.lock(ctx, request)
+	defer unlock()
+	if err != nil {
+		return err
+	}
+	j := w.openJournal(ctx, request)
+	err = w.drain(ctx, j)
+	j.Close()
+	if served := j.Serving(); err == nil && served.ID == request.ID && w.mayShutDown(served) {
+		return w.shutDown(ctx, served.Then)
+	}
+	return err
+}
+
+// mayShutDown gives way to another shutdown that waits for the drain. Nor does it reboot before a
+// power cut, as the pods would be running again when that comes.
+func (w Worker) mayShutDown(served journal.Serving) bool {
+	overtaken := w.Store.AskedToAbort(served.Request) || w.Store.AskedToHurry(served.Request) || served.Then == report.Reboot && w.Store.Deadline().Set()
+	return served.Then != "" && served.Outcome == report.Completed && !overtaken
+}
+
+// shutDown leaves a shutdown that is queued already as it is.
+func (w Worker) shutDown(ctx context.Context, how report.Shutdown) error {
+	return w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
+		if shutdown, err := manager.Shutdown(ctx); err != nil || shutdown.Queued() {
+			return err
+		}
+		w.Log.Info("The drain has completed, so it asks systemd for a ", how)
+		return manager.ShutDown(ctx, grace.Unit(how+".target"))
+	})
+}
+
+func (w Worker) drain(ctx context.Context, j *journal.Journal) error {
+	before := j.State()
+	if before.Serving.Outcome == report.Running {
+		j.KeepTo(w.Store.Deadline())
+	}
+	defer exitPast(func() time.Time {
+		// The budget begins anew once the pods have been asked to leave, and at a deadline that comes later.
+		if serving := j.Serving(); !serving.Asking() {
+			return j.Time(serving.BudgetEnd())
+		}
+		return time.Now()
+	})()
+	defer func() {
+		// A shutdown that finds the node drained has no new result.
+		if after := j.State(); after.Serving.Outcome != before.Serving.Outcome && (!before.Finished || after.Took != before.Took) {
+			w.notify(ctx, j)
+		}
+	}()
+
+	d, closeRuntime, err := w.assemble(ctx, j)
+	if err != nil {
+		j.GaveUp(err)
+		j.End(report.SteppedAside)
+		return err
+	}
+	defer closeRuntime()
+	err = d.Run(ctx)
+	w.Log.Info("Drain ", j.State().Report().Summary())
+	return err
+}
+
+func (w Worker) lock(ctx context.Context, request journal.Request) (unlock func(), err error) {
+	longest := request.Budget
+	if w.Store.Draining() {
+		w.Log.Info("Waiting for the drain that is under way")
+		w.Hurry()
+		if other, _ := w.Store.Load(); other != nil {
+			longest = max(longest, other.Serving.BudgetEnd().Sub(w.Clock.Now()))
+			if other.Serving.Asking() {
+				longest = max(longest, other.Serving.Budget)
+			}
+		}
+	}
+	defer exitAfter(longest)()
+	unlock, err = w.Store.Lock(ctx)
+	// At a shutdown the pods need their drain even if /run is full or read-only.
+	if err != nil && ctx.Err() == nil && request.Shutdown != "" {
+		w.Log.WithError(err).Warn("Cannot take the drain's lock, so this drain goes on without it")
+		err = nil
+	}
+	return unlock, err
+}
+
+// openJournal sends each change to /run, to the report on disk, and to the log.
+func (w Worker) openJournal(ctx context.Context, request journal.Request) *journal.Journal {
+	found, err := w.Store.Load()
+	if err != nil {
+		w.Log.WithError(err).Warn("Beginning a new drain, as the journal of the last one cannot be read")
+	}
+	state := journal.Accept(found, request, w.Starts(ctx), w.Clock.Now())
+	var progress report.Progress
+	if found != nil && found.ID == state.ID {
+		// What an earlier process has logged is not logged again.
+		progress.Next(found.Report())
+		if state.Takeovers > found.Takeovers {
+			w.Log.Warn("Taking over from a drain that died")
+		}
+	}
+
+	warnOnce := func(message string, write func(journal.State) error) func(journal.State) {
+		var once sync.Once
+		return func(s journal.State) {
+			if err := write(s); err != nil {
+				once.Do(func() { w.Log.WithError(err).Warn(message) })
+			}
+		}
+	}
+	return journal.Open(state, w.Clock,
+		warnOnce("Cannot write the journal, so no process can take over if this one dies", w.Store.Save),
+		warnOnce("Cannot write the report", func(s journal.State) error { return report.Store{Dir: w.Paths.Reports()}.Save(s.Report()) }),
+		func(s journal.State) {
+			r := s.Report()
+			for _, line := range progress.Next(r) {
+				w.Log.Info(term.Clean(line))
+			}
+			_, _ = sd.SdNotify(false, "STATUS="+r.Summary())
+		},
+	)
+}
+
+// assemble connects a drain to this node's runtime, kubelet, mounts and cluster.
+func (w Worker) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain, closeRuntime func(), _ error) {
+	request := j.Serving().Request
+	if w.BadConfig != nil {
+		j.Note("Bad configuration: " + w.BadConfig.Error())
+	}
+	planner, err := plan.NewPlanner(w.Config)
+	if err != nil {
+		return drain.Drain{}, nil, err
+	}
+	// A runtime that has stopped may have removed its socket. Then the empty endpoint
+	// makes the drain find it dead, and go on with the pods that the journal has.
+	endpoint, err := host.RuntimeEndpoint(ctx, w.Config, w.Paths, nil)
+	if err != nil {
+		j.Note("Cannot find the runtime: " + err.Error())
+	}
+	client, err := cri.Dial(endpoint)
+	if err != nil {
+		return drain.Drain{}, nil, err
+	}
+	facts, err := kube.LoadFacts(w.Config, w.Paths)
+	if err != nil {
+		j.Note("Some priorities and sidecars may not be known: " + err.Error())
+	}
+
+	// At a shutdown, systemd restarts nothing.
+	restartWait := pod.Silence
+	if request.Shutdown != "" {
+		restartWait = 2 * time.Second
+	}
+	d := drain.Drain{
+		Journal: j, Planner: planner, Facts: facts,
+		Runtime:              pod.NewRuntime(pod.NewCRI(client), func() (int, bool) { return host.RuntimeProcess(endpoint) }, restartWait),
+		Processes:            &pod.Cgroups{Root: w.Paths.Root},
+		Kubelet:              w.kubelet(ctx, j),
+		DisruptionBudgetWait: w.Config.DisruptionBudgetWait,
+		AskedToAbort:         func() bool { return !request.ForShutdown() && w.Store.AskedToAbort(j.Serving().Request) },
+		AskedToHurry:         func() bool { return w.Store.AskedToHurry(request) },
+		Deadline:             w.Store.Deadline,
+		APIServerTimeout:     w.Config.APIServerTimeout,
+		Volumes:              volume.Host{KubeletRoot: w.Paths.Host(string(w.Config.Machine().KubeletRootDir))},
+		VolumeTimeout:        w.Config.VolumeTimeout,
+	}
+	loggingIn, cancel := context.WithTimeout(ctx, j.Serving().Patience(time.Minute))
+	defer cancel()
+	cluster, err := kube.LogIn(loggingIn, w.Config, w.Paths)
+	if cluster != nil {
+		d.Cluster, d.MayCordon = cluster, w.mayCordon(ctx)
+	}
+	if err != nil && !errors.Is(err, kube.ErrNoKubeconfig) {
+		j.Note("Cannot connect to the API server: " + err.Error())
+	}
+	return d, func() { _ = client.Close() }, nil
+}
+
+// mayCordon reports whether the daemon will be there at the next boot, to lift a cordon.
+func (w Worker) mayCordon(ctx context.Context) (may bool) {
+	_ = w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
+		daemon, _ := manager.Status(ctx, host.DaemonUnit)
+		may = daemon.Exists && manager.Enabled(ctx, host.DaemonUnit)
+		return nil
+	})
+	return may
+}
+
+// exitPast ends the process if something that has no time limit of its own, such as
+// a write to a log or a disk, holds it long past the end of its time.
+func exitPast(end func() time.Time) (cancel func()) {
+	const overrun = plan.MaxOverrun + 2*time.Minute
+	ctx, cancel := context.WithCancel(context.Background())
+	began := time.Now()
+	go func() {
+		for wait.For(ctx, 5*time.Second) {
+			if min(time.Since(end()), time.Since(began)) > overrun {
+				go fmt.Fprintln(os.Stderr, "gracebridge: the drain is stuck past its budget; giving up")
+				time.Sleep(time.Second)
+				os.Exit(1)
+			}
+		}
+	}()
+	return cancel
+}
+
+func exitAfter(left time.Duration) (cancel func()) {
+	end := time.Now().Add(left)
+	return exitPast(func() time.Time { return end })
+}

@@ -1,0 +1,126 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"gracebridge/internal/nodeapi"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+)
+
+const (
+	// These taints say that an autoscaler is removing the node. The first comes with a
+	// cordon, and the second with the load balancer label.
+	autoscalerTaint = "ToBeDeletedByClusterAutoscaler"
+	karpenterTaint  = "karpenter.sh/disrupted"
+)
+
+// announcement is the value of nodeapi.DrainAnnotation.
+type announcement struct {
+	Cause string    `json:"cause"`
+	Until time.Time `json:"until"`
+	// Cordoned and Excluded say that it was a drain that set the cordon and the load balancer label.
+	Cordoned bool `json:"cordoned"`
+	Excluded bool `json:"excludedFromLoadBalancers"`
+}
+
+// managedFields is the part of a manager's list of fields that we look at.
+type managedFields struct {
+	Metadata struct {
+		Labels map[string]struct{} `json:"f:labels"`
+	} `json:"f:metadata"`
+	Spec struct {
+		Unschedulable *struct{} `json:"f:unschedulable"`
+		NodeName      *struct{} `json:"f:nodeName"`
+	} `json:"f:spec"`
+}
+
+func fieldsOf(entry metav1.ManagedFieldsEntry) (fields managedFields) {
+	if entry.FieldsV1 != nil {
+		// The API server wrote it. Fields that cannot be read count as not set.
+		_ = json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields)
+	}
+	return fields
+}
+
+// ours says which of the Node's cordon and load balancer label a drain has set, and nobody
+// has set again since. The API server records who last changed each field.
+func ours(node *corev1.Node) (own announcement) {
+	// An annotation that someone has damaged claims nothing.
+	_ = json.Unmarshal([]byte(node.Annotations[nodeapi.DrainAnnotation]), &own)
+	for _, entry := range node.ManagedFields {
+		if fields := fieldsOf(entry); entry.Manager != fieldManager {
+			_, labelled := fields.Metadata.Labels["f:"+corev1.LabelNodeExcludeBalancers]
+			own.Cordoned, own.Excluded = own.Cordoned && fields.Spec.Unschedulable == nil, own.Excluded && !labelled
+		}
+	}
+	return own
+}
+
+func cordonPatch(node *corev1.Node, cause string, until time.Time) object {
+	own, labels := ours(node), object{}
+	if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; !excluded {
+		own.Excluded, labels[corev1.LabelNodeExcludeBalancers] = true, "true"
+	}
+	own.Cause, own.Until, own.Cordoned = cause, until.UTC().Truncate(time.Second), own.Cordoned || !node.Spec.Unschedulable
+	text, _ := json.Marshal(own)
+	return object{
+		"metadata": object{"resourceVersion": node.ResourceVersion, "labels": labels, "annotations": object{nodeapi.DrainAnnotation: string(text)}},
+		"spec":     object{"unschedulable": true},
+	}
+}
+
+func uncordonPatch(node *corev1.Node) object {
+	tainted := func(key string) bool {
+		return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == key })
+	}
+	own, labels, spec := ours(node), object{}, object{}
+	if own.Cordoned && !tainted(autoscalerTaint) {
+		spec["unschedulable"] = nil
+	}
+	if own.Excluded && !tainted(karpenterTaint) {
+		labels[corev1.LabelNodeExcludeBalancers] = nil
+	}
+	return object{
+		"metadata": object{"resourceVersion": node.ResourceVersion, "labels": labels, "annotations": object{nodeapi.DrainAnnotation: nil}},
+		"spec":     spec,
+	}
+}
+
+func announced(node *corev1.Node) bool {
+	_, found := node.Annotations[nodeapi.DrainAnnotation]
+	return found
+}
+
+// Cordon keeps new pods and load balancers away, and says on the Node why and until when.
+func (c *Client) Cordon(ctx context.Context, cause string, until time.Time) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		node, err := c.getNode(ctx)
+		if err != nil {
+			return err
+		}
+		return c.patch(ctx, c.thisNode, cordonPatch(node, cause, until)).Error()
+	})
+}
+
+// Uncordon undoes Cordon. It leaves a cordon or a label that is someone else's.
+func (c *Client) Uncordon(ctx context.Context) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		node, err := c.getNode(ctx)
+		if err != nil || !announced(node) {
+			return ignoreGone(err)
+		}
+		return c.patch(ctx, c.thisNode, uncordonPatch(node)).Error()
+	})
+}
+
+// Cordoned reports whether the Node still has what a drain's Cordon put on it.
+func (c *Client) Cordoned(ctx context.Context) (bool, error) {
+	node, err := c.getNode(ctx)
+	return err == nil && announced(node), ignoreGone(err)
+}

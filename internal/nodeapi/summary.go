@@ -1,0 +1,149 @@
+package nodeapi
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/term"
+)
+
+// Summary sums up what a shutdown of the node would do now. It names next to
+// no pods, so a rollout that replaces them leaves it as it is.
+type Summary struct {
+	FormatVersion int `json:"formatVersion"`
+	// Version is gracebridge's own.
+	Version string `json:"version"`
+	// Mode is the one that install has set up. It is empty for units that were set up by hand.
+	Mode         string       `json:"mode,omitempty"`
+	Budget       term.Seconds `json:"budgetSeconds"`
+	Longest      term.Seconds `json:"longestSeconds"`
+	PodsCutShort int          `json:"podsCutShort"`
+	// Inputs is nil if it would not fit.
+	Inputs *Inputs `json:"inputs,omitempty"`
+}
+
+// Inputs is all that a reader needs, besides a pod's own object, to plan for that pod as the node does.
+type Inputs struct {
+	// Config has the node's settings that decide a plan, as a configuration file.
+	Config string `json:"config"`
+	// Asked has the longest grace period in each phase that has pods.
+	Asked       map[string]term.Seconds `json:"askedSeconds,omitempty"`
+	ForcedAfter term.Seconds            `json:"forcedAfterSeconds,omitempty"`
+	// Kubelet has the time that kubelet's own graceful shutdown gives each priority.
+	Kubelet       map[int32]term.Seconds `json:"kubeletSeconds,omitempty"`
+	Platform      plan.Platform          `json:"platform,omitzero"`
+	OnlyAPIServer bool                   `json:"onlyAPIServer,omitempty"`
+	// Tied lists the pods that stay because they are tied to the node, as NAMESPACE/NAME, under each reason.
+	Tied map[string][]string `json:"tied,omitempty"`
+	// WithData has the start of the UID of each pod whose emptyDir volumes hold data.
+	WithData    []string `json:"withData,omitempty"`
+	PeersHidden bool     `json:"peersHidden,omitempty"`
+}
+
+// Summarise takes a plan, and the pods and limits that it was made from.
+func Summarise(version string, c config.Config, pods []plan.Pod, limits plan.Limits, p plan.Plan) Summary {
+	inputs := &Inputs{
+		Config: c.Planning(), ForcedAfter: term.Seconds(limits.ForcedAfter), Platform: limits.Platform,
+		Asked: map[string]term.Seconds{}, Kubelet: map[int32]term.Seconds{}, Tied: map[string][]string{},
+	}
+	for _, level := range limits.Kubelet {
+		inputs.Kubelet[level.Priority] = term.Seconds(level.Time)
+	}
+	// The plan was made with the same configuration.
+	planner, _ := plan.NewPlanner(c)
+	pins := map[string]string{}
+	for _, pod := range pods {
+		pins[pod.UID], inputs.OnlyAPIServer = pod.Pinned, inputs.OnlyAPIServer || pod.BesideOnlyAPIServer
+		inputs.PeersHidden = inputs.PeersHidden || pod.Peer == plan.PeersHidden
+		if route, _ := planner.Route(pod, plan.Final); route.Moves() && len(pod.Scratch) > 0 {
+			inputs.WithData = append(inputs.WithData, shortUID(pod.UID))
+		}
+	}
+	slices.Sort(inputs.WithData)
+	for _, phase := range p.Phases {
+		for _, pod := range phase.Pods {
+			inputs.Asked[phase.Name] = max(inputs.Asked[phase.Name], pod.Asked)
+			if pin := pins[pod.UID]; pin != "" && pin == pod.RouteReason {
+				inputs.Tied[pin] = append(inputs.Tied[pin], pod.Namespace+"/"+pod.Name)
+			}
+		}
+	}
+	return Summary{FormatVersion: FormatVersion, Version: version, Budget: p.Budget, Longest: p.Longest, PodsCutShort: p.CutShort(), Inputs: inputs}
+}
+
+func shortUID(uid string) string { return fmt.Sprintf("%.8s", uid) }
+
+// Encode returns the value of PlanAnnotation.
+func (s Summary) Encode() string {
+	if len(encode(s)) > MaxSize {
+		s.Inputs = nil
+	}
+	return encode(s)
+}
+
+// SummaryOf reads a Node's PlanAnnotation.
+func SummaryOf(node *corev1.Node) (Summary, error) { return decode[Summary](node, PlanAnnotation) }
+
+// Plan says what the node would give these pods, which may be only some of its own. It takes the cluster's Nodes, or nil if they are not known.
+func (s Summary) Plan(occasion plan.Occasion, pods []*corev1.Pod, nodes []*corev1.Node) (plan.Plan, error) {
+	in := s.Inputs
+	if in == nil {
+		return plan.Plan{}, errors.New("its phases and tied pods are too many to publish, so run 'gracebridge plan' on the node")
+	}
+	c, err := config.Parse([]byte(in.Config), config.Detected{})
+	var planner plan.Planner
+	if err == nil {
+		planner, err = plan.NewPlanner(c)
+	}
+	if err != nil {
+		return plan.Plan{}, fmt.Errorf("its settings are damaged, or need a newer plugin: %.256w", err)
+	}
+	limits, others, pins := plan.Limits{ForcedAfter: time.Duration(in.ForcedAfter), Platform: in.Platform}, plan.Demand{}, map[string]string{}
+	for priority, allowed := range in.Kubelet {
+		limits.Kubelet = append(limits.Kubelet, plan.KubeletLevel{Priority: priority, Time: time.Duration(allowed)})
+	}
+	for phase, asked := range in.Asked {
+		others.Add(phase, time.Duration(asked))
+	}
+	for pin, names := range in.Tied {
+		for _, name := range names {
+			pins[name] = pin
+		}
+	}
+	described := make([]plan.Pod, len(pods))
+	for i, pod := range pods {
+		described[i] = plan.FromAPI(pod)
+		described[i].Pinned, described[i].BesideOnlyAPIServer = pins[pod.Namespace+"/"+pod.Name], in.OnlyAPIServer
+		described[i].HasSibling, described[i].Peer = plan.HasSibling(pod, pods), in.peerOf(pod, nodes)
+		if !slices.Contains(in.WithData, shortUID(string(pod.UID))) {
+			described[i].Scratch = nil
+		}
+	}
+	return planner.For(occasion).PlanBeside(described, others, c.ShutdownGracePeriod, limits), nil
+}
+
+// DefaultPlan is Plan for a node whose settings are not known.
+func DefaultPlan(occasion plan.Occasion, pods []*corev1.Pod) plan.Plan {
+	// The default settings are valid.
+	planned, _ := Summary{Inputs: &Inputs{}}.Plan(occasion, pods, nil)
+	return planned
+}
+
+func (in *Inputs) peerOf(pod *corev1.Pod, nodes []*corev1.Node) plan.Peer {
+	switch {
+	case in.PeersHidden:
+		return plan.PeersHidden
+	case nodes == nil:
+		return ""
+	case slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return plan.IsPeer(node, pod) }):
+		return plan.PeerFound
+	default:
+		return plan.NoPeer
+	}
+}
