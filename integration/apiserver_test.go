@@ -14,6 +14,7 @@ import (
 	"gracebridge/internal/config"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
 
@@ -26,20 +27,20 @@ func TestANodesCredentialsSuffice(t *testing.T) {
 	must(c.api.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(ctx, &coordinationv1.Lease{ObjectMeta: meta}, create))(t)
 	writeKubeconfig(t, root, c.api, c.name)
 	client := must(kube.Connect(config.Config{NodeName: c.name}, config.PathsUnder(root)))(t)
-	run := func(name string) kube.PodRef {
+	run := func(name string) plan.Ref {
 		must(pods.Create(ctx, pod(name, 30), create))(t)
 		check(t, pods.Bind(ctx, &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: name}, Target: corev1.ObjectReference{Name: c.name}}, create))
 		p := must(pods.Get(ctx, name, get))(t)
 		p.Status.Phase, p.Status.Conditions = corev1.PodRunning, []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 		p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: name, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
 		must(pods.UpdateStatus(ctx, p, metav1.UpdateOptions{}))(t)
-		return kube.PodRef{Namespace: "default", Name: name, UID: string(p.UID)}
+		return plan.Ref{Namespace: "default", Name: name, UID: string(p.UID)}
 	}
 	web, job, stays := run("web"), run("job"), run("stays")
 
 	check(t, client.Cordon(ctx, "poweroff", time.Now()))
 	check(t, client.RenewLease(ctx))
-	if view := must(client.Look(ctx))(t); len(view.Pods) != 3 || view.Pods[web.UID].Facts.Pinned != "" || !c.node().Spec.Unschedulable || !c.excluded() {
+	if view := must(client.Look(ctx))(t); len(view.Pods) != 3 || view.Pods[web.UID].Facts.Pin != "" || !c.node().Spec.Unschedulable || !c.excluded() {
 		t.Errorf("%+v\n%+v", view, c.node())
 	}
 

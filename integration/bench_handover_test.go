@@ -21,7 +21,9 @@ import (
 	"gracebridge/integration/controlplane"
 	"gracebridge/internal/config"
 	"gracebridge/internal/node/drain"
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	ending "gracebridge/internal/node/drain/pod"
 	"gracebridge/internal/node/drain/volume"
 	"gracebridge/internal/node/kube"
@@ -115,7 +117,7 @@ func (c cluster) standInDrain(ctx context.Context, nodeName string, pods []*core
 	client := must(cri.Dial(endpoint))(c.t)
 	c.t.Cleanup(func() { _ = client.Close() })
 
-	settings, paths, clock := config.Default(), config.PathsUnder(root), journal.SystemClock()
+	settings, paths, clock := config.Default(), config.PathsUnder(root), clock.System()
 	settings.NodeName = nodeName
 	writeKubeconfig(c.t, root, c.api, nodeName)
 	check(c.t, os.MkdirAll(paths.RunDir(), 0o755))
@@ -129,7 +131,7 @@ func (c cluster) standInDrain(ctx context.Context, nodeName string, pods []*core
 		APIServerTimeout: settings.APIServerTimeout, DisruptionBudgetWait: settings.DisruptionBudgetWait,
 	}
 	return func() {
-		request := journal.Request{ID: "bench", At: clock.Now(), Budget: settings.ShutdownGracePeriod, Ask: true, HandOver: true, OnlyHandOver: true, Departure: plan.Planned}
+		request := kind.KeepKubelet(kind.Basis{ID: "bench", At: clock.Now(), Budget: settings.ShutdownGracePeriod, Departure: plan.Planned}, kind.Terms{})
 		d.Journal = journal.Open(journal.Accept(nil, request, journal.Starts{}, clock.Now()), clock, func(s journal.State) { _ = journal.StoreAt(paths).Save(s) })
 		defer d.Journal.Close()
 		_ = d.Run(ctx)

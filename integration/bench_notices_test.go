@@ -15,6 +15,7 @@ import (
 	"gracebridge/integration/node/wire"
 	"gracebridge/internal/config"
 	"gracebridge/internal/node/bridge/survey"
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/testkit/fakecloud"
 )
@@ -48,10 +49,10 @@ func BenchmarkNoticeToDrain(b *testing.B) {
 			now := n.Now()
 			pause := now.Truncate(cloud.interval).Add(cloud.interval + time.Duration(round)*cloud.interval/rounds).Sub(now)
 			uptime, _, _ := strings.Cut(n.Run(fmt.Sprintf("sleep %.3f; mv %[2]s.next %[2]s; read -r line </proc/uptime; echo $line", pause.Seconds(), file)), " ")
-			given := journal.Instant(must(time.ParseDuration(uptime + "s"))(b))
+			given := clock.Instant(must(time.ParseDuration(uptime + "s"))(b))
 			n.Eventually(fmt.Sprint("the drain of round ", round, " has ended"), func() bool { return strings.Count(n.Journal(), "Drain Completed") > before })
 			state := decode[journal.State](b, n.ReadFile("/run/gracebridge/journal.json"))
-			requested, begun = append(requested, state.Serving.At.Sub(given)), append(begun, state.Origin.Sub(given))
+			requested, begun = append(requested, state.Progress.At.Sub(given)), append(begun, state.Origin.Sub(given))
 
 			if idle, has := fakecloud.Idle()[cloud.file]; has {
 				n.WriteFile(file, idle)

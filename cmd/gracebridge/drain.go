@@ -12,8 +12,9 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/forecast"
-	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/trigger"
 	"gracebridge/internal/node/drain/worker"
 	"gracebridge/internal/node/kube"
@@ -62,8 +63,10 @@ to the deadline too, and so does a shutdown that follows.`,
 			return err
 		}
 		running, err := node.Running(ctx)
+		// Start makes the same check, and says what is wrong.
+		_, sharedUnit, _ := node.Check(ctx)
 		if err == nil && !running && !yes {
-			err = a.confirmDrain(command, node, flags.request(node), flags.powerCut.Time)
+			err = a.confirmDrain(command, node, flags.request(node, sharedUnit), flags.powerCut.Time)
 		}
 		if ctx.Err() != nil && !running {
 			return errors.New("interrupted before the drain began, so nothing was stopped")
@@ -71,11 +74,12 @@ to the deadline too, and so does a shutdown that follows.`,
 			return err
 		}
 
-		request := flags.request(node)
+		request := flags.request(node, sharedUnit)
+		since := request.At
 		underWay := "A drain is already under way, with its own budget."
 		if !flags.powerCut.IsZero() {
 			underWay = "A drain is already under way, and will end before the deadline."
-			deadline := journal.Deadline{At: flags.powerCut.Time, Reason: cmp.Or(request.Reason, "power cut"), HandOver: request.HandOver, Departure: request.Departure}
+			deadline := kind.Deadline{At: flags.powerCut.Time, Reason: cmp.Or(request.Reason, "power cut"), Departure: request.Departure}
 			if err := node.Store.SetDeadline(report.ByHand, deadline); err != nil {
 				return err
 			}
@@ -90,7 +94,7 @@ to the deadline too, and so does a shutdown that follows.`,
 		case joins:
 			node.Join()
 			command.Println(underWay)
-			request.At = 0
+			since = 0
 		case err != nil:
 			return err
 		}
@@ -102,14 +106,14 @@ to the deadline too, and so does a shutdown that follows.`,
 		if request.Then != "" {
 			goesOn += ", and the " + string(request.Then) + " will follow it"
 		}
-		final, err := follow(command, node, request.At, goesOn+": 'gracebridge resume --abort' aborts it")
+		final, err := follow(command, node, since, goesOn+": 'gracebridge resume --abort' aborts it")
 		if err != nil {
 			return err
 		}
 		if request.Then != "" && final.Outcome == report.Completed {
 			return sayGoingDown(command, node, request.Then)
 		}
-		if final.Outcome != report.TimedOut && !flags.keepKubelet && slices.ContainsFunc(final.Pods, func(pod *report.Pod) bool { return pod.LeftRunning }) {
+		if !flags.keepKubelet && slices.ContainsFunc(final.Pods, func(pod *report.Pod) bool { return pod.LeftRunning }) {
 			command.Println("One unit is both kubelet and the runtime, so the other pods keep running, and stop at the shutdown.")
 		}
 		return final.Err()
@@ -125,9 +129,9 @@ func sayGoingDown(command *cobra.Command, node trigger.Node, how report.Shutdown
 	return nil
 }
 
-func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, request journal.Request, powerCut time.Time) error {
+func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, request kind.Request, powerCut time.Time) error {
 	budget := request.Budget
-	_, onlyHandOver, err := node.Check(command.Context())
+	_, sharedUnit, err := node.Check(command.Context())
 	if err != nil {
 		return err
 	}
@@ -147,9 +151,9 @@ func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, request jo
 	if !powerCut.IsZero() {
 		budget = min(budget, plan.BeforePowerCut(time.Until(powerCut)).Truncate(time.Second))
 	}
-	if onlyHandOver && !powerCut.IsZero() {
+	if sharedUnit && !powerCut.IsZero() {
 		question = "Stop %s on node %s, within %s"
-	} else if onlyHandOver || request.OnlyHandOver {
+	} else if sharedUnit || request.Scope() == kind.LeavingPods {
 		question = "Hand over what can move of %s on node %s, within %s"
 	}
 	if request.Then != "" {
@@ -164,7 +168,7 @@ func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, request jo
 
 // follow prints a drain's progress until it ends. afterInterrupt says what becomes of
 // the drain if the user presses Ctrl-C.
-func follow(command *cobra.Command, node trigger.Node, since journal.Instant, afterInterrupt string) (*report.Report, error) {
+func follow(command *cobra.Command, node trigger.Node, since clock.Instant, afterInterrupt string) (*report.Report, error) {
 	var progress report.Progress
 	final, err := node.Follow(command.Context(), since, func(r *report.Report) {
 		for _, line := range progress.Next(r) {

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/trigger"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
@@ -49,24 +49,37 @@ func (f *drainFlags) check() error {
 	}
 }
 
-func (f *drainFlags) request(node trigger.Node) journal.Request {
-	handOver, departure := f.handOver || f.deleteData || f.keepKubelet, plan.Planned
+// departure returns the rules by which pods move. A node whose kubelet cannot be stopped is drained for nothing but a hand-over.
+func (f *drainFlags) departure(setting config.HandOver, sharedUnit bool) plan.Departure {
+	handOver := f.handOver || f.keepKubelet || setting == config.Always
 	switch {
 	case f.deleteData:
-		departure = plan.Discarding
+		return plan.Discarding
 	// The power cut may hit the other nodes too.
+	case !f.powerCut.IsZero() && handOver:
+		return plan.Expected
 	case !f.powerCut.IsZero():
-		departure = plan.Expected
+		return plan.InPlace
+	case handOver, sharedUnit && f.then == "" && setting != config.Never:
+		return plan.Planned
 	// The node's pods must fare no worse than at a power-off without a drain.
-	case !handOver && report.Shutdown(f.then) == report.PowerOff && node.Config.HandOver == config.AtPowerOff:
-		handOver, departure = true, plan.Unplanned
+	default:
+		return plan.DepartureAtShutdown(setting, report.Shutdown(f.then) == report.PowerOff)
 	}
-	request := node.NewRequest(report.ByHand, cmp.Or(f.budget, node.Config.ShutdownGracePeriod), handOver, departure)
-	request.Reason, request.Then, request.OnlyHandOver = string(f.why), report.Shutdown(f.then), f.keepKubelet
-	request.Ask = request.HandOver || f.then != "" || f.waitForJobs > 0
-	request.Timeout, request.WaitForJobs, request.Force = f.timeout, f.waitForJobs, f.force
-	request.NeedsCordon = f.keepKubelet && !f.force
-	return request
+}
+
+func (f *drainFlags) request(node trigger.Node, sharedUnit bool) kind.Request {
+	basis := node.NewBasis(report.ByHand, f.departure(node.Config.HandOver, sharedUnit))
+	basis.Budget, basis.Reason, basis.Then = cmp.Or(f.budget, basis.Budget), string(f.why), report.Shutdown(f.then)
+	terms := kind.Terms{Timeout: f.timeout, WaitForJobs: f.waitForJobs, Force: f.force, NeedsCordon: f.keepKubelet && !f.force}
+	switch {
+	case f.keepKubelet:
+		return kind.KeepKubelet(basis, terms)
+	case basis.Departure != plan.InPlace || f.then != "" || f.waitForJobs > 0:
+		return kind.Planned(basis, terms)
+	default:
+		return kind.Immediate(basis)
+	}
 }
 
 // shutdown is a flag.

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gracebridge/internal/node/daemon"
-	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/trigger"
 	"gracebridge/internal/node/drain/volume"
 	"gracebridge/internal/node/drain/worker"
@@ -44,7 +44,7 @@ func (a *app) hiddenCommands() []*cobra.Command {
 	}}
 
 	serve := &cobra.Command{Use: worker.Verb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(command *cobra.Command, args []string) error {
-		var request journal.Request
+		var request kind.Request
 		if err := json.Unmarshal([]byte(args[0]), &request); err != nil {
 			return err
 		}

@@ -106,7 +106,7 @@ func Read(node *corev1.Node, now time.Time) Node {
 		last = *result.Report
 		n.LastDrain = &LastDrain{StartedAt: result.Report.StartedAt, EndedAt: result.Report.EndedAt(), Outcome: result.Report.Outcome, Killed: result.Killed, Summary: result.Summary}
 	}
-	service, serviceErr := ServiceOf(node)
+	service, serviceErr := AvailabilityOf(node)
 	n.State, n.Return, n.RemoteControl, n.Answer = stateOf(node, service, last), service.Return, service.RemoteControl, service.Answer
 	for _, err := range []error{summaryErr, resultErr, serviceErr} {
 		if err != nil && !errors.Is(err, ErrAbsent) {

@@ -48,10 +48,8 @@ func TestAReaderPlansEachPodAsItsNodeDoes(t *testing.T) {
 			pod.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 			described := plan.FromAPI(pod)
 			described.Peer = peer
-			if rapid.Bool().Draw(t, "empty") {
-				described.Scratch = nil
-			}
-			described.Pinned = rapid.SampledFrom([]string{"", "it has a local volume"}).Draw(t, "tie")
+			described = described.WithData(func(string, string) bool { return rapid.Bool().Draw(t, "empty") })
+			described.Pin = rapid.SampledFrom([]plan.Pin{"", plan.LocalVolume}).Draw(t, "pin")
 			pods, live = append(pods, pod), append(live, described)
 		}
 		want := planner.Plan(live, c.ShutdownGracePeriod, limits)

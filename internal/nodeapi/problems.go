@@ -43,7 +43,7 @@ func FaultsIn(planned plan.PlannedPod) Faults {
 	if planned.CutShort {
 		f.LimitedBy, f.Allowance = planned.LimitedBy, planned.Allowance
 	}
-	if planned.StaysForData() {
+	if planned.RouteCause.IsLocalData() {
 		f.StaysForData = planned.RouteReason
 	}
 	return f
@@ -56,7 +56,7 @@ func (f Faults) ApplyTo(p *plan.PlannedPod) {
 		p.Allowance = f.Allowance
 	}
 	if f.StaysForData != "" {
-		p.Route, p.RouteReason, p.Remedy = plan.Stays, f.StaysForData, plan.DataRemedy
+		p.Route, p.RouteReason, p.Remedy = plan.Stays, f.StaysForData, plan.EmptyDirData.Remedy()
 	}
 }
 

@@ -36,7 +36,7 @@ func TestAPodsProblems(t *testing.T) {
 		t.Errorf("a healthy pod: got %v, and the annotation %q", got, pod.Annotations)
 	}
 	pod.Spec.Containers = []corev1.Container{{Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 30}}}}}
-	got := codes(plan.PlannedPod{IgnoresStopSignal: []string{"a"}, CutShort: true, LimitedBy: plan.ByBudget, RouteReason: "data", Remedy: plan.DataRemedy})
+	got := codes(plan.PlannedPod{IgnoresStopSignal: []string{"a"}, CutShort: true, LimitedBy: plan.ByBudget, RouteReason: "data", RouteCause: plan.EmptyDirData})
 	if want := "[signal-ignored hook-too-long cut-short local-data]"; fmt.Sprint(got) != want {
 		t.Errorf("got %v, want %s", got, want)
 	}

@@ -9,11 +9,12 @@ import (
 	"slices"
 	"time"
 
+	"gracebridge/internal/plan"
 	"gracebridge/internal/term"
 )
 
 const (
-	// RequestAnnotation holds a Request. The plugin writes it, and the daemon answers in its Service.
+	// RequestAnnotation holds a Request. The plugin writes it, and the daemon answers in its Availability.
 	RequestAnnotation = "gracebridge.io/request"
 	// RequestLifetime is how long the plugin lets a request wait for the daemon.
 	RequestLifetime = 5 * time.Minute
@@ -54,6 +55,18 @@ type Options struct {
 	DeleteEmptyDirData bool         `json:"deleteEmptyDirData,omitempty"`
 	Timeout            term.Seconds `json:"timeoutSeconds,omitempty"`
 	WaitForJobs        term.Seconds `json:"waitForJobsSeconds,omitempty"`
+}
+
+// Departure returns the rules by which the node's pods move.
+func (o Options) Departure() plan.Departure {
+	switch {
+	case o.InPlace:
+		return plan.InPlace
+	case o.DeleteEmptyDirData:
+		return plan.Discarding
+	default:
+		return plan.Planned
+	}
 }
 
 // Encode returns the value of RequestAnnotation.

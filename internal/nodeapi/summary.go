@@ -39,9 +39,9 @@ type Inputs struct {
 	Kubelet       map[int32]term.Seconds `json:"kubeletSeconds,omitempty"`
 	Platform      plan.Platform          `json:"platform,omitzero"`
 	OnlyAPIServer bool                   `json:"onlyAPIServer,omitempty"`
-	// Tied lists the pods that stay because they are tied to the node, as NAMESPACE/NAME, under each reason.
-	Tied map[string][]string `json:"tied,omitempty"`
-	// WithData has the start of the UID of each pod whose emptyDir volumes hold data.
+	// Pinned lists the pods that have each pin, as NAMESPACE/NAME.
+	Pinned map[plan.Pin][]string `json:"tied,omitempty"`
+	// WithData has the start of the UID of each pod whose temporary volumes hold data.
 	WithData    []string `json:"withData,omitempty"`
 	PeersHidden bool     `json:"peersHidden,omitempty"`
 }
@@ -50,18 +50,22 @@ type Inputs struct {
 func Summarise(version string, c config.Config, pods []plan.Pod, limits plan.Limits, p plan.Plan) Summary {
 	inputs := &Inputs{
 		Config: c.Planning(), ForcedAfter: term.Seconds(limits.ForcedAfter), Platform: limits.Platform,
-		Asked: map[string]term.Seconds{}, Kubelet: map[int32]term.Seconds{}, Tied: map[string][]string{},
+		Asked: map[string]term.Seconds{}, Kubelet: map[int32]term.Seconds{}, Pinned: map[plan.Pin][]string{},
 	}
 	for _, level := range limits.Kubelet {
 		inputs.Kubelet[level.Priority] = term.Seconds(level.Time)
 	}
-	// The plan was made with the same configuration.
-	planner, _ := plan.NewPlanner(c)
-	pins := map[string]string{}
 	for _, pod := range pods {
-		pins[pod.UID], inputs.OnlyAPIServer = pod.Pinned, inputs.OnlyAPIServer || pod.BesideOnlyAPIServer
+		inputs.OnlyAPIServer = inputs.OnlyAPIServer || pod.BesideOnlyAPIServer
 		inputs.PeersHidden = inputs.PeersHidden || pod.Peer == plan.PeersHidden
-		if route, _ := planner.Route(pod, plan.Final); route.Moves() && len(pod.Scratch) > 0 {
+		// No other fact changes the route of these.
+		if pod.Static || pod.DaemonSet || pod.Controller == "" || pod.Controller == plan.JobKind && pod.NeverRestarts {
+			continue
+		}
+		if pod.Pin != "" {
+			inputs.Pinned[pod.Pin] = append(inputs.Pinned[pod.Pin], pod.Namespace+"/"+pod.Name)
+		}
+		if slices.ContainsFunc(pod.Temporary, func(volume string) bool { return slices.Contains(pod.Scratch, volume) }) {
 			inputs.WithData = append(inputs.WithData, shortUID(pod.UID))
 		}
 	}
@@ -69,9 +73,6 @@ func Summarise(version string, c config.Config, pods []plan.Pod, limits plan.Lim
 	for _, phase := range p.Phases {
 		for _, pod := range phase.Pods {
 			inputs.Asked[phase.Name] = max(inputs.Asked[phase.Name], pod.Asked)
-			if pin := pins[pod.UID]; pin != "" && pin == pod.RouteReason {
-				inputs.Tied[pin] = append(inputs.Tied[pin], pod.Namespace+"/"+pod.Name)
-			}
 		}
 	}
 	return Summary{FormatVersion: FormatVersion, Version: version, Budget: p.Budget, Longest: p.Longest, PodsCutShort: p.CutShort(), Inputs: inputs}
@@ -92,9 +93,24 @@ func SummaryOf(node *corev1.Node) (Summary, error) { return decode[Summary](node
 
 // Plan says what the node would give these pods, which may be only some of its own. It takes the cluster's Nodes, or nil if they are not known.
 func (s Summary) Plan(occasion plan.Occasion, pods []*corev1.Pod, nodes []*corev1.Node) (plan.Plan, error) {
+	return s.plan(pods, nodes, func(p plan.Planner) plan.Planner { return p.For(occasion) })
+}
+
+// PlanRequest is Plan for the drain that a request with these options begins. It goes by the default settings if the node's own are not known.
+func (s Summary) PlanRequest(options Options, pods []*corev1.Pod, nodes []*corev1.Node) plan.Plan {
+	occasion := func(p plan.Planner) plan.Planner { return p.ForMaintenance(options.Departure()) }
+	planned, err := s.plan(pods, nodes, occasion)
+	if err != nil {
+		// The default settings are valid.
+		planned, _ = Summary{Inputs: &Inputs{}}.plan(pods, nodes, occasion)
+	}
+	return planned
+}
+
+func (s Summary) plan(pods []*corev1.Pod, nodes []*corev1.Node, occasion func(plan.Planner) plan.Planner) (plan.Plan, error) {
 	in := s.Inputs
 	if in == nil {
-		return plan.Plan{}, errors.New("its phases and tied pods are too many to publish, so run 'gracebridge plan' on the node")
+		return plan.Plan{}, errors.New("its phases and pinned pods are too many to publish, so run 'gracebridge plan' on the node")
 	}
 	c, err := config.Parse([]byte(in.Config), config.Detected{})
 	var planner plan.Planner
@@ -104,28 +120,30 @@ func (s Summary) Plan(occasion plan.Occasion, pods []*corev1.Pod, nodes []*corev
 	if err != nil {
 		return plan.Plan{}, fmt.Errorf("its settings are damaged, or need a newer plugin: %.256w", err)
 	}
-	limits, others, pins := plan.Limits{ForcedAfter: time.Duration(in.ForcedAfter), Platform: in.Platform}, plan.Demand{}, map[string]string{}
+	limits, others := plan.Limits{ForcedAfter: time.Duration(in.ForcedAfter), Platform: in.Platform}, plan.Demand{}
 	for priority, allowed := range in.Kubelet {
 		limits.Kubelet = append(limits.Kubelet, plan.KubeletLevel{Priority: priority, Time: time.Duration(allowed)})
 	}
 	for phase, asked := range in.Asked {
 		others.Add(phase, time.Duration(asked))
 	}
-	for pin, names := range in.Tied {
-		for _, name := range names {
-			pins[name] = pin
-		}
-	}
 	described := make([]plan.Pod, len(pods))
 	for i, pod := range pods {
-		described[i] = plan.FromAPI(pod)
-		described[i].Pinned, described[i].BesideOnlyAPIServer = pins[pod.Namespace+"/"+pod.Name], in.OnlyAPIServer
-		described[i].HasSibling, described[i].Peer = plan.HasSibling(pod, pods), in.peerOf(pod, nodes)
-		if !slices.Contains(in.WithData, shortUID(string(pod.UID))) {
-			described[i].Scratch = nil
+		described[i] = in.describe(pod, nodes)
+	}
+	return occasion(planner).PlanBeside(described, others, c.ShutdownGracePeriod, limits), nil
+}
+
+// describe adds what only the node knows to what a pod says of itself.
+func (in *Inputs) describe(pod *corev1.Pod, nodes []*corev1.Node) plan.Pod {
+	described := plan.FromAPI(pod)
+	described.BesideOnlyAPIServer, described.Peer = in.OnlyAPIServer, in.peerOf(pod, nodes)
+	for pin, names := range in.Pinned {
+		if slices.Contains(names, pod.Namespace+"/"+pod.Name) {
+			described.Pin = pin
 		}
 	}
-	return planner.For(occasion).PlanBeside(described, others, c.ShutdownGracePeriod, limits), nil
+	return described.WithData(func(uid, _ string) bool { return !slices.Contains(in.WithData, shortUID(uid)) })
 }
 
 // DefaultPlan is Plan for a node whose settings are not known.

@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"gracebridge/cri"
 )
 
 // With these annotations of cluster-autoscaler's, a pod says that its local data may be lost: all of it, or that in the volumes named.
@@ -56,19 +54,23 @@ func writesTo(pod *corev1.Pod, volume string) bool {
 	})
 }
 
-// WithoutEmptyVolumes moves the volumes that hold no data from each pod's Scratch to its EmptyScratch.
-func (known FactSource) WithoutEmptyVolumes(isEmpty func(podUID, volume string) bool) FactSource {
-	return func(pod cri.Pod) (Facts, bool) {
-		facts, ok := known(pod)
-		volumes := facts.Scratch
-		facts.Scratch = nil
-		for _, volume := range volumes {
-			if isEmpty(pod.GetMetadata().GetUid(), volume) {
-				facts.EmptyScratch = append(facts.EmptyScratch, volume)
-			} else {
-				facts.Scratch = append(facts.Scratch, volume)
-			}
+// IsEmpty reports whether it is certain that a pod's emptyDir volume holds no data.
+type IsEmpty func(podUID, volume string) bool
+
+// WithData returns the pod with each of its Temporary volumes that holds data among its Scratch.
+func (p Pod) WithData(isEmpty IsEmpty) Pod {
+	for _, volume := range p.Temporary {
+		if !isEmpty(p.UID, volume) {
+			p.Scratch = append(slices.Clip(p.Scratch), volume)
 		}
-		return facts, ok
 	}
+	return p
+}
+
+// BeforeStart returns the facts of a pod that has yet to start a container. It has done
+// nothing that it could not do again, and only what is in its volumes already is data.
+func (f Facts) BeforeStart() Facts {
+	f.NeverRestarts, f.RestartsOnFailure = false, false
+	f.Temporary, f.Scratch = slices.Concat(f.Temporary, f.Scratch), nil
+	return f
 }

@@ -2,8 +2,6 @@ package plan
 
 import (
 	"errors"
-
-	"gracebridge/internal/config"
 )
 
 // Occasion is the way of going down that a plan is for. It is also a flag.
@@ -33,7 +31,16 @@ func (*Occasion) Type() string { return "poweroff|reboot|maintenance" }
 
 // For returns a planner whose plans are for that occasion, and not for a power-off.
 func (p Planner) For(occasion Occasion) Planner {
-	p.occasion = occasion
+	if occasion == Maintenance {
+		return p.ForMaintenance(Planned)
+	}
+	p.occasion, p.departure = occasion, DepartureAtShutdown(p.handOver, occasion == PowerOff)
+	return p
+}
+
+// ForMaintenance is For, for a planned drain with that departure.
+func (p Planner) ForMaintenance(departure Departure) Planner {
+	p.occasion, p.departure = Maintenance, departure
 	return p
 }
 
@@ -47,19 +54,4 @@ func (p Planner) limitsOn(limits Limits) Limits {
 		limits.Platform = Platform{}
 	}
 	return limits
-}
-
-// plannedRoute is Route on the planner's occasion.
-func (p Planner) plannedRoute(pod Pod) (Route, Reason) {
-	route, _ := p.Route(pod, Final)
-	switch {
-	case p.occasion == Maintenance:
-		return p.Route(pod, Planned)
-	case !route.Moves() || p.handOver.Applies(p.occasion == PowerOff):
-		return p.Route(pod, DepartureAtShutdown(p.handOver))
-	case p.handOver == config.Never:
-		return route.WithoutHandOver(pod.NeverRestarts), Reason{Why: "handOver is never"}
-	default:
-		return route.WithoutHandOver(pod.NeverRestarts), Reason{Why: "a reboot moves no pods"}
-	}
 }

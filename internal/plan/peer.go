@@ -5,9 +5,31 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+)
+
+// Peer is what is known of another Node that could take a pod. It is empty if nobody has looked.
+type Peer string
+
+// The results of looking.
+const (
+	PeerFound Peer = "found"
+	NoPeer    Peer = "none"
+	// PeersHidden means that the node may not list Nodes.
+	PeersHidden Peer = "hidden"
+)
+
+// Pin says why a pod's replacement would come back to its node, or could run on no other.
+type Pin string
+
+// The pins. Nodes publish these values.
+const (
+	NamesNode       Pin = "its template names this node"
+	ToleratesCordon Pin = "it tolerates a cordon"
+	SelectsNode     Pin = "it selects only this node"
+	LocalVolume     Pin = "it has a local volume"
+	UnknownVolumes  Pin = "its volumes are not known"
 )
 
 // IsReady reports whether the Node's condition Ready holds.
@@ -39,14 +61,4 @@ func IsPeer(node *corev1.Node, pod *corev1.Pod) bool {
 	// An affinity that does not parse matches no node.
 	selected, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
 	return selected && !repelled
-}
-
-// HasSibling reports whether another pod of the pod's StatefulSet is among the others. An ordered
-// set creates its pods one at a time, and the first may not become ready without the second.
-func HasSibling(pod *corev1.Pod, others []*corev1.Pod) bool {
-	set := metav1.GetControllerOfNoCopy(pod)
-	return set != nil && set.Kind == "StatefulSet" && slices.ContainsFunc(others, func(other *corev1.Pod) bool {
-		owner := metav1.GetControllerOfNoCopy(other)
-		return other.UID != pod.UID && owner != nil && owner.UID == set.UID
-	})
 }

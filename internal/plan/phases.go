@@ -23,13 +23,14 @@ type Planner struct {
 	handOver      config.HandOver
 	handOverKinds []config.Kind
 	occasion      Occasion
+	departure     Departure
 }
 
 // NewPlanner fails only on a selector that does not parse.
 func NewPlanner(c config.Config) (Planner, error) {
 	p := Planner{
 		phases: c.Phases, selectors: map[string]labels.Selector{}, minimum: c.MinGracePeriod, lastCall: time.Duration(c.LastCall),
-		handOver: c.HandOver, handOverKinds: c.HandOverKinds, occasion: PowerOff,
+		handOver: c.HandOver, handOverKinds: c.HandOverKinds,
 	}
 	for i, phase := range c.Phases {
 		p.names = append(p.names, phase.Name)
@@ -41,7 +42,7 @@ func NewPlanner(c config.Config) (Planner, error) {
 			p.selectors[rule.Selector] = selector
 		}
 	}
-	return p, nil
+	return p.For(PowerOff), nil
 }
 
 // Phases returns the names of the phases, in order.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"time"
 
 	"gracebridge/internal/term"
@@ -40,6 +41,7 @@ type PlannedPod struct {
 	LimitedBy Limit `json:"limitedBy,omitempty"`
 	// Route is what becomes of it on the plan's occasion.
 	Route       Route  `json:"route"`
+	RouteCause  Cause  `json:"routeCause,omitempty"`
 	RouteReason string `json:"routeReason,omitempty"`
 	// Remedy says how to let a pod move that stays.
 	Remedy string `json:"remedy,omitempty"`
@@ -79,7 +81,11 @@ func (p Planner) PlanBeside(pods []Pod, others Demand, budget time.Duration, lim
 	for _, window := range p.Schedule(demand, least) {
 		planned := PlannedPhase{Name: window.Phase, Reserve: term.Seconds(window.Reserve), Deadline: term.Seconds(window.Deadline), Pods: []PlannedPod{}}
 		for _, pod := range byPhase[window.Phase] {
-			planned.Pods = append(planned.Pods, p.place(pod, p.Promise(pod.Profile, demand, budget, limits), p.Guarantee(pod.Profile, budget, limits)))
+			placed := p.place(pod, p.Promise(pod.Profile, demand, budget, limits), p.Guarantee(pod.Profile, budget, limits))
+			route, reason := p.Route(pod, slices.Values(pods), p.departure)
+			placed.Route, placed.RouteCause = route, reason.Cause
+			placed.RouteReason, placed.Remedy = reason.String(), reason.Cause.Remedy()
+			planned.Pods = append(planned.Pods, placed)
 		}
 		plan.Phases, plan.Longest = append(plan.Phases, planned), term.Seconds(window.End)
 	}
@@ -94,8 +100,6 @@ func (p Planner) place(pod Pod, today, worst Promise) PlannedPod {
 		Allowance: term.Seconds(min(usable, today.Time)),
 		WorstCase: term.Seconds(min(usable, worst.Time)),
 	}
-	route, reason := p.plannedRoute(pod)
-	planned.Route, planned.RouteReason, planned.Remedy = route, reason.Why, reason.Remedy
 	planned.CutShort = pod.Asked() > today.Time
 	if planned.CutShort {
 		planned.LimitedBy = today.LimitedBy
@@ -130,6 +134,3 @@ func (p Plan) ByUID() map[string]PlannedPod {
 	}
 	return pods
 }
-
-// StaysForData reports whether it is the pod's local data that keeps it on its node.
-func (p PlannedPod) StaysForData() bool { return p.Remedy == DataRemedy }

@@ -153,8 +153,8 @@ func TestPlannerKeepsItsRules(t *testing.T) {
 }
 
 func factsByUID(known map[string]Facts) FactSource {
-	return func(pod cri.Pod) (Facts, bool) {
-		facts, ok := known[pod.GetMetadata().GetUid()]
+	return func(pod Ref) (Facts, bool) {
+		facts, ok := known[pod.UID]
 		return facts, ok
 	}
 }

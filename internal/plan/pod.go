@@ -3,17 +3,10 @@
 package plan
 
 import (
-	"slices"
 	"time"
 
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-
-	"gracebridge/cri"
 	"gracebridge/internal/config"
 )
-
-// defaultGracePeriod is what Kubernetes gives a pod whose spec names none.
-const defaultGracePeriod = 30 * time.Second
 
 // Facts are what a drain needs to know of a pod, and the runtime cannot tell it.
 type Facts struct {
@@ -35,18 +28,17 @@ type Facts struct {
 	// HostIP is the node's address, which a pod on the host's network shares.
 	HostIP string `json:"hostIP,omitempty"`
 
-	Controller config.Kind `json:"controller,omitempty"`
-	// Pinned says why a replacement would come back to this node, or could run on no other.
-	Pinned              string    `json:"tie,omitempty"`
-	BesideOnlyAPIServer bool      `json:"besideOnlyAPIServer,omitempty"`
-	Deletion            *Deletion `json:"deletion,omitempty"`
+	Controller          config.Kind `json:"controller,omitempty"`
+	ControllerUID       string      `json:"controllerUID,omitempty"`
+	Deletion            *Deletion   `json:"deletion,omitempty"`
+	Pin                 Pin         `json:"pin,omitempty"`
+	Peer                Peer        `json:"peer,omitempty"`
+	BesideOnlyAPIServer bool        `json:"besideOnlyAPIServer,omitempty"`
 	// HostPaths names the volumes whose data would stay behind if it moved, and Scratch those whose data would be deleted.
 	HostPaths []string `json:"hostPaths,omitempty"`
 	Scratch   []string `json:"scratch,omitempty"`
-	// EmptyScratch has those that WithoutEmptyVolumes has taken out of Scratch.
-	EmptyScratch []string `json:"-"`
-	HasSibling   bool     `json:"hasSibling,omitempty"`
-	Peer         Peer     `json:"peer,omitempty"`
+	// Temporary names the volumes that count as Scratch only while they hold a file.
+	Temporary []string `json:"temporary,omitempty"`
 }
 
 // RunsToCompletion reports whether the pod is meant to end by itself, as a Job's does.
@@ -57,8 +49,19 @@ type Deletion struct {
 	Grace time.Duration `json:"grace"`
 }
 
+// Ref names a pod. Its UID is the one that the runtime knows, which a static pod's mirror does not have.
+type Ref struct {
+	Namespace, Name, UID string
+	Static               bool
+}
+
+// With returns the pod that has these facts.
+func (r Ref) With(facts Facts) Pod {
+	return Pod{Profile: Profile{Facts: facts, Namespace: r.Namespace, Static: r.Static}, Name: r.Name, UID: r.UID}
+}
+
 // FactSource looks up a pod's facts. It reports false for a pod that it does not know.
-type FactSource func(cri.Pod) (Facts, bool)
+type FactSource func(Ref) (Facts, bool)
 
 // Profile is all that a phase's rules look at. Its zero value is an ordinary workload.
 type Profile struct {
@@ -70,9 +73,12 @@ type Profile struct {
 // Pod is a pod that has a sandbox or a container to stop.
 type Pod struct {
 	Profile
-	Name, UID, SandboxID string
-	// Containers are those that are running.
+	Name, UID string
+	// Sandboxes has the IDs of those that are up or have a running container. Containers are those that are running.
+	Sandboxes  []string
 	Containers []Container
+	// Unstarted is set if none of its containers has ever run.
+	Unstarted bool
 	// Guessed is set if the facts come from the runtime alone, which knows
 	// neither priorities nor sidecars.
 	Guessed bool
@@ -93,66 +99,6 @@ type Container struct {
 	RunsToCompletion bool
 	// IgnoresStopSignal is set once its first process has been seen to do so.
 	IgnoresStopSignal bool
-}
-
-// Live returns the pods in the runtime's list that have something to stop.
-func Live(listed []cri.Pod, known FactSource) []Pod {
-	var live []Pod
-	for _, pod := range listed {
-		running := pod.Running()
-		if !pod.Ready() && len(running) == 0 {
-			continue
-		}
-		facts, ok := known(pod)
-		if !ok {
-			facts = guess(pod)
-		}
-		// A pod that is still pulling its image has done nothing that it could not do again.
-		if !slices.ContainsFunc(pod.Containers, hasStarted) {
-			facts.NeverRestarts, facts.RestartsOnFailure = false, false
-		}
-		meta := pod.GetMetadata()
-		found := Pod{
-			Profile: Profile{Facts: facts, Namespace: meta.GetNamespace(), Static: pod.Static()},
-			Name:    meta.GetName(), UID: meta.GetUid(), SandboxID: pod.GetId(), Guessed: !ok,
-		}
-		for _, c := range running {
-			found.Containers = append(found.Containers, describe(pod, c, facts))
-		}
-		live = append(live, found)
-	}
-	return live
-}
-
-func hasStarted(c *runtimeapi.Container) bool {
-	return c.GetState() != runtimeapi.ContainerState_CONTAINER_CREATED
-}
-
-// guess returns the facts that the runtime's own record of a pod shows.
-func guess(pod cri.Pod) Facts {
-	traits := Traits{Labels: pod.GetLabels()}
-	for _, c := range pod.Running() {
-		traits.Containers = append(traits.Containers, c.GetMetadata().GetName())
-	}
-	_, daemonSet := traits.Labels["pod-template-generation"]
-	return Facts{Labels: traits.Labels, DaemonSet: daemonSet, Role: traits.Role()}
-}
-
-func describe(pod cri.Pod, c *runtimeapi.Container, facts Facts) Container {
-	hook, unreadable := cri.PreStop(c)
-	described := Container{ID: c.GetId(), Name: c.GetMetadata().GetName(), Asked: defaultGracePeriod, HasPreStop: hook != nil || unreadable != nil}
-	if period, _ := pod.GracePeriod(c); period.Known() {
-		described.Asked = period.Duration
-	}
-	if facts.Deletion != nil {
-		described.Asked = facts.Deletion.Grace
-	}
-	if i := slices.Index(facts.Sidecars, described.Name); i >= 0 {
-		described.Turn = len(facts.Sidecars) - i
-	}
-	described.Debugger = slices.Contains(facts.Debuggers, described.Name)
-	described.RunsToCompletion = described.Regular() && facts.RunsToCompletion()
-	return described
 }
 
 // Regular reports whether the container is neither a sidecar nor a debugger.

@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"cmp"
+	"iter"
 	"slices"
 
 	"gracebridge/internal/config"
@@ -12,7 +12,7 @@ const RouteLabel = "gracebridge.io/hand-over"
 
 func labelledToMove(labels map[string]string) bool { return labels[RouteLabel] == "move" }
 
-// Route is what becomes of a pod in the cluster when the node hands its pods over.
+// Route is what becomes of a pod in the cluster when its node is drained.
 type Route string
 
 // The routes.
@@ -33,67 +33,77 @@ const (
 // Moves reports whether the drain takes the pod off the node.
 func (r Route) Moves() bool { return r == Moves || r == MovesOnceStopped }
 
-// WithoutHandOver returns the route at a drain that moves no pods, such as a reboot's.
-func (r Route) WithoutHandOver(neverRestarts bool) Route {
-	switch {
-	case !r.Moves():
-		return r
-	case neverRestarts:
-		return Ends
-	default:
-		return Stays
-	}
-}
-
-const jobKind config.Kind = "Job.batch"
+// JobKind is the controller of a Job's pods.
+const JobKind config.Kind = "Job.batch"
 
 // replacesItsPods lists the kinds that are known to put a new pod on another node.
 var replacesItsPods = []config.Kind{
-	"ReplicaSet.apps", "ReplicationController", "StatefulSet.apps", jobKind,
+	"ReplicaSet.apps", "ReplicationController", statefulSetKind, JobKind,
 	"VirtualMachineInstance.kubevirt.io", "Cluster.postgresql.cnpg.io", "StrimziPodSet.core.strimzi.io",
 }
 
-// Route returns a pod's route at a hand-over, and the reason unless it simply moves.
-func (p Planner) Route(pod Pod, departure Departure) (Route, Reason) {
-	stays := p.whyItStays(pod, departure)
+// Route is the one place that says whether a pod may move. Its neighbours are all the pods of its node.
+func (p Planner) Route(pod Pod, neighbours iter.Seq[Pod], departure Departure) (Route, Reason) {
 	switch {
 	case pod.Static:
-		return Stays, Reason{Why: "static pod"}
+		return Stays, Reason{Cause: Static}
 	case pod.Deletion != nil:
-		return Terminating, Reason{Why: "already deleted"}
+		return Terminating, Reason{Cause: Deleted}
+	}
+	obstacle := p.obstacle(pod, neighbours, departure)
 	// An operator answers an eviction, as KubeVirt does with a migration. A Job only counts it as a failure.
-	case pod.NeverRestarts && (stays.Why != "" || pod.Controller == jobKind && !labelledToMove(pod.Labels)):
-		return Ends, Reason{Why: "restartPolicy Never"}
-	case stays.Why != "":
-		return Stays, stays
+	isJob := pod.Controller == JobKind && !labelledToMove(pod.Labels)
+	switch {
+	case pod.NeverRestarts && (obstacle.Cause != "" || isJob):
+		return Ends, Reason{Cause: NeverRestarts}
+	case obstacle.Cause != "":
+		return Stays, obstacle
 	case pod.RestartsOnFailure:
-		return MovesOnceStopped, Reason{Why: "restartPolicy OnFailure"}
+		return MovesOnceStopped, Reason{Cause: RestartsOnFailure}
 	default:
 		return Moves, Reason{}
 	}
 }
 
-// whyItStays returns the zero value if nothing keeps the pod on its node.
-func (p Planner) whyItStays(pod Pod, departure Departure) Reason {
-	known := slices.Contains(replacesItsPods, pod.Controller) ||
-		slices.ContainsFunc(p.handOverKinds, func(kind config.Kind) bool { return kind.Matches(pod.Controller) })
+// obstacle returns the first rule that keeps the pod on its node, or the zero value.
+func (p Planner) obstacle(pod Pod, neighbours iter.Seq[Pod], departure Departure) Reason {
 	forced := labelledToMove(pod.Labels)
+	// A pod that cannot restart loses as much by staying.
+	keepsData := !forced && !pod.NeverRestarts && departure != Final
 	switch {
 	case pod.DaemonSet:
-		return Reason{Why: "DaemonSet"}
+		return Reason{Cause: DaemonSet}
 	case pod.Guessed:
-		return Reason{Why: "its controller is not known"}
+		return Reason{Cause: UnknownPod}
 	case pod.Controller == "":
-		return Reason{Why: "no controller"}
+		return Reason{Cause: NoController}
 	case pod.BesideOnlyAPIServer:
-		return Reason{Why: "the only API server is on this node"}
+		return Reason{Cause: OnlyAPIServer}
 	case pod.Labels[RouteLabel] == "stay":
-		return Reason{"its label says so", "To let a pod move, take its label " + RouteLabel + "=stay off."}
-	case !known && !forced:
-		return Reason{pod.Controller.Name() + " is not in handOverKinds", "If its controller replaces a pod that is evicted, add the kind to handOverKinds, or " + labelRemedy}
-	case pod.Pinned != "" && !forced:
-		return Reason{pod.Pinned, "If a replacement could run on another node after all, " + labelRemedy}
+		return Reason{Cause: LabelledToStay}
+	case !forced && !slices.Contains(replacesItsPods, pod.Controller) && !p.listsKind(pod.Controller):
+		return Reason{UnknownKind, pod.Controller.Name()}
+	case !forced && pod.Pin != "":
+		return Reason{Pinned, string(pod.Pin)}
+	case departure == InPlace && p.handOver == config.Never:
+		return Reason{NoHandOver, "handOver is never"}
+	case departure == InPlace:
+		return Reason{NoHandOver, "a reboot moves no pods"}
+	case keepsData && len(pod.HostPaths) > 0:
+		return Reason{HostPathData, pod.HostPaths[0]}
+	case keepsData && len(pod.Scratch) > 0 && departure != Discarding:
+		return Reason{EmptyDirData, pod.Scratch[0]}
+	case keepsData && departure.NeedsPeer() && hasSibling(pod, neighbours):
+		return Reason{Cause: Sibling}
+	case pod.Peer == NoPeer && departure.NeedsPeer():
+		return Reason{Cause: NowhereToGo}
+	case pod.Peer == PeersHidden && departure == Unplanned:
+		return Reason{Cause: MayNotListNodes}
 	default:
-		return cmp.Or(departure.risk(pod.Facts), departure.Strands(pod.Peer))
+		return Reason{}
 	}
+}
+
+func (p Planner) listsKind(controller config.Kind) bool {
+	return slices.ContainsFunc(p.handOverKinds, func(kind config.Kind) bool { return kind.Matches(controller) })
 }

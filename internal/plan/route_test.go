@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -30,8 +31,8 @@ func TestRoutes(t *testing.T) {
 		{Facts{Controller: "CloneSet.apps.kruise.io"}, Moves, ""},
 		{Facts{Controller: "Cluster.postgresql.cnpg.io"}, Moves, ""},
 		{Facts{Controller: "Cluster.example.com"}, Stays, "Cluster is not in handOverKinds"},
-		{Facts{Controller: "Cluster.example.com", Pinned: "it is tied", Labels: move}, Moves, ""},
-		{Facts{Controller: "ReplicaSet.apps", Pinned: "it is tied"}, Stays, "it is tied"},
+		{Facts{Controller: "Cluster.example.com", Pin: LocalVolume, Labels: move}, Moves, ""},
+		{Facts{Controller: "ReplicaSet.apps", Pin: LocalVolume}, Stays, "it has a local volume"},
 		{Facts{Controller: "ReplicaSet.apps", Labels: stay}, Stays, "its label says so"},
 		{Facts{Controller: "ReplicaSet.apps", Labels: move, BesideOnlyAPIServer: true}, Stays, "the only API server is on this node"},
 		{Facts{Controller: "DaemonSet.apps", DaemonSet: true, Labels: move}, Stays, "DaemonSet"},
@@ -45,8 +46,8 @@ func TestRoutes(t *testing.T) {
 		{Facts{NeverRestarts: true, Labels: move}, Ends, "restartPolicy Never"},
 		{Facts{NeverRestarts: true, Labels: stay}, Ends, "restartPolicy Never"},
 	} {
-		if route, reason := planner.Route(Pod{Profile: Profile{Facts: test.facts}}, Unplanned); route != test.want || reason.Why != test.why {
-			t.Errorf("%+v: got %s: %s, want %s: %s", test.facts, route, reason.Why, test.want, test.why)
+		if route, reason := planner.Route(Pod{Profile: Profile{Facts: test.facts}}, slices.Values([]Pod{}), Unplanned); route != test.want || reason.String() != test.why {
+			t.Errorf("%+v: got %s: %s, want %s: %s", test.facts, route, reason.String(), test.want, test.why)
 		}
 	}
 }
@@ -79,9 +80,9 @@ func TestMarksThatAskNotToBeDisrupted(t *testing.T) {
 
 func TestADeletionReplacesThePodsGracePeriod(t *testing.T) {
 	planner, _ := NewPlanner(config.Default())
-	facts := func(cri.Pod) (Facts, bool) { return Facts{Deletion: &Deletion{Grace: 90 * time.Second}}, true }
+	facts := func(Ref) (Facts, bool) { return Facts{Deletion: &Deletion{Grace: 90 * time.Second}}, true }
 	pod := Live([]cri.Pod{listedPod("rolling", "api", 5, nil)}, facts)[0]
-	if route, _ := planner.Route(pod, Unplanned); pod.Asked() != 90*time.Second || route != Terminating {
+	if route, _ := planner.Route(pod, nil, Unplanned); pod.Asked() != 90*time.Second || route != Terminating {
 		t.Errorf("got %s and the route %s, want 1m30s and %s", pod.Asked(), route, Terminating)
 	}
 }

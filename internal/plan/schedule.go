@@ -32,8 +32,8 @@ type Window struct {
 	Reserve time.Duration
 	// Start and End are when the phase begins and ends. Deadline is when it must end.
 	Start, End, Deadline time.Duration
-	// Spare is how long after End the phase can go on, and leave every later one its planned time.
-	Spare time.Duration
+	// Slack is how long after End the phase can go on, and leave every later one its planned time.
+	Slack time.Duration
 }
 
 // Need returns the longest that stopping a container can take. One whose hook takes
@@ -62,9 +62,9 @@ func (p Planner) Schedule(demand Demand, budget time.Duration) []Window {
 		w.End = start + min(needs[i], w.Deadline-start)
 		start = w.End
 	}
-	for i, spare := len(windows)-1, budget; i >= 0; i-- {
-		spare = min(spare, windows[i].Deadline-windows[i].End)
-		windows[i].Spare = spare
+	for i, slack := len(windows)-1, budget; i >= 0; i-- {
+		slack = min(slack, windows[i].Deadline-windows[i].End)
+		windows[i].Slack = slack
 	}
 	return windows
 }

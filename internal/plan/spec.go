@@ -18,17 +18,16 @@ func FromAPI(pod *corev1.Pod) Pod {
 	if seconds := pod.Spec.TerminationGracePeriodSeconds; seconds != nil {
 		asked = grace.Seconds(*seconds)
 	}
-	return Pod{
-		Profile: Profile{Facts: FactsOf(pod), Namespace: pod.Namespace, Static: mirror},
-		Name:    pod.Name, UID: string(pod.UID), Containers: []Container{{Asked: asked}},
-	}
+	described := Ref{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID), Static: mirror}.With(FactsOf(pod))
+	described.Containers = []Container{{Asked: asked}}
+	return described
 }
 
 // FactsOf returns what a pod's own object says. It leaves out the facts that depend on other objects.
 func FactsOf(pod *corev1.Pod) Facts {
 	facts := Facts{Labels: pod.Labels, HostIP: pod.Status.HostIP, Role: traitsOf(pod).Role()}
 	if owner := metav1.GetControllerOf(pod); owner != nil {
-		facts.DaemonSet = owner.Kind == "DaemonSet"
+		facts.DaemonSet, facts.ControllerUID = owner.Kind == "DaemonSet", string(owner.UID)
 		facts.Controller = config.Kind(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind().String())
 	}
 	if pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil {
@@ -51,7 +50,7 @@ func FactsOf(pod *corev1.Pod) Facts {
 	for _, c := range pod.Spec.EphemeralContainers {
 		facts.Debuggers = append(facts.Debuggers, c.Name)
 	}
-	facts.HostPaths, facts.Scratch = localVolumes(pod)
+	facts.HostPaths, facts.Temporary = localVolumes(pod)
 	facts.RestartsOnFailure = pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
 	facts.NeverRestarts = pod.Spec.RestartPolicy == corev1.RestartPolicyNever
 	facts.Ready, facts.DoNotDisrupt = IsPodReady(pod), asksNotToBeDisrupted(pod)

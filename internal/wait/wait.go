@@ -53,3 +53,23 @@ func (b Bell) Ring() {
 	default:
 	}
 }
+
+// Until returns a context that also ends when event does.
+func Until(ctx, event context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	if event.Err() != nil {
+		cancel()
+	}
+	forget := context.AfterFunc(event, cancel)
+	return ctx, func() {
+		forget()
+		cancel()
+	}
+}
+
+// AllWithin is All with a time limit.
+func AllWithin(ctx context.Context, limit time.Duration, channels ...<-chan struct{}) bool {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return All(ctx, channels...)
+}

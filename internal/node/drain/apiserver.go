@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"gracebridge/cri"
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
@@ -32,12 +32,12 @@ type Cluster interface {
 	Cordon(ctx context.Context, cause string, until time.Time) error
 	Uncordon(ctx context.Context) error
 	FindPeers(ctx context.Context) (map[string]plan.Peer, error)
-	Warn(ctx context.Context, pod kube.PodRef, warning plan.Warning) error
-	Evict(ctx context.Context, pod kube.PodRef, grace time.Duration) error
-	MayEvict(ctx context.Context, pod kube.PodRef) error
-	Delete(ctx context.Context, pod kube.PodRef, grace time.Duration) error
-	MarkUnready(ctx context.Context, pod kube.PodRef, neverRestarts bool) error
-	Finish(ctx context.Context, pod kube.PodRef, exits map[string]kube.Exit) error
+	Warn(ctx context.Context, pod plan.Ref, warning plan.Warning) error
+	Evict(ctx context.Context, pod plan.Ref, grace time.Duration) error
+	MayEvict(ctx context.Context, pod plan.Ref) error
+	Delete(ctx context.Context, pod plan.Ref, grace time.Duration) error
+	MarkUnready(ctx context.Context, pod plan.Ref, neverRestarts bool) error
+	Finish(ctx context.Context, pod plan.Ref, exits map[string]kube.Exit) error
 	FreeVolumes(ctx context.Context, attachments []string, stillUnused func() bool) (bool, error)
 	RenewLease(ctx context.Context) error
 	SendEvent(ctx context.Context, event kube.Event) error
@@ -50,7 +50,9 @@ type Cluster interface {
 type apiServer struct {
 	cluster Cluster
 	kubelet Kubelet
+	request kind.Request
 	journal *journal.Journal
+	routes  *routes
 	queue   *queue
 	// timeout is how long pods may be kept waiting for the API server, in all.
 	timeout time.Duration
@@ -58,32 +60,30 @@ type apiServer struct {
 	ctx        context.Context
 	background *sync.WaitGroup
 
-	// These are closed once the API server has answered those requests. peersFound is never closed before cordon.
+	// These are closed once the API server has answered those requests. peersFound is the last.
 	cordon, peersFound <-chan struct{}
 	firstView          chan struct{}
-	// mayMove is false without a cordon, as a pod that moved could come straight back.
-	mayMove atomic.Bool
+	// cordoned is set unless it is certain that the Node has no cordon of ours.
+	cordoned atomic.Bool
+	leasing  sync.Once
+	progress progress
 
-	mu sync.Mutex
-	// latest is the latest view. seen also has the pods that have gone since an earlier one.
+	mu     sync.Mutex
 	latest kube.View
-	seen   map[string]kube.SeenPod
-	peers  map[string]plan.Peer
 	// waiters counts the calls of await that are under way, and waitingSince is when the first of them began.
 	waiters      int
 	waitingSince time.Time
-	finalWaited  time.Duration
-
-	progress progress
+	// waited is how long pods have been kept waiting, and finalWaited how long the drain itself has.
+	waited, finalWaited time.Duration
 }
 
-func newAPIServer(ctx context.Context, d Drain, background *sync.WaitGroup) *apiServer {
+func newAPIServer(ctx context.Context, of *attempt) *apiServer {
 	a := &apiServer{
-		cluster: d.Cluster, kubelet: d.Kubelet, journal: d.Journal, queue: newQueue(ctx, background), timeout: d.Journal.Serving().Patience(d.APIServerTimeout),
-		ctx: ctx, background: background, firstView: make(chan struct{}), seen: map[string]kube.SeenPod{},
-		progress: progress{events: map[string]bool{}},
+		cluster: of.Cluster, kubelet: of.Kubelet, request: of.request, journal: of.Journal, routes: of.routes,
+		queue: newQueue(ctx, of.background), timeout: of.Journal.Progress().Shorten(of.APIServerTimeout),
+		ctx: ctx, background: of.background, firstView: make(chan struct{}), progress: progress{events: map[string]bool{}},
 	}
-	a.mayMove.Store(d.Cluster != nil && d.MayCordon)
+	a.cordoned.Store(of.Cluster != nil && of.MayCordon)
 	return a
 }
 
@@ -94,6 +94,9 @@ func (a *apiServer) start() {
 	if a.cluster == nil {
 		close(a.firstView)
 		return
+	}
+	if !a.journal.KubeletRuns() {
+		a.renewLease()
 	}
 	a.background.Go(a.follow)
 	a.background.Go(a.reportProgress)
@@ -120,11 +123,19 @@ func (a *apiServer) look(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.journal.LeaveFinishedPods(func(uid string) bool { return view.Pods[uid].Finished })
+	a.routes.update(func() { maps.Copy(a.routes.seen, view.Pods) })
+	// A pod that has finished before its turn is no part of the drain. Kubelet has reported how it ended.
+	for _, pod := range a.journal.State().Pods {
+		if view.Pods[pod.UID].Finished && !pod.Stopped() && !pod.Deleted && len(pod.Containers) == 0 {
+			a.journal.Change(func(s *journal.State) {
+				left := s.Pod(pod.UID)
+				left.SandboxesStopped, left.Eviction, left.Concluded = len(left.Sandboxes), journal.Eviction{}, true
+			})
+		}
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.latest = view
-	maps.Copy(a.seen, view.Pods)
 	return nil
 }
 
@@ -132,34 +143,6 @@ func (a *apiServer) view() kube.View {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.latest
-}
-
-// lastSeen returns a pod as the API server last had it, or the zero value.
-func (a *apiServer) lastSeen(uid string) kube.SeenPod {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.seen[uid]
-}
-
-func (a *apiServer) seenDeleted(uid string) bool { return a.lastSeen(uid).Facts.Deletion != nil }
-
-// withFacts prefers what the API server says now to what is known without it.
-func (a *apiServer) withFacts(stored plan.FactSource) plan.FactSource {
-	return func(pod cri.Pod) (plan.Facts, bool) {
-		if seen := a.lastSeen(pod.GetMetadata().GetUid()); seen.Name != "" {
-			return seen.Facts, true
-		}
-		return stored(pod)
-	}
-}
-
-// route returns the route that a pod takes now.
-func (a *apiServer) route(pod journal.Pod) plan.Route {
-	route := a.journal.Serving().Route(pod)
-	if !a.mayMove.Load() || a.stranded(pod.UID) {
-		return route.WithoutHandOver(pod.NeverRestarts)
-	}
-	return route
 }
 
 // answering reports whether the API server has been heard from lately. It holds only while kubelet runs.
@@ -180,7 +163,9 @@ func (a *apiServer) allowance() time.Duration {
 	if a.cluster == nil {
 		return 0
 	}
-	return max(a.timeout-a.journal.Serving().WaitedForAPIServer, 0)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return max(a.timeout-a.waited, 0)
 }
 
 // await keeps a pod waiting for answers, while the allowance lasts and not past latest. The allowance
@@ -191,7 +176,7 @@ func (a *apiServer) await(ctx context.Context, latest time.Time, answers ...<-ch
 	if a.waiters == 1 {
 		a.waitingSince = time.Now()
 	}
-	spent := a.waitingSince.Add(a.allowance())
+	spent := a.waitingSince.Add(a.timeout - a.waited)
 	a.mu.Unlock()
 
 	within, cancel := context.WithDeadline(ctx, earlier(spent, latest))
@@ -205,7 +190,7 @@ func (a *apiServer) await(ctx context.Context, latest time.Time, answers ...<-ch
 	defer a.mu.Unlock()
 	a.waiters--
 	if a.waiters == 0 {
-		a.journal.WaitedForAPIServer(time.Since(a.waitingSince))
+		a.waited += time.Since(a.waitingSince)
 	}
 	return answered
 }

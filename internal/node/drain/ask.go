@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -17,167 +18,179 @@ var ErrTimedOut = errors.New("the cluster did not let every pod go before the ti
 
 var errNoCordon = errors.New("the Node cannot be cordoned, so no pod was touched")
 
-// ask gives the cluster its say while kubelet runs. It never overrides a disruption budget: it waits, or
-// it fails. A request with Force goes on to the next step instead, as a power-off would.
+// stopMargin is the slack with which the pods begin to stop before a power cut. It allows for stopping kubelet, and for cleaning up.
+const stopMargin = time.Minute
+
+// ask gives the cluster its say. It never overrides a disruption budget: it waits, or it fails. It ends
+// early if a shutdown waits for the drain or a power cut is near, and the next step takes its pods over.
 func (a *attempt) ask(ctx context.Context) error {
-	err := a.askEveryPod(ctx)
-	if errors.Is(err, ErrTimedOut) && a.Journal.Serving().Force {
-		a.Journal.Note("The cluster has not let every pod go, and the drain goes on because of --force")
+	if a.Journal.Progress().PhasesAsked > 0 {
 		return nil
 	}
-	return err
+	unhurried, hurry := context.WithCancel(a.hurried)
+	defer hurry()
+	a.background.Go(func() {
+		defer hurry()
+		for a.slack() > stopMargin && wait.For(unhurried, pollInterval) {
+			continue
+		}
+	})
+
+	err := a.askEveryPod(unhurried)
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case unhurried.Err() != nil:
+	case errors.Is(err, ErrTimedOut) && a.request.Force:
+		a.Journal.Note("The cluster has not let every pod go, and the drain goes on because of --force")
+	case err != nil:
+		return err
+	}
+	a.Journal.Change(func(s *journal.State) {
+		s.Progress.Asking, s.Progress.PhasesAsked = false, len(a.Planner.Phases())
+		s.Progress.StartBudget(a.Journal.Now())
+		for i := range s.Pods {
+			s.Pods[i].WaitingToFinish = false
+		}
+	})
+	return nil
 }
 
 func (a *attempt) askEveryPod(ctx context.Context) error {
-	patient, cancel := a.patience(ctx)
+	limited, cancel := a.untilTimeout(ctx)
 	defer cancel()
-	if !wait.All(patient, a.api.peersFound, a.api.firstView) {
-		return timedOut(patient)
+	if a.slack() <= stopMargin {
+		return nil
 	}
-	if a.Journal.Serving().NeedsCordon && !a.api.mayMove.Load() {
+	if !wait.All(limited, a.api.peersFound) {
+		return ErrTimedOut
+	}
+	if a.request.NeedsCordon && !a.api.cordoned.Load() {
 		return errNoCordon
 	}
 	if err := a.inventory.refresh(ctx); err != nil {
 		return err
 	}
-	// On a node that stays up, only a kubelet that has been stopped cannot start pods.
-	if a.Journal.KubeletRuns() && !a.Kubelet.CanStartPods(ctx) {
-		a.Journal.KubeletHasStopped()
-	}
-
-	pods := a.newGroup(ctx)
-	defer pods.close()
-	var refused atomic.Bool
-	for _, name := range a.Planner.Phases() {
-		err := pods.run(ctx, a.dueIn(name, a.willEnd), func(ctx context.Context, p journal.Pod) {
-			if a.askPod(ctx, p) != nil {
-				refused.Store(true)
-			}
-		})
-		if err != nil {
+	for phase := range a.Planner.Phases() {
+		if err := a.askPhase(ctx, phase); err != nil {
 			return err
-		}
-		if refused.Load() {
-			return ErrTimedOut
 		}
 	}
 	return a.askToStop(ctx)
 }
 
-// willEnd reports whether the pod is still running, and the request would end it.
-func (a *attempt) willEnd(p journal.Pod) bool {
-	return !p.Stopped && (a.api.route(p) != plan.Stays || a.Journal.Serving().EndsEveryPod())
-}
-
-// askPod evicts a pod that moves, and waits until kubelet has ended it. It gives a Job time to finish.
-func (a *attempt) askPod(ctx context.Context, p journal.Pod) (err error) {
-	if a.api.route(p) == plan.Moves {
-		err = a.askToLeave(ctx, p)
-	} else {
-		err = a.awaitJob(ctx, p)
-	}
-	p = a.Journal.Pod(p.SandboxID)
-	if p.Deleted() {
-		a.askingPhase().endPod(ctx, p)
-		return nil
+// askPhase evicts the pods that move and waits until they are gone, and gives Jobs time to finish.
+func (a *attempt) askPhase(ctx context.Context, phase int) error {
+	pods := a.newGroup(ctx)
+	defer pods.close()
+	var timedOut atomic.Bool
+	due := func() []journal.Pod { return slices.DeleteFunc(a.upTo(phase, a.podsToDisrupt()), journal.Pod.Stopped) }
+	err := pods.run(ctx, due, func(ctx context.Context, pod plan.Ref) {
+		if !a.askPod(ctx, pod) {
+			timedOut.Store(true)
+		}
+	})
+	if timedOut.Load() {
+		return ErrTimedOut
 	}
 	return err
 }
 
-func (a *attempt) askToLeave(ctx context.Context, p journal.Pod) error {
-	patient, cancel := a.patience(ctx)
-	defer cancel()
-	if !a.api.retry(patient, func() *write { return a.askingPhase().evict(ctx, p) }) {
-		return timedOut(patient)
+// askPod reports false if the pod was not let go in time.
+func (a *attempt) askPod(ctx context.Context, pod plan.Ref) (letGo bool) {
+	if a.routes.of(pod) == plan.Moves {
+		limited, cancel := a.untilTimeout(ctx)
+		defer cancel()
+		letGo = a.api.retry(limited, func() *write { return a.askingPhase().evict(ctx, pod) })
+	} else {
+		letGo = a.awaitJob(ctx, pod.UID)
 	}
-	return nil
+	if a.Journal.Pod(pod.UID).Deleted {
+		a.askingPhase().endPod(ctx, pod)
+		return true
+	}
+	return letGo
 }
 
-// awaitJob waits for a pod that runs to completion. One that asks not to be disrupted has until the timeout.
-func (a *attempt) awaitJob(ctx context.Context, p journal.Pod) error {
+// awaitJob waits for a pod that runs to completion. One that asks not to be disrupted has
+// until the timeout, and awaitJob reports false if it has not finished by then.
+func (a *attempt) awaitJob(ctx context.Context, uid string) bool {
 	atWork := func() bool {
-		seen, current := a.api.view().Pods[p.UID], a.Journal.Pod(p.SandboxID)
-		return seen.Facts.RunsToCompletion() && !seen.Pending && !current.Stopped && !current.Terminating() && !current.Deleted()
+		seen, pod := a.api.view().Pods[uid], a.Journal.Pod(uid)
+		return seen.Facts.RunsToCompletion() && !seen.Pending && !pod.Stopped() && !pod.Terminating() && !pod.Deleted
 	}
-	await := func(ctx context.Context) bool {
-		for atWork() && ctx.Err() == nil {
-			a.Journal.SetAwaited(p.SandboxID, true)
-			wait.For(ctx, pollInterval)
-		}
-		return !atWork()
+	if !atWork() {
+		return true
 	}
-	request := a.Journal.Serving()
-	allowed, cancel := context.WithDeadline(ctx, a.Journal.Time(request.At.Add(request.WaitForJobs)))
+	end := a.Journal.Time(a.request.At.Add(a.request.WaitForJobs))
+	limited, cancel := context.WithDeadline(ctx, end)
 	defer cancel()
-	if !await(allowed) && a.api.lastSeen(p.UID).Facts.DoNotDisrupt {
-		patient, cancel := a.patience(ctx)
+	marked := a.routes.lastSeen(uid).Facts.DoNotDisrupt
+	if marked {
+		limited, cancel = context.WithDeadline(ctx, a.timeout(later(end, time.Now())))
 		defer cancel()
-		if !await(patient) {
-			return timedOut(patient)
-		}
 	}
-	a.Journal.SetAwaited(p.SandboxID, false)
-	return nil
+	for atWork() && limited.Err() == nil {
+		if !a.Journal.Pod(uid).WaitingToFinish {
+			a.Journal.RecordPod(uid, func(p *journal.Pod) { p.WaitingToFinish = true })
+		}
+		wait.For(limited, pollInterval)
+	}
+	if marked && atWork() {
+		return false
+	}
+	a.Journal.Change(func(s *journal.State) { s.Pod(uid).WaitingToFinish = false })
+	return true
 }
 
 // askToStop waits until the disruption budgets would let go every pod that is left. That gives an operator
 // time to fail over. A dry run reserves nothing, so this comes last, and all must be allowed in one round.
 func (a *attempt) askToStop(ctx context.Context) error {
-	patient, cancel := a.patience(ctx)
+	limited, cancel := a.untilTimeout(ctx)
 	defer cancel()
 	for {
-		// kubectl drain passes over static pods and those of DaemonSets too.
-		pods := slices.DeleteFunc(a.Journal.State().Pods, func(p journal.Pod) bool {
-			return !a.willEnd(p) || p.Static || p.DaemonSet || p.Terminating() || p.Deleted()
-		})
+		pods := slices.DeleteFunc(a.podsToDisrupt(), func(p journal.Pod) bool { return !needsAsking(p) })
 		answers := make([]*write, len(pods))
 		for i, p := range pods {
-			answers[i] = a.api.mayEvict(p)
+			answers[i] = a.api.mayEvict(p.Ref)
 		}
 		for _, answer := range answers {
-			if !wait.All(patient, answer.done) {
-				return timedOut(patient)
+			if !wait.All(limited, answer.done) {
+				return ErrTimedOut
 			}
 		}
 		refused := slices.IndexFunc(answers, func(answer *write) bool { return answer.err != nil })
 		if refused < 0 {
 			return nil
 		}
-		if !wait.For(patient, refusalInterval) || !a.api.retry(patient, func() *write { return a.api.mayEvict(pods[refused]) }) {
-			return timedOut(patient)
+		again := func() *write { return a.api.mayEvict(pods[refused].Ref) }
+		if !wait.For(limited, refusalInterval) || !a.api.retry(limited, again) {
+			return ErrTimedOut
 		}
 	}
 }
 
+// needsAsking passes over static pods and those of DaemonSets, as kubectl drain does.
+func needsAsking(p journal.Pod) bool {
+	return !p.Static && !p.DaemonSet && !p.Stopped() && !p.Terminating() && !p.Deleted
+}
+
 // askingPhase gives a pod its grace period from now, up to the budget.
 func (a *attempt) askingPhase() *phase {
-	return a.newPhase(journal.Window{Deadline: time.Now().Add(a.Journal.Serving().Budget)})
+	return a.newPhase(window{deadline: time.Now().Add(a.request.Budget)})
 }
 
-// patience limits one wait for the cluster. It ends at an abort, or at the request's timeout, but
-// leaves time for one answer even after that. With Force, it lasts no longer than at a power-off.
-func (a *attempt) patience(ctx context.Context) (context.Context, context.CancelFunc) {
-	request, left := a.Journal.Serving(), forever
-	if request.Timeout > 0 {
-		left = request.At.Add(request.Timeout).Sub(a.Journal.Now())
+// timeout returns the end of a wait for the cluster that begins then. It leaves time for one answer
+// even after the request's timeout. With Force, the wait lasts no longer than at a power-off.
+func (a *attempt) timeout(begins time.Time) time.Time {
+	const forever = 100 * 365 * 24 * time.Hour
+	end := a.Journal.Time(a.request.At).Add(cmp.Or(a.request.Timeout, forever))
+	if a.request.Force {
+		end = earlier(end, begins.Add(a.DisruptionBudgetWait))
 	}
-	if request.Force {
-		left = min(left, a.DisruptionBudgetWait)
-	}
-	ctx, cancel := until(ctx, a.aborted)
-	limited, cancelLimit := context.WithTimeoutCause(ctx, max(left, a.api.timeout), ErrTimedOut)
-	return limited, func() {
-		cancelLimit()
-		cancel()
-	}
+	return later(end, begins.Add(a.api.timeout))
 }
 
-const forever = 100 * 365 * 24 * time.Hour
-
-// timedOut returns nil if the patience has ended for another reason, such as an abort.
-func timedOut(patient context.Context) error {
-	if errors.Is(context.Cause(patient), ErrTimedOut) {
-		return ErrTimedOut
-	}
-	return nil
+func (a *attempt) untilTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithDeadline(ctx, a.timeout(time.Now()))
 }

@@ -88,9 +88,7 @@ func TestAPlannedDrain(t *testing.T) {
 
 func TestADrainOfANodeThatStaysInService(t *testing.T) {
 	inService := func(c *fakeCluster, adjust ...func(*Drain)) *report.Report {
-		request := c.plannedRequest(0)
-		request.OnlyHandOver = true
-		return c.run(request, adjust...)
+		return c.run(keepingKubelet(c.plannedRequest(0)), adjust...)
 	}
 	onFakeClock(t, "hands over what can move, and the pods of Jobs", func(t *testing.T) {
 		c := newFakeCluster(mixedPods()...)

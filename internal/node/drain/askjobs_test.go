@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
@@ -39,7 +39,7 @@ func TestAPlannedDrainAsksAboutThePodsThatStay(t *testing.T) {
 		c := newFakeCluster(webPod(), barePod())
 		c.refuseUntil = time.Hour
 		request := c.plannedRequest(0)
-		request.HandOver = false
+		request.Departure = plan.InPlace
 		requireClean(t, c.run(request))
 		c.requireAt(t, time.Hour, "stop", "kubelet")
 		c.requireNo(t, "evict", "delete")
@@ -59,8 +59,8 @@ func TestAPlannedDrainAsksAboutThePodsThatStay(t *testing.T) {
 		onFakeClock(t, "with kubelet running, only if a shutdown follows: "+string(then), func(t *testing.T) {
 			c := newFakeCluster(barePod())
 			c.refuseUntil = never
-			request := c.plannedRequest(time.Minute)
-			request.OnlyHandOver, request.Then = true, then
+			request := keepingKubelet(c.plannedRequest(time.Minute))
+			request.Then = then
 			if r := c.run(request); r.Outcome != outcome {
 				t.Errorf("got %s, want %s", r.Outcome, outcome)
 			}
@@ -71,7 +71,10 @@ func TestAPlannedDrainAsksAboutThePodsThatStay(t *testing.T) {
 			c := newFakeCluster(webPod(), barePod())
 			c.refuseUntil = never
 			request := c.plannedRequest(time.Hour)
-			request.Force, request.OnlyHandOver = true, keepKubelet
+			request.Force = true
+			if keepKubelet {
+				request = keepingKubelet(request)
+			}
 			if r := c.run(request); r.Outcome != report.Completed || find(r, "web").Outcome != report.Finished {
 				t.Errorf("want web to finish; got %s", r.Summary())
 			}
@@ -81,7 +84,7 @@ func TestAPlannedDrainAsksAboutThePodsThatStay(t *testing.T) {
 }
 
 func TestAPlannedDrainLetsJobsFinish(t *testing.T) {
-	start := func(name string, marked bool) (*fakeCluster, journal.Request) {
+	start := func(name string, marked bool) (*fakeCluster, kind.Request) {
 		c := newFakeCluster(fakeContainer{name: name, grace: 30, code: 1}, webPod(), barePod())
 		c.editFacts(name, func(f *plan.Facts) { f.DoNotDisrupt = marked })
 		request := c.plannedRequest(time.Hour)
@@ -148,8 +151,8 @@ func TestAnOperatorsPodThatCannotRestart(t *testing.T) {
 func TestANoticeThatLeavesTimeBeginsWithAsking(t *testing.T) {
 	run := func(c *fakeCluster, left time.Duration, leavesTime bool) *report.Report {
 		return c.run(c.plannedRequest(0), func(d *Drain) {
-			d.Deadline = func() journal.Deadline {
-				return journal.Deadline{At: c.start.Add(left), HandOver: true, Departure: plan.Expected, LeavesTime: leavesTime}
+			d.Deadline = func() kind.Deadline {
+				return kind.Deadline{At: c.start.Add(left), Departure: plan.Expected, LeavesTime: leavesTime}
 			}
 		})
 	}

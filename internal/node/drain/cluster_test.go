@@ -11,9 +11,11 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
+	"gracebridge/internal/wait"
 )
 
 func webPod() fakeContainer {
@@ -65,7 +67,7 @@ func TestAShutdown(t *testing.T) {
 	onFakeClock(t, "at a reboot", func(t *testing.T) {
 		c := newFakeCluster(mixedPods()...)
 		request := c.powerOffRequest(time.Hour)
-		request.Shutdown, request.HandOver = report.Reboot, false
+		request.Shutdown, request.Departure = report.Reboot, plan.InPlace
 		requireClean(t, c.run(request))
 		c.requireOrder(t, "cordon node", "stop kubelet", "unready web", "hook web", "unstage /pv-db", "sign-off node")
 		c.require(t, "2m0s finish job")
@@ -166,7 +168,7 @@ func TestADisruptionBudgetAtAShutdown(t *testing.T) {
 // unavailableOnce answers one eviction with 503.
 type unavailableOnce struct{ *fakeCluster }
 
-func (c unavailableOnce) Evict(ctx context.Context, pod kube.PodRef, grace time.Duration) error {
+func (c unavailableOnce) Evict(ctx context.Context, pod plan.Ref, grace time.Duration) error {
 	if now := time.Since(c.start); now > 3*second && now < 5*second {
 		return apierrors.NewServiceUnavailable("no backend")
 	}
@@ -190,7 +192,9 @@ func TestAnUnansweredEvictionChangesNothingForThePod(t *testing.T) {
 		onFakeClock(t, name, func(t *testing.T) {
 			c, flawed := start()
 			request := c.plannedRequest(0)
-			request.Ask = ask
+			if !ask {
+				request = kind.Immediate(request.Basis)
+			}
 			r := c.run(request, flawed, func(d *Drain) { d.AskedToAbort = c.after(10 * second) })
 			c.requireNo(t, "hook", "signal", "evict", "delete", "sandbox", "sign-off")
 			if r.Outcome != report.Aborted || time.Since(c.start) > 11*second {
@@ -260,7 +264,7 @@ func TestPodsThatHaveNotStarted(t *testing.T) {
 		c := newFakeCluster(barePod())
 		c.set(func() {
 			for _, name := range []string{"web-pending", "bare-pending", "web-terminating", "job-pulling"} {
-				c.pods[name] = kube.SeenPod{Name: name, Facts: factsByName(name), Pending: name != "web-terminating"}
+				c.pods[name] = kube.SeenPod{Ref: plan.Ref{Name: name, UID: name}, Facts: factsByName(name), Pending: name != "web-terminating"}
 			}
 			c.ready["job-pulling"] = true
 			c.claim("pv-early", "web-pending")
@@ -316,8 +320,8 @@ func TestAFullNodeDoesNotFloodTheAPIServer(t *testing.T) {
 // slowEvictions takes a second over each.
 type slowEvictions struct{ *fakeCluster }
 
-func (c slowEvictions) Evict(ctx context.Context, pod kube.PodRef, grace time.Duration) error {
-	time.Sleep(second)
+func (c slowEvictions) Evict(ctx context.Context, pod plan.Ref, grace time.Duration) error {
+	wait.For(ctx, second)
 	return c.fakeCluster.Evict(ctx, pod, grace)
 }
 

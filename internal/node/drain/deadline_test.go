@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
@@ -20,11 +20,11 @@ import (
 // powerCut is known from one time, and comes at another.
 func (n *fakeNode) powerCut(known, at time.Duration) func(*Drain) {
 	return func(d *Drain) {
-		d.Deadline = func() journal.Deadline {
+		d.Deadline = func() kind.Deadline {
 			if now := time.Since(n.start); now < known || now >= at {
-				return journal.Deadline{}
+				return kind.Deadline{}
 			}
-			return journal.Deadline{At: n.start.Add(at), Reason: "spot", HandOver: true}
+			return kind.Deadline{At: n.start.Add(at), Reason: "spot", Departure: plan.Expected}
 		}
 	}
 }
@@ -226,7 +226,7 @@ func TestADeadlineOverridesAnAbortAndASpentBudget(t *testing.T) {
 		n := newFakeNode(pods...)
 		r := n.drain(time.Hour, n.powerCut(time.Minute, 3*time.Minute), func(d *Drain) {
 			asked := n.clock().Now().Add(10 * second)
-			d.AskedToAbort = func() bool { return n.clock().Now() >= asked && asked >= d.Journal.Serving().At }
+			d.AskedToAbort = func() bool { return n.clock().Now() >= asked && asked >= d.Journal.Progress().At }
 		})
 		n.require(t, "0s signal db", "2m35s signal late/a")
 		if r.Outcome != report.Completed {
@@ -235,8 +235,7 @@ func TestADeadlineOverridesAnAbortAndASpentBudget(t *testing.T) {
 	})
 	onFakeClock(t, "a hand-over that has nearly used its budget", func(t *testing.T) {
 		c := newFakeCluster(stubborn("web"), barePod())
-		request := c.request(5 * time.Minute)
-		request.Ask, request.HandOver, request.OnlyHandOver, request.Departure = true, true, true, plan.Planned
+		request := kind.KeepKubelet(c.basis(5*time.Minute, plan.Planned), kind.Terms{})
 		if r := c.run(request, c.powerCut(295*second, 415*second)); find(r, "bare").Outcome != report.Finished {
 			t.Errorf("%q", c.events)
 		}

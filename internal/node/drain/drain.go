@@ -3,12 +3,14 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
 	"time"
 
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/pod"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
@@ -36,7 +38,7 @@ type Drain struct {
 	// AskedToHurry reports whether something, such as a shutdown, has begun to wait for the drain's end.
 	AskedToHurry func() bool
 	// Deadline returns the power cut that is known now, if there is one.
-	Deadline func() journal.Deadline
+	Deadline func() kind.Deadline
 
 	// Cluster is nil on a node that has none.
 	Cluster Cluster
@@ -58,32 +60,43 @@ type Kubelet interface {
 	VolumeFile(uid, path string) []byte
 }
 
-// errSoonerDeadline ends an attempt. The next one takes over, as it would from a process that died.
-var errSoonerDeadline = errors.New("there is less time than the drain planned for")
+// errReplaced ends an attempt whose request has a successor. The next attempt takes over, as it would from a process that died.
+var errReplaced = errors.New("the request has been replaced")
 
 // Run serves the request, unless that has been done. If ctx ends first, it leaves
 // the pods as they are and the journal open, for another process to take over.
 func (d Drain) Run(ctx context.Context) error {
-	for d.Journal.Serving().Outcome == report.Running {
-		d.Journal.KeepTo(d.Deadline())
-		err := d.attempt(ctx)
-		if !errors.Is(err, errSoonerDeadline) {
+	for d.Journal.Progress().Outcome == report.Running {
+		if next, replaced := d.successor(); replaced {
+			d.Journal.Replace(next)
+		} else if err := d.attempt(ctx); !errors.Is(err, errReplaced) {
 			return err
 		}
 	}
 	return nil
 }
 
-// attempt is one pass through the steps, under one deadline.
+// successor returns the request that a sooner deadline or an abort calls for, if there is one.
+func (d Drain) successor() (_ kind.Request, found bool) {
+	request := d.Journal.Progress().Request
+	if deadline := d.Deadline(); deadline.Before(request.Deadline) {
+		return request.Before(deadline, d.Journal.Now()), true
+	}
+	return request.Aborted(), request.MayAbort() && d.AskedToAbort()
+}
+
+// attempt is one pass through the steps of one request.
 type attempt struct {
 	Drain
+	request   kind.Request
 	inventory *inventory
+	routes    *routes
 	api       *apiServer
 	releaser  *releaser
 	// background has the work that lasts until the attempt ends.
 	background *sync.WaitGroup
-	// aborted and hurried end once the drain has been asked for that.
-	aborted, hurried context.Context
+	// hurried ends once something waits for the drain's end.
+	hurried context.Context
 }
 
 func (d Drain) attempt(parent context.Context) error {
@@ -91,52 +104,28 @@ func (d Drain) attempt(parent context.Context) error {
 	defer background.Wait()
 	ctx, cancel := context.WithCancelCause(parent)
 	defer cancel(nil)
+	hurried, hurry := context.WithCancel(ctx)
+	defer hurry()
 
-	a := &attempt{Drain: d, background: &background}
-	a.api = newAPIServer(ctx, d, &background)
-	a.inventory = &inventory{runtime: d.Runtime, journal: d.Journal, planner: d.Planner, facts: a.api.withFacts(d.Facts).WithoutEmptyVolumes(d.Volumes.IsEmpty)}
+	a := &attempt{Drain: d, request: d.Journal.Progress().Request, background: &background, hurried: hurried}
+	a.routes = newRoutes(d)
+	a.api = newAPIServer(ctx, a)
+	a.inventory = &inventory{runtime: d.Runtime, journal: d.Journal, planner: d.Planner, facts: a.routes.facts}
 	a.releaser = newReleaser(d, a.api.freeVolumes)
-	a.watchRequests(ctx, cancel)
-	a.flushBeforePowerCut(ctx)
-
-	err := a.takeSteps(ctx)
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	a.end(ctx, err)
-	return err
-}
-
-// watchRequests looks out for an abort, a shutdown, and a deadline that is sooner than the one in force.
-func (a *attempt) watchRequests(ctx context.Context, restart context.CancelCauseFunc) {
-	var abort, hurry context.CancelFunc
-	a.aborted, abort = context.WithCancel(ctx)
-	a.hurried, hurry = context.WithCancel(ctx)
-	a.background.Go(func() {
-		defer abort()
-		defer hurry()
+	background.Go(func() {
 		for ; ctx.Err() == nil; wait.For(ctx, checkInterval) {
-			serving := a.Journal.Serving()
-			if a.aborted.Err() == nil && (serving.Aborting || a.AskedToAbort()) {
-				a.Journal.Abort()
-				abort()
-			}
-			if a.hurried.Err() == nil && a.AskedToHurry() {
+			if _, replaced := d.successor(); replaced {
+				cancel(errReplaced)
+			} else if d.AskedToHurry() {
 				hurry()
-			}
-			if a.Deadline().Before(serving.Deadline) {
-				restart(errSoonerDeadline)
 			}
 		}
 	})
-}
+	background.Go(func() { a.flushBeforePowerCut(ctx) })
 
-// until returns a context that also ends when event does.
-func until(ctx, event context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	forget := context.AfterFunc(event, cancel)
-	return ctx, func() {
-		forget()
-		cancel()
+	err := a.takeSteps(ctx)
+	if ctx.Err() == nil {
+		a.end(ctx, err)
 	}
+	return cmp.Or(context.Cause(ctx), err)
 }

@@ -18,12 +18,12 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/config"
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/pod"
-	"gracebridge/internal/node/kube"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
@@ -79,7 +79,7 @@ type fakeNode struct {
 	// dataFrom is when each pod first writes to its emptyDir.
 	dataFrom map[string]time.Duration
 	// refs has a pod's name and UID, where those are a real API server's.
-	refs   map[string]kube.PodRef
+	refs   map[string]plan.Ref
 	events []event
 
 	// pid is zero while the runtime is down, and died is closed when that process dies.
@@ -412,10 +412,15 @@ func endAfter(d time.Duration, cause error) context.Context {
 }
 
 // clock reads one hour when the test begins.
-func (n *fakeNode) clock() journal.Clock { return journal.Clock{Zero: n.start.Add(-time.Hour)} }
+func (n *fakeNode) clock() clock.Clock { return clock.Clock{Zero: n.start.Add(-time.Hour)} }
 
-func (n *fakeNode) request(budget time.Duration) journal.Request {
-	return journal.Request{ID: fmt.Sprint(n.clock().Now()), At: n.clock().Now(), Budget: budget}
+func (n *fakeNode) basis(budget time.Duration, departure plan.Departure) kind.Basis {
+	return kind.Basis{ID: fmt.Sprint(n.clock().Now()), At: n.clock().Now(), Trigger: report.ByHand, Budget: budget, Departure: departure}
+}
+
+// request is that of a plain gracebridge drain.
+func (n *fakeNode) request(budget time.Duration) kind.Request {
+	return kind.Immediate(n.basis(budget, plan.InPlace))
 }
 
 // The phases are the namespaces that are not named, then "late" and "last".
@@ -442,7 +447,7 @@ func (k noKubelet) Stop(context.Context) error {
 }
 
 // serve is one process of the drain. It returns the report as that process left it.
-func (n *fakeNode) serve(ctx context.Context, request journal.Request, adjust ...func(*Drain)) *report.Report {
+func (n *fakeNode) serve(ctx context.Context, request kind.Request, adjust ...func(*Drain)) *report.Report {
 	j := journal.Open(journal.Accept(n.stored, request, journal.Starts{}, n.clock().Now()), n.clock(), func(s journal.State) {
 		if encoded, _ := json.Marshal(s); !errors.Is(context.Cause(ctx), errKilled) {
 			n.stored = new(journal.State)
@@ -451,7 +456,7 @@ func (n *fakeNode) serve(ctx context.Context, request journal.Request, adjust ..
 	})
 	d := Drain{
 		Journal: j, Planner: planner, Processes: n, Volumes: n, VolumeTimeout: 20 * time.Second,
-		Facts: func(p cri.Pod) (plan.Facts, bool) { return n.facts[p.GetMetadata().GetUid()], true },
+		Facts: func(p plan.Ref) (plan.Facts, bool) { return n.facts[p.UID], true },
 		Runtime: pod.NewRuntime(n, func() (pid int, alive bool) {
 			n.set(func() { pid = n.pid })
 			return pid, pid != 0
@@ -459,7 +464,7 @@ func (n *fakeNode) serve(ctx context.Context, request journal.Request, adjust ..
 		Kubelet:      noKubelet{},
 		AskedToAbort: func() bool { return false },
 		AskedToHurry: func() bool { return false },
-		Deadline:     func() journal.Deadline { return journal.Deadline{} },
+		Deadline:     func() kind.Deadline { return kind.Deadline{} },
 	}
 	for _, change := range adjust {
 		change(&d)

@@ -16,7 +16,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/internal/config"
-	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
@@ -77,7 +77,7 @@ func newFakeCluster(containers ...fakeContainer) *fakeCluster {
 	c.kubelet, c.endKubelet = context.WithCancel(context.Background())
 	c.facts = map[string]plan.Facts{}
 	for name := range c.ready {
-		seen := kube.SeenPod{Name: name, Facts: factsByName(name)}
+		seen := kube.SeenPod{Ref: plan.Ref{Name: name, UID: name}, Facts: factsByName(name)}
 		if c.containers[name+"-sidecar"] != nil {
 			seen.Facts.Sidecars = []string{name + "-sidecar"}
 		}
@@ -214,7 +214,7 @@ func (c *fakeCluster) Uncordon(ctx context.Context) error {
 	return c.answer(ctx, 2, "uncordon", "node", func() {})
 }
 
-func (c *fakeCluster) Warn(ctx context.Context, pod kube.PodRef, warning plan.Warning) error {
+func (c *fakeCluster) Warn(ctx context.Context, pod plan.Ref, warning plan.Warning) error {
 	return c.answer(ctx, 1, "warn", pod.Name, func() { c.warnings[pod.Name] = warning })
 }
 
@@ -238,14 +238,14 @@ func (c *fakeCluster) markDeleted(name string, grace time.Duration) {
 	}
 }
 
-func (c *fakeCluster) MayEvict(ctx context.Context, pod kube.PodRef) error {
+func (c *fakeCluster) MayEvict(ctx context.Context, pod plan.Ref) error {
 	if time.Since(c.start) >= c.refuseUntil {
 		return c.answer(ctx, 1, "", "", func() {})
 	}
 	return cmp.Or[error](c.answer(ctx, 1, "refuse", pod.Name, func() {}), apierrors.NewBadRequest("the disruption budget is spent"))
 }
 
-func (c *fakeCluster) Evict(ctx context.Context, pod kube.PodRef, grace time.Duration) error {
+func (c *fakeCluster) Evict(ctx context.Context, pod plan.Ref, grace time.Duration) error {
 	if err := c.MayEvict(ctx, pod); err != nil {
 		return err
 	}
@@ -256,15 +256,15 @@ func (c *fakeCluster) Evict(ctx context.Context, pod kube.PodRef, grace time.Dur
 	return c.answer(ctx, 1, "", "", func() {})
 }
 
-func (c *fakeCluster) Delete(ctx context.Context, pod kube.PodRef, grace time.Duration) error {
+func (c *fakeCluster) Delete(ctx context.Context, pod plan.Ref, grace time.Duration) error {
 	return c.answer(ctx, 1, "delete", pod.Name, func() { c.markDeleted(pod.Name, grace) })
 }
 
-func (c *fakeCluster) MarkUnready(ctx context.Context, pod kube.PodRef, _ bool) error {
+func (c *fakeCluster) MarkUnready(ctx context.Context, pod plan.Ref, _ bool) error {
 	return c.answer(ctx, 1, "unready", pod.Name, func() {})
 }
 
-func (c *fakeCluster) Finish(ctx context.Context, pod kube.PodRef, exits map[string]kube.Exit) error {
+func (c *fakeCluster) Finish(ctx context.Context, pod plan.Ref, exits map[string]kube.Exit) error {
 	return c.answer(ctx, 3, "finish", pod.Name, func() {
 		c.exits[pod.Name] = exits
 		if c.pods[pod.Name].Facts.Deletion != nil {
@@ -312,24 +312,23 @@ func (c *fakeCluster) connect(d *Drain) {
 }
 
 // powerOffRequest is for a machine that will not come back, so no pod waits for a search for other Nodes.
-func (c *fakeCluster) powerOffRequest(budget time.Duration) journal.Request {
+func (c *fakeCluster) powerOffRequest(budget time.Duration) kind.Request {
 	request := c.unplannedRequest(budget)
 	request.Departure = plan.Final
 	return request
 }
 
-func (c *fakeCluster) unplannedRequest(budget time.Duration) journal.Request {
-	request := c.request(budget)
-	request.Trigger, request.Shutdown, request.HandOver, request.SharedUnit = report.AtShutdown, report.PowerOff, true, c.shared
-	return request
+func (c *fakeCluster) unplannedRequest(budget time.Duration) kind.Request {
+	return kind.Shutdown(c.basis(budget, plan.Unplanned), report.PowerOff, 0, c.shared)
 }
 
 // plannedRequest is that of drain --hand-over.
-func (n *fakeNode) plannedRequest(timeout time.Duration) journal.Request {
-	request := n.request(time.Hour)
-	request.Trigger, request.HandOver, request.Timeout = report.ByHand, true, timeout
-	request.Departure, request.Ask = plan.Planned, true
-	return request
+func (n *fakeNode) plannedRequest(timeout time.Duration) kind.Request {
+	return kind.Planned(n.basis(time.Hour, plan.Planned), kind.Terms{Timeout: timeout})
+}
+
+func keepingKubelet(planned kind.Request) kind.Request {
+	return kind.KeepKubelet(planned.Basis, planned.Terms)
 }
 
 // after returns a function that reports true from that time on.
@@ -338,7 +337,7 @@ func (n *fakeNode) after(d time.Duration) func() bool {
 }
 
 // run serves a request to its end.
-func (c *fakeCluster) run(request journal.Request, adjust ...func(*Drain)) *report.Report {
+func (c *fakeCluster) run(request kind.Request, adjust ...func(*Drain)) *report.Report {
 	defer c.endKubelet()
 	return c.serve(context.Background(), request, append([]func(*Drain){c.connect}, adjust...)...)
 }

@@ -27,7 +27,7 @@ type inventory struct {
 	facts   plan.FactSource
 
 	mu sync.Mutex
-	// listed has the containers of the latest list, in any state, by their sandbox's ID. listedAt is when that list was asked for.
+	// listed has the containers of the latest list, in any state, by their pod's UID. listedAt is when that list was asked for.
 	listed   map[string][]*runtimeapi.Container
 	listedAt time.Time
 }
@@ -37,7 +37,7 @@ func (i *inventory) refresh(ctx context.Context) error {
 	asked := time.Now()
 	listed, err := i.runtime.List(ctx)
 	if errors.Is(err, pod.ErrRuntimeDead) && len(i.journal.State().Pods) > 0 {
-		if slices.ContainsFunc(i.journal.State().Pods, func(p journal.Pod) bool { return !p.Stopped }) {
+		if slices.ContainsFunc(i.journal.State().Pods, func(p journal.Pod) bool { return !p.Stopped() }) {
 			i.journal.Note("The runtime has died or does not answer, so the drain signals the remaining containers itself")
 		}
 		return nil
@@ -49,7 +49,8 @@ func (i *inventory) refresh(ctx context.Context) error {
 	}
 	i.listed, i.listedAt = make(map[string][]*runtimeapi.Container, len(listed)), asked
 	for _, p := range listed {
-		i.listed[p.GetId()] = p.Containers
+		uid := p.GetMetadata().GetUid()
+		i.listed[uid] = append(i.listed[uid], p.Containers...)
 	}
 	if leftOut := i.journal.Enter(plan.Live(listed, i.facts), i.planner); leftOut {
 		i.journal.Note("Kubelet keeps restarting some pods, so the drain leaves them for systemd to stop")
@@ -65,15 +66,15 @@ func (i *inventory) follow(ctx context.Context) {
 	}
 }
 
-func (i *inventory) containers(sandboxID string) []*runtimeapi.Container {
+func (i *inventory) containers(uid string) []*runtimeapi.Container {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	return i.listed[sandboxID]
+	return i.listed[uid]
 }
 
 // container returns nil if the latest list does not have it.
-func (i *inventory) container(sandboxID, id string) *runtimeapi.Container {
-	for _, listed := range i.containers(sandboxID) {
+func (i *inventory) container(uid, id string) *runtimeapi.Container {
+	for _, listed := range i.containers(uid) {
 		if listed.GetId() == id {
 			return listed
 		}
@@ -94,21 +95,20 @@ func (i *inventory) learnStopSignals(ctx context.Context) {
 			if p.PhaseIndex == first || c.StopSignal != 0 || c.Exited() {
 				continue
 			}
-			if current, err := i.runtime.Status(ctx, c.ID, pod.Silence); err == nil {
-				i.journal.SetStopSignal(c.ID, i.runtime.StopSignal(ctx, current))
-			}
+			current, _ := i.runtime.Status(ctx, c.ID, pod.Silence)
+			pod.LearnStopSignal(ctx, i.runtime, i.journal, c, current)
 		}
 	}
 }
 
 // exits asks the runtime how the containers of a pod ended, by their names. The journal
 // lacks those that ended before their turn. It reports false if the runtime does not say.
-func (i *inventory) exits(ctx context.Context, of journal.Pod) (map[string]kube.Exit, bool) {
+func (i *inventory) exits(ctx context.Context, uid string) (map[string]kube.Exit, bool) {
 	byAttempt := func(a, b *runtimeapi.Container) int {
 		return cmp.Compare(a.GetMetadata().GetAttempt(), b.GetMetadata().GetAttempt())
 	}
 	exits := map[string]kube.Exit{}
-	for _, c := range slices.SortedFunc(slices.Values(i.containers(of.SandboxID)), byAttempt) {
+	for _, c := range slices.SortedFunc(slices.Values(i.containers(uid)), byAttempt) {
 		final, err := i.runtime.Status(ctx, c.GetId(), pod.Silence)
 		if err != nil && status.Code(err) != codes.NotFound {
 			return nil, false
@@ -116,7 +116,7 @@ func (i *inventory) exits(ctx context.Context, of journal.Pod) (map[string]kube.
 		name := c.GetMetadata().GetName()
 		delete(exits, name)
 		if final.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED {
-			cutOff := slices.ContainsFunc(of.Containers, func(known journal.Container) bool { return known.ID == c.GetId() && known.CutOff() })
+			cutOff := i.journal.Container(c.GetId()).CutOff()
 			exits[name] = kube.Exit{Code: final.GetExitCode(), Message: pod.TerminationMessage(final), CutOff: cutOff}
 		}
 	}

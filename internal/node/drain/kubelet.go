@@ -13,17 +13,27 @@ import (
 const kubeletCleanup = 30 * time.Second
 
 // leaveToKubelet waits for a running kubelet to end a deleted pod and release its volumes, and makes
-// the last call. It reports false if kubelet has not done all that in time.
-func (p *phase) leaveToKubelet(ctx context.Context, sandboxID string) bool {
-	pod := p.journal.Pod(sandboxID)
-	allowance := p.stopper.Allow(pod.Asked())
-	p.journal.LeaveToKubelet(sandboxID, allowance, max(allowance, pod.EvictionGrace()))
-	p.watchContainers(ctx, p.journal.Pod(sandboxID))
-	if !p.journal.Pod(sandboxID).Exited() || !p.awaitRelease(ctx, pod.UID) {
+// the last call. It reports whether kubelet has done all that in time.
+func (p *phase) leaveToKubelet(ctx context.Context, uid string) bool {
+	if !p.Journal.KubeletRuns() || !p.Journal.Pod(uid).Deleted {
 		return false
 	}
-	p.journal.SandboxStopped(sandboxID, nil)
-	p.journal.Concluded(sandboxID)
+	p.Journal.RecordPod(uid, func(pod *journal.Pod) {
+		allowance := p.stopper.Allow(pod.Asked())
+		given := &journal.Time{Began: p.Journal.Now(), Allowance: allowance, Kubelet: max(allowance, pod.Eviction.Grace)}
+		for i, c := range pod.Containers {
+			if c.Time == nil {
+				pod.Containers[i].ByKubelet, pod.Containers[i].Time = true, given
+			}
+		}
+	})
+	p.Journal.WriteNow()
+	p.watchContainers(ctx, p.Journal.Pod(uid))
+	if !p.Journal.Pod(uid).Exited() || !p.awaitRelease(ctx, uid) {
+		return false
+	}
+	p.Journal.RecordPod(uid, func(pod *journal.Pod) { pod.SandboxesStopped = len(pod.Sandboxes) })
+	p.api.recordConclusion(uid)
 	return true
 }
 
@@ -38,7 +48,7 @@ func (p *phase) watchContainers(ctx context.Context, pod journal.Pod) {
 		ended[c.ID] = goDone(&watching, func() {
 			// An earlier process may have begun to stop it through the runtime.
 			if c.ByKubelet {
-				p.stopper.Watch(ctx, c, target, min(c.Time.Allowance, p.planner.BeforeLastCall(c.Time.Kubelet)))
+				p.stopper.Watch(ctx, c, target, min(c.Time.Allowance, p.Planner.BeforeLastCall(c.Time.Kubelet)))
 			} else {
 				p.stopper.StopContainer(ctx, c, target)
 			}
@@ -49,9 +59,9 @@ func (p *phase) watchContainers(ctx context.Context, pod journal.Pod) {
 
 // awaitRelease waits for kubelet to remove a pod whose containers have exited, and to report its volumes as unused.
 func (p *phase) awaitRelease(ctx context.Context, uid string) bool {
-	ctx, cancel := context.WithDeadline(ctx, earlier(time.Now().Add(p.releaseWait), p.window.Deadline))
+	ctx, cancel := context.WithDeadline(ctx, earlier(time.Now().Add(p.VolumeTimeout+kubeletCleanup), p.window.deadline))
 	defer cancel()
-	for p.api.answering() && !p.journal.Serving().Aborting {
+	for p.api.answering() {
 		if p.releasedByKubelet(uid) {
 			return true
 		}
@@ -63,18 +73,21 @@ func (p *phase) awaitRelease(ctx context.Context, uid string) bool {
 }
 
 func (p *phase) releasedByKubelet(uid string) bool {
-	view, seen := p.api.view(), p.api.lastSeen(uid)
+	view := p.api.view()
 	now, present := view.Pods[uid]
 	// Kubelet's last act is to delete the pod with no grace. A finalizer may keep it after that.
-	removed := view.Pods != nil && (!present || now.Finished && now.Facts.Deletion != nil && now.Facts.Deletion.Grace == 0)
+	onlyFinalizers := now.Finished && now.Facts.Deletion != nil && now.Facts.Deletion.Grace == 0
+	removed := view.Pods != nil && (!present || onlyFinalizers)
 	released := removed
-	for _, volume := range seen.Volumes {
-		p.journal.AddAttachment(journal.Attachment{PodUID: uid, Volume: volume.Name})
-		if removed && !view.Holds(volume) {
-			p.journal.Freed(uid, volume.Name)
-		} else {
-			released = false
-		}
+	for _, volume := range p.routes.lastSeen(uid).Volumes {
+		free := removed && !view.Holds(volume)
+		released = released && free
+		p.Journal.Change(func(s *journal.State) {
+			s.Attachment(uid, volume.Name)
+			if free {
+				s.Free(uid, volume.Name, p.Journal.Now())
+			}
+		})
 	}
 	return released
 }

@@ -2,9 +2,10 @@ package drain
 
 import (
 	"context"
-	"fmt"
+	"maps"
 	"time"
 
+	"gracebridge/internal/node/kube"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
 )
@@ -12,26 +13,31 @@ import (
 // peerDelay lets the nodes that get a power-off within two seconds of this one cordon themselves first.
 const peerDelay = 2200 * time.Millisecond
 
-// findPeers looks, once the Node is cordoned, for Nodes that could take its pods. The result is closed when that is settled.
+// findPeers looks, once the Node is cordoned, for Nodes that could take its pods. The result is closed when every route is settled.
 func (a *apiServer) findPeers() <-chan struct{} {
-	request := a.journal.Serving()
-	if !request.HandOver || !request.Departure.NeedsPeer() || !a.mayMove.Load() {
-		return a.cordon
-	}
-	others := goDone(a.background, func() {
-		wait.All(a.ctx, a.cordon)
-		wait.For(a.ctx, peerDelay)
+	search := a.request.Departure.NeedsPeer() && a.cordoned.Load()
+	ready := goDone(a.background, func() {
+		if wait.All(a.ctx, a.cordon) && search {
+			wait.For(a.ctx, peerDelay)
+		}
 	})
-	return a.add(write{lane: "peers", after: []<-chan struct{}{others}, send: func(ctx context.Context) error {
+	return a.add(write{lane: "peers", after: []<-chan struct{}{ready, a.firstView}, send: func(ctx context.Context) error {
+		if !search {
+			return nil
+		}
 		peers, err := a.cluster.FindPeers(ctx)
+		if err != nil && !kube.Refused(err) {
+			return err
+		}
+		a.routes.update(func() {
+			a.routes.peers = map[string]plan.Peer{}
+			maps.Copy(a.routes.peers, peers)
+		})
 		for _, pod := range a.journal.State().Pods {
-			if stranded := request.Departure.Strands(peers[pod.UID]); stranded.Why != "" && request.Route(pod).Moves() {
-				a.journal.Note(fmt.Sprintf("At least one pod stays because %s", stranded.Why))
+			if _, reason := a.routes.explain(pod.Ref); reason.Cause.IsOtherNodes() {
+				a.journal.Note("At least one pod stays because " + reason.String())
 			}
 		}
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.peers = peers
 		return err
 	}}).done
 }
@@ -46,20 +52,8 @@ func (a *apiServer) awaitPeers(ctx context.Context, latest time.Time) {
 	within, cancel := context.WithDeadline(ctx, earlier(spent, latest))
 	defer cancel()
 	if !wait.All(within, a.peersFound) && !time.Now().Before(spent) {
-		a.journal.WaitedForAPIServer(a.allowance())
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.waited = a.timeout
 	}
-}
-
-// stranded reports whether the search has ended, and has left the pod with nowhere to go.
-func (a *apiServer) stranded(uid string) bool {
-	if !wait.Closed(a.peersFound) {
-		return false
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	peer, looked := a.peers[uid]
-	if !looked {
-		peer = plan.NoPeer
-	}
-	return a.journal.Serving().Departure.Strands(peer).Why != ""
 }

@@ -1,11 +1,13 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/pod"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
@@ -15,87 +17,111 @@ import (
 // containers die, stop its sandboxes and release its volumes.
 const cleanupAllowance = 30 * time.Second
 
-// phase has what its pods need in order to end, and the time that they share.
+// phase is an attempt, with the time that the pods of one phase share.
 type phase struct {
-	window  journal.Window
+	*attempt
+	window  window
 	stopper pod.Stopper
-
-	journal   *journal.Journal
-	planner   plan.Planner
-	inventory *inventory
-	api       *apiServer
-	releaser  *releaser
-	volumes   Volumes
-	// budgetWait limits the wait for a disruption budget, and releaseWait that for kubelet to release a pod.
-	budgetWait, releaseWait time.Duration
 }
 
-func (a *attempt) newPhase(window journal.Window) *phase {
-	return &phase{
-		window: window, journal: a.Journal, planner: a.Planner, inventory: a.inventory, api: a.api, releaser: a.releaser, volumes: a.Volumes,
-		budgetWait: a.DisruptionBudgetWait, releaseWait: a.VolumeTimeout + kubeletCleanup,
-		stopper: pod.Stopper{
-			Runtime: a.Runtime, Processes: a.Processes, Journal: a.Journal, Minimum: a.Planner.Minimum(), LastCall: a.Planner.LastCall(),
-			Deadline: window.Deadline, LastCallBy: time.Now().Add(a.Planner.BeforeLastCall(time.Until(window.Deadline))),
-		},
+func (a *attempt) newPhase(w window) *phase {
+	return &phase{attempt: a, window: w, stopper: pod.Stopper{
+		Runtime: a.Runtime, Processes: a.Processes, Journal: a.Journal,
+		Minimum: a.Planner.Minimum(), LastCall: a.Planner.LastCall(),
+		Deadline: w.deadline, LastCallBy: time.Now().Add(a.Planner.BeforeLastCall(time.Until(w.deadline))),
+	}}
+}
+
+// endPods ends the pods in the request's scope, phase by phase.
+func (a *attempt) endPods(ctx context.Context) error {
+	if err := a.inventory.refresh(ctx); err != nil {
+		return err
 	}
-}
-
-// stopPhases ends the chosen pods, phase by phase.
-func (a *attempt) stopPhases(ctx context.Context, pods *group, chosen func(journal.Pod) bool) error {
-	for _, name := range a.Planner.Phases() {
-		if err := a.stopPhase(ctx, pods, name, a.dueIn(name, chosen)); err != nil {
+	// An earlier process's last unmount may end at any time.
+	a.releaser.reconcile()
+	defer a.releaser.reconcile()
+	pods := a.newGroup(ctx)
+	defer pods.close()
+	if a.request.Scope() == kind.EveryPod {
+		pods.start(a.endIdlePods)
+	}
+	var end time.Time
+	for i := range a.Planner.Phases() {
+		deadline, err := a.endPhase(ctx, pods, i)
+		if err != nil {
 			return err
 		}
+		end = later(end, deadline)
 	}
-	request := a.Journal.Serving()
+
+	progress := a.Journal.Progress()
+	end = later(end, a.Journal.Time(progress.BudgetEnd)).Add(progress.Shorten(cleanupAllowance))
 	// A pod that was reached only now still has the least time that any gets.
-	left := max(request.End().Add(request.Patience(cleanupAllowance)).Sub(a.Journal.Now()), a.Planner.Minimum()+pollInterval)
-	cleaning, cancel := context.WithTimeout(ctx, left)
-	defer cancel()
-	wait.All(cleaning, pods.all...)
+	wait.AllWithin(ctx, max(time.Until(end), a.Planner.Minimum()+pollInterval), pods.all...)
 	return ctx.Err()
 }
 
-func (a *attempt) stopPhase(ctx context.Context, pods *group, name string, due func() []journal.Pod) error {
-	waiting := slices.DeleteFunc(due(), func(p journal.Pod) bool { return pods.started[p.SandboxID] })
+// endPhase returns the phase's deadline, or zero if it has no pods.
+func (a *attempt) endPhase(ctx context.Context, pods *group, index int) (time.Time, error) {
+	due := func() []journal.Pod { return a.upTo(index, a.podsToEnd()) }
+	waiting := slices.DeleteFunc(due(), pods.hasStarted)
 	if len(waiting) == 0 && pods.awaited == len(pods.all) {
-		return nil
+		return time.Time{}, nil
 	}
-	waiting = slices.DeleteFunc(waiting, func(p journal.Pod) bool { return p.Stopped })
-	a.letDaemonSetsServe(ctx, name, waiting)
+	waiting = slices.DeleteFunc(waiting, journal.Pod.Stopped)
+	a.letDaemonSetsServe(ctx, a.Planner.Phases()[index], waiting)
 	// A static pod may be the API server, or this node's way to it.
-	if slices.ContainsFunc(waiting, func(p journal.Pod) bool { return p.Static }) {
-		a.api.signOffEarly(ctx, time.Now().Add(a.Journal.Spare(a.Planner)))
+	if a.request.Takes(kind.SignOff) && slices.ContainsFunc(waiting, func(p journal.Pod) bool { return p.Static }) {
+		a.api.signOffEarly(ctx, time.Now().Add(a.slack()))
 	}
 
-	window := a.Journal.BeginPhase(a.Planner, name, a.api.allowance())
-	request := a.Journal.Serving()
-	end := window.Deadline.Add(request.Patience(cleanupAllowance))
+	w, progress := a.beginPhase(index), a.Journal.Progress()
+	end := w.deadline.Add(progress.Shorten(cleanupAllowance))
 	// When the budget before a power cut ends, every pod that is left gets its signal.
-	if request.Deadline.Set() {
-		end = earlier(end, a.Journal.Time(request.BudgetEnd()))
+	if a.request.Deadline.Set() {
+		end = earlier(end, a.Journal.Time(progress.BudgetEnd))
 	}
 	within, cancel := context.WithDeadline(ctx, end)
 	defer cancel()
-	return pods.run(within, due, a.newPhase(window).endPod)
+	return w.deadline, pods.run(within, due, a.newPhase(w).endPod)
 }
 
-// dueIn returns a function that lists the chosen pods of a phase, and of the phases before it.
-func (a *attempt) dueIn(name string, chosen func(journal.Pod) bool) func() []journal.Pod {
-	phases := a.Planner.Phases()
-	later := phases[slices.Index(phases, name)+1:]
-	return func() []journal.Pod {
-		state := a.Journal.State()
-		return slices.DeleteFunc(state.Pods, func(p journal.Pod) bool {
-			return slices.Contains(later, p.Phase) || state.Serving.Spares(p) || !chosen(p)
-		})
-	}
+// window is the time that a phase has.
+type window struct {
+	// deadline is when its containers must have exited.
+	deadline time.Time
+	// slackEnd is the latest that it can end and take nothing from a later phase.
+	slackEnd time.Time
+	// planned is the most that the plan gives one of its pods.
+	planned time.Duration
 }
 
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
+// latestStart returns the last moment at which a pod that needs that long can begin to stop, and cost no pod any time.
+func (w window) latestStart(need time.Duration) time.Time {
+	return w.slackEnd.Add(-min(need, w.planned))
 }
+
+// beginPhase fixes a phase's deadline. A phase that begins late, or whose pods may first have to wait for the API
+// server, still gets all the time that the plan gave it. Its deadline moves, though not before a power cut.
+func (a *attempt) beginPhase(index int) window {
+	state := a.Journal.State()
+	start, end := state.Progress.BudgetStart, state.Progress.BudgetEnd
+	planned := a.Planner.Schedule(state.Demand(start), end.Sub(start))[index]
+	length := planned.End - planned.Start
+
+	moved := min(a.Journal.Now().Add(a.api.allowance()).Add(length), end.Add(plan.MaxOverrun))
+	if a.request.ForcedAfter > 0 {
+		moved = min(moved, a.request.At.Add(a.request.ForcedAfter))
+	}
+	if a.request.Deadline.Set() {
+		moved = 0
+	}
+	deadline := cmp.Or(state.Progress.Deadlines[planned.Phase], max(start.Add(planned.Deadline), moved))
+	a.Journal.Change(func(s *journal.State) { s.Progress.Deadlines[planned.Phase] = deadline })
+	slackEnd := min(deadline, max(start.Add(planned.End+planned.Slack), moved))
+	return window{deadline: a.Journal.Time(deadline), slackEnd: a.Journal.Time(slackEnd), planned: length}
+}
+
+func earlier(a, b time.Time) time.Time { return slices.MinFunc([]time.Time{a, b}, time.Time.Compare) }
+
+func later(a, b time.Time) time.Time { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }

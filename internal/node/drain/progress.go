@@ -50,9 +50,9 @@ func (a *apiServer) publishEnd(outcome report.Outcome) {
 func (a *apiServer) report() *report.Report {
 	state := a.journal.State()
 	// A reader takes a drain that is long past its budget for dead, and the budget has yet to begin.
-	if state.Serving.Asking() && !state.Serving.Deadline.Set() && a.progress.outcome.Load() == nil {
+	if state.Progress.Asking && !a.request.Deadline.Set() && a.progress.outcome.Load() == nil {
 		state.Took = a.journal.Now().Sub(state.Origin)
-		state.Budget, state.Finished = state.Took+state.Serving.Budget, false
+		state.Budget, state.Finished = state.Took+a.request.Budget, false
 	}
 	now := state.Report()
 	if outcome := a.progress.outcome.Load(); outcome != nil && now.Outcome == report.Running {
@@ -64,7 +64,8 @@ func (a *apiServer) report() *report.Report {
 func (a *apiServer) publish() *write {
 	return a.add(write{lane: nodeLane, send: func(ctx context.Context) error {
 		result := nodeapi.ResultFor(a.report())
-		result.SignedOff, result.Asking = a.progress.signedOff.Load(), result.Report.Outcome == report.Running && a.journal.Serving().Asking()
+		result.SignedOff = a.progress.signedOff.Load()
+		result.Asking = result.Report.Outcome == report.Running && a.journal.Progress().Asking
 		return a.cluster.Publish(ctx, result)
 	}})
 }

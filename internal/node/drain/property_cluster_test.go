@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"pgregory.net/rapid"
 
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 	"gracebridge/internal/testkit/property"
@@ -102,6 +103,12 @@ func TestNoFaultOfTheClusterCostsAPodItsTime(t *testing.T) {
 
 			request := c.unplannedRequest(ample)
 			request.Departure = rapid.SampledFrom([]plan.Departure{plan.Unplanned, plan.Final}).Draw(t, "departure")
+			// A shutdown cannot be aborted.
+			if c.shared {
+				abortAt = never
+			} else if abortAt != never {
+				request = kind.Immediate(request.Basis)
+			}
 			peer := rapid.SampledFrom([]plan.Peer{plan.PeerFound, plan.NoPeer}).Draw(t, "peer")
 			c.peer = func() plan.Peer { return peer }
 			c.serve(endAfter(min(killAt, ample), errKilled), request, c.connect, abort)
@@ -109,7 +116,7 @@ func TestNoFaultOfTheClusterCostsAPodItsTime(t *testing.T) {
 			time.Sleep(2 * ample)
 			t.Log(c.events)
 
-			if stranded := request.Departure.Strands(peer).Why != ""; stranded && len(c.pods) < len(c.containers) {
+			if stranded := request.Departure.NeedsPeer() && peer == plan.NoPeer; stranded && len(c.pods) < len(c.containers) {
 				t.Fatal("a pod was removed, with no Node to go to")
 			}
 			for name := range c.containers {
@@ -144,8 +151,7 @@ func requireItEndedWell(t *rapid.T, c *fakeCluster, r *report.Report, name strin
 	if len(signals) != 1 || container.killed || container.hook != "" && (c.times("hook", name) == nil || c.times("hook", name)[0]+4*second > signals[0]) {
 		t.Fatalf("want %s to have its whole hook and one signal, and to finish; got %+v", name, find(r, name))
 	}
-	// A kubelet that cannot be stopped ends a pod whose eviction was accepted just after an abort.
-	if got := find(r, name).Outcome; got != report.Finished && (r.Outcome != report.Aborted || !c.shared) {
+	if got := find(r, name).Outcome; got != report.Finished {
 		t.Fatalf("%s is reported as %s, want Finished", name, got)
 	}
 	if signals[0] > abortAt+second && len(removed) == 0 {

@@ -19,7 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/integration/controlplane"
-	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/volume"
 	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
@@ -27,9 +27,9 @@ import (
 )
 
 var (
-	atPowerOff = journal.Request{Trigger: report.AtShutdown, Shutdown: report.PowerOff, HandOver: true, Departure: plan.Final}
-	atReboot   = journal.Request{Trigger: report.AtShutdown, Shutdown: report.Reboot}
-	byHand     = journal.Request{Trigger: report.ByHand, Ask: true, HandOver: true, Departure: plan.Planned, Timeout: 5 * second}
+	atPowerOff = kind.Shutdown(kind.Basis{Trigger: report.AtShutdown, Departure: plan.Final}, report.PowerOff, 0, false)
+	atReboot   = kind.Shutdown(kind.Basis{Trigger: report.AtShutdown}, report.Reboot, 0, false)
+	byHand     = kind.Planned(kind.Basis{Trigger: report.ByHand, Departure: plan.Planned}, kind.Terms{Timeout: 5 * second})
 )
 
 func quickPod(name string) fakeContainer {
@@ -251,7 +251,7 @@ func anInTreeVolumeIsFreed(source corev1.PersistentVolumeSource) func(*testing.T
 
 func aSlowAPIServerKillsNoPod(t *testing.T, n *realNode) {
 	n.runReplicas(fakeContainer{name: "web", grace: 30, need: 22 * second}, 110)
-	r := n.drain(journal.Request{Trigger: report.ByNotice}, slowBy(1400*time.Millisecond), n.powerCut(0, 30*second))
+	r := n.drain(kind.Immediate(kind.Basis{Trigger: report.ByNotice}), slowBy(1400*time.Millisecond), n.powerCut(0, 30*second))
 	requireClean(t, r)
 	if r.Count(report.Finished) != 110 {
 		t.Errorf("got %s, want 110 finished", r.Summary())

@@ -27,10 +27,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"gracebridge/cri"
 	"gracebridge/integration/controlplane"
 	"gracebridge/internal/config"
-	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
@@ -66,7 +65,7 @@ var nodeCount atomic.Int32
 
 func newRealNode(t *testing.T, api *controlplane.ControlPlane) *realNode {
 	n := &realNode{fakeNode: newFakeNode(), t: t, api: api, name: fmt.Sprint("node", nodeCount.Add(1))}
-	n.refs = map[string]kube.PodRef{}
+	n.refs = map[string]plan.Ref{}
 	meta := metav1.ObjectMeta{Name: n.name}
 	must(api.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: meta}, create))(t)
 	must(api.CoordinationV1().Leases(corev1.NamespaceNodeLease).Create(t.Context(), &coordinationv1.Lease{ObjectMeta: meta}, create))(t)
@@ -153,7 +152,7 @@ func (n *realNode) bind(app string, count int) (names []string) {
 		binding := &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: n.name}}
 		must(0, n.api.CoreV1().Pods(n.name).Bind(n.t.Context(), binding, create))(n.t)
 		name := strings.TrimSuffix(fmt.Sprint(app, "-", i), "-0")
-		n.refs[name], n.ready[name], names = kube.PodRef{Namespace: n.name, Name: pod.Name, UID: string(pod.UID)}, true, append(names, name)
+		n.refs[name], n.ready[name], names = plan.Ref{Namespace: n.name, Name: pod.Name, UID: string(pod.UID)}, true, append(names, name)
 	}
 	return names
 }
@@ -210,7 +209,7 @@ func (n *realNode) attach() {
 }
 
 // drain serves a request with the default settings. It adds the fault once the daemon would have stored the pods' facts.
-func (n *realNode) drain(request journal.Request, fault func(*http.Request) int, adjust ...func(*Drain)) *report.Report {
+func (n *realNode) drain(request kind.Request, fault func(*http.Request) int, adjust ...func(*Drain)) *report.Report {
 	stored, defaults := must(n.client.Look(n.t.Context()))(n.t), config.Default()
 	n.start = time.Now()
 	if fault != nil {
@@ -220,8 +219,8 @@ func (n *realNode) drain(request journal.Request, fault func(*http.Request) int,
 	return n.serve(context.Background(), request, append([]func(*Drain){func(d *Drain) {
 		d.Cluster, d.MayCordon, d.Planner = n.client, true, must(plan.NewPlanner(defaults))(n.t)
 		d.APIServerTimeout, d.DisruptionBudgetWait, d.VolumeTimeout = defaults.APIServerTimeout, defaults.DisruptionBudgetWait, defaults.VolumeTimeout
-		d.Facts = func(pod cri.Pod) (plan.Facts, bool) {
-			seen, known := stored.Pods[pod.GetMetadata().GetUid()]
+		d.Facts = func(pod plan.Ref) (plan.Facts, bool) {
+			seen, known := stored.Pods[pod.UID]
 			return seen.Facts, known
 		}
 	}}, adjust...)...)

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
@@ -15,7 +15,7 @@ import (
 // withEmptyDir gives a pod an emptyDir, which has data from that time on.
 func (c *fakeCluster) withEmptyDir(name string, dataFrom time.Duration) {
 	seen := c.pods[name]
-	seen.Facts.Scratch = []string{"scratch"}
+	seen.Facts.Temporary = []string{"scratch"}
 	c.pods[name], c.facts[name] = seen, seen.Facts
 	if c.dataFrom == nil {
 		c.dataFrom = map[string]time.Duration{}
@@ -92,8 +92,8 @@ func TestAPodMovesOnlyIfAnotherNodeCouldTakeIt(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "web", grace: 30})
 		c.refuseUntil = never
 		c.run(c.plannedRequest(0), func(d *Drain) {
-			d.Deadline = func() journal.Deadline {
-				return map[bool]journal.Deadline{true: {At: c.start.Add(5 * time.Minute)}}[c.after(time.Minute)()]
+			d.Deadline = func() kind.Deadline {
+				return map[bool]kind.Deadline{true: {At: c.start.Add(5 * time.Minute)}}[c.after(time.Minute)()]
 			}
 		})
 		c.requireLeft(t, "web")
@@ -142,13 +142,11 @@ func TestDataInAnEmptyDirKeepsAPod(t *testing.T) {
 		c.run(c.plannedRequest(0))
 		c.requireLeft(t, "web")
 	})
-	onFakeClock(t, "at a power-off after a drain that had laxer rules", func(t *testing.T) {
+	onFakeClock(t, "at a power-off after a drain that moved nothing", func(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "web-with-data", grace: 30}, fakeContainer{name: "web-that-saves", grace: 30, need: 300 * time.Millisecond}, fakeContainer{name: "web", grace: 30})
 		c.withEmptyDir("web-with-data", 0)
 		c.withEmptyDir("web-that-saves", 200*time.Millisecond)
-		first := c.request(time.Hour)
-		first.Departure = plan.Discarding
-		c.run(first)
+		c.run(c.request(time.Hour))
 		c.run(c.unplannedRequest(time.Hour))
 		c.requireLeft(t, "web-that-saves", "web-with-data")
 	})

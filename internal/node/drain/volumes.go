@@ -46,6 +46,10 @@ func newReleaser(d Drain, free func()) *releaser {
 	return &releaser{volumes: d.Volumes, kubelet: d.Kubelet, journal: d.Journal, timeout: d.VolumeTimeout, free: free, busy: map[string]chan struct{}{}}
 }
 
+func (r *releaser) record(mount report.Volume) {
+	r.journal.Record(func(s *journal.State) { s.SetVolume(mount) })
+}
+
 func (r *releaser) list() ([]volume.Volume, bool) {
 	all, err := r.volumes.List()
 	if err != nil {
@@ -64,10 +68,8 @@ func (r *releaser) releasePod(ctx context.Context, uid string, deleted bool) boo
 // releaseIdle releases the volumes that belong to no pod in the journal. It returns the UIDs of the pods whose data is not safe.
 func (r *releaser) releaseIdle(ctx context.Context) (held map[string]bool) {
 	all, _ := r.list()
-	state := r.journal.State()
-	return r.releaseAll(ctx, slices.DeleteFunc(all, func(v volume.Volume) bool {
-		return slices.ContainsFunc(state.Pods, func(p journal.Pod) bool { return p.UID == v.PodUID })
-	}), false)
+	idle := slices.DeleteFunc(all, func(v volume.Volume) bool { return r.journal.Pod(v.PodUID).UID != "" })
+	return r.releaseAll(ctx, idle, false)
 }
 
 // reconcile catches up with an earlier process that died. An unmount outlives the process that began it.
@@ -82,7 +84,7 @@ func (r *releaser) reconcile() {
 	}
 	for _, record := range state.Volumes {
 		if record.Outcome == report.Running && ok && !listed[record.Path] {
-			r.journal.SetVolume(report.Volume{Path: record.Path, Type: record.Type, Outcome: report.Succeeded})
+			r.record(report.Volume{Path: record.Path, Type: record.Type, Outcome: report.Succeeded})
 		}
 	}
 	if slices.ContainsFunc(state.Attachments, func(a journal.Attachment) bool { return a.Released && a.Free == 0 }) {
@@ -114,7 +116,10 @@ func (r *releaser) releaseAll(ctx context.Context, volumes []volume.Volume, dele
 // release undoes one pod's use of a volume. After the last pod it undoes the node's too, and frees the volume.
 func (r *releaser) release(ctx context.Context, v volume.Volume) (safe bool) {
 	if v.ID != "" {
-		r.journal.AddAttachment(journal.Attachment{PodUID: v.PodUID, Volume: v.Name, ID: v.ID, Name: v.NameInUse()})
+		r.journal.Change(func(s *journal.State) {
+			attachment := s.Attachment(v.PodUID, v.Name)
+			attachment.ID, attachment.Name = v.ID, v.NameInUse()
+		})
 	}
 	if !r.undoAll(ctx, v, v.Own) {
 		return false
@@ -141,7 +146,13 @@ func (r *releaser) release(ctx context.Context, v volume.Volume) (safe bool) {
 		v.Driver = ""
 	}
 	if r.undoAll(ctx, v, v.Shared) && confirmed && r.confirmed(v.Shared) {
-		r.journal.Released(v.ID)
+		r.journal.Change(func(s *journal.State) {
+			for i, a := range s.Attachments {
+				s.Attachments[i].Released = a.Released || a.ID == v.ID
+			}
+		})
+		// An unmounted iSCSI or Fibre Channel volume leaves no trace for a later process to find.
+		r.journal.Flush()
 		r.free()
 	}
 	return true
@@ -198,7 +209,9 @@ func (r *releaser) undo(ctx context.Context, v volume.Volume, mount volume.Mount
 	}
 
 	record := report.Volume{Path: mount.Path, Type: cmp.Or(mount.Type, earlier.Type, "csi"), Outcome: report.Running}
-	r.journal.SetVolume(record)
+	r.record(record)
+	// An unmount outlives a drain that is killed, and the next process must know to look for it.
+	r.journal.Flush()
 	var err error
 	if mount.Type != "" {
 		err = r.timed(ctx, func(ctx context.Context) error { return r.volumes.Flush(ctx, mount) })
@@ -226,14 +239,14 @@ func (r *releaser) undo(ctx context.Context, v volume.Volume, mount volume.Mount
 	default:
 		record.Outcome = report.Succeeded
 	}
-	r.journal.SetVolume(record)
+	r.record(record)
 	return record.Outcome
 }
 
 // inUse reports whether a volume must stay mounted. A process that survived its kill still has it open. A running
 // kubelet would start a pod on the bare directory, unlike one that starts later, which mounts the volume again first.
 func (r *releaser) inUse(ctx context.Context, v volume.Volume) bool {
-	if !r.journal.Exited(v.PodUID) {
+	if !r.journal.Pod(v.PodUID).Exited() {
 		return true
 	}
 	canStart := r.kubelet.CanStartPods(ctx)

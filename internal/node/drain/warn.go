@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
@@ -18,7 +17,7 @@ const repeatInterval = 1500 * time.Millisecond
 
 // reader is a pod that reads its warning from files.
 type reader struct {
-	pod     journal.Pod
+	pod     plan.Ref
 	warning plan.Warning
 	files   []kube.WarningFile
 }
@@ -28,16 +27,18 @@ type reader struct {
 //
 // Kubelet no longer updates the files of a pod that is terminating, so this waits for those files.
 func (a *attempt) warnPods(ctx context.Context, latest time.Time) {
-	state := a.Journal.State()
-	request, demand := state.Serving, state.Demand()
-	ending := plan.Ending{Reason: cmp.Or(request.Reason, cause(request)), Begins: a.Journal.Time(request.Accepted), Budget: request.Budget}
+	progress, demand := a.Journal.Progress(), a.Journal.State().Demand(a.Journal.Now())
+	ending := plan.Ending{
+		Reason: cmp.Or(a.request.Reason, a.request.Cause()),
+		Begins: a.Journal.Time(progress.BudgetStart), Budget: progress.BudgetEnd.Sub(progress.BudgetStart),
+	}
 	var readers []reader
 	var written []<-chan struct{}
-	for _, pod := range state.Pods {
-		files := a.api.lastSeen(pod.UID).WarningFiles
-		spared := !request.EndsEveryPod() && a.api.route(pod) == plan.Stays
+	for _, pod := range a.podsToDisrupt() {
+		files := a.routes.lastSeen(pod.UID).WarningFiles
+		wanted := a.request.Reason != "" || a.routes.factsOf(pod.Ref).ReadsWarning
 		// Kubelet does not read a static pod back from the API server.
-		if pod.Static || pod.Stopped || spared || request.Reason == "" && !pod.ReadsWarning && len(files) == 0 {
+		if pod.Static || pod.Stopped() || !wanted {
 			continue
 		}
 		warning := a.Planner.Warn(ending, demand, pod.Phase, pod.Asked())
@@ -48,9 +49,9 @@ func (a *attempt) warnPods(ctx context.Context, latest time.Time) {
 				warning.Begins, warning.Deadline = earlier(warning.Begins, began), earlier(warning.Deadline, began.Add(c.Time.Allowance))
 			}
 		}
-		w := a.api.warn(pod, warning)
-		if len(files) > 0 && !pod.Deleted() && a.Journal.KubeletRuns() {
-			readers, written = append(readers, reader{pod, warning, files}), append(written, w.done)
+		w := a.api.warn(pod.Ref, warning)
+		if len(files) > 0 && !pod.Deleted && a.Journal.KubeletRuns() {
+			readers, written = append(readers, reader{pod.Ref, warning, files}), append(written, w.done)
 		}
 	}
 	if a.api.await(ctx, latest, written...) {

@@ -37,157 +37,176 @@ func (a *apiServer) add(w write) *write {
 	return a.enqueue(w)
 }
 
-func refOf(pod journal.Pod) kube.PodRef {
-	return kube.PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Static: pod.Static}
-}
-
-// cause names what asked for the drain, in one word.
-func cause(request journal.Serving) string {
-	return cmp.Or(string(request.Shutdown), string(request.Trigger))
-}
-
 func (a *apiServer) cordonNode() *write {
 	return a.add(write{lane: nodeLane, send: func(ctx context.Context) error {
-		request := a.journal.Serving()
-		if !a.mayMove.Load() {
-			if request.HandOver {
+		if !a.cordoned.Load() {
+			if a.request.Departure != plan.InPlace {
 				a.journal.Note("No pod is moved, because the daemon is not enabled, and so nothing would lift a cordon at the next boot")
 			}
 			return nil
 		}
-		err := a.cluster.Cordon(ctx, cause(request), a.journal.Time(request.BudgetEnd()))
-		a.mayMove.Store(!kube.Refused(err))
+		err := a.cluster.Cordon(ctx, a.request.Cause(), a.journal.Time(a.journal.Progress().BudgetEnd))
+		if kube.Refused(err) {
+			a.loseCordon()
+		}
 		return err
 	}})
+}
+
+// loseCordon keeps every pod from moving, as it could come straight back.
+func (a *apiServer) loseCordon() {
+	a.cordoned.Store(false)
+	a.routes.update(func() { a.routes.departure = plan.InPlace })
 }
 
 // uncordon leaves the cordon on a node whose kubelet has been stopped.
 func (a *apiServer) uncordon() {
 	if a.journal.KubeletRuns() {
-		a.mayMove.Store(false)
+		a.loseCordon()
 		a.add(write{lane: nodeLane, send: func(ctx context.Context) error { return a.cluster.Uncordon(ctx) }})
 	}
 }
 
 // renewLease keeps kubelet's Lease from now until the drain ends.
 func (a *apiServer) renewLease() {
-	a.background.Go(func() {
-		renew := write{lane: "lease", send: func(ctx context.Context) error { return a.cluster.RenewLease(ctx) }}
-		for wait.All(a.ctx, a.add(renew).done) && wait.For(a.ctx, quietInterval) {
-			continue
-		}
+	renew := write{lane: "lease", send: func(ctx context.Context) error { return a.cluster.RenewLease(ctx) }}
+	a.leasing.Do(func() {
+		a.background.Go(func() {
+			for wait.All(a.ctx, a.add(renew).done) && wait.For(a.ctx, quietInterval) {
+				continue
+			}
+		})
 	})
 }
 
-func (a *apiServer) warn(pod journal.Pod, warning plan.Warning) *write {
-	return a.add(write{lane: pod.UID, send: func(ctx context.Context) error { return a.cluster.Warn(ctx, refOf(pod), warning) }})
+func (a *apiServer) warn(pod plan.Ref, warning plan.Warning) *write {
+	return a.add(write{lane: pod.UID, send: func(ctx context.Context) error { return a.cluster.Warn(ctx, pod, warning) }})
 }
 
-func (a *apiServer) markUnready(pod journal.Pod) *write {
-	return a.add(write{lane: pod.UID, send: func(ctx context.Context) error { return a.cluster.MarkUnready(ctx, refOf(pod), pod.NeverRestarts) }})
+func (a *apiServer) markUnready(pod plan.Ref) *write {
+	return a.add(write{lane: pod.UID, send: func(ctx context.Context) error { return a.sendUnready(ctx, pod) }})
 }
 
-// mayRemove reports whether a pod may be taken off the node now. That cannot be undone, so each write
-// asks just before it is sent: the pod's route may have changed, or the drain been aborted, since it was queued.
-func (a *apiServer) mayRemove(pod journal.Pod) bool {
-	return a.route(pod).Moves() && !a.journal.Serving().Aborting
+func (a *apiServer) sendUnready(ctx context.Context, pod plan.Ref) error {
+	return a.cluster.MarkUnready(ctx, pod, a.routes.describe(pod).NeverRestarts)
+}
+
+// removal returns a write that may take a pod off the node. That cannot be undone, so it waits until
+// the routes are settled, and its function looks at the pod's route just before each request.
+func (a *apiServer) removal(lane string, send func(context.Context) error) write {
+	return write{lane: lane, after: []<-chan struct{}{a.peersFound}, releases: true, send: send}
 }
 
 // evict puts a refusal in the pod's own record.
-func (a *apiServer) evict(pod journal.Pod, grace time.Duration) *write {
-	return a.enqueue(write{lane: pod.UID, after: []<-chan struct{}{a.peersFound}, releases: true, send: func(ctx context.Context) error {
-		if !a.mayRemove(a.journal.Pod(pod.SandboxID)) {
+func (a *apiServer) evict(pod plan.Ref, grace time.Duration) *write {
+	return a.enqueue(a.removal(pod.UID, func(ctx context.Context) error {
+		if !a.routes.of(pod).Moves() {
 			return nil
 		}
-		a.journal.BeginEviction(pod.SandboxID, grace)
-		err := a.cluster.Evict(ctx, refOf(pod), grace)
-		if err == nil {
-			a.journal.Evicted(pod.SandboxID, false)
-		}
-		return a.recordRefusal(pod, err)
-	}})
-}
-
-// mayEvict asks whether the pod's disruption budget would let it go.
-func (a *apiServer) mayEvict(pod journal.Pod) *write {
-	return a.enqueue(write{lane: pod.UID, send: func(ctx context.Context) error {
-		err := a.cluster.MayEvict(ctx, refOf(pod))
-		if err == nil {
-			a.journal.EvictionAllowed(pod.SandboxID)
-		}
-		return a.recordRefusal(pod, err)
-	}})
-}
-
-func (a *apiServer) recordRefusal(pod journal.Pod, err error) error {
-	if kube.Refused(err) {
-		a.journal.EvictionRefused(pod.SandboxID, fmt.Sprintf("%.512s", err))
-	}
-	return err
+		a.recordRequest(pod, grace, false)
+		return a.recordAnswer(pod, a.cluster.Evict(ctx, pod, grace))
+	}))
 }
 
 // deleteUnlessEvicted follows an eviction in the pod's lane. A pod that cannot be taken off the node is marked unready.
-func (a *apiServer) deleteUnlessEvicted(pod journal.Pod, grace time.Duration) *write {
-	return a.add(write{lane: pod.UID, releases: true, send: func(ctx context.Context) error {
-		switch current := a.journal.Pod(pod.SandboxID); {
-		case current.Deleted() || a.journal.Serving().Spares(current):
+func (a *apiServer) deleteUnlessEvicted(pod plan.Ref, grace time.Duration) *write {
+	return a.add(a.removal(pod.UID, func(ctx context.Context) error {
+		switch route := a.routes.of(pod); {
+		case route == plan.Terminating:
 			return nil
-		case !a.mayRemove(current):
-			return a.cluster.MarkUnready(ctx, refOf(pod), pod.NeverRestarts)
+		case !route.Moves():
+			return a.sendUnready(ctx, pod)
 		}
-		a.journal.BeginEviction(pod.SandboxID, grace)
-		err := a.cluster.Delete(ctx, refOf(pod), grace)
-		if err == nil {
-			a.journal.Evicted(pod.SandboxID, true)
-		}
-		return err
-	}})
+		a.recordRequest(pod, grace, true)
+		return a.recordAnswer(pod, a.cluster.Delete(ctx, pod, grace))
+	}))
 }
 
-// conclude gives a stopped pod its final phase, and removes it if it moves or has been deleted.
-func (a *apiServer) conclude(pod journal.Pod, moves bool, exits map[string]kube.Exit) {
-	a.add(write{lane: pod.UID, after: []<-chan struct{}{a.peersFound}, releases: true, send: func(ctx context.Context) error {
-		current := a.journal.Pod(pod.SandboxID)
-		remove := moves && !current.Deleted()
-		// A pod that can restart is never made terminal unless it is going. Some operators would keep it for ever.
-		if current.Concluded || remove && !a.mayRemove(current) {
-			return nil
+// mayEvict asks whether the pod's disruption budget would let it go.
+func (a *apiServer) mayEvict(pod plan.Ref) *write {
+	return a.enqueue(write{lane: pod.UID, send: func(ctx context.Context) error {
+		if err := a.cluster.MayEvict(ctx, pod); err != nil {
+			return a.recordAnswer(pod, err)
 		}
-		err := a.finish(ctx, refOf(pod), remove, exits)
-		if err == nil {
-			a.journal.Concluded(pod.SandboxID)
-		}
-		return err
-	}})
-}
-
-// removeIdlePods removes the pods without a sandbox that were deleted, or that can start on another node.
-// It leaves those that are held, by their UID.
-func (a *apiServer) removeIdlePods(planner plan.Planner, held map[string]bool) {
-	a.add(write{lane: "idle pods", after: []<-chan struct{}{a.peersFound, a.firstView}, releases: true, send: func(ctx context.Context) error {
-		state := a.journal.State()
-		for uid, seen := range a.view().Pods {
-			if held[uid] || slices.ContainsFunc(state.Pods, func(p journal.Pod) bool { return p.UID == uid }) {
-				continue
-			}
-			// One that has yet to start can move, whatever its restart policy, and has no data of its own.
-			seen.Facts.NeverRestarts, seen.Facts.Scratch = false, nil
-			route, _ := planner.Route(plan.Pod{Profile: plan.Profile{Facts: seen.Facts}}, state.Serving.Departure)
-			pod := kube.PodRef{Namespace: seen.Namespace, Name: seen.Name, UID: uid}
-			remove := seen.Pending && a.mayRemove(journal.Pod{UID: uid, Route: route, HasController: true})
-			if !remove && route != plan.Terminating {
-				continue
-			}
-			if err := a.finish(ctx, pod, remove, nil); err != nil && !a.noteRefusal(err) {
-				return err
-			}
-		}
+		a.journal.Change(func(s *journal.State) { s.Pod(pod.UID).Eviction = journal.Eviction{} })
 		return nil
 	}})
 }
 
+func (a *apiServer) recordRequest(pod plan.Ref, grace time.Duration, overrides bool) {
+	a.journal.RecordPod(pod.UID, func(p *journal.Pod) {
+		p.Eviction.Began = cmp.Or(p.Eviction.Began, a.journal.Now())
+		p.Eviction.Grace, p.Eviction.Overridden, p.Eviction.Unanswered = grace, overrides, true
+	})
+}
+
+// recordAnswer returns its argument.
+func (a *apiServer) recordAnswer(pod plan.Ref, err error) error {
+	if err == nil {
+		a.journal.RecordPod(pod.UID, func(p *journal.Pod) { p.Accept(a.journal.Now()) })
+	} else if kube.Refused(err) {
+		a.journal.RecordPod(pod.UID, func(p *journal.Pod) {
+			p.Eviction.Began = cmp.Or(p.Eviction.Began, a.journal.Now())
+			p.Eviction.Refusal, p.Eviction.Overridden, p.Eviction.Unanswered = fmt.Sprintf("%.512s", err), false, false
+		})
+	}
+	return err
+}
+
+// conclude gives a stopped pod its final phase, and removes it if it moves or has been deleted.
+func (a *apiServer) conclude(pod plan.Ref, exits map[string]kube.Exit) *write {
+	return a.add(a.removal(pod.UID, func(ctx context.Context) error {
+		entry, route := a.journal.Pod(pod.UID), a.routes.of(pod)
+		if entry.Concluded || !entry.Exited() || route == plan.Stays && !entry.CutOff() {
+			return nil
+		}
+		remove := route == plan.Moves || route == plan.MovesOnceStopped && !exitedZero(a.routes.factsOf(pod), exits)
+		err := a.finish(ctx, pod, remove, exits)
+		if err == nil {
+			a.recordConclusion(pod.UID)
+		}
+		return err
+	}))
+}
+
+// exitedZero reports whether every regular container has exited with the status 0.
+func exitedZero(facts plan.Facts, exits map[string]kube.Exit) bool {
+	for name, exit := range exits {
+		if exit.Code != 0 && !slices.Contains(facts.Sidecars, name) && !slices.Contains(facts.Debuggers, name) {
+			return false
+		}
+	}
+	return len(exits) > 0
+}
+
+func (a *apiServer) recordConclusion(uid string) {
+	hasController := a.routes.factsOf(a.journal.Pod(uid).Ref).Controller != ""
+	a.journal.Change(func(s *journal.State) { s.Pod(uid).Concluded, s.Pod(uid).HandedOver = true, hasController })
+}
+
+// removeIdlePods removes the pods without a sandbox that were deleted, or that can start on another node.
+// It leaves those that are held, by their UID.
+func (a *apiServer) removeIdlePods(held map[string]bool) {
+	a.add(a.removal("idle pods", func(ctx context.Context) error {
+		for uid, seen := range a.view().Pods {
+			if held[uid] || a.journal.Pod(uid).UID != "" {
+				continue
+			}
+			route := a.routes.of(seen.Ref)
+			remove := seen.Pending && route.Moves()
+			if !remove && route != plan.Terminating {
+				continue
+			}
+			if err := a.finish(ctx, seen.Ref, remove, nil); err != nil && !a.noteRefusal(err) {
+				return err
+			}
+		}
+		return nil
+	}))
+}
+
 // finish removes the pod before it writes the final phase, which only a finalizer then keeps.
-func (a *apiServer) finish(ctx context.Context, pod kube.PodRef, remove bool, exits map[string]kube.Exit) error {
+func (a *apiServer) finish(ctx context.Context, pod plan.Ref, remove bool, exits map[string]kube.Exit) error {
 	if remove {
 		if err := a.cluster.Delete(ctx, pod, 0); err != nil {
 			return err
@@ -216,7 +235,7 @@ func (a *apiServer) freeVolumes() {
 			return err
 		}
 		for _, attachment := range released {
-			a.journal.Freed(attachment.PodUID, attachment.Volume)
+			a.journal.Change(func(s *journal.State) { s.Free(attachment.PodUID, attachment.Volume, a.journal.Now()) })
 		}
 		return nil
 	}})
@@ -227,7 +246,7 @@ func (a *apiServer) nameInUse(attachment journal.Attachment) string {
 	if attachment.Name != "" {
 		return attachment.Name
 	}
-	for _, volume := range a.lastSeen(attachment.PodUID).Volumes {
+	for _, volume := range a.routes.lastSeen(attachment.PodUID).Volumes {
 		if volume.Name == attachment.Volume {
 			return volume.Attachment
 		}
@@ -235,14 +254,9 @@ func (a *apiServer) nameInUse(attachment journal.Attachment) string {
 	return ""
 }
 
-// signOff makes the remaining pods and the Node unready, unless kubelet is about to come back.
+// signOff makes the remaining pods and the Node unready.
 func (a *apiServer) signOff() *write {
-	return a.add(write{lane: nodeLane, send: func(ctx context.Context) error {
-		if a.journal.Serving().Aborting {
-			return nil
-		}
-		return a.cluster.SignOff(ctx)
-	}})
+	return a.add(write{lane: nodeLane, send: func(ctx context.Context) error { return a.cluster.SignOff(ctx) }})
 }
 
 // signOffEarly is for the moment after which the API server may be out of reach. It waits no longer than until latest.

@@ -117,7 +117,7 @@ func (c *Client) RemoveMarks(ctx context.Context) error {
 	}
 	conditions := lifecycle{corev1.NodeMaintenancePlanned: "", corev1.NodeDrainInProgress: "", corev1.NodeDrained: ""}.changes(node)
 	annotations := object{}
-	for _, key := range []string{nodeapi.PlanAnnotation, nodeapi.ResultAnnotation, nodeapi.ServiceAnnotation, nodeapi.RequestAnnotation, nodeapi.RebootsAnnotation, PendingAnnotation} {
+	for _, key := range []string{nodeapi.PlanAnnotation, nodeapi.ResultAnnotation, nodeapi.AvailabilityAnnotation, nodeapi.RequestAnnotation, nodeapi.RebootsAnnotation, PendingAnnotation} {
 		annotations[key] = nil
 	}
 	if err := c.patch(ctx, c.thisNodesStatus, object{

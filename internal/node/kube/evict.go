@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"gracebridge/internal/plan"
+
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -57,12 +59,12 @@ func asRefusal(err error) error {
 	return err
 }
 
-func deleteOptions(pod PodRef, grace time.Duration) *metav1.DeleteOptions {
+func deleteOptions(pod plan.Ref, grace time.Duration) *metav1.DeleteOptions {
 	return &metav1.DeleteOptions{GracePeriodSeconds: new(int64(grace / time.Second)), Preconditions: metav1.NewUIDPreconditions(pod.UID)}
 }
 
 // Evict asks once for a pod's eviction. It returns nil only if the API server then shows the pod as deleted.
-func (c *Client) Evict(ctx context.Context, pod PodRef, grace time.Duration) error {
+func (c *Client) Evict(ctx context.Context, pod plan.Ref, grace time.Duration) error {
 	if err := c.postEviction(ctx, pod, deleteOptions(pod, grace)); err != nil {
 		return err
 	}
@@ -75,11 +77,11 @@ func (c *Client) Evict(ctx context.Context, pod PodRef, grace time.Duration) err
 }
 
 // MayEvict asks whether Evict would be allowed, and changes nothing.
-func (c *Client) MayEvict(ctx context.Context, pod PodRef) error {
+func (c *Client) MayEvict(ctx context.Context, pod plan.Ref) error {
 	return c.postEviction(ctx, pod, &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}, Preconditions: metav1.NewUIDPreconditions(pod.UID)})
 }
 
-func (c *Client) postEviction(ctx context.Context, pod PodRef, options *metav1.DeleteOptions) error {
+func (c *Client) postEviction(ctx context.Context, pod plan.Ref, options *metav1.DeleteOptions) error {
 	body, _ := json.Marshal(object{
 		"apiVersion": "policy/v1", "kind": "Eviction",
 		"metadata": object{"namespace": pod.Namespace, "name": pod.Name}, "deleteOptions": options,
@@ -94,13 +96,13 @@ func (c *Client) postEviction(ctx context.Context, pod PodRef, options *metav1.D
 }
 
 // Delete ignores disruption budgets. With no grace, it removes the object without waiting for kubelet.
-func (c *Client) Delete(ctx context.Context, pod PodRef, grace time.Duration) error {
+func (c *Client) Delete(ctx context.Context, pod plan.Ref, grace time.Duration) error {
 	return c.unlessGone(ctx, pod, podNamed(pod)(c.rest.Delete()).Body(deleteOptions(pod, grace)).Do(ctx).Error())
 }
 
 // unlessGone drops an error that only means that the pod has gone. If another pod has
 // taken its name, as a StatefulSet's does, the refusal is like any other, so this looks.
-func (c *Client) unlessGone(ctx context.Context, pod PodRef, err error) error {
+func (c *Client) unlessGone(ctx context.Context, pod plan.Ref, err error) error {
 	if !apierrors.IsForbidden(err) && !apierrors.IsConflict(err) && !apierrors.IsInvalid(err) {
 		return ignoreGone(err)
 	}
@@ -111,7 +113,7 @@ func (c *Client) unlessGone(ctx context.Context, pod PodRef, err error) error {
 }
 
 // findPod returns nil if the pod has gone. It lists, because a node may not get a pod that is no longer its own.
-func (c *Client) findPod(ctx context.Context, pod PodRef) (*corev1.Pod, error) {
+func (c *Client) findPod(ctx context.Context, pod plan.Ref) (*corev1.Pod, error) {
 	var list corev1.PodList
 	err := c.rest.Get().Namespace(pod.Namespace).Resource("pods").Param("fieldSelector", "spec.nodeName="+c.node+",metadata.name="+pod.Name).Do(ctx).Into(&list)
 	if err != nil || len(list.Items) == 0 || runtimeUID(&list.Items[0]) != pod.UID {

@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/safefile"
@@ -23,8 +22,8 @@ import (
 func LoadFacts(c config.Config, paths config.Paths) (plan.FactSource, error) {
 	cached, cacheErr := loadCache(paths)
 	manifests, manifestErr := readManifests(paths.Host(string(c.Machine().StaticPodPath)))
-	return func(pod cri.Pod) (plan.Facts, bool) {
-		known, inCache := cached.Pods[pod.GetMetadata().GetUid()]
+	return func(pod plan.Ref) (plan.Facts, bool) {
+		known, inCache := cached.Pods[pod.UID]
 		manifest := manifestOf(pod, manifests)
 		if manifest == nil {
 			return known.Facts, inCache
@@ -37,12 +36,12 @@ func LoadFacts(c config.Config, paths config.Paths) (plan.FactSource, error) {
 }
 
 // manifestOf matches by name. Kubelet names a static pod after its manifest and its node, as in etcd-node1.
-func manifestOf(pod cri.Pod, manifests []*corev1.Pod) (best *corev1.Pod) {
-	if !pod.Static() {
+func manifestOf(pod plan.Ref, manifests []*corev1.Pod) (best *corev1.Pod) {
+	if !pod.Static {
 		return nil
 	}
 	for _, m := range manifests {
-		if cmp.Or(m.Namespace, "default") == pod.GetMetadata().GetNamespace() && strings.HasPrefix(pod.GetMetadata().GetName(), m.Name+"-") &&
+		if cmp.Or(m.Namespace, "default") == pod.Namespace && strings.HasPrefix(pod.Name, m.Name+"-") &&
 			(best == nil || len(m.Name) > len(best.Name)) {
 			best = m
 		}

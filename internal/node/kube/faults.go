@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/plan"
 )
 
 // faultsInterval is the least time between two writes of a pod's faults.
@@ -39,7 +40,7 @@ func (w *Watcher) publishFaults(ctx context.Context, client *Client, pods []*cor
 }
 
 func (c *Client) setFaults(ctx context.Context, pod *corev1.Pod, faults string) error {
-	return c.annotatePod(ctx, PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}, object{nodeapi.FaultsAnnotation: orNull(faults)})
+	return c.annotatePod(ctx, plan.Ref{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}, object{nodeapi.FaultsAnnotation: orNull(faults)})
 }
 
 // removePodMarks is for an uninstall, after which nothing else would.

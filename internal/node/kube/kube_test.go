@@ -8,9 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"gracebridge/cri"
 	"gracebridge/internal/config"
 	"gracebridge/internal/plan"
 )
@@ -22,11 +20,8 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func listed(name, source string) cri.Pod {
-	return cri.Pod{PodSandbox: &runtimeapi.PodSandbox{
-		Metadata:    &runtimeapi.PodSandboxMetadata{Namespace: "default", Name: name, Uid: name},
-		Annotations: map[string]string{"kubernetes.io/config.source": source},
-	}}
+func listed(name, source string) plan.Ref {
+	return plan.Ref{Namespace: "default", Name: name, UID: name, Static: source == "file"}
 }
 
 func TestFactsNeedNoAPIServer(t *testing.T) {
@@ -48,7 +43,7 @@ func TestFactsNeedNoAPIServer(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	for _, c := range []struct {
-		pod  cri.Pod
+		pod  plan.Ref
 		want plan.Facts
 	}{
 		{listed("etcd-node", "file"), plan.Facts{Priority: config.SystemCritical + 1000}},
@@ -56,7 +51,7 @@ func TestFactsNeedNoAPIServer(t *testing.T) {
 		{listed("etcd-0", "api"), plan.Facts{Priority: 5}},
 	} {
 		if got, known := facts(c.pod); !known || !reflect.DeepEqual(got, c.want) {
-			t.Errorf("%s: got %+v", c.pod.GetMetadata().GetName(), got)
+			t.Errorf("%s: got %+v", c.pod.Name, got)
 		}
 	}
 

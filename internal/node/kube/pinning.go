@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -17,29 +16,27 @@ import (
 // apiServersInterval is how often the API servers' addresses are read again.
 const apiServersInterval = 5 * time.Minute
 
-// factsOf adds what lookUp has learned to what a pod says of itself. It takes all of the node's pods.
-func (c *Client) factsOf(pod *corev1.Pod, all []*corev1.Pod) plan.Facts {
+// factsOf adds what lookUp has learned to what a pod says of itself.
+func (c *Client) factsOf(pod *corev1.Pod) plan.Facts {
 	facts := plan.FactsOf(pod)
-	volumes, known := c.volumes[string(pod.UID)]
-	facts.BesideOnlyAPIServer, facts.Pinned = c.onlyAPIServer, whyPinned(pod, c.node, volumes)
-	facts.ReadsWarning, facts.HasSibling = len(warningFilesOf(pod)) > 0, plan.HasSibling(pod, all)
-	if !known && len(claimsOf(pod)) > 0 {
-		facts.Pinned = cmp.Or(facts.Pinned, "its volumes are not known")
-	}
+	facts.Pin, facts.BesideOnlyAPIServer = pinOf(pod, c.node, c.volumes[string(pod.UID)]), c.onlyAPIServer
+	facts.ReadsWarning = len(warningFilesOf(pod)) > 0
 	return facts
 }
 
-// whyPinned says why a pod's replacement would come back to the node, or could run on no other.
-func whyPinned(pod *corev1.Pod, node string, volumes []Volume) string {
+// pinOf takes the volumes of the pod's claims, which are nil if they have not been read.
+func pinOf(pod *corev1.Pod, node string, volumes []Volume) plan.Pin {
 	switch {
 	case slices.ContainsFunc(pod.ManagedFields, setsNodeName):
-		return "its template names this node"
+		return plan.NamesNode
 	case slices.ContainsFunc(pod.Spec.Tolerations, toleratesCordon):
-		return "it tolerates a cordon"
+		return plan.ToleratesCordon
 	case pod.Spec.NodeSelector[corev1.LabelHostname] != "" || selectsOnly(requiredAffinityOf(pod), node):
-		return "it selects only this node"
+		return plan.SelectsNode
 	case slices.ContainsFunc(volumes, func(v Volume) bool { return v.Local }):
-		return "it has a local volume"
+		return plan.LocalVolume
+	case volumes == nil && len(claimsOf(pod)) > 0:
+		return plan.UnknownVolumes
 	default:
 		return ""
 	}

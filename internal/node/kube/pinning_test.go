@@ -3,17 +3,19 @@ package kube
 import (
 	"testing"
 
+	"gracebridge/internal/plan"
+
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 )
 
-func TestTies(t *testing.T) {
+func TestPins(t *testing.T) {
 	affinity := func(terms string) string {
 		return "spec: {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: " + terms + "}}}}"
 	}
 	claim := "spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: c}}]}"
 	client := &Client{node: "n1", volumes: map[string][]Volume{"local": {{Local: true}}, "remote": {{Name: "pv"}}}}
-	for manifest, want := range map[string]string{
+	for manifest, want := range map[string]plan.Pin{
 		"spec: {tolerations: [{key: node.kubernetes.io/not-ready, operator: Exists}, {operator: Exists, effect: NoExecute}]}": "",
 		"spec: {tolerations: [{operator: Exists}]}":                                                          "it tolerates a cordon",
 		"spec: {nodeSelector: {kubernetes.io/hostname: host}}":                                               "it selects only this node",
@@ -29,7 +31,7 @@ func TestTies(t *testing.T) {
 		check(t, yaml.UnmarshalStrict([]byte(manifest), pod))
 		// The daemon must come to the same result from the little that it keeps of a pod.
 		kept, _ := slim(pod)
-		if whole, slimmed := client.factsOf(pod, nil).Pinned, client.factsOf(kept.(*corev1.Pod), nil).Pinned; whole != want || slimmed != want {
+		if whole, slimmed := client.factsOf(pod).Pin, client.factsOf(kept.(*corev1.Pod)).Pin; whole != want || slimmed != want {
 			t.Errorf("%s: got %q and %q", manifest, whole, slimmed)
 		}
 	}

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -53,12 +54,17 @@ func TestTheFirstDepartureAtWhichEachPodMoves(t *testing.T) {
 		other.UID = types.UID("other")
 		slimmed, err := slim(pod)
 		check(t, err)
-		client := &Client{volumes: map[string][]Volume{"pod": nil}}
-		for departure := plan.Unplanned; departure <= plan.Final; departure++ {
+		client := &Client{volumes: map[string][]Volume{"pod": {}}}
+		describe := func(pod *corev1.Pod) plan.Pod {
+			return plan.Ref{UID: string(pod.UID)}.With(client.factsOf(pod)).WithData(func(string, string) bool { return false })
+		}
+		moves := false
+		for _, departure := range []plan.Departure{plan.Unplanned, plan.Expected, plan.Planned, plan.Discarding, plan.Final} {
+			moves = moves || departure == want
 			for _, seen := range []*corev1.Pod{pod, slimmed.(*corev1.Pod)} {
-				route, reason := planner.Route(plan.Pod{Profile: plan.Profile{Facts: client.factsOf(seen, []*corev1.Pod{seen, other})}}, departure)
-				if route.Moves() != (departure >= want) || route.Moves() == (reason.Remedy != "") {
-					t.Errorf("%s at departure %d: got %s, %+v; want it to move from %d on", manifest, departure, route, reason, want)
+				route, reason := planner.Route(describe(seen), slices.Values([]plan.Pod{describe(seen), describe(other)}), departure)
+				if route.Moves() != moves || route.Moves() == (reason.Cause.Remedy() != "") {
+					t.Errorf("%s at the departure %s: got %s, %+v; want it to move from %s on", manifest, departure, route, reason, want)
 				}
 			}
 		}

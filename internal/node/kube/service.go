@@ -31,7 +31,7 @@ func (w *Watcher) keepService(ctx context.Context, client *Client, node *corev1.
 		return w.uncordon(ctx, client, node)
 	}
 
-	service := nodeapi.Service{BootID: s.bootID}
+	service := nodeapi.Availability{BootID: s.bootID}
 	service.State, service.Return = w.cache.Comeback.describe(s)
 	conditions := lifecycle{corev1.NodeMaintenancePlanned: w.plannedMaintenance()}
 	// The drain sets these two.
@@ -64,15 +64,15 @@ func (w *Watcher) uncordon(ctx context.Context, client *Client, node *corev1.Nod
 
 // answer publishes the service with the answer to the Node's request. It acts only once that write
 // has succeeded, so a request that the plugin has withdrawn meanwhile does nothing.
-func (w *Watcher) answer(ctx context.Context, client *Client, node *corev1.Node, service nodeapi.Service, conditions lifecycle) error {
+func (w *Watcher) answer(ctx context.Context, client *Client, node *corev1.Node, service nodeapi.Availability, conditions lifecycle) error {
 	considered, accepted := w.cache.Requests.consider(node.Annotations[nodeapi.RequestAnnotation], w.Config.RemoteControl, w.bootID(), time.Now())
 	service.FormatVersion, service.RemoteControl, service.Answer = nodeapi.FormatVersion, w.Config.RemoteControl, considered.Answer
-	annotations, changes := object{nodeapi.ServiceAnnotation: service.Encode()}, conditions.changes(node)
+	annotations, changes := object{nodeapi.AvailabilityAnnotation: service.Encode()}, conditions.changes(node)
 	// Whoever sees that the node is back must also see how its drain ended.
 	if w.result != "" && !w.Draining() {
 		annotations[nodeapi.ResultAnnotation] = w.result
 	}
-	if service.Encode() != node.Annotations[nodeapi.ServiceAnnotation] || len(changes) > 0 || accepted != nil {
+	if service.Encode() != node.Annotations[nodeapi.AvailabilityAnnotation] || len(changes) > 0 || accepted != nil {
 		writing, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		if err := client.patch(writing, client.thisNodesStatus, statusPatch(node, annotations, changes)).Error(); err != nil {
@@ -95,7 +95,7 @@ func (w *Watcher) answerDuringDrain(ctx context.Context, client *Client) error {
 		return err
 	}
 	w.result = ""
-	return errors.Join(w.answer(ctx, client, node, nodeapi.Service{BootID: w.bootID(), State: nodeapi.Drained}, nil), w.cache.save(w.Paths))
+	return errors.Join(w.answer(ctx, client, node, nodeapi.Availability{BootID: w.bootID(), State: nodeapi.Drained}, nil), w.cache.save(w.Paths))
 }
 
 // ignoreConflict is for a write that the Node's change will cause to be made again.

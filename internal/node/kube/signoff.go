@@ -30,7 +30,7 @@ func (c *Client) SignOff(ctx context.Context) error {
 		// A terminating pod is not a ready endpoint, and may be serving until its replacement is one.
 		if plan.IsPodReady(pod) && pod.DeletionTimestamp == nil {
 			work.Go(func() error {
-				target := PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: runtimeUID(pod), Static: runtimeUID(pod) != string(pod.UID)}
+				target := plan.Ref{Namespace: pod.Namespace, Name: pod.Name, UID: runtimeUID(pod), Static: runtimeUID(pod) != string(pod.UID)}
 				return c.patchStatus(ctx, target, object{"conditions": []corev1.PodCondition{condition(corev1.PodReady, corev1.ConditionFalse, drainReason)}})
 			})
 		}

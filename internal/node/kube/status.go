@@ -16,14 +16,8 @@ const (
 	drainMessage = "gracebridge is stopping the node's pods"
 )
 
-// PodRef names a pod. Its UID is the one that the runtime knows, which a static pod's mirror does not have.
-type PodRef struct {
-	Namespace, Name, UID string
-	Static               bool
-}
-
 // MarkUnready takes the pod out of its Services, and marks it as disrupted.
-func (c *Client) MarkUnready(ctx context.Context, pod PodRef, neverRestarts bool) error {
+func (c *Client) MarkUnready(ctx context.Context, pod plan.Ref, neverRestarts bool) error {
 	// The control plane clears the condition from a pod that lives on, unless it has
 	// kubelet's reason. Only a pod that cannot restart must keep it through a reboot.
 	reason := drainReason
@@ -47,7 +41,7 @@ type Exit struct {
 
 // Finish does what kubelet would for a pod that has stopped for good. It gives the pod
 // its final phase, and removes it if it has been deleted. The exits are by container name.
-func (c *Client) Finish(ctx context.Context, stopped PodRef, exits map[string]Exit) error {
+func (c *Client) Finish(ctx context.Context, stopped plan.Ref, exits map[string]Exit) error {
 	// An empty patch, for the pod in its reply: its containers' statuses can only be written whole.
 	pod := new(corev1.Pod)
 	if err := c.patch(ctx, statusOf(stopped), object{}).Into(pod); err != nil || string(pod.UID) != stopped.UID {
@@ -105,16 +99,16 @@ func condition(kind corev1.PodConditionType, status corev1.ConditionStatus, reas
 	return corev1.PodCondition{Type: kind, Status: status, Reason: reason, Message: drainMessage, LastTransitionTime: metav1.Now()}
 }
 
-func podNamed(pod PodRef) func(*rest.Request) *rest.Request {
+func podNamed(pod plan.Ref) func(*rest.Request) *rest.Request {
 	return func(r *rest.Request) *rest.Request { return r.Namespace(pod.Namespace).Resource("pods").Name(pod.Name) }
 }
 
-func statusOf(pod PodRef) func(*rest.Request) *rest.Request {
+func statusOf(pod plan.Ref) func(*rest.Request) *rest.Request {
 	return func(r *rest.Request) *rest.Request { return podNamed(pod)(r).SubResource("status") }
 }
 
 // patchStatus does nothing if the pod has gone, or another has taken its name.
-func (c *Client) patchStatus(ctx context.Context, pod PodRef, status object) error {
+func (c *Client) patchStatus(ctx context.Context, pod plan.Ref, status object) error {
 	patch := object{"status": status}
 	// A static pod's mirror in the API server has another UID.
 	if !pod.Static {

@@ -19,10 +19,10 @@ type View struct {
 
 // SeenPod is a pod as the API server has it.
 type SeenPod struct {
-	Namespace, Name string
-	Facts           plan.Facts
-	Volumes         []Volume
-	WarningFiles    []WarningFile
+	plan.Ref
+	Facts        plan.Facts
+	Volumes      []Volume
+	WarningFiles []WarningFile
 	// Finished is set in the phases Succeeded and Failed.
 	Pending, Finished bool
 }
@@ -49,7 +49,8 @@ func (c *Client) Look(ctx context.Context) (View, error) {
 	for _, pod := range pods {
 		if uid := runtimeUID(pod); uid == string(pod.UID) {
 			view.Pods[uid] = SeenPod{
-				Namespace: pod.Namespace, Name: pod.Name, Facts: c.factsOf(pod, pods), Volumes: slices.Concat(c.volumes[uid], inlineVolumesOf(pod)),
+				Ref:   plan.Ref{Namespace: pod.Namespace, Name: pod.Name, UID: uid},
+				Facts: c.factsOf(pod), Volumes: slices.Concat(c.volumes[uid], inlineVolumesOf(pod)),
 				Pending: pod.Status.Phase == corev1.PodPending, Finished: plan.IsFinished(pod), WarningFiles: warningFilesOf(pod),
 			}
 		}

@@ -46,7 +46,7 @@ func warningOn(pod *corev1.Pod) map[string]string {
 }
 
 // Warn annotates a pod. The zero warning takes the annotations off.
-func (c *Client) Warn(ctx context.Context, pod PodRef, warning plan.Warning) error {
+func (c *Client) Warn(ctx context.Context, pod plan.Ref, warning plan.Warning) error {
 	annotations := object{}
 	for _, key := range warningAnnotations {
 		annotations[key] = nil
@@ -58,7 +58,7 @@ func (c *Client) Warn(ctx context.Context, pod PodRef, warning plan.Warning) err
 }
 
 // annotatePod writes the pod's status, which is all that a node may write. That is allowed to change its annotations too.
-func (c *Client) annotatePod(ctx context.Context, pod PodRef, annotations object) error {
+func (c *Client) annotatePod(ctx context.Context, pod plan.Ref, annotations object) error {
 	return c.unlessGone(ctx, pod, c.patch(ctx, statusOf(pod), object{"metadata": object{"uid": pod.UID, "annotations": annotations}}).Error())
 }
 
@@ -67,7 +67,7 @@ func (c *Client) setWarnings(ctx context.Context, pods []*corev1.Pod, warningFor
 	for _, pod := range pods {
 		// Kubelet does not read a static pod back from the API server.
 		if warning := warningFor(pod); runtimeUID(pod) == string(pod.UID) && !maps.Equal(warningOn(pod), annotationsOf(warning)) {
-			if failed := c.Warn(ctx, PodRef{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}, warning); err == nil {
+			if failed := c.Warn(ctx, plan.Ref{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}, warning); err == nil {
 				err = failed
 			}
 		}

@@ -251,7 +251,7 @@ func (w *Watcher) remember(client *Client, pods []*corev1.Pod) error {
 	current := make(map[string]cachedPod, len(pods))
 	for _, pod := range pods {
 		uid := runtimeUID(pod)
-		facts := client.factsOf(pod, pods)
+		facts := client.factsOf(pod)
 		if w.peersHidden {
 			facts.Peer = plan.PeersHidden
 		}

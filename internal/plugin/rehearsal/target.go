@@ -50,7 +50,7 @@ func Refusal(pod *corev1.Pod, deleteEmptyDirData bool) error {
 	// A drain trusts a pod with a claim to keep its data there. Nothing forces a rehearsal to.
 	pod = pod.DeepCopy()
 	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil })
-	described := plan.FromAPI(pod)
+	described := plan.FromAPI(pod).WithData(func(string, string) bool { return false })
 	const mark = "name the volume in the pod's annotation " + plan.DisposableVolumesAnnotation
 	switch {
 	case described.Controller == "" || described.Static:

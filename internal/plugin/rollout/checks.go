@@ -54,10 +54,10 @@ func (t Task) inspect(node *corev1.Node, s survey) []Finding {
 	if t.Immediate {
 		return findings
 	}
-	here := t.fatesOn(node, s)
-	var elsewhere []fate
+	here := t.effectsOn(node, s)
+	var elsewhere []effect
 	for _, other := range s.leaving {
-		elsewhere = append(elsewhere, t.fatesOn(other, s)...)
+		elsewhere = append(elsewhere, t.effectsOn(other, s)...)
 	}
 	return slices.Concat(findings, t.checkBudgets(here, elsewhere, s), t.checkServices(here, elsewhere, s), t.checkPods(here))
 }
@@ -87,8 +87,8 @@ func (t Task) checkNode(seen nodeapi.Node) []Finding {
 	return findings
 }
 
-// fate is what the task does to one pod.
-type fate struct {
+// effect is what the task does to one pod.
+type effect struct {
 	pod     *corev1.Pod
 	planned plan.PlannedPod
 	// evicted and stopped are both false for a pod that keeps running.
@@ -97,36 +97,36 @@ type fate struct {
 	losesData bool
 }
 
-func (f fate) name() string { return f.pod.Namespace + "/" + f.pod.Name }
+func (f effect) name() string { return f.pod.Namespace + "/" + f.pod.Name }
 
 // disrupted reports whether the pod is ready now, and will not be.
-func (f fate) disrupted() bool {
+func (f effect) disrupted() bool {
 	return (f.evicted || f.stopped) && f.pod.DeletionTimestamp == nil && plan.IsPodReady(f.pod)
 }
 
-// fatesOn goes by the default settings if the node has not published its own.
-func (t Task) fatesOn(node *corev1.Node, s survey) (fates []fate) {
+func (t Task) effectsOn(node *corev1.Node, s survey) (effects []effect) {
 	pods := s.pods[node.Name]
 	summary, _ := nodeapi.SummaryOf(node)
-	planned, err := summary.Plan(plan.Maintenance, pods, nil)
-	if err != nil {
-		planned = nodeapi.DefaultPlan(plan.Maintenance, pods)
+	planned := summary.PlanRequest(t.Options, pods, nil).ByUID()
+	careful := planned
+	if t.DeleteEmptyDirData {
+		careful = summary.PlanRequest(nodeapi.Options{}, pods, nil).ByUID()
 	}
-	byUID := planned.ByUID()
 	for _, pod := range pods {
-		f, facts := fate{pod: pod, planned: byUID[string(pod.UID)]}, plan.FactsOf(pod)
-		f.losesData = t.DeleteEmptyDirData && f.planned.StaysForData() && len(facts.HostPaths) == 0
-		f.evicted = !t.InPlace && (f.planned.Route == plan.Moves || f.losesData)
-		f.stopped = !f.evicted && (t.Action != nodeapi.Drain || f.planned.Route != plan.Stays && facts.Controller != "")
-		fates = append(fates, f)
+		f := effect{pod: pod, planned: planned[string(pod.UID)]}
+		f.evicted = f.planned.Route == plan.Moves
+		f.losesData = f.evicted && careful[string(pod.UID)].RouteCause == plan.EmptyDirData
+		leaves := f.planned.Route != plan.Stays && plan.FactsOf(pod).Controller != ""
+		f.stopped = !f.evicted && (t.Action != nodeapi.Drain || leaves)
+		effects = append(effects, f)
 	}
-	return fates
+	return effects
 }
 
 // covered returns the disrupted pods that the budget covers. A drain asks no budget about a static pod or a DaemonSet's.
-func covered(budget *policyv1.PodDisruptionBudget, fates []fate) (pods []fate, stopped int) {
+func covered(budget *policyv1.PodDisruptionBudget, effects []effect) (pods []effect, stopped int) {
 	selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
-	for _, f := range fates {
+	for _, f := range effects {
 		if err != nil || f.pod.Namespace != budget.Namespace || !f.disrupted() || !selector.Matches(labels.Set(f.pod.Labels)) {
 			continue
 		}
@@ -143,7 +143,7 @@ func covered(budget *policyv1.PodDisruptionBudget, fates []fate) (pods []fate, s
 
 // checkBudgets sees what no node can. A node asks about each pod that it stops in place with a dry
 // run, which reserves nothing, so several such pods could each be allowed and break the budget together.
-func (t Task) checkBudgets(here, elsewhere []fate, s survey) (findings []Finding) {
+func (t Task) checkBudgets(here, elsewhere []effect, s survey) (findings []Finding) {
 	for _, budget := range s.budgets {
 		ours, stopped := covered(budget, here)
 		if len(ours) == 0 {
@@ -170,11 +170,11 @@ func (t Task) checkBudgets(here, elsewhere []fate, s survey) (findings []Finding
 }
 
 // checkServices finds those that would be left with no ready pod.
-func (t Task) checkServices(here, elsewhere []fate, s survey) (findings []Finding) {
+func (t Task) checkServices(here, elsewhere []effect, s survey) (findings []Finding) {
 	for _, service := range slices.Sorted(maps.Keys(s.endpoints)) {
 		ready := s.endpoints[service]
-		behind := func(fates []fate) (pods []fate) {
-			for _, f := range fates {
+		behind := func(effects []effect) (pods []effect) {
+			for _, f := range effects {
 				if ready[f.pod.UID] && (f.evicted || f.stopped) {
 					pods = append(pods, f)
 				}
@@ -197,15 +197,15 @@ func (t Task) checkServices(here, elsewhere []fate, s survey) (findings []Findin
 	return findings
 }
 
-func (t Task) checkPods(here []fate) (findings []Finding) {
+func (t Task) checkPods(here []effect) (findings []Finding) {
 	for _, f := range here {
 		note := func(check, format string, args ...any) {
 			findings = append(findings, Finding{Check: check, Severity: Note, Subject: f.name(), Text: f.name() + " " + fmt.Sprintf(format, args...)})
 		}
 		switch facts := plan.FactsOf(f.pod); {
-		case f.evicted && f.losesData:
+		case f.losesData:
 			note("local-data", "moves, and loses the data in its emptyDir")
-		case !t.InPlace && f.planned.StaysForData():
+		case f.planned.RouteCause.IsLocalData():
 			note("local-data", "stays, because %s", f.planned.RouteReason)
 		case f.stopped && facts.RunsToCompletion() && facts.DoNotDisrupt && !t.Force:
 			note("job", "asks not to be disrupted, so the drain will wait for it to finish")

@@ -73,7 +73,7 @@ func hasPoweredOff(node *corev1.Node, accepted bool) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
 	})
 	// Its result is still that of its last power-off.
-	if service, _ := nodeapi.ServiceOf(node); service.State == nodeapi.Returning {
+	if service, _ := nodeapi.AvailabilityOf(node); service.State == nodeapi.Returning {
 		return false
 	}
 	drained := result.Report.Outcome == report.Completed || result.SignedOff && silent

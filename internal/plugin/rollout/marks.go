@@ -48,7 +48,7 @@ func withMark(node *corev1.Node, m mark) *string {
 // liveRequest returns the request that the node is carrying out, or may yet.
 func liveRequest(node *corev1.Node, now time.Time) (nodeapi.Request, bool) {
 	request, err := nodeapi.ParseRequest(node.Annotations[nodeapi.RequestAnnotation])
-	service, _ := nodeapi.ServiceOf(node)
+	service, _ := nodeapi.AvailabilityOf(node)
 	if err != nil || request.BootID != service.BootID {
 		return request, false
 	}

@@ -19,7 +19,7 @@ import (
 var now = time.Now()
 
 // newNode is in the control plane if its name begins with cp.
-func newNode(name string, edits ...func(*corev1.Node, *nodeapi.Service)) *corev1.Node {
+func newNode(name string, edits ...func(*corev1.Node, *nodeapi.Availability)) *corev1.Node {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{}}}
 	node.Status.NodeInfo.BootID, node.Status.Conditions = "1", []corev1.NodeCondition{
 		{Type: corev1.NodeReady, Status: corev1.ConditionTrue}, {Type: nodeapi.Condition, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.NewTime(now)},
@@ -27,37 +27,37 @@ func newNode(name string, edits ...func(*corev1.Node, *nodeapi.Service)) *corev1
 	if strings.HasPrefix(name, "cp") {
 		node.Labels = map[string]string{controlPlaneLabels[0]: ""}
 	}
-	service := nodeapi.Service{FormatVersion: 1, RemoteControl: true, BootID: "1", State: nodeapi.InService}
+	service := nodeapi.Availability{FormatVersion: 1, RemoteControl: true, BootID: "1", State: nodeapi.InService}
 	for _, edit := range edits {
 		edit(node, &service)
 	}
-	node.Annotations[nodeapi.ServiceAnnotation] = service.Encode()
+	node.Annotations[nodeapi.AvailabilityAnnotation] = service.Encode()
 	return node
 }
 
 var reboot = nodeapi.Request{FormatVersion: 1, ID: "r", Action: nodeapi.Reboot, BootID: "1", Expires: now.Add(time.Minute).UTC().Truncate(time.Second)}
 
-func silent(n *corev1.Node, _ *nodeapi.Service) {
+func silent(n *corev1.Node, _ *nodeapi.Availability) {
 	n.Status.Conditions[0].Status = corev1.ConditionUnknown
 }
-func cordoned(n *corev1.Node, _ *nodeapi.Service) { n.Annotations[nodeapi.DrainAnnotation] = "{}" }
-func requested(n *corev1.Node, _ *nodeapi.Service) {
+func cordoned(n *corev1.Node, _ *nodeapi.Availability) { n.Annotations[nodeapi.DrainAnnotation] = "{}" }
+func requested(n *corev1.Node, _ *nodeapi.Availability) {
 	n.Annotations[nodeapi.RequestAnnotation] = reboot.Encode()
 }
-func rebooted(n *corev1.Node, s *nodeapi.Service) { n.Status.NodeInfo.BootID, s.BootID = "2", "2" }
-func lacksDB(_ *corev1.Node, s *nodeapi.Service) {
+func rebooted(n *corev1.Node, s *nodeapi.Availability) { n.Status.NodeInfo.BootID, s.BootID = "2", "2" }
+func lacksDB(_ *corev1.Node, s *nodeapi.Availability) {
 	s.Return = nodeapi.Return{Took: 1, Missing: []string{"a/db"}, MissingCount: 1}
 }
 
-func answered(status nodeapi.Status) func(*corev1.Node, *nodeapi.Service) {
-	return func(n *corev1.Node, s *nodeapi.Service) {
+func answered(status nodeapi.Status) func(*corev1.Node, *nodeapi.Availability) {
+	return func(n *corev1.Node, s *nodeapi.Availability) {
 		requested(n, s)
 		s.Answer = nodeapi.Answer{ID: reboot.ID, Status: status, Why: "its reason"}
 	}
 }
 
-func drainedFor(shutdown report.Shutdown) func(*corev1.Node, *nodeapi.Service) {
-	return func(n *corev1.Node, _ *nodeapi.Service) {
+func drainedFor(shutdown report.Shutdown) func(*corev1.Node, *nodeapi.Availability) {
+	return func(n *corev1.Node, _ *nodeapi.Availability) {
 		n.Annotations[nodeapi.ResultAnnotation] = nodeapi.ResultFor(&report.Report{FormatVersion: 1, Outcome: report.Completed, Shutdown: shutdown}).Encode()
 	}
 }
@@ -71,7 +71,7 @@ func TestANodeIsOffOnlyWithProof(t *testing.T) {
 		"it fell silent after our drain":    {newNode("a", cordoned, silent, drainedFor("")), true, true},
 		"it was drained by hand":            {newNode("a", cordoned, silent, drainedFor("")), false, false},
 		"its kubelet has died":              {newNode("a", silent, drainedFor(report.PowerOff)), true, false},
-		"it is on again, and not ready yet": {newNode("a", cordoned, silent, drainedFor(report.PowerOff), func(_ *corev1.Node, s *nodeapi.Service) { s.State = nodeapi.Returning }), false, false},
+		"it is on again, and not ready yet": {newNode("a", cordoned, silent, drainedFor(report.PowerOff), func(_ *corev1.Node, s *nodeapi.Availability) { s.State = nodeapi.Returning }), false, false},
 		"it is rebooting":                   {newNode("a", cordoned, silent, drainedFor(report.Reboot)), false, false},
 		"its result is of an earlier drain": {newNode("a", cordoned, drainedFor(report.PowerOff)), true, false},
 	} {
@@ -149,8 +149,10 @@ func TestHowFarANodeHasGot(t *testing.T) {
 }
 
 func TestAContinuedRolloutAsksNoNodeTwice(t *testing.T) {
-	marked := func(m mark) func(*corev1.Node, *nodeapi.Service) {
-		return func(n *corev1.Node, _ *nodeapi.Service) { n.Annotations[nodeapi.RebootsAnnotation] = *withMark(n, m) }
+	marked := func(m mark) func(*corev1.Node, *nodeapi.Availability) {
+		return func(n *corev1.Node, _ *nodeapi.Availability) {
+			n.Annotations[nodeapi.RebootsAnnotation] = *withMark(n, m)
+		}
 	}
 	ours := marked(mark{Rollout: "ours", BootID: "1"})
 	for name, test := range map[string]struct {
@@ -223,8 +225,8 @@ func TestWhatStandsInTheWay(t *testing.T) {
 		"local data":                   {plain, a, surveyOf(-1, "a/data", "b/web"), "[local-data note]"},
 		"a pod that a drain leaves":    {Task{Action: nodeapi.Drain}, a, surveyOf(0, "a/bare"), "[]"},
 		"a node that is off":           {plain, newNode("a", silent), surveyOf(-1), "[state blocks]"},
-		"a node that is unprotected":   {plain, newNode("a", func(n *corev1.Node, _ *nodeapi.Service) { n.Status.Conditions[1].Status = "False" }), surveyOf(-1), "[unprotected blocks]"},
-		"a node with no remoteControl": {forced, newNode("a", func(_ *corev1.Node, s *nodeapi.Service) { s.RemoteControl = false }), surveyOf(-1), "[remote-control blocks]"},
+		"a node that is unprotected":   {plain, newNode("a", func(n *corev1.Node, _ *nodeapi.Availability) { n.Status.Conditions[1].Status = "False" }), surveyOf(-1), "[unprotected blocks]"},
+		"a node with no remoteControl": {forced, newNode("a", func(_ *corev1.Node, s *nodeapi.Availability) { s.RemoteControl = false }), surveyOf(-1), "[remote-control blocks]"},
 	} {
 		var got []string
 		for _, f := range test.task.inspect(test.node, test.survey) {

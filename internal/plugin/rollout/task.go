@@ -87,7 +87,7 @@ func newRequest(action nodeapi.Action, options nodeapi.Options, node *corev1.Nod
 
 // bootOf returns the boot that the node's daemon last reported.
 func bootOf(node *corev1.Node) string {
-	service, _ := nodeapi.ServiceOf(node)
+	service, _ := nodeapi.AvailabilityOf(node)
 	return service.BootID
 }
 

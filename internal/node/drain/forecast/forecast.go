@@ -70,7 +70,10 @@ func Sketch(ctx context.Context, client *cri.Client, c config.Config, paths conf
 	}
 	facts, missing := kube.LoadFacts(c, paths)
 	volumes := volume.Host{KubeletRoot: paths.Host(string(c.Machine().KubeletRootDir))}
-	f.Live, f.Missing = plan.Live(f.Listed, facts.WithoutEmptyVolumes(volumes.IsEmpty)), missing
+	f.Live, f.Missing = plan.Live(f.Listed, facts), missing
+	for i, live := range f.Live {
+		f.Live[i] = live.WithData(volumes.IsEmpty)
+	}
 	f.Plan = f.planner.Plan(f.Live, budget, f.Limits)
 	return f, nil
 }

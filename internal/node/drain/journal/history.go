@@ -54,7 +54,9 @@ func (s Store) Stopping() map[string]bool {
 	sandboxes := map[string]bool{}
 	if state, _ := s.Load(); state != nil && s.Draining() {
 		for _, pod := range state.Pods {
-			sandboxes[pod.SandboxID] = pod.Terminating() && !state.Serving.Spares(pod)
+			for _, id := range pod.Sandboxes[pod.SandboxesStopped:] {
+				sandboxes[id] = pod.Terminating() && !state.spares(pod)
+			}
 		}
 	}
 	return sandboxes

@@ -1,45 +1,39 @@
 package journal
 
 import (
+	"cmp"
+	"context"
 	"slices"
 	"sync"
 	"time"
 
+	"gracebridge/internal/node/drain/clock"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/report"
+	"gracebridge/internal/wait"
 )
 
 // flushTimeout is the longest that a slow disk can hold up a signal, an unmount or the drain's end.
 const flushTimeout = time.Second
 
-// Journal owns a State while a process works on it. Only its methods change the
-// state, and they hand out copies. Each change is written out in the background.
+// Journal owns a State while a process works on it, and hands out copies. Each change is written out in the background.
 type Journal struct {
-	Clock
+	clock.Clock
 
 	mu    sync.Mutex
 	state State
-	// pods has the index in state.Pods of each sandbox's ID and each container's.
-	pods map[string]int
-
-	store   *writer
+	// The first of the writers stores the state.
 	writers []*writer
 }
 
 // Open takes ownership of a state. A later process takes over from what save has
 // stored. The observers are given each change too, and nothing waits for them.
-func Open(state State, clock Clock, save func(State), observers ...func(State)) *Journal {
-	j := &Journal{Clock: clock, state: state.clone(), pods: map[string]int{}}
-	for i, pod := range state.Pods {
-		j.pods[pod.SandboxID] = i
-		for _, c := range pod.Containers {
-			j.pods[c.ID] = i
-		}
-	}
+func Open(state State, c clock.Clock, save func(State), observers ...func(State)) *Journal {
+	j := &Journal{Clock: c, state: state.clone()}
 	for _, output := range append([]func(State){save}, observers...) {
 		j.writers = append(j.writers, newWriter(func() { output(j.State()) }))
 	}
-	j.store = j.writers[0]
-	j.change(func(*State) {})
+	j.Change(func(*State) {})
 	return j
 }
 
@@ -48,45 +42,46 @@ func (j *Journal) Close() {
 	for _, w := range j.writers {
 		close(w.closing)
 	}
-	deadline := time.After(flushTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+	defer cancel()
 	for _, w := range j.writers {
-		select {
-		case <-w.stopped:
-		case <-deadline:
-			return
-		}
+		wait.All(ctx, w.stopped)
 	}
 }
 
-// State returns a copy of the whole state.
-func (j *Journal) State() State {
+func read[T any](j *Journal, part func(*State) T) T {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.state.clone()
+	return part(&j.state)
 }
 
-// Pod returns a copy of a pod that is in the journal.
-func (j *Journal) Pod(sandboxID string) Pod {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.state.Pods[j.pods[sandboxID]].clone()
+// State returns the whole state.
+func (j *Journal) State() State { return read(j, (*State).clone) }
+
+// Progress returns the request that is being served, without its Deadlines.
+func (j *Journal) Progress() Progress {
+	progress := read(j, func(s *State) Progress { return s.Progress })
+	progress.Deadlines = nil
+	return progress
 }
 
-// Exited reports whether every container of the pod with that UID has exited. A pod may have had several sandboxes.
-func (j *Journal) Exited(uid string) bool {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return !slices.ContainsFunc(j.state.Pods, func(p Pod) bool { return p.UID == uid && !p.Exited() })
+// Pod returns the zero value, which has stopped, for a pod that is not in the journal.
+func (j *Journal) Pod(uid string) Pod {
+	return read(j, func(s *State) Pod { return cmp.Or(s.Pod(uid), &Pod{}).clone() })
 }
 
-// Serving returns the request that is being served.
-func (j *Journal) Serving() Serving {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.state.Serving
+// Container returns the zero value for one that is not in the journal.
+func (j *Journal) Container(id string) Container {
+	return read(j, func(s *State) Container { return *cmp.Or(s.Container(id), &Container{}) })
 }
 
-func (j *Journal) change(edit func(*State)) {
+// KubeletRuns reports whether kubelet may be acting on deletions.
+func (j *Journal) KubeletRuns() bool {
+	return read(j, func(s *State) bool { return s.KubeletStopped == 0 })
+}
+
+// Change edits the state.
+func (j *Journal) Change(edit func(*State)) {
 	j.mu.Lock()
 	edit(&j.state)
 	j.mu.Unlock()
@@ -95,54 +90,58 @@ func (j *Journal) change(edit func(*State)) {
 	}
 }
 
-// work is change for something that was done to a pod or a volume. Only that adds
+// Record is Change for something that was done to a pod or a volume. Only that adds
 // to the drain's duration, so a shutdown that finds the node drained adds nothing.
-func (j *Journal) work(edit func(*State)) {
-	j.change(func(s *State) {
+func (j *Journal) Record(edit func(*State)) {
+	j.Change(func(s *State) {
 		edit(s)
-		s.Took, s.Budget, s.Finished = j.Now().Sub(s.Origin), s.Serving.BudgetEnd().Sub(s.Origin), false
+		s.Took, s.Budget, s.Finished = j.Now().Sub(s.Origin), s.Progress.BudgetEnd.Sub(s.Origin), false
 	})
 }
 
-// flush waits a moment for the changes so far to be where a later process would find them.
-func (j *Journal) flush() {
-	select {
-	case <-j.store.writeNow():
-	case <-time.After(flushTimeout):
-	}
+// RecordPod is Record for a pod that is in the journal.
+func (j *Journal) RecordPod(uid string, edit func(*Pod)) {
+	j.Record(func(s *State) { edit(s.Pod(uid)) })
 }
+
+// RecordContainer does nothing if the container has left the journal, as one does that ends before its turn.
+func (j *Journal) RecordContainer(id string, edit func(*Container)) {
+	j.Record(func(s *State) { edit(cmp.Or(s.Container(id), &Container{})) })
+}
+
+// WriteNow has the changes so far stored at once. It returns a channel that is closed when they are.
+func (j *Journal) WriteNow() <-chan struct{} { return j.writers[0].writeNow() }
+
+// Flush waits a moment for WriteNow. It comes before each act that no later process may repeat.
+func (j *Journal) Flush() { wait.AllWithin(context.Background(), flushTimeout, j.WriteNow()) }
 
 // Note adds a remark to the report, unless it is there already.
 func (j *Journal) Note(note string) {
-	j.change(func(s *State) {
+	j.Change(func(s *State) {
 		if !slices.Contains(s.Notes, note) {
 			s.Notes = append(s.Notes, note)
 		}
 	})
 }
 
-// SandboxStopped records the result of stopping a sandbox.
-func (j *Journal) SandboxStopped(sandboxID string, err error) {
-	j.work(func(s *State) {
-		pod := &s.Pods[j.pods[sandboxID]]
-		pod.Stopped, pod.Error = err == nil, ""
-		if err != nil {
-			pod.Error = err.Error()
+// Replace goes on with a request that was made from the one being served. Its budget begins now.
+func (j *Journal) Replace(request kind.Request) {
+	j.Change(func(s *State) {
+		s.serve(request, s.Progress.PhasesAsked, j.Now())
+		if !s.Finished {
+			s.Budget = s.Progress.BudgetEnd.Sub(s.Origin)
 		}
 	})
 }
 
-// Abort makes the drain spare every pod that has had no signal.
-func (j *Journal) Abort() { j.change(func(s *State) { s.Serving.Aborting = true }) }
-
 // End records how the request was served.
 func (j *Journal) End(outcome report.Outcome) {
-	j.change(func(s *State) { s.Serving.Outcome, s.Finished = outcome, s.Finished || outcome == report.Completed })
+	j.Change(func(s *State) { s.Progress.Outcome, s.Finished = outcome, s.Finished || outcome == report.Completed })
 }
 
 // GaveUp notes why the drain cannot go on.
 func (j *Journal) GaveUp(why error) {
-	if j.Serving().GoingDown() {
+	if j.Progress().GoingDown() {
 		j.Note("The drain gave up, and leaves the remaining containers to the stop timeouts of their scopes: " + why.Error())
 	} else {
 		j.Note("The drain gave up: " + why.Error())

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"gracebridge/internal/plan"
+	"gracebridge/internal/node/drain/clock"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 )
@@ -16,11 +17,11 @@ func (s State) Report() *report.Report {
 		FormatVersion: report.FormatVersion,
 		ID:            s.ID,
 		Trigger:       s.Trigger,
-		Shutdown:      s.Serving.Shutdown,
+		Shutdown:      s.Progress.Shutdown,
 		StartedAt:     s.StartedAt,
 		Budget:        term.Seconds(s.Budget),
 		Took:          term.Seconds(s.Took),
-		Outcome:       s.Serving.Outcome,
+		Outcome:       s.Progress.Outcome,
 		Takeovers:     s.Takeovers,
 		Notes:         s.Notes,
 		Pods:          []*report.Pod{},
@@ -31,25 +32,7 @@ func (s State) Report() *report.Report {
 	}
 	byPhase := func(a, b Pod) int { return cmp.Compare(a.PhaseIndex, b.PhaseIndex) }
 	for _, pod := range slices.SortedStableFunc(slices.Values(s.Pods), byPhase) {
-		reported := &report.Pod{
-			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, SandboxID: pod.SandboxID, Phase: pod.Phase,
-			Stopped: pod.Stopped, Error: pod.Error, HandedOver: pod.Concluded && pod.HasController, WaitingToFinish: pod.Awaited, Containers: []*report.Container{},
-			LeftRunning: !pod.Stopped && s.Serving.OnlyHandOver && s.Serving.Route(pod) == plan.Stays,
-		}
-		if e := pod.Eviction; e != nil {
-			reported.Eviction = &report.Eviction{Began: s.since(e.Began), Refusal: e.Refusal, Accepted: s.sinceIfSet(e.Accepted), Deleted: e.Deleted}
-		}
-		for _, a := range s.Attachments {
-			if a.PodUID == pod.UID {
-				reported.Attachments = append(reported.Attachments, report.Attachment{Volume: a.Volume, Free: s.sinceIfSet(a.Free)})
-			}
-		}
-		for _, c := range pod.Containers {
-			if c.Time != nil {
-				reported.Containers = append(reported.Containers, c.report(s.Origin, s.Serving.Spares(pod)))
-			}
-		}
-		r.Pods = append(r.Pods, reported)
+		r.Pods = append(r.Pods, s.reportOn(pod))
 	}
 	for _, volume := range s.Volumes {
 		r.Volumes = append(r.Volumes, &volume)
@@ -60,20 +43,51 @@ func (s State) Report() *report.Report {
 	return r
 }
 
-func (s State) why() (reason string, deadline time.Time) {
-	return cmp.Or(s.Serving.Reason, s.Reason), cmp.Or(s.Serving.Deadline.At, s.Deadline).UTC().Truncate(time.Second)
+func (s State) reportOn(pod Pod) *report.Pod {
+	r := &report.Pod{
+		Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Phase: pod.Phase,
+		Stopped: pod.Stopped(), Error: pod.Error, HandedOver: pod.HandedOver,
+		WaitingToFinish: pod.WaitingToFinish, LeftRunning: pod.LeftRunning, Containers: []*report.Container{},
+	}
+	for _, id := range pod.Sandboxes {
+		r.SandboxID = id
+	}
+	if e := pod.Eviction; e.Began != 0 {
+		r.Eviction = &report.Eviction{
+			Began: s.since(e.Began), Refusal: e.Refusal, Accepted: s.sinceIfSet(e.Accepted),
+			Deleted: e.Overridden && e.Accepted != 0,
+		}
+	}
+	for _, a := range s.Attachments {
+		if a.PodUID == pod.UID {
+			r.Attachments = append(r.Attachments, report.Attachment{Volume: a.Volume, Free: s.sinceIfSet(a.Free)})
+		}
+	}
+	for _, c := range pod.Containers {
+		if c.Time != nil {
+			r.Containers = append(r.Containers, c.report(s.Origin, s.spares(pod)))
+		}
+	}
+	return r
 }
 
-func (s State) since(at Instant) term.Seconds { return term.Seconds(at.Sub(s.Origin)) }
+// spares reports whether an abort leaves the pod running.
+func (s State) spares(pod Pod) bool { return s.Progress.Scope() == kind.DoomedPods && !pod.Doomed() }
 
-func (s State) sinceIfSet(at Instant) *term.Seconds {
+func (s State) why() (reason string, deadline time.Time) {
+	return cmp.Or(s.Progress.Reason, s.Reason), cmp.Or(s.Progress.Deadline.At, s.Deadline).UTC().Truncate(time.Second)
+}
+
+func (s State) since(at clock.Instant) term.Seconds { return term.Seconds(at.Sub(s.Origin)) }
+
+func (s State) sinceIfSet(at clock.Instant) *term.Seconds {
 	if at == 0 {
 		return nil
 	}
 	return new(s.since(at))
 }
 
-func (c Container) report(origin Instant, spared bool) *report.Container {
+func (c Container) report(origin clock.Instant, spared bool) *report.Container {
 	r := &report.Container{
 		Name: c.Name, ID: c.ID, Outcome: report.Running, ByKubelet: c.ByKubelet,
 		Began: term.Seconds(c.Time.Began.Sub(origin)), Asked: term.Seconds(c.Asked), Allowance: term.Seconds(c.Time.Allowance),

@@ -14,6 +14,8 @@ import (
 	"github.com/gofrs/flock"
 
 	"gracebridge/internal/config"
+	"gracebridge/internal/node/drain/clock"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/report"
 	"gracebridge/internal/safefile"
 )
@@ -25,9 +27,6 @@ type Store struct{ dir string }
 func StoreAt(paths config.Paths) Store { return Store{paths.RunDir()} }
 
 func (s Store) journalFile() string { return filepath.Join(s.dir, "journal.json") }
-func (s Store) abortFile() string   { return filepath.Join(s.dir, "abort") }
-func (s Store) hurryFile() string   { return filepath.Join(s.dir, "hurry") }
-func (s Store) joinedFile() string  { return filepath.Join(s.dir, "joined") }
 func (s Store) lockFile() string    { return filepath.Join(s.dir, "drain.lock") }
 
 // Lock waits until no other process is draining. Only its holder may save the
@@ -76,30 +75,68 @@ func (s Store) Save(state State) error {
 
 // Forget removes the journal, any request to abort its drain, and every deadline but a cloud's.
 func (s Store) Forget() error {
-	return errors.Join(safefile.Remove(s.journalFile()), safefile.Remove(s.abortFile()),
-		s.SetDeadline(report.ByHand, Deadline{}), s.SetDeadline(report.AtShutdown, Deadline{}))
+	return errors.Join(safefile.Remove(s.journalFile()), safefile.Remove(filepath.Join(s.dir, string(Abort))),
+		s.SetDeadline(report.ByHand, kind.Deadline{}), s.SetDeadline(report.AtShutdown, kind.Deadline{}))
 }
 
-// AskToAbort tells the drain to abort every request that was made before now.
-func (s Store) AskToAbort(now Instant) error { return s.mark(s.abortFile(), now) }
+// Message is what another process can tell a drain. It applies to every request that was made before it.
+type Message string
 
-// AskedToAbort reports whether AskToAbort was called after the request was made.
-func (s Store) AskedToAbort(request Request) bool { return s.markedSince(s.abortFile(), request.At) }
+// The messages.
+const (
+	Abort Message = "abort"
+	// Hurry says that something waits for the drain's end, such as a shutdown.
+	Hurry Message = "hurry"
+	// Join says that a second party wants the drain too.
+	Join Message = "joined"
+)
 
-// AskToHurry tells the drain that something waits for its end, such as a shutdown.
-func (s Store) AskToHurry(now Instant) error { return s.mark(s.hurryFile(), now) }
+// Tell leaves a message.
+func (s Store) Tell(message Message, now clock.Instant) error {
+	return s.write(filepath.Join(s.dir, string(message)), strconv.AppendInt(nil, int64(now), 10))
+}
 
-// AskedToHurry reports whether AskToHurry was called after the request was made.
-func (s Store) AskedToHurry(request Request) bool { return s.markedSince(s.hurryFile(), request.At) }
+// Told reports whether the message applies to the request.
+func (s Store) Told(message Message, request kind.Request) bool {
+	text, _ := os.ReadFile(filepath.Join(s.dir, string(message)))
+	at, err := strconv.ParseInt(string(text), 10, 64)
+	return err == nil && clock.Instant(at) >= request.At
+}
 
-// MarkJoined records that a second party has asked for the drain that is under way.
-func (s Store) MarkJoined(now Instant) error { return s.mark(s.joinedFile(), now) }
+// Each source has a file of its own, so that a cloud that withdraws its notice leaves a UPS's deadline in force.
+func (s Store) deadlineFile(source report.Trigger) string {
+	return filepath.Join(s.dir, "deadline-"+string(source)+".json")
+}
 
-// Joined reports whether MarkJoined was called after the request was made.
-func (s Store) Joined(request Request) bool { return s.markedSince(s.joinedFile(), request.At) }
+// SetDeadline replaces a source's deadline. The drain that is running keeps to it, and so does any that follows.
+func (s Store) SetDeadline(source report.Trigger, d kind.Deadline) error {
+	if !d.Set() {
+		return safefile.Remove(s.deadlineFile(source))
+	}
+	encoded, err := json.Marshal(d)
+	if err != nil {
+		return err
+	}
+	return s.write(s.deadlineFile(source), encoded)
+}
 
-func (s Store) mark(file string, now Instant) error {
-	return s.write(file, strconv.AppendInt(nil, int64(now), 10))
+// DeadlineFrom returns a source's deadline, unless that has passed. The power has then stayed on after all.
+func (s Store) DeadlineFrom(source report.Trigger) (d kind.Deadline) {
+	content, err := os.ReadFile(s.deadlineFile(source))
+	if err != nil || json.Unmarshal(content, &d) != nil || !d.At.After(time.Now()) {
+		return kind.Deadline{}
+	}
+	return d
+}
+
+// Deadline returns the earliest of any source.
+func (s Store) Deadline() (earliest kind.Deadline) {
+	for _, source := range []report.Trigger{report.ByNotice, report.ByHand, report.AtShutdown} {
+		if d := s.DeadlineFrom(source); d.Before(earliest) {
+			earliest = d
+		}
+	}
+	return earliest
 }
 
 func (s Store) write(file string, content []byte) error {
@@ -107,10 +144,4 @@ func (s Store) write(file string, content []byte) error {
 		return err
 	}
 	return safefile.Write(file, content, 0o600)
-}
-
-func (s Store) markedSince(file string, since Instant) bool {
-	text, _ := os.ReadFile(file)
-	at, err := strconv.ParseInt(string(text), 10, 64)
-	return err == nil && Instant(at) >= since
 }

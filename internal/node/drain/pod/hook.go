@@ -16,6 +16,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/grace"
+	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/report"
 	"gracebridge/internal/term"
 	"gracebridge/internal/wait"
@@ -29,15 +30,19 @@ func (s Stopper) preStop(ctx, within context.Context, id string, target Target) 
 	if hook == nil && err == nil || c.Asked == 0 || c.Hook != nil && c.Hook.Outcome != report.Running {
 		return
 	}
-	first, allowed := s.Journal.BeginHook(id)
-	if !allowed {
-		return
+	first := s.Journal.Now()
+	if c.Hook != nil {
+		first = c.Hook.Began
 	}
+	record := func(result report.Hook) {
+		s.Journal.RecordContainer(id, func(c *journal.Container) { c.Hook = &journal.Hook{Began: first, Hook: result} })
+	}
+	record(report.Hook{Outcome: report.Running})
 	began, result := time.Now(), report.Hook{Outcome: report.Succeeded}
 	switch {
 	case err != nil:
 	case hook.Sleep != nil:
-		err = s.sleep(within, c.ID, first, grace.Seconds(hook.Sleep.Seconds))
+		err = s.sleep(within, c.ID, s.Journal.Time(first), grace.Seconds(hook.Sleep.Seconds))
 	case hook.Exec != nil:
 		err = s.exec(within, c.ID, hook.Exec.Command)
 	case hook.HTTPGet != nil:
@@ -55,7 +60,7 @@ func (s Stopper) preStop(ctx, within context.Context, id string, target Target) 
 		result.Outcome, result.Error = report.Failed, fmt.Sprintf("%.512s", err)
 	}
 	result.Took = term.Seconds(time.Since(began))
-	s.Journal.EndHook(c.ID, result)
+	record(result)
 }
 
 func (s Stopper) exec(ctx context.Context, id string, command []string) error {
@@ -83,7 +88,8 @@ func (s Stopper) get(ctx context.Context, target Target, action *corev1.HTTPGetA
 	if action.Host == "" {
 		call, cancel := s.Runtime.whileAlive(ctx)
 		defer cancel()
-		reply, err := s.Runtime.PodSandboxStatus(call, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: target.SandboxID})
+		sandbox := &runtimeapi.PodSandboxStatusRequest{PodSandboxId: target.Listed.GetPodSandboxId()}
+		reply, err := s.Runtime.PodSandboxStatus(call, sandbox)
 		action.Host = reply.GetStatus().GetNetwork().GetIp()
 		// containerd gives no address for a pod on the host's network.
 		if reply.GetStatus().GetLinux().GetNamespaces().GetOptions().GetNetwork() == runtimeapi.NamespaceMode_NODE {

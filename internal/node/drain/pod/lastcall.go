@@ -36,22 +36,23 @@ func (s Stopper) passDown(c journal.Container) {
 	if !c.Signal.Ignored || c.Signal.LastCallAt == 0 || c.PassedDown != 0 || c.LastCall != 0 {
 		return
 	}
-	s.signalChosen(c, c.StopSignal, tree.heirs, s.Journal.BeginPassDown)
+	s.signalChosen(c, c.StopSignal, tree.heirs, func(c *journal.Container) { c.PassedDown = s.Journal.Now() })
 }
 
 // makeLastCall reports false if there is no process to make it to.
 func (s Stopper) makeLastCall(c journal.Container) bool {
-	return s.signalChosen(c, syscall.SIGTERM, tree.others, s.Journal.BeginLastCall)
+	return s.signalChosen(c, syscall.SIGTERM, tree.others, func(c *journal.Container) { c.LastCall = s.Journal.Now() })
 }
 
-func (s Stopper) signalChosen(c journal.Container, signal syscall.Signal, choose func(tree) []Process, record func(id string)) bool {
+func (s Stopper) signalChosen(c journal.Container, signal syscall.Signal, choose func(tree) []Process, record func(*journal.Container)) bool {
 	processes := s.Processes.Of(c.ID)
 	if len(processes) < 2 {
 		return false
 	}
 	chosen := choose(tree{processes: processes, job: c.RunsToCompletion, handles: func(pid int) bool { return s.Processes.Handles(pid, signal) }})
 	if len(chosen) > 0 {
-		record(c.ID)
+		s.Journal.RecordContainer(c.ID, record)
+		s.Journal.Flush()
 	}
 	for _, process := range chosen {
 		s.Processes.Signal(c.ID, process.PID, signal)

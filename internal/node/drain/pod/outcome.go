@@ -7,6 +7,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/report"
 	"gracebridge/internal/term"
@@ -32,14 +33,14 @@ func (s Stopper) conclude(ctx context.Context, id string, survived bool) {
 		if end.Outcome == report.Unknown {
 			end.Outcome, end.Reason = report.Running, ""
 		}
-		s.Journal.EndContainer(id, end)
+		s.recordEnd(id, end)
 	}
 	if !survived {
 		s.readExitCode(ctx, id, ended)
 	}
 }
 
-func (s Stopper) readExitCode(ctx context.Context, id string, ended journal.Instant) {
+func (s Stopper) readExitCode(ctx context.Context, id string, ended clock.Instant) {
 	within, cancel := context.WithTimeout(ctx, KillTimeout)
 	defer cancel()
 	final, err := s.Runtime.Status(within, id, KillTimeout)
@@ -52,15 +53,24 @@ func (s Stopper) readExitCode(ctx context.Context, id string, ended journal.Inst
 	c := s.Journal.Container(id)
 	// The exit may have come while no process of the drain was watching.
 	if finished := final.GetFinishedAt(); finished > 0 {
-		ended = max(min(ended, s.Journal.Now()-journal.Instant(time.Since(time.Unix(0, finished)))), c.Time.Began)
+		ended = max(min(ended, s.Journal.Now()-clock.Instant(time.Since(time.Unix(0, finished)))), c.Time.Began)
 	}
 	end := judge(c, final, false, ended)
 	end.Exited = end.Exited || hasExited(final, err)
-	s.Journal.EndContainer(id, end)
+	s.recordEnd(id, end)
+}
+
+// recordEnd never replaces an exit code that is known.
+func (s Stopper) recordEnd(id string, end journal.End) {
+	s.Journal.RecordContainer(id, func(c *journal.Container) {
+		if c.End == nil || c.End.ExitCode == nil {
+			c.End = &end
+		}
+	})
 }
 
 // judge takes the runtime's last word on the container, which is nil if it gave none.
-func judge(c journal.Container, final *runtimeapi.ContainerStatus, survived bool, at journal.Instant) journal.End {
+func judge(c journal.Container, final *runtimeapi.ContainerStatus, survived bool, at clock.Instant) journal.End {
 	end := journal.End{At: at, Exited: true, Outcome: report.Killed, Reason: whyTimeRanOut(c)}
 	if hasExited(final, nil) {
 		end.ExitCode = new(final.GetExitCode())

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/wait"
 )
@@ -22,7 +23,7 @@ const watchInterval = 500 * time.Millisecond
 type exitWatch struct {
 	runtime   *Runtime
 	processes Processes
-	clock     journal.Clock
+	clock     clock.Clock
 	id        string
 	signal    journal.Signal
 
@@ -34,7 +35,7 @@ type exitWatch struct {
 
 // watchExit also has the runtime send the signal, if that is its job. The runtime's own kill
 // comes a second after killAt, in case the drain has died by then.
-func (s Stopper) watchExit(ctx context.Context, c journal.Container, killAt journal.Instant) *exitWatch {
+func (s Stopper) watchExit(ctx context.Context, c journal.Container, killAt clock.Instant) *exitWatch {
 	w := &exitWatch{runtime: s.Runtime, processes: s.Processes, clock: s.Journal.Clock, id: c.ID, signal: *c.Signal}
 	w.running, w.end = context.WithCancel(ctx)
 	w.work.Go(func() { w.askRuntime(killAt.Add(time.Second)) })
@@ -52,7 +53,7 @@ func (w *exitWatch) close() {
 }
 
 // runsAt waits until that time, and reports whether the container is still running then.
-func (w *exitWatch) runsAt(at journal.Instant) bool {
+func (w *exitWatch) runsAt(at clock.Instant) bool {
 	if wait.For(w.running, at.Sub(w.clock.Now())) {
 		w.lookAtProcesses()
 	}
@@ -65,7 +66,7 @@ func (w *exitWatch) lookAtProcesses() {
 	}
 }
 
-func (w *exitWatch) askRuntime(killAt journal.Instant) {
+func (w *exitWatch) askRuntime(killAt clock.Instant) {
 	ctx, cancel := w.runtime.whileAlive(w.running)
 	defer cancel()
 	for ; ctx.Err() == nil; wait.For(ctx, watchInterval) {

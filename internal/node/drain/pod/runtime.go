@@ -67,17 +67,17 @@ func (r *Runtime) List(ctx context.Context) ([]cri.Pod, error) {
 	if r.Dead() {
 		return nil, ErrRuntimeDead
 	}
-	patient, cancel := context.WithTimeout(ctx, Silence)
+	limited, cancel := context.WithTimeout(ctx, Silence)
 	defer cancel()
 	for lastAlive := time.Now(); ; {
-		pods, err := cri.ListPods(patient, r)
+		pods, err := cri.ListPods(limited, r)
 		if err == nil {
 			return pods, nil
 		}
 		if _, alive := r.pid(); alive {
 			lastAlive = time.Now()
 		}
-		if time.Since(lastAlive) < r.restartWait && wait.For(patient, retryInterval) {
+		if time.Since(lastAlive) < r.restartWait && wait.For(limited, retryInterval) {
 			continue
 		}
 		if ctx.Err() != nil {
@@ -93,15 +93,7 @@ func (r *Runtime) Dead() bool { return r.life.Err() != nil }
 
 // whileAlive returns a context for calls to the runtime, which ends when that is found dead.
 func (r *Runtime) whileAlive(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	if r.Dead() {
-		cancel()
-	}
-	forget := context.AfterFunc(r.life, cancel)
-	return ctx, func() {
-		forget()
-		cancel()
-	}
+	return wait.Until(ctx, r.life)
 }
 
 // Status asks until the runtime answers, for at most that long.

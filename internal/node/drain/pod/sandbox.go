@@ -18,12 +18,17 @@ import (
 // busy node, it gives up on each exit after 10 s, and works through them again one by one.
 const sandboxTimeout = time.Minute
 
-// StopSandbox gives back a pod's network, once its containers have been stopped.
-func (s Stopper) StopSandbox(ctx context.Context, pod journal.Pod) {
+// StopSandboxes gives back a pod's network, once its containers have been stopped.
+func (s Stopper) StopSandboxes(ctx context.Context, pod journal.Pod) {
+	var err error
 	// Stopping a sandbox kills its containers first, and that has just been seen to hang.
-	err := errors.New("one of its containers is still running")
-	if !slices.ContainsFunc(pod.Containers, func(c journal.Container) bool { return !c.Exited() && len(s.Processes.Of(c.ID)) > 0 }) {
-		err = s.stopSandbox(ctx, pod.SandboxID)
+	if slices.ContainsFunc(pod.Containers, func(c journal.Container) bool { return !c.Exited() && len(s.Processes.Of(c.ID)) > 0 }) {
+		err = errors.New("one of its containers is still running")
+	}
+	for _, id := range pod.Sandboxes[pod.SandboxesStopped:] {
+		if err == nil {
+			err = s.stopSandbox(ctx, id)
+		}
 	}
 	for _, c := range pod.Containers {
 		// The runtime was only slow, and may now say how the container ended.
@@ -31,8 +36,12 @@ func (s Stopper) StopSandbox(ctx context.Context, pod journal.Pod) {
 			s.readExitCode(ctx, c.ID, c.End.At)
 		}
 	}
-	if ctx.Err() == nil {
-		s.Journal.SandboxStopped(pod.SandboxID, err)
+	switch {
+	case ctx.Err() != nil:
+	case err != nil:
+		s.Journal.RecordPod(pod.UID, func(p *journal.Pod) { p.Error = err.Error() })
+	default:
+		s.Journal.RecordPod(pod.UID, func(p *journal.Pod) { p.SandboxesStopped, p.Error = len(pod.Sandboxes), "" })
 	}
 }
 

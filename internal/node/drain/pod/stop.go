@@ -35,7 +35,6 @@ type Stopper struct {
 
 // Target is what it takes to stop a container, beyond what the journal has.
 type Target struct {
-	SandboxID string
 	// HostIP is the node's address, if that is known.
 	HostIP string
 	// Listed holds the container's preStop hook. It is nil if the runtime never listed it to this process.
@@ -56,13 +55,16 @@ func (s Stopper) StopContainer(ctx context.Context, c journal.Container, target 
 	// The container's time begins once the runtime answers, so a runtime that is restarting costs it none.
 	current, err := s.status(ctx, c.ID)
 	allowance := s.Allow(c.Asked)
-	if ctx.Err() != nil || !s.Journal.Begin(c.ID, allowance, s.Journal.Instant(s.Deadline)) {
+	if ctx.Err() != nil {
 		return
 	}
-	if c.StopSignal == 0 && current != nil {
-		s.Journal.SetStopSignal(c.ID, s.Runtime.StopSignal(ctx, current))
+	s.Journal.RecordContainer(c.ID, func(c *journal.Container) { s.begin(c, allowance) })
+	if c = s.Journal.Container(c.ID); c.Time == nil {
+		// It has ended by itself, and so has left the journal.
+		return
 	}
-	if s.Journal.Container(c.ID).Signal == nil {
+	LearnStopSignal(ctx, s.Runtime, s.Journal, c, current)
+	if c.Signal == nil {
 		if !hasExited(current, err) && (c.HasPreStop || len(target.After) > 0) {
 			allowance -= s.beforeSignal(ctx, c, target, allowance)
 			current, err = s.status(ctx, c.ID)
@@ -77,6 +79,25 @@ func (s Stopper) StopContainer(ctx context.Context, c journal.Container, target 
 	}
 	survived := s.awaitExit(ctx, s.Journal.Container(c.ID))
 	s.conclude(ctx, c.ID, survived)
+}
+
+// begin gives a container its time, from now. One that has had its signal keeps
+// its time, as far as that fits before the phase's deadline.
+func (s Stopper) begin(c *journal.Container, allowance time.Duration) {
+	now, deadline := s.Journal.Now(), s.Journal.Instant(s.Deadline)
+	switch {
+	case c.ByKubelet:
+		// Kubelet may not have sent the signal. If it has, the runtime sends no second one.
+		c.ByKubelet, c.Signal = false, nil
+	case c.Signal == nil:
+		c.Time = &journal.Time{Began: now, Allowance: allowance}
+	case c.Signal.KillAt > deadline:
+		signal := *c.Signal
+		signal.LastCallAt = min(signal.LastCallAt, max(deadline-(signal.KillAt-signal.LastCallAt), now))
+		signal.GraceEnd, signal.KillAt = min(signal.GraceEnd, deadline), deadline
+		c.Signal = &signal
+		c.Time = &journal.Time{Began: c.Time.Began, Allowance: min(c.Time.Allowance, deadline.Sub(c.Time.Began))}
+	}
 }
 
 // status waits for the runtime only as long as a signal can still be sent in time.
@@ -117,17 +138,20 @@ func (s Stopper) signal(ctx context.Context, id string, grace time.Duration, run
 	signal := s.schedule(c, processes, grace)
 	signal.ByRuntime = runtimeAnswers || !signal.Visible
 	signal.Sender, _ = s.Runtime.pid()
-	if !s.Journal.BeginSignal(id, signal) {
-		return false
-	}
+	s.recordSignal(id, &signal)
 	if ctx.Err() != nil {
-		s.Journal.CancelSignal(id)
+		s.recordSignal(id, nil)
 		return false
 	}
 	if !signal.ByRuntime {
 		s.Processes.Signal(id, processes[0].PID, cmp.Or(c.StopSignal, syscall.SIGTERM))
 	}
 	return true
+}
+
+func (s Stopper) recordSignal(id string, signal *journal.Signal) {
+	s.Journal.RecordContainer(id, func(c *journal.Container) { c.Signal = signal })
+	s.Journal.Flush()
 }
 
 // awaitExit makes the last call and the kill, each in its time. It reports whether the container survived both.
@@ -149,7 +173,7 @@ func (s Stopper) awaitExit(ctx context.Context, c journal.Container) (survived b
 	if !exit.runsAt(killAt) {
 		return false
 	}
-	s.Journal.BeginKill(c.ID)
+	s.Journal.RecordContainer(c.ID, func(c *journal.Container) { c.Killed = true })
 	exit.kill()
 	return exit.runsAt(s.Journal.Now().Add(KillTimeout))
 }

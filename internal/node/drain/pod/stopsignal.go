@@ -1,22 +1,34 @@
 package pod
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"strings"
 	"syscall"
 
+	"gracebridge/internal/node/drain/journal"
+
 	"github.com/moby/sys/signal"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// StopSignal is the function of that name, for a runtime that may hang.
-func (r *Runtime) StopSignal(ctx context.Context, container *runtimeapi.ContainerStatus) syscall.Signal {
+// LearnStopSignal keeps a container's stop signal in the journal, for the case that the runtime dies.
+func LearnStopSignal(ctx context.Context, r *Runtime, j *journal.Journal, c journal.Container, current *runtimeapi.ContainerStatus) {
+	if c.StopSignal != 0 || current == nil {
+		return
+	}
 	ctx, cancel := r.whileAlive(ctx)
 	defer cancel()
 	ctx, cancel = context.WithTimeout(ctx, Silence)
 	defer cancel()
-	return StopSignal(ctx, r, container)
+	signal := StopSignal(ctx, r, current)
+	j.Change(func(s *journal.State) {
+		if known := s.Container(c.ID); known != nil {
+			known.StopSignal = cmp.Or(signal, known.StopSignal)
+		}
+	})
+	j.WriteNow()
 }
 
 // StopSignal returns the signal that the runtime stops a container with, or zero if

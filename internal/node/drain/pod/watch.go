@@ -7,6 +7,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/grace"
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/wait"
 )
@@ -30,12 +31,10 @@ func (s Stopper) PrepareEviction(ctx context.Context, pod journal.Pod) time.Dura
 		if len(processes) > 1 {
 			total = max(asked, asked+s.LastCall)
 		}
-		if current, err := s.status(ctx, c.ID); err == nil && c.StopSignal == 0 {
-			c.StopSignal = s.Runtime.StopSignal(ctx, current)
-			s.Journal.SetStopSignal(c.ID, c.StopSignal)
-		}
-		if !c.ByKubelet && IgnoresStopSignal(s.Processes, processes, c.StopSignal) {
-			s.Journal.SetIgnoresStopSignal(c.ID)
+		current, _ := s.status(ctx, c.ID)
+		LearnStopSignal(ctx, s.Runtime, s.Journal, c, current)
+		if !c.ByKubelet && IgnoresStopSignal(s.Processes, processes, s.Journal.Container(c.ID).StopSignal) {
+			s.Journal.RecordContainer(c.ID, func(c *journal.Container) { c.IgnoresStopSignal = true })
 		}
 	}
 	return roundUp(s.Allow(total))
@@ -53,7 +52,7 @@ func (s Stopper) Watch(ctx context.Context, c journal.Container, target Target, 
 		if s.LastCall > 0 && len(processes) > 1 {
 			signal.LastCallAt = c.Time.Began.Add(lastCallAfter)
 		}
-		s.Journal.BeginSignal(c.ID, signal)
+		s.recordSignal(c.ID, &signal)
 		c = s.Journal.Container(c.ID)
 	}
 
@@ -77,7 +76,7 @@ func (s Stopper) Watch(ctx context.Context, c journal.Container, target Target, 
 	}
 }
 
-func (s Stopper) signalOthersBesideKubelet(ctx context.Context, c journal.Container, target Target, hookEnd journal.Instant) {
+func (s Stopper) signalOthersBesideKubelet(ctx context.Context, c journal.Container, target Target, hookEnd clock.Instant) {
 	forHook, cancelHook := context.WithDeadline(ctx, s.Journal.Time(hookEnd))
 	defer cancelHook()
 	s.awaitKubeletsHook(forHook, c, target)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/notice"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
@@ -15,32 +16,39 @@ import (
 const longestPreemption = 2 * time.Minute
 
 // deadlineOf returns a notice's power cut, and what may move before it.
-func (n Node) deadlineOf(given notice.Notice) journal.Deadline {
-	deadline := journal.Deadline{At: given.Deadline, Reason: given.Reason, HandOver: n.Config.HandOver.Applies(true), Departure: plan.Expected}
-	deadline.LeavesTime = time.Until(given.Deadline) > longestPreemption
-	if given.Final {
+func (n Node) deadlineOf(given notice.Notice) kind.Deadline {
+	deadline := kind.Deadline{At: given.Deadline, Reason: given.Reason, LeavesTime: time.Until(given.Deadline) > longestPreemption}
+	switch {
+	case !n.Config.HandOver.Applies(true):
+	case given.Final:
 		deadline.Departure = plan.Final
+	default:
+		deadline.Departure = plan.Expected
 	}
 	return deadline
 }
 
-// handsOverAtShutdown goes by what the operator has asked for, if anything. A UPS takes all of its nodes down together.
-func (n Node) handsOverAtShutdown(staysOff bool) bool {
-	if state, _ := n.Store.Load(); state != nil && state.Serving.Then != "" && state.Serving.Outcome == report.Completed {
-		return state.Serving.HandOver
+// departureAtShutdown goes by what the operator has asked for, if anything. A UPS takes all of its nodes down together.
+func (n Node) departureAtShutdown(staysOff bool) plan.Departure {
+	if state, _ := n.Store.Load(); state != nil && state.Progress.Then != "" && state.Progress.Outcome == report.Completed {
+		// That drain has moved what it could under its own rules.
+		if state.Progress.Departure == plan.InPlace {
+			return plan.InPlace
+		}
+		return plan.Unplanned
 	}
 	if deadline := n.Store.DeadlineFrom(report.ByHand); deadline.Set() {
-		return deadline.HandOver
+		return deadline.Departure
 	}
-	return n.Config.HandOver.Applies(staysOff)
+	return plan.DepartureAtShutdown(n.Config.HandOver, staysOff)
 }
 
 // Deadline returns the earliest power cut that is known, if there is one.
-func (n Node) Deadline() journal.Deadline { return n.Store.Deadline() }
+func (n Node) Deadline() kind.Deadline { return n.Store.Deadline() }
 
 // Join records that someone else wants the drain that is under way too. It is then not taken back with its notice.
 func (n Node) Join() {
-	if err := n.Store.MarkJoined(n.Clock.Now()); err != nil {
+	if err := n.Store.Tell(journal.Join, n.Clock.Now()); err != nil {
 		n.Log.WithError(err).Warn("If the drain is for a notice that is withdrawn, the node will be resumed")
 	}
 }
@@ -48,7 +56,7 @@ func (n Node) Join() {
 // expectPowerCut is for a power-off that has just begun. The platform may have
 // asked for it, and then it will not wait for the whole budget.
 func (n Node) expectPowerCut(ctx context.Context) {
-	bringForward := func(deadline journal.Deadline) error {
+	bringForward := func(deadline kind.Deadline) error {
 		if !deadline.Before(n.Store.Deadline()) {
 			return nil
 		}
@@ -56,7 +64,7 @@ func (n Node) expectPowerCut(ctx context.Context) {
 	}
 	var err error
 	if allowed := n.Config.PlatformGracePeriod; allowed > 0 {
-		err = bringForward(journal.Deadline{At: time.Now().Add(allowed), Reason: string(report.PowerOff), HandOver: n.handsOverAtShutdown(true)})
+		err = bringForward(kind.Deadline{At: time.Now().Add(allowed), Reason: string(report.PowerOff), Departure: n.departureAtShutdown(true)})
 	}
 	warned := notice.Imminent(ctx, n.Config, n.Paths)
 	if err := errors.Join(err, bringForward(n.deadlineOf(warned))); err != nil {

@@ -6,9 +6,9 @@ import (
 	"io"
 	"time"
 
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/worker"
 	"gracebridge/internal/node/host/systemd"
-	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
@@ -151,7 +151,7 @@ func (i *inhibitor) startDrain(ctx context.Context, logind logind) bool {
 	n.Log.Info("The system is going down; draining")
 	earlier, _ := n.Store.Load()
 	drainedBefore := earlier.Current(n.Starts(ctx))
-	request := n.NewRequest(report.ByInhibitor, n.Config.ShutdownGracePeriod, n.handsOverAtShutdown(logind.StaysOff(ctx)), plan.DepartureAtShutdown(n.Config.HandOver))
+	request := kind.DelayedShutdown(n.NewBasis(report.ByInhibitor, n.departureAtShutdown(logind.StaysOff(ctx))))
 	switch err := n.Start(ctx, request); {
 	case err == nil:
 		i.stage, i.mayResume = draining, !drainedBefore

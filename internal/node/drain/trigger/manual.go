@@ -6,10 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"gracebridge/cri"
-	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/worker"
 	"gracebridge/internal/node/host"
 	"gracebridge/internal/node/host/systemd"
@@ -17,17 +16,15 @@ import (
 	"gracebridge/internal/report"
 )
 
-// NewRequest returns a request to drain the node while it is up. The configuration may ask for a hand-over too.
-func (n Node) NewRequest(trigger report.Trigger, budget time.Duration, handOver bool, departure plan.Departure) journal.Request {
+// NewBasis returns that of a request which is made now, with the configured budget.
+func (n Node) NewBasis(trigger report.Trigger, departure plan.Departure) kind.Basis {
 	now := n.Clock.Now()
-	return journal.Request{
-		ID: fmt.Sprint(trigger, "-", now), At: now, Trigger: trigger, Budget: budget, HandOver: handOver || n.Config.HandOver.Applies(false), Departure: departure,
-	}
+	return kind.Basis{ID: fmt.Sprint(trigger, "-", now), At: now, Trigger: trigger, Budget: n.Config.ShutdownGracePeriod, Departure: departure}
 }
 
 // Check says why this node cannot be drained while it is up, if it cannot. Where one unit is both
 // kubelet and the runtime, kubelet cannot be stopped, so a drain can only hand pods over.
-func (n Node) Check(ctx context.Context) (endpoint cri.Endpoint, onlyHandOver bool, err error) {
+func (n Node) Check(ctx context.Context) (endpoint cri.Endpoint, sharedUnit bool, err error) {
 	if endpoint, err = host.RuntimeEndpoint(ctx, n.Config, n.Paths, nil); err != nil {
 		return "", false, err
 	}
@@ -42,28 +39,26 @@ func (n Node) Check(ctx context.Context) (endpoint cri.Endpoint, onlyHandOver bo
 		case err != nil:
 			return err
 		case kubelet.Name == runtimeUnit:
-			onlyHandOver = true
+			sharedUnit = true
 		case !kubelet.Exists:
 			return fmt.Errorf("cannot stop kubelet, as there is no %s: set kubeletUnit, to %s if that runs kubelet too", kubeletUnit, runtimeUnit)
 		}
 		return nil
 	})
-	return endpoint, onlyHandOver, err
+	return endpoint, sharedUnit, err
 }
 
 // Start has a service of its own serve the request, so that the drain outlives this process.
-func (n Node) Start(ctx context.Context, request journal.Request) error {
+func (n Node) Start(ctx context.Context, request kind.Request) error {
 	if n.Store.Draining() {
 		return worker.ErrUnderWay
 	}
-	endpoint, onlyHandOver, err := n.Check(ctx)
+	endpoint, sharedUnit, err := n.Check(ctx)
 	if err != nil {
 		return err
 	}
-	request.SharedUnit, request.OnlyHandOver = onlyHandOver, request.OnlyHandOver || onlyHandOver
-	// An operator who drains such a node can only mean a hand-over, unless it is about to go down.
-	if onlyHandOver && request.Trigger == report.ByHand && request.Then == "" && !n.Deadline().Set() {
-		request.Ask, request.HandOver = true, request.HandOver || n.Config.HandOver.Applies(true)
+	if sharedUnit {
+		request = request.OnSharedUnit()
 	}
 	// The drain would wait its whole budget for a runtime that hangs. Say so now instead,
 	// unless the power will be cut: then the drain can at least flush the disks.

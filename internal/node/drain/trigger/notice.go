@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"gracebridge/internal/node/drain/forecast"
+	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/worker"
 	"gracebridge/internal/node/notice"
 	"gracebridge/internal/report"
@@ -35,21 +37,30 @@ func (n Node) DrainFor(ctx context.Context, given notice.Notice) error {
 		return err
 	}
 	deadline := n.deadlineOf(given)
-	request := n.NewRequest(report.ByNotice, n.Config.ShutdownGracePeriod, deadline.HandOver, deadline.Departure)
-	request.Reason, request.OnlyHandOver = given.Reason, given.Advice
-	request.Ask, request.Awaited = given.Advice || deadline.LeavesTime, given.Approve
-	err := n.Start(ctx, request)
-	if state, _ := n.Store.Load(); errors.Is(err, worker.ErrUnderWay) && state != nil {
-		serving := state.Serving
-		inTime := serving.Deadline.Set() && !deadline.Before(serving.Deadline)
-		// The inhibitor takes its drain back if the shutdown is called off.
-		if inTime && serving.Outcome == report.Running && !serving.Aborting && serving.Trigger != report.ByInhibitor {
-			if err = nil; given.Approve && !serving.Awaited {
-				n.Hurry()
-			}
-		}
+	basis := n.NewBasis(report.ByNotice, deadline.Departure)
+	basis.Reason, basis.CloudWaits = given.Reason, given.Approve
+	request := kind.Immediate(basis)
+	if given.Advice {
+		request = kind.KeepKubelet(basis, kind.Terms{})
+	} else if deadline.LeavesTime {
+		request = kind.Planned(basis, kind.Terms{})
 	}
-	return err
+	err := n.Start(ctx, request)
+	state, _ := n.Store.Load()
+	if !errors.Is(err, worker.ErrUnderWay) || state == nil || !keepsTo(state.Progress, deadline) {
+		return err
+	}
+	if given.Approve && !state.Progress.CloudWaits {
+		n.Hurry()
+	}
+	return nil
+}
+
+// keepsTo reports whether a drain is certain to have stopped every pod by the deadline.
+func keepsTo(drain journal.Progress, deadline kind.Deadline) bool {
+	inTime := drain.Deadline.Set() && !deadline.Before(drain.Deadline)
+	// The inhibitor takes its drain back if the shutdown is called off.
+	return inTime && drain.Outcome == report.Running && drain.Scope() == kind.EveryPod && drain.Trigger != report.ByInhibitor
 }
 
 // DrainCompleted reports false for a drain that only handed pods over.
@@ -58,7 +69,7 @@ func (n Node) DrainCompleted(ctx context.Context) bool {
 		return false
 	}
 	state, _ := n.Store.Load()
-	return state.Current(n.Starts(ctx)) && state.Serving.Outcome == report.Completed && !state.Serving.OnlyHandOver
+	return state.Current(n.Starts(ctx)) && state.Progress.Outcome == report.Completed && state.Progress.Scope() == kind.EveryPod
 }
 
 // CallOff leaves alone a drain that an operator or a shutdown has asked for too.
@@ -75,12 +86,12 @@ func (n Node) CallOff(ctx context.Context) (done bool, err error) {
 	if running && !n.Store.Draining() || err != nil {
 		return false, err
 	}
-	if !state.OfThisBoot(n.Starts(ctx)) || state.Serving.Trigger != report.ByNotice ||
-		n.Store.Joined(state.Serving.Request) || n.Store.Deadline().Set() {
+	if !state.OfThisBoot(n.Starts(ctx)) || state.Progress.Trigger != report.ByNotice ||
+		n.Store.Told(journal.Join, state.Progress.Request) || n.Store.Deadline().Set() {
 		return !running, nil
 	}
 	if running {
-		return false, n.Store.AskToAbort(n.Clock.Now())
+		return false, n.Store.Tell(journal.Abort, n.Clock.Now())
 	}
 	if state.Trigger != report.ByNotice {
 		return true, nil

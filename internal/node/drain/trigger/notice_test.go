@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/host/systemd"
 	"gracebridge/internal/node/notice"
 	"gracebridge/internal/plan"
@@ -17,18 +18,18 @@ func spot() notice.Notice {
 	return notice.Notice{ID: "spot", Reason: "spot", Deadline: time.Now().Add(2 * time.Minute)}
 }
 
-func (f *fixture) byNotice() journal.Request {
-	return f.NewRequest(report.ByNotice, time.Hour, true, plan.Planned)
+func (f *fixture) byNotice() kind.Request {
+	return kind.Immediate(f.NewBasis(report.ByNotice, plan.Expected))
 }
 
-func (f *fixture) serving() journal.Serving {
+func (f *fixture) serving() journal.Progress {
 	state, err := f.Store.Load()
 	check(f.t, err)
-	return state.Serving
+	return state.Progress
 }
 
 // leaveRunning makes the request's drain look as if it were under way.
-func (f *fixture) leaveRunning(request journal.Request) (end func()) {
+func (f *fixture) leaveRunning(request kind.Request) (end func()) {
 	f.leaveJournal(request, report.Running)
 	unlock, err := f.Store.Lock(f.t.Context())
 	check(f.t, err)
@@ -38,8 +39,8 @@ func (f *fixture) leaveRunning(request journal.Request) (end func()) {
 
 func TestTheEarliestDeadlineHolds(t *testing.T) {
 	f := newFixture(t)
-	check(t, f.Store.SetDeadline(report.ByHand, journal.Deadline{At: time.Now().Add(time.Hour), Reason: "UPS"}))
-	check(t, f.Store.SetDeadline(report.AtShutdown, journal.Deadline{At: time.Now().Add(-time.Second), Reason: "passed"}))
+	check(t, f.Store.SetDeadline(report.ByHand, kind.Deadline{At: time.Now().Add(time.Hour), Reason: "UPS"}))
+	check(t, f.Store.SetDeadline(report.AtShutdown, kind.Deadline{At: time.Now().Add(-time.Second), Reason: "passed"}))
 	var got []string
 	for _, change := range []func() error{
 		func() error { return f.KeepTo(spot()) },
@@ -69,8 +70,7 @@ func TestThePlatformsTimeLimitsAPowerOffAndNoReboot(t *testing.T) {
 
 func TestADeadlineNeverStopsAUnitThatIsTheRuntimeToo(t *testing.T) {
 	f := newFixture(t)
-	request := f.byNotice()
-	request.SharedUnit, request.OnlyHandOver = true, true
+	request := f.byNotice().OnSharedUnit()
 	check(t, f.KeepTo(spot()))
 	check(t, f.Serve(t.Context(), request))
 	if len(f.systemd.Orders) > 0 || !f.DrainCompleted(t.Context()) {
@@ -83,7 +83,7 @@ func TestANoticeWaitsForADrainThatHasNotTakenOnItsDeadline(t *testing.T) {
 	f.leaveRunning(f.byHand())
 	requireError(t, f.DrainFor(t.Context(), given), "under way")
 	state, _ := f.Store.Load()
-	state.Serving.Deadline.At = given.Deadline
+	state.Progress.Deadline.At = given.Deadline
 	check(t, f.Store.Save(*state))
 	check(t, f.DrainFor(t.Context(), given))
 }
@@ -92,7 +92,7 @@ func TestCallingOffAbortsAndThenResumes(t *testing.T) {
 	f := newFixture(t)
 	request := f.byNotice()
 	end := f.leaveRunning(request)
-	if done, err := f.CallOff(t.Context()); done || err != nil || !f.Store.AskedToAbort(request) || len(f.systemd.Orders) > 0 {
+	if done, err := f.CallOff(t.Context()); done || err != nil || !f.Store.Told(journal.Abort, request) || len(f.systemd.Orders) > 0 {
 		t.Errorf("while it runs: %t, %v, %q", done, err, f.systemd.Orders)
 	}
 	end()
@@ -114,7 +114,7 @@ func TestCallingOffLeavesWhatOthersHaveAskedFor(t *testing.T) {
 		},
 		"a UPS has a deadline too": func(f *fixture) {
 			f.leaveRunning(f.byNotice())
-			check(f.t, f.Store.SetDeadline(report.ByHand, journal.Deadline{At: time.Now().Add(time.Hour), Reason: "UPS"}))
+			check(f.t, f.Store.SetDeadline(report.ByHand, kind.Deadline{At: time.Now().Add(time.Hour), Reason: "UPS"}))
 		},
 		"the node is shutting down": func(f *fixture) {
 			f.leaveJournal(f.byNotice(), report.Completed)
@@ -125,7 +125,7 @@ func TestCallingOffLeavesWhatOthersHaveAskedFor(t *testing.T) {
 			f := newFixture(t)
 			prepare(f)
 			f.systemd.Orders = nil
-			if _, err := f.CallOff(t.Context()); err != nil || f.Store.AskedToAbort(f.serving().Request) || len(f.systemd.Orders) > 0 {
+			if _, err := f.CallOff(t.Context()); err != nil || f.Store.Told(journal.Abort, f.serving().Request) || len(f.systemd.Orders) > 0 {
 				t.Errorf("%v, %q", err, f.systemd.Orders)
 			}
 		})
@@ -137,24 +137,23 @@ func TestWhatAPowerOffMovesAfterAWarning(t *testing.T) {
 	final.Final = true
 	for name, test := range map[string]struct {
 		warn      func(*fixture) error
-		handOver  bool
 		departure plan.Departure
 	}{
-		"none": {func(*fixture) error { return nil }, true, plan.Unplanned},
+		"none": {func(*fixture) error { return nil }, plan.Unplanned},
 		"a UPS's": {func(f *fixture) error {
 			f.Config.PlatformGracePeriod = time.Minute
-			return f.Store.SetDeadline(report.ByHand, journal.Deadline{At: time.Now().Add(time.Hour)})
-		}, false, plan.Unplanned},
-		"of a stop":        {func(f *fixture) error { return f.KeepTo(spot()) }, true, plan.Expected},
-		"of a termination": {func(f *fixture) error { return f.KeepTo(final) }, true, plan.Final},
+			return f.Store.SetDeadline(report.ByHand, kind.Deadline{At: time.Now().Add(time.Hour)})
+		}, plan.InPlace},
+		"of a stop":        {func(f *fixture) error { return f.KeepTo(spot()) }, plan.Expected},
+		"of a termination": {func(f *fixture) error { return f.KeepTo(final) }, plan.Final},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
 			f.systemd.Going = powerOff
 			check(t, test.warn(f))
 			check(t, f.AtShutdown(t.Context()))
-			if got := f.serving(); got.HandOver != test.handOver || got.Departure != test.departure {
-				t.Errorf("got the hand-over %t and the departure %d, want %t and %d", got.HandOver, got.Departure, test.handOver, test.departure)
+			if got := f.serving(); got.Departure != test.departure {
+				t.Errorf("got the departure %q, want %q", got.Departure, test.departure)
 			}
 		})
 	}

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/nodeapi"
-	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
 
@@ -18,24 +18,19 @@ import (
 func drainID(r nodeapi.Request) string { return "kubectl-" + r.ID }
 
 // drainFor returns the drain that a request asks for.
-func (n Node) drainFor(r nodeapi.Request) journal.Request {
-	request := journal.Request{
-		ID: drainID(r), At: n.Clock.Now(), Trigger: report.ByKubectl, Budget: n.Config.ShutdownGracePeriod, Reason: "planned " + string(r.Action),
-		HandOver: !r.InPlace, Departure: plan.Planned,
-		Ask: !r.Immediate, NeedsCordon: !r.Force, Force: r.Force, Timeout: time.Duration(r.Timeout), WaitForJobs: time.Duration(r.WaitForJobs),
-	}
-	if r.DeleteEmptyDirData {
-		request.Departure = plan.Discarding
-	}
-	switch r.Action {
-	case nodeapi.Reboot:
-		request.Then = report.Reboot
-	case nodeapi.PowerOff:
-		request.Then = report.PowerOff
+func (n Node) drainFor(r nodeapi.Request) kind.Request {
+	basis := n.NewBasis(report.ByKubectl, r.Departure())
+	basis.ID, basis.Reason = drainID(r), "planned "+string(r.Action)
+	basis.Then = map[nodeapi.Action]report.Shutdown{nodeapi.Reboot: report.Reboot, nodeapi.PowerOff: report.PowerOff}[r.Action]
+	terms := kind.Terms{Timeout: time.Duration(r.Timeout), WaitForJobs: time.Duration(r.WaitForJobs), Force: r.Force, NeedsCordon: !r.Force}
+	switch {
+	case r.Immediate:
+		return kind.Immediate(basis)
+	case r.Action == nodeapi.Drain:
+		return kind.KeepKubelet(basis, terms)
 	default:
-		request.OnlyHandOver = true
+		return kind.Planned(basis, terms)
 	}
-	return request
 }
 
 // Begin leaves alone a node that is going down for another reason.
@@ -77,18 +72,18 @@ func (n Node) Finish(ctx context.Context, r nodeapi.Request) (ended bool, _ erro
 	}
 	state, err := n.Store.Load()
 	switch {
-	case state == nil || state.Serving.ID != drainID(r):
+	case state == nil || state.Progress.ID != drainID(r):
 		return true, cmp.Or(err, errors.New("its drain did not begin, or was taken back on the node; see 'journalctl -u gracebridge-drain-now' there"))
-	case state.Serving.Outcome == report.Completed && r.Action == nodeapi.Drain:
+	case state.Progress.Outcome == report.Completed && r.Action == nodeapi.Drain:
 		return true, state.Report().Err()
-	case n.Store.AskedToHurry(state.Serving.Request):
+	case n.Store.Told(journal.Hurry, state.Progress.Request):
 		return true, errors.New("another shutdown has taken its drain over")
 	// Whoever has aborted the drain resumes the node.
-	case n.Store.AskedToAbort(state.Serving.Request):
+	case n.Store.Told(journal.Abort, state.Progress.Request):
 		return true, errors.New("its drain was aborted")
 	}
 	result := state.Report()
-	result.Outcome = state.Serving.Outcome
+	result.Outcome = state.Progress.Outcome
 	result.Abandon()
 	failure := cmp.Or(result.Err(), fmt.Errorf("the drain has completed, but no %s has followed it", r.Action))
 	// A drain that gives up says why in its last note.

@@ -8,8 +8,10 @@ import (
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/worker"
 	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
 
@@ -34,10 +36,10 @@ func TestAShutdownFollowsOnlyADrainThatCompleted(t *testing.T) {
 		reboots bool
 	}{
 		"completed":                 {func(*fixture) {}, true},
-		"aborted":                   {func(f *fixture) { check(f.t, f.Store.AskToAbort(f.Clock.Now().Add(time.Hour))) }, false},
+		"aborted":                   {func(f *fixture) { check(f.t, f.Store.Tell(journal.Abort, f.Clock.Now().Add(time.Hour))) }, false},
 		"kubelet did not stop":      {func(f *fixture) { f.systemd.Refuse("stop kubelet.service") }, false},
 		"a power cut is coming":     {func(f *fixture) { check(f.t, f.KeepTo(spot())) }, false},
-		"logind delays a power-off": {func(f *fixture) { check(f.t, f.Store.AskToHurry(f.Clock.Now().Add(time.Hour))) }, false},
+		"logind delays a power-off": {func(f *fixture) { check(f.t, f.Store.Tell(journal.Hurry, f.Clock.Now().Add(time.Hour))) }, false},
 		"a power-off came":          {func(f *fixture) { f.systemd.Going = powerOff }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -56,7 +58,7 @@ func TestTheShutdownAfterADrainInPlaceMovesNoPods(t *testing.T) {
 	f.Config.HandOver, f.Config.PlatformGracePeriod, request.InPlace = config.Always, time.Minute, true
 	check(t, f.Serve(t.Context(), f.drainFor(request)))
 	check(t, f.AtShutdown(t.Context()))
-	if f.serving().Shutdown != report.PowerOff || f.serving().HandOver {
+	if f.serving().Shutdown != report.PowerOff || f.serving().Departure != plan.InPlace {
 		t.Errorf("want a power-off with no hand-over; got %+v", f.serving())
 	}
 }
@@ -64,23 +66,23 @@ func TestTheShutdownAfterADrainInPlaceMovesNoPods(t *testing.T) {
 func TestHowARequestEnds(t *testing.T) {
 	for name, test := range map[string]struct {
 		action          nodeapi.Action
-		prepare         func(*fixture, journal.Request)
+		prepare         func(*fixture, kind.Request)
 		ended           bool
 		failure, orders string
 	}{
-		"while it drains": {nodeapi.Reboot, func(f *fixture, r journal.Request) { f.leaveRunning(r) }, false, "", "[]"},
-		"while it reboots": {nodeapi.Reboot, func(f *fixture, r journal.Request) {
+		"while it drains": {nodeapi.Reboot, func(f *fixture, r kind.Request) { f.leaveRunning(r) }, false, "", "[]"},
+		"while it reboots": {nodeapi.Reboot, func(f *fixture, r kind.Request) {
 			f.leaveJournal(r, report.Completed)
 			f.systemd.Going = powerOff
 		}, false, "", "[]"},
-		"drained":           {nodeapi.Drain, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.Completed) }, true, "", "[]"},
-		"not rebooted":      {nodeapi.Reboot, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.Completed) }, true, "no reboot has followed", "[start kubelet.service]"},
-		"its worker died":   {nodeapi.Reboot, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.Running) }, true, "Interrupted", "[start kubelet.service]"},
-		"timed out":         {nodeapi.Reboot, func(f *fixture, r journal.Request) { f.leaveJournal(r, report.TimedOut) }, true, "TimedOut", "[]"},
-		"another's drain":   {nodeapi.Reboot, func(f *fixture, _ journal.Request) { f.leaveJournal(f.byHand(), report.Completed) }, true, "did not begin", "[]"},
-		"resumed":           {nodeapi.Resume, func(f *fixture, _ journal.Request) { f.leaveJournal(f.byHand(), report.Completed) }, true, "", "[start kubelet.service]"},
-		"was never drained": {nodeapi.Resume, func(*fixture, journal.Request) {}, true, "", "[]"},
-		"resumed before a power cut": {nodeapi.Resume, func(f *fixture, _ journal.Request) {
+		"drained":           {nodeapi.Drain, func(f *fixture, r kind.Request) { f.leaveJournal(r, report.Completed) }, true, "", "[]"},
+		"not rebooted":      {nodeapi.Reboot, func(f *fixture, r kind.Request) { f.leaveJournal(r, report.Completed) }, true, "no reboot has followed", "[start kubelet.service]"},
+		"its worker died":   {nodeapi.Reboot, func(f *fixture, r kind.Request) { f.leaveJournal(r, report.Running) }, true, "Interrupted", "[start kubelet.service]"},
+		"timed out":         {nodeapi.Reboot, func(f *fixture, r kind.Request) { f.leaveJournal(r, report.TimedOut) }, true, "TimedOut", "[]"},
+		"another's drain":   {nodeapi.Reboot, func(f *fixture, _ kind.Request) { f.leaveJournal(f.byHand(), report.Completed) }, true, "did not begin", "[]"},
+		"resumed":           {nodeapi.Resume, func(f *fixture, _ kind.Request) { f.leaveJournal(f.byHand(), report.Completed) }, true, "", "[start kubelet.service]"},
+		"was never drained": {nodeapi.Resume, func(*fixture, kind.Request) {}, true, "", "[]"},
+		"resumed before a power cut": {nodeapi.Resume, func(f *fixture, _ kind.Request) {
 			f.leaveJournal(f.byNotice(), report.Completed)
 			check(f.t, f.KeepTo(spot()))
 		}, true, "power will be cut", "[]"},
@@ -111,7 +113,7 @@ func TestARequestBegins(t *testing.T) {
 	f.leaveRunning(request)
 	requireError(t, f.Begin(t.Context(), remote(nodeapi.Drain)), "already under way")
 	check(t, f.Begin(t.Context(), remote(nodeapi.Resume)))
-	if !f.Store.AskedToAbort(request) {
+	if !f.Store.Told(journal.Abort, request) {
 		t.Error("resume did not abort the drain")
 	}
 	f.systemd.Going = powerOff

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"gracebridge/grace"
-	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/worker"
 	"gracebridge/internal/node/host/systemd"
 	"gracebridge/internal/plan"
@@ -24,14 +24,14 @@ func (n Node) AtShutdown(ctx context.Context) error {
 		n.Log.Info("The system is not going down: no pod is touched")
 		return nil
 	}
-	kind := report.Reboot
+	how := report.Reboot
 	switch {
 	case shutdown.PowerOff:
-		kind = report.PowerOff
+		how = report.PowerOff
 	case shutdown.Halt:
-		kind = report.Halt
+		how = report.Halt
 	}
-	if kind == report.PowerOff {
+	if how == report.PowerOff {
 		n.expectPowerCut(ctx)
 	}
 	limits := plan.Limits{ForcedAfter: systemd.DefaultForcedAfter}
@@ -46,16 +46,8 @@ func (n Node) AtShutdown(ctx context.Context) error {
 		}
 		return nil
 	})
-	return n.Serve(ctx, journal.Request{
-		// Every process that this shutdown starts makes the same request.
-		ID:          fmt.Sprint("shutdown-", shutdown.Job),
-		At:          n.Clock.Now(),
-		Trigger:     report.AtShutdown,
-		Shutdown:    kind,
-		Budget:      limits.Budget(n.Config.ShutdownGracePeriod),
-		ForcedAfter: limits.ForcedAfter,
-		SharedUnit:  sharedUnit,
-		HandOver:    n.handsOverAtShutdown(kind != report.Reboot),
-		Departure:   plan.DepartureAtShutdown(n.Config.HandOver),
-	})
+	basis := n.NewBasis(report.AtShutdown, n.departureAtShutdown(how != report.Reboot))
+	// Every process that this shutdown starts makes the same request.
+	basis.ID, basis.Budget = fmt.Sprint("shutdown-", shutdown.Job), limits.Budget(basis.Budget)
+	return n.Serve(ctx, kind.Shutdown(basis, how, limits.ForcedAfter, sharedUnit))
 }

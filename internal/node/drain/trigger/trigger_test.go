@@ -21,6 +21,7 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/config"
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/worker"
 	"gracebridge/internal/node/host/systemd"
 	"gracebridge/internal/nodeapi"
@@ -82,18 +83,18 @@ func (f *fixture) reports() (all []*report.Report) {
 }
 
 // leaveJournal stores the journal of a drain that has killed one container.
-func (f *fixture) leaveJournal(request journal.Request, outcome report.Outcome) {
+func (f *fixture) leaveJournal(request kind.Request, outcome report.Outcome) {
 	state := journal.Accept(nil, request, journal.Starts{}, f.Clock.Now())
-	state.Pods = []journal.Pod{{SandboxID: "a", Stopped: true, Containers: []journal.Container{{
+	state.Pods = []journal.Pod{{Sandboxes: []string{"a"}, SandboxesStopped: 1, Containers: []journal.Container{{
 		Container: plan.Container{ID: "b"}, Time: &journal.Time{}, End: &journal.End{Outcome: report.Killed, Exited: true},
 	}}}}
 	check(f.t, report.Store{Dir: f.Paths.Reports()}.Save(state.Report()))
-	state.Serving.Outcome = outcome
+	state.Progress.Outcome = outcome
 	check(f.t, f.Store.Save(state))
 }
 
-func (f *fixture) byHand() journal.Request {
-	return f.NewRequest(report.ByHand, time.Minute, false, plan.Planned)
+func (f *fixture) byHand() kind.Request {
+	return kind.Immediate(f.NewBasis(report.ByHand, plan.InPlace))
 }
 
 var powerOff = systemd.Shutdown{Job: 7, PowerOff: true}
@@ -134,7 +135,7 @@ func TestAShutdownThatFailsEarlyLeavesAReport(t *testing.T) {
 
 func TestASoftRebootEndsWhatWasLeftInRun(t *testing.T) {
 	f := newFixture(t)
-	f.leaveJournal(journal.Request{ID: "shutdown-7"}, report.Completed)
+	f.leaveJournal(kind.Shutdown(kind.Basis{ID: "shutdown-7"}, report.PowerOff, 0, false), report.Completed)
 	f.systemd.Booted, f.systemd.Going = time.Duration(f.Clock.Now()), powerOff
 	check(t, f.AtShutdown(t.Context()))
 	if r := f.reports(); len(r) != 2 || len(r[0].Pods) > 0 || r[0].Shutdown != report.PowerOff {
@@ -145,7 +146,7 @@ func TestASoftRebootEndsWhatWasLeftInRun(t *testing.T) {
 
 func TestAReportThatWasNotWrittenIsWrittenByTheNextProcess(t *testing.T) {
 	f := newFixture(t)
-	f.leaveJournal(journal.Request{ID: "shutdown-7"}, report.Completed)
+	f.leaveJournal(kind.Shutdown(kind.Basis{ID: "shutdown-7"}, report.PowerOff, 0, false), report.Completed)
 	if r, err := journal.HistoryAt(f.Paths).Load(""); err != nil || r.Outcome != report.Completed {
 		t.Errorf("before that: %+v, %v", r, err)
 	}
@@ -198,7 +199,7 @@ func TestFollowingADrainThatNeverBegan(t *testing.T) {
 
 func TestResumeAndAbortAreRefused(t *testing.T) {
 	f := newFixture(t)
-	request := f.NewRequest(report.ByInhibitor, time.Minute, false, plan.Planned)
+	request := kind.DelayedShutdown(f.NewBasis(report.ByInhibitor, plan.InPlace))
 	f.leaveJournal(request, report.Running)
 	unlock, err := f.Store.Lock(t.Context())
 	check(t, err)
@@ -210,7 +211,7 @@ func TestResumeAndAbortAreRefused(t *testing.T) {
 	requireError(t, f.Abort(t.Context()), "shutting down")
 	f.systemd.Refuse("start kubelet.service")
 	requireError(t, f.Resume(t.Context()), "refused")
-	if state, _ := f.Store.Load(); state == nil || f.Store.AskedToAbort(request) {
+	if state, _ := f.Store.Load(); state == nil || f.Store.Told(journal.Abort, request) {
 		t.Error("a refusal changed the drain")
 	}
 }
@@ -219,7 +220,7 @@ func TestAnAbortDoesNotReachALaterRequest(t *testing.T) {
 	f := newFixture(t)
 	earlier := f.byHand()
 	check(t, f.Abort(t.Context()))
-	if !f.Store.AskedToAbort(earlier) || f.Store.AskedToAbort(f.byHand()) {
+	if !f.Store.Told(journal.Abort, earlier) || f.Store.Told(journal.Abort, f.byHand()) {
 		t.Error("the abort applies to the wrong request")
 	}
 }
@@ -327,9 +328,9 @@ func TestADrainByHandThatAShutdownOvertakesStillStopsKubelet(t *testing.T) {
 }
 
 func TestWhenPodsAreHandedOver(t *testing.T) {
-	// Each string is for a power-off, a reboot, drain, and drain --hand-over.
+	// Each string is for a power-off and a reboot.
 	for setting, want := range map[config.HandOver]string{
-		config.AtPowerOff: "[true false false true]", config.Always: "[true true true true]", config.Never: "[false false false true]",
+		config.AtPowerOff: "[true false]", config.Always: "[true true]", config.Never: "[false false]",
 	} {
 		t.Run(string(setting), func(t *testing.T) {
 			f := newFixture(t)
@@ -339,9 +340,8 @@ func TestWhenPodsAreHandedOver(t *testing.T) {
 				check(t, f.AtShutdown(t.Context()))
 				state, err := f.Store.Load()
 				check(t, err)
-				got = append(got, state.Serving.HandOver)
+				got = append(got, state.Progress.Departure != plan.InPlace)
 			}
-			got = append(got, f.byHand().HandOver, f.NewRequest(report.ByHand, time.Minute, true, plan.Planned).HandOver)
 			if fmt.Sprint(got) != want {
 				t.Errorf("got %v", got)
 			}
@@ -362,7 +362,7 @@ func TestANodeIsDrainedUntilKubeletRunsAgain(t *testing.T) {
 	f.leaveJournal(f.byHand(), report.Running)
 	f.systemd.KubeletStarted = time.Duration(f.Clock.Now())
 	state, _ := f.Store.Load()
-	check(t, f.Serve(t.Context(), state.Serving.Request))
+	check(t, f.Serve(t.Context(), state.Progress.Request))
 	require("after a drain", true)
 	f.systemd.KubeletStarted = time.Duration(f.Clock.Now())
 	require("after kubelet has started", false)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"gracebridge/grace"
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
@@ -24,14 +25,14 @@ var ErrUnderWay = errors.New("a drain is already under way")
 
 // Follow waits until no drain is running or about to, and calls show with the report as
 // it changes. It returns the final report, and fails if no drain has served a request made since.
-func (w Worker) Follow(ctx context.Context, since journal.Instant, show func(*report.Report)) (*report.Report, error) {
+func (w Worker) Follow(ctx context.Context, since clock.Instant, show func(*report.Report)) (*report.Report, error) {
 	for {
 		running, err := w.Running(ctx)
 		if err != nil {
 			return nil, err
 		}
 		state, err := w.Store.Load()
-		begun := state != nil && state.Serving.At >= since
+		begun := state != nil && state.Progress.At >= since
 		switch {
 		case !running && !begun:
 			return nil, errors.Join(fmt.Errorf("the drain did not begin; see journalctl -u %s", Unit), err)
@@ -40,7 +41,7 @@ func (w Worker) Follow(ctx context.Context, since journal.Instant, show func(*re
 			final.Abandon()
 			show(final)
 			return final, nil
-		case begun && state.Serving.Outcome == report.Running:
+		case begun && state.Progress.Outcome == report.Running:
 			show(state.Report())
 		}
 		if !wait.For(ctx, 250*time.Millisecond) {
@@ -65,7 +66,7 @@ func (w Worker) Running(ctx context.Context) (running bool, err error) {
 
 // Hurry tells a drain that is running that something waits for its end.
 func (w Worker) Hurry() {
-	if err := w.Store.AskToHurry(w.Clock.Now()); err != nil {
+	if err := w.Store.Tell(journal.Hurry, w.Clock.Now()); err != nil {
 		w.Log.WithError(err).Debug("Cannot ask the drain to hurry")
 	}
 }

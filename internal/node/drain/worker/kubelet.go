@@ -43,7 +43,7 @@ type kubelet struct {
 
 func (w Worker) kubelet(ctx context.Context, j *journal.Journal) kubelet {
 	k := kubelet{worker: w, journal: j}
-	if j.Serving().Shutdown != "" {
+	if j.Progress().Shutdown != "" {
 		_ = w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
 			pods, err := manager.Status(ctx, "kubepods.slice")
 			k.scopesRefused = pods.Active()
@@ -81,13 +81,13 @@ func (k kubelet) VolumeFile(uid, path string) []byte {
 
 // Stop fails only on a node that stays up. Any other drain must go on regardless.
 func (k kubelet) Stop(ctx context.Context) error {
-	request, unit := k.journal.Serving(), k.worker.Config.Machine().KubeletUnit
+	request, unit := k.journal.Progress(), k.worker.Config.Machine().KubeletUnit
 	if request.ForShutdown() {
 		k.stopKubectlUnits(ctx, unit)
 	}
 	forced, timeout := request.GoingDown() || request.ForShutdown(), kubeletStopTimeout
 	if forced {
-		timeout = request.Patience(kubeletStopWait)
+		timeout = request.Shorten(kubeletStopWait)
 	}
 	err := k.worker.WithSystemd(ctx, timeout, func(ctx context.Context, manager Systemd) error {
 		// A shutdown may have begun since a drain by hand did. An ordinary stop would then
@@ -97,7 +97,7 @@ func (k kubelet) Stop(ctx context.Context) error {
 			if err != nil {
 				k.journal.Note("Resume may not start the units that stop with kubelet: " + err.Error())
 			}
-			k.journal.AddStoppedUnits(units)
+			k.recordStopped(units)
 			return stopAndKeepStopped(ctx, manager, unit)
 		}
 		if status, err := manager.Status(ctx, unit); err != nil || !status.Live() {
@@ -112,13 +112,21 @@ func (k kubelet) Stop(ctx context.Context) error {
 	return err
 }
 
+// recordStopped comes before the units stop, so that a resume knows to start them.
+func (k kubelet) recordStopped(units []grace.Unit) {
+	if len(units) > 0 {
+		k.journal.Change(func(s *journal.State) { s.StoppedUnits = append(s.StoppedUnits, units...) })
+		k.journal.Flush()
+	}
+}
+
 // stopKubectlUnits lets the services that a stock node stops before kubelet, and that need it, do their work.
 // They cannot be ordered before the drain, because nothing may start after the unit that runs it.
 func (k kubelet) stopKubectlUnits(ctx context.Context, kubelet grace.Unit) {
-	limit := min(k.journal.Serving().Patience(kubectlUnitWait), k.journal.Serving().Budget/4)
+	limit := min(k.journal.Progress().Shorten(kubectlUnitWait), k.journal.Progress().Budget/4)
 	_ = k.worker.WithSystemd(ctx, limit, func(ctx context.Context, manager Systemd) error {
 		units, err := host.KubectlUnits(ctx, manager, k.worker.Paths, kubelet)
-		k.journal.AddStoppedUnits(units)
+		k.recordStopped(units)
 		var stopping sync.WaitGroup
 		defer stopping.Wait()
 		for _, unit := range units {

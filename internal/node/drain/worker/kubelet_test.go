@@ -9,7 +9,7 @@ import (
 
 	"gracebridge/grace"
 	"gracebridge/internal/config"
-	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/report"
 	"gracebridge/internal/testkit/fakesystemd"
 )
@@ -30,7 +30,7 @@ func TestWhenKubeletCanStartPods(t *testing.T) {
 			w, manager := New(config.Default(), config.PathsUnder(t.TempDir()), &logrus.Logger{Out: io.Discard}), fakesystemd.New()
 			w.Connect = func(context.Context) (Systemd, error) { return manager, nil }
 			manager.Units[grace.KubeletUnit], manager.Units["kubepods.slice"] = c.kubelet, c.slice
-			j := w.openJournal(t.Context(), journal.Request{ID: "a", Shutdown: c.shutdown})
+			j := w.openJournal(t.Context(), kind.Shutdown(kind.Basis{ID: "a"}, c.shutdown, 0, false))
 			defer j.Close()
 			if got := w.kubelet(t.Context(), j).CanStartPods(t.Context()); got != c.want {
 				t.Errorf("got %t, want %t", got, c.want)

@@ -36,7 +36,7 @@ func (w Worker) notify(ctx context.Context, j *journal.Journal) {
 	name, result := kube.NodeName(w.Config, w.Paths), nodeapi.ResultFor(j.State().Report())
 	body, err := json.Marshal(notification{Node: name, Text: fmt.Sprintf("Drain of node %s: %s", name, result.Summary), Result: result})
 	if err == nil {
-		err = post(ctx, w.Config.Notify.URL, body, j.Serving().Patience(notifyTimeout))
+		err = post(ctx, w.Config.Notify.URL, body, j.Progress().Shorten(notifyTimeout))
 	}
 	if err != nil {
 		j.Note("The result was not posted to notify.url: " + err.Error())

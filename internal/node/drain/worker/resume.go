@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/host"
 	"gracebridge/internal/node/host/systemd"
 	"gracebridge/internal/node/kube"
@@ -20,10 +21,10 @@ func (w Worker) Abort(ctx context.Context) error {
 		return err
 	}
 	state, _ := w.Store.Load()
-	if shutdown.Queued() || state != nil && w.Store.Draining() && state.Serving.ForShutdown() {
+	if shutdown.Queued() || state != nil && w.Store.Draining() && state.Progress.ForShutdown() {
 		return errShuttingDown
 	}
-	return w.Store.AskToAbort(w.Clock.Now())
+	return w.Store.Tell(journal.Abort, w.Clock.Now())
 }
 
 // Drained reports whether a drain is running, or has ended and the node has not been resumed. If

@@ -14,6 +14,7 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/node/drain"
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/pod"
 	"gracebridge/internal/node/drain/volume"
 	"gracebridge/internal/node/host"
@@ -26,7 +27,7 @@ import (
 
 // Serve drains the node in this process. It first waits for any drain that is under
 // way, and then carries on from where that one stopped.
-func (w Worker) Serve(ctx context.Context, request journal.Request) error {
+func (w Worker) Serve(ctx context.Context, request kind.Request) error {
 	unlock, err := w.lock(ctx, request)
 	defer unlock()
 	if err != nil {
@@ -35,7 +36,7 @@ func (w Worker) Serve(ctx context.Context, request journal.Request) error {
 	j := w.openJournal(ctx, request)
 	err = w.drain(ctx, j)
 	j.Close()
-	if served := j.Serving(); err == nil && served.ID == request.ID && w.mayShutDown(served) {
+	if served := j.Progress(); err == nil && served.ID == request.ID && w.mayShutDown(served) {
 		return w.shutDown(ctx, served.Then)
 	}
 	return err
@@ -43,9 +44,10 @@ func (w Worker) Serve(ctx context.Context, request journal.Request) error {
 
 // mayShutDown gives way to another shutdown that waits for the drain. Nor does it reboot before a
 // power cut, as the pods would be running again when that comes.
-func (w Worker) mayShutDown(served journal.Serving) bool {
-	overtaken := w.Store.AskedToAbort(served.Request) || w.Store.AskedToHurry(served.Request) || served.Then == report.Reboot && w.Store.Deadline().Set()
-	return served.Then != "" && served.Outcome == report.Completed && !overtaken
+func (w Worker) mayShutDown(served journal.Progress) bool {
+	overtaken := w.Store.Told(journal.Abort, served.Request) || w.Store.Told(journal.Hurry, served.Request)
+	pointless := served.Then == report.Reboot && w.Store.Deadline().Set()
+	return served.Then != "" && served.Outcome == report.Completed && !overtaken && !pointless
 }
 
 // shutDown leaves a shutdown that is queued already as it is.
@@ -61,19 +63,20 @@ func (w Worker) shutDown(ctx context.Context, how report.Shutdown) error {
 
 func (w Worker) drain(ctx context.Context, j *journal.Journal) error {
 	before := j.State()
-	if before.Serving.Outcome == report.Running {
-		j.KeepTo(w.Store.Deadline())
+	// The deadline also shortens the waits that come before the first step.
+	if deadline := w.Store.Deadline(); before.Progress.Outcome == report.Running && deadline.Before(before.Progress.Deadline) {
+		j.Replace(before.Progress.Before(deadline, w.Clock.Now()))
 	}
 	defer exitPast(func() time.Time {
 		// The budget begins anew once the pods have been asked to leave, and at a deadline that comes later.
-		if serving := j.Serving(); !serving.Asking() {
-			return j.Time(serving.BudgetEnd())
+		if progress := j.Progress(); !progress.Asking {
+			return j.Time(progress.BudgetEnd)
 		}
 		return time.Now()
 	})()
 	defer func() {
 		// A shutdown that finds the node drained has no new result.
-		if after := j.State(); after.Serving.Outcome != before.Serving.Outcome && (!before.Finished || after.Took != before.Took) {
+		if after := j.State(); after.Progress.Outcome != before.Progress.Outcome && (!before.Finished || after.Took != before.Took) {
 			w.notify(ctx, j)
 		}
 	}()
@@ -90,15 +93,15 @@ func (w Worker) drain(ctx context.Context, j *journal.Journal) error {
 	return err
 }
 
-func (w Worker) lock(ctx context.Context, request journal.Request) (unlock func(), err error) {
+func (w Worker) lock(ctx context.Context, request kind.Request) (unlock func(), err error) {
 	longest := request.Budget
 	if w.Store.Draining() {
 		w.Log.Info("Waiting for the drain that is under way")
 		w.Hurry()
 		if other, _ := w.Store.Load(); other != nil {
-			longest = max(longest, other.Serving.BudgetEnd().Sub(w.Clock.Now()))
-			if other.Serving.Asking() {
-				longest = max(longest, other.Serving.Budget)
+			longest = max(longest, other.Progress.BudgetEnd.Sub(w.Clock.Now()))
+			if other.Progress.Asking {
+				longest = max(longest, other.Progress.Budget)
 			}
 		}
 	}
@@ -113,7 +116,7 @@ func (w Worker) lock(ctx context.Context, request journal.Request) (unlock func(
 }
 
 // openJournal sends each change to /run, to the report on disk, and to the log.
-func (w Worker) openJournal(ctx context.Context, request journal.Request) *journal.Journal {
+func (w Worker) openJournal(ctx context.Context, request kind.Request) *journal.Journal {
 	found, err := w.Store.Load()
 	if err != nil {
 		w.Log.WithError(err).Warn("Beginning a new drain, as the journal of the last one cannot be read")
@@ -151,7 +154,7 @@ func (w Worker) openJournal(ctx context.Context, request journal.Request) *journ
 
 // assemble connects a drain to this node's runtime, kubelet, mounts and cluster.
 func (w Worker) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain, closeRuntime func(), _ error) {
-	request := j.Serving().Request
+	request := j.Progress().Request
 	if w.BadConfig != nil {
 		j.Note("Bad configuration: " + w.BadConfig.Error())
 	}
@@ -185,14 +188,14 @@ func (w Worker) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain
 		Processes:            &pod.Cgroups{Root: w.Paths.Root},
 		Kubelet:              w.kubelet(ctx, j),
 		DisruptionBudgetWait: w.Config.DisruptionBudgetWait,
-		AskedToAbort:         func() bool { return !request.ForShutdown() && w.Store.AskedToAbort(j.Serving().Request) },
-		AskedToHurry:         func() bool { return w.Store.AskedToHurry(request) },
+		AskedToAbort:         func() bool { return w.Store.Told(journal.Abort, j.Progress().Request) },
+		AskedToHurry:         func() bool { return w.Store.Told(journal.Hurry, request) },
 		Deadline:             w.Store.Deadline,
 		APIServerTimeout:     w.Config.APIServerTimeout,
 		Volumes:              volume.Host{KubeletRoot: w.Paths.Host(string(w.Config.Machine().KubeletRootDir))},
 		VolumeTimeout:        w.Config.VolumeTimeout,
 	}
-	loggingIn, cancel := context.WithTimeout(ctx, j.Serving().Patience(time.Minute))
+	loggingIn, cancel := context.WithTimeout(ctx, j.Progress().Shorten(time.Minute))
 	defer cancel()
 	cluster, err := kube.LogIn(loggingIn, w.Config, w.Paths)
 	if cluster != nil {

@@ -10,6 +10,7 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/node/bridge"
 	"gracebridge/internal/node/bridge/survey"
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/host"
 )
@@ -51,11 +52,14 @@ func (w Worker) SettleScopes(ctx context.Context) error {
 // cutToWhatIsLeft shortens the timeout of each container that the drain has signalled,
 // so that systemd does not give it its time all over again. The runtime may be dead,
 // so it names a scope of each kind. Repair passes over those that are not running.
-func cutToWhatIsLeft(targets []bridge.Target, pods []journal.Pod, now journal.Instant, policy grace.Policy) []bridge.Target {
+func cutToWhatIsLeft(targets []bridge.Target, pods []journal.Pod, now clock.Instant, policy grace.Policy) []bridge.Target {
 	var cut []bridge.Target
 	replaced := map[grace.Unit]bool{}
 	for _, pod := range pods {
-		sandbox, _ := grace.ParseID(pod.SandboxID)
+		var sandbox grace.ID
+		for _, id := range pod.Sandboxes {
+			sandbox, _ = grace.ParseID(id)
+		}
 		for _, c := range pod.Containers {
 			id, err := grace.ParseID(c.ID)
 			if err != nil || c.Signal == nil || c.Exited() {

@@ -7,12 +7,13 @@ import (
 
 	"gracebridge/grace"
 	"gracebridge/internal/node/bridge"
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/plan"
 )
 
 func TestTheBudgetIsNotSpentTwice(t *testing.T) {
-	const now = journal.Instant(time.Hour)
+	const now = clock.Instant(time.Hour)
 	pods := []journal.Pod{{Containers: []journal.Container{
 		{Container: plan.Container{ID: "a"}, Signal: &journal.Signal{KillAt: now.Add(-8 * time.Minute)}, End: &journal.End{}},
 		{Container: plan.Container{ID: "b"}, Signal: &journal.Signal{KillAt: now.Add(time.Minute)}},

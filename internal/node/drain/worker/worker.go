@@ -11,6 +11,7 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/config"
 	"gracebridge/internal/node/bridge"
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/host"
 	"gracebridge/internal/node/host/systemd"
@@ -48,7 +49,7 @@ type Worker struct {
 	Paths     config.Paths
 	Log       logrus.FieldLogger
 
-	Clock   journal.Clock
+	Clock   clock.Clock
 	Store   journal.Store
 	Connect func(context.Context) (Systemd, error)
 }
@@ -56,7 +57,7 @@ type Worker struct {
 // New does not touch the node.
 func New(c config.Config, paths config.Paths, log logrus.FieldLogger) Worker {
 	return Worker{
-		Config: c, Paths: paths, Log: log, Clock: journal.SystemClock(), Store: journal.StoreAt(paths),
+		Config: c, Paths: paths, Log: log, Clock: clock.System(), Store: journal.StoreAt(paths),
 		Connect: func(ctx context.Context) (Systemd, error) {
 			manager, err := systemd.Connect(ctx, paths.Root)
 			return bridge.Manager{Manager: manager}, err
@@ -81,7 +82,7 @@ func (w Worker) Starts(ctx context.Context) (starts journal.Starts) {
 	_ = w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
 		boot, _ := manager.BootedAt(ctx)
 		kubelet, _ := manager.StartedAt(ctx, w.Config.Machine().KubeletUnit)
-		starts = journal.Starts{Boot: journal.Instant(boot), Kubelet: journal.Instant(kubelet)}
+		starts = journal.Starts{Boot: clock.Instant(boot), Kubelet: clock.Instant(kubelet)}
 		return nil
 	})
 	return starts

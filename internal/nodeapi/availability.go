@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// ServiceAnnotation holds a Service.
-	ServiceAnnotation = "gracebridge.io/service"
+	// AvailabilityAnnotation holds an Availability.
+	AvailabilityAnnotation = "gracebridge.io/service"
 	// DrainAnnotation is on the Node from the start of a drain until its cordon is lifted.
 	DrainAnnotation = "gracebridge.io/drain"
 	// RebootsAnnotation is the plugin's record of the node's place in its latest rollouts.
@@ -32,8 +32,8 @@ const (
 	NotReady  State = "notReady"
 )
 
-// Service is what the daemon says of the node's way out of service and back.
-type Service struct {
+// Availability is what the daemon says of the node's way out of service and back.
+type Availability struct {
 	FormatVersion int    `json:"formatVersion"`
 	RemoteControl bool   `json:"remoteControl"`
 	BootID        string `json:"bootID"`
@@ -81,14 +81,16 @@ type Answer struct {
 	Why    string `json:"why,omitempty"`
 }
 
-// Encode returns the value of ServiceAnnotation.
-func (s Service) Encode() string { return encode(s) }
+// Encode returns the value of AvailabilityAnnotation.
+func (s Availability) Encode() string { return encode(s) }
 
-// ServiceOf reads a Node's ServiceAnnotation.
-func ServiceOf(node *corev1.Node) (Service, error) { return decode[Service](node, ServiceAnnotation) }
+// AvailabilityOf reads a Node's AvailabilityAnnotation.
+func AvailabilityOf(node *corev1.Node) (Availability, error) {
+	return decode[Availability](node, AvailabilityAnnotation)
+}
 
-// stateOf takes the zero value for a Service or a report that the Node lacks.
-func stateOf(node *corev1.Node, service Service, last report.Report) State {
+// stateOf takes the zero value for an Availability or a report that the Node lacks.
+func stateOf(node *corev1.Node, service Availability, last report.Report) State {
 	ready, _ := conditionOf(node, corev1.NodeReady)
 	_, cordoned := node.Annotations[DrainAnnotation]
 	// Kubelet and the daemon each report a new boot, and either may be first.

@@ -1,4 +1,5 @@
-package journal
+// Package clock has the time that the processes of a drain share.
+package clock
 
 import (
 	"math"
@@ -25,8 +26,8 @@ type Clock struct {
 	Zero time.Time
 }
 
-// SystemClock returns the clock of the running kernel.
-func SystemClock() Clock {
+// System returns the clock of the running kernel.
+func System() Clock {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
 	return Clock{time.Now().Add(-time.Duration(now.Nano()))}

@@ -1,0 +1,154 @@
+package drain
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+
+	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
+	"gracebridge/internal/node/kube"
+	"gracebridge/internal/plan"
+)
+
+// routes gathers what plan's rules look at, and so answers what becomes of each pod.
+type routes struct {
+	planner plan.Planner
+	journal *journal.Journal
+	stored  plan.FactSource
+	volumes Volumes
+
+	mu        sync.Mutex
+	departure plan.Departure
+	// seen has every pod that the API server has shown, as it last had it.
+	seen map[string]kube.SeenPod
+	// peers is nil until the search for other Nodes has ended.
+	peers map[string]plan.Peer
+	// hadData has each volume in which a file was seen. A pod that tidies up as it stops is no safer to move.
+	hadData map[podVolume]bool
+}
+
+type podVolume struct{ podUID, name string }
+
+func newRoutes(d Drain) *routes {
+	r := &routes{planner: d.Planner, journal: d.Journal, stored: d.Facts, volumes: d.Volumes}
+	r.seen, r.hadData = map[string]kube.SeenPod{}, map[podVolume]bool{}
+	// Without a cordon, a pod that moved could come straight back.
+	if d.Cluster != nil && d.MayCordon {
+		r.departure = d.Journal.Progress().Departure
+	}
+	return r
+}
+
+func (r *routes) update(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+}
+
+// lastSeen returns a pod as the API server last had it, or the zero value.
+func (r *routes) lastSeen(uid string) (seen kube.SeenPod) {
+	r.update(func() { seen = r.seen[uid] })
+	return seen
+}
+
+// facts prefers what the API server says now to what is known without it.
+func (r *routes) facts(pod plan.Ref) (plan.Facts, bool) {
+	if seen := r.lastSeen(pod.UID); seen.Name != "" {
+		return seen.Facts, true
+	}
+	return r.stored(pod)
+}
+
+// factsOf returns the zero value for a pod that is not known.
+func (r *routes) factsOf(pod plan.Ref) plan.Facts {
+	facts, _ := r.facts(pod)
+	return facts
+}
+
+// of returns the route that a pod takes now.
+func (r *routes) of(pod plan.Ref) plan.Route {
+	route, _ := r.explain(pod)
+	return route
+}
+
+func (r *routes) explain(pod plan.Ref) (plan.Route, plan.Reason) {
+	var departure plan.Departure
+	r.update(func() { departure = r.departure })
+	return r.planner.Route(r.describe(pod), r.neighbours, departure)
+}
+
+func (r *routes) neighbours(yield func(plan.Pod) bool) {
+	var all []kube.SeenPod
+	r.update(func() { all = slices.Collect(maps.Values(r.seen)) })
+	for _, seen := range all {
+		if !yield(r.describe(seen.Ref)) {
+			return
+		}
+	}
+}
+
+func (r *routes) describe(ref plan.Ref) plan.Pod {
+	facts, known := r.facts(ref)
+	entry := r.journal.Pod(ref.UID)
+	if entry.Unstarted || entry.UID == "" && r.lastSeen(ref.UID).Pending {
+		facts = facts.BeforeStart()
+	}
+	if entry.Deleted {
+		facts.Deletion = cmp.Or(facts.Deletion, &plan.Deletion{})
+	}
+	r.update(func() {
+		facts.Peer = r.peers[ref.UID]
+		if r.peers != nil {
+			facts.Peer = cmp.Or(facts.Peer, plan.NoPeer)
+		}
+	})
+	pod := ref.With(facts)
+	pod.Guessed = !known
+	return pod.WithData(r.isEmpty)
+}
+
+func (r *routes) isEmpty(podUID, volume string) (empty bool) {
+	empty = r.volumes.IsEmpty(podUID, volume)
+	r.update(func() {
+		key := podVolume{podUID, volume}
+		empty = empty && !r.hadData[key]
+		r.hadData[key] = !empty
+	})
+	return empty
+}
+
+// podsToEnd returns the pods that are in the request's scope, whether or not they have stopped.
+func (a *attempt) podsToEnd() []journal.Pod {
+	return slices.DeleteFunc(a.Journal.State().Pods, func(p journal.Pod) bool {
+		switch a.request.Scope() {
+		case kind.DoomedPods:
+			return !p.Doomed()
+		case kind.LeavingPods:
+			return !a.leaves(p)
+		default:
+			return false
+		}
+	})
+}
+
+// leaves reports whether the pod is gone for good once it has been ended, with a controller to replace it.
+func (a *attempt) leaves(p journal.Pod) bool {
+	route := a.routes.of(p.Ref)
+	replaced := a.request.Departure != plan.InPlace && a.routes.factsOf(p.Ref).Controller != ""
+	return route == plan.Terminating || route != plan.Stays && replaced
+}
+
+// podsToDisrupt is podsToEnd, with those that the shutdown after the drain will end.
+func (a *attempt) podsToDisrupt() []journal.Pod {
+	if a.request.EndsEveryPod() {
+		return a.Journal.State().Pods
+	}
+	return a.podsToEnd()
+}
+
+// upTo keeps the pods of the phase with that index, and of the phases before it.
+func (a *attempt) upTo(phase int, pods []journal.Pod) []journal.Pod {
+	return slices.DeleteFunc(pods, func(p journal.Pod) bool { return slices.Index(a.Planner.Phases(), p.Phase) > phase })
+}
