@@ -21,6 +21,7 @@ import (
 
 	"gracebridge/integration/controlplane"
 	"gracebridge/internal/config"
+	"gracebridge/internal/node/daemon/lifecycle"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/nodeapi"
@@ -104,13 +105,21 @@ func (m *machine) boot() {
 	m.draining.Store(false)
 	m.work.Go(func() {
 		defer close(stopped)
+		log, updated, noEnding := &logrus.Logger{Out: io.Discard}, wait.NewBell(), func() plan.Ending { return plan.Ending{} }
+		state := &lifecycle.Machine{
+			RemoteControl: true, Paths: m.paths, Log: log, Host: m, Ending: noEnding, Updated: updated,
+			Uptime: func() time.Duration { return time.Since(booted) }, CordonLeft: func(bool) {},
+		}
+		state.Load()
+		var running sync.WaitGroup
+		defer running.Wait()
+		running.Go(func() { state.Run(ctx) })
 		(&kube.Watcher{
-			Config: m.settings, Paths: m.paths, Log: &logrus.Logger{Out: io.Discard}, Reports: journal.HistoryAt(m.paths), Remote: m,
+			Config: m.settings, Paths: m.paths, Log: log, Reports: journal.HistoryAt(m.paths), Lifecycle: state, Updated: updated,
 			Assessment: func() kube.Assessment {
 				return kube.Assessment{Known: true, Drains: true, Verdict: nodeapi.Verdict{Status: corev1.ConditionTrue, Reason: nodeapi.ProtectedReason}}
 			},
-			Draining: m.draining.Load, Drained: func(context.Context) bool { return m.draining.Load() }, Uptime: func() time.Duration { return time.Since(booted) },
-			CordonLeft: func(bool) {}, PodsChanged: func() {}, Ending: func() plan.Ending { return plan.Ending{} },
+			Draining: m.Draining, Drained: m.Drained, PodsChanged: func() {}, Ending: noEnding,
 		}).Run(ctx)
 	})
 	wait.For(ctx, time.Duration(m.pause.Load()))
@@ -122,6 +131,10 @@ func (m *machine) crash() {
 	(*m.stopDaemon.Load())()
 	m.setReady(corev1.ConditionUnknown, "")
 }
+
+func (m *machine) Draining() bool { return m.draining.Load() }
+
+func (m *machine) Drained(context.Context) bool { return m.draining.Load() }
 
 func (m *machine) Begin(context.Context, nodeapi.Request) error {
 	if m.draining.Swap(true) {

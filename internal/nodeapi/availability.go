@@ -89,10 +89,18 @@ func AvailabilityOf(node *corev1.Node) (Availability, error) {
 	return decode[Availability](node, AvailabilityAnnotation)
 }
 
-// stateOf takes the zero value for an Availability or a report that the Node lacks.
+// HasDrainCordon reports whether a drain has cordoned the Node, and that has not been lifted.
+func HasDrainCordon(node *corev1.Node) bool {
+	_, found := node.Annotations[DrainAnnotation]
+	return found
+}
+
+// stateOf adds to the daemon's word what the daemon cannot say, as it is not there: that a drain, which
+// needs no daemon, is under way or has ended, and that the node is booting or silent.
+// It takes the zero value for an Availability or a report that the Node lacks.
 func stateOf(node *corev1.Node, service Availability, last report.Report) State {
 	ready, _ := conditionOf(node, corev1.NodeReady)
-	_, cordoned := node.Annotations[DrainAnnotation]
+	cordoned := HasDrainCordon(node)
 	// Kubelet and the daemon each report a new boot, and either may be first.
 	booting := service.BootID != "" && service.BootID != node.Status.NodeInfo.BootID
 	switch {

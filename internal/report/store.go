@@ -82,6 +82,14 @@ func (s Store) IDs() ([]string, error) {
 	return names, err
 }
 
+// LastWritten returns when any report last changed, or the zero time.
+func (s Store) LastWritten() time.Time {
+	if dir, err := os.Stat(s.Dir); err == nil {
+		return dir.ModTime()
+	}
+	return time.Time{}
+}
+
 // ErrNone means that no drain has left a report.
 var ErrNone = errors.New("there is no report: this node has not been drained")
 

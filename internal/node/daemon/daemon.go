@@ -17,7 +17,6 @@ import (
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/drain/trigger"
 	"gracebridge/internal/node/host"
-	"gracebridge/internal/node/kube"
 	"gracebridge/internal/wait"
 	"gracebridge/shim"
 )
@@ -105,18 +104,7 @@ func (d Daemon) Run(ctx context.Context) error {
 	}
 	parts.Go(func() { d.pruneReports(ctx) })
 	parts.Go(func() { d.watchNotices(ctx, measured, updated) })
-	parts.Go(func() {
-		local, trusted := trigger.NewNode(d.Config, d.Paths, d.Log), d.Config
-		// The file that cannot be read may be the one that turns it off.
-		trusted.RemoteControl = trusted.RemoteControl && !d.BadConfig
-		(&kube.Watcher{
-			Remote: local, Uptime: func() time.Duration { return time.Duration(local.Clock.Now()) },
-			Config: trusted, Paths: d.Paths, Log: d.Log, Assessment: assessor.latest, Draining: d.draining, Reports: journal.HistoryAt(d.Paths),
-			Drained: local.Drained, CordonLeft: measured.CordonLeft,
-			Ending: d.ending, Updated: updated, PodsChanged: func() { assessor.podsChanged.Store(true) },
-		}).Run(ctx)
-		d.withdrawIfStopped(ctx)
-	})
+	parts.Go(func() { d.serveCluster(ctx, assessor, measured, updated) })
 	if d.Config.Inhibit {
 		parts.Go(func() { trigger.NewNode(d.Config, d.Paths, d.Log).Inhibit(ctx) })
 	}

@@ -10,6 +10,7 @@ import (
 
 	"gracebridge/cri"
 	"gracebridge/internal/config"
+	"gracebridge/internal/node/daemon/lifecycle"
 	"gracebridge/internal/node/host"
 	"gracebridge/internal/node/kube"
 )
@@ -24,7 +25,7 @@ func (in *Installer) removeLeftovers(ctx context.Context, purge bool) error {
 	runTime, _ := filepath.Glob(filepath.Join(in.Paths.RunDir(), "*"))
 	// A package's removal script has yet to use the stand-in.
 	doomed := slices.DeleteFunc(runTime, func(path string) bool { return path == in.standInFile() || isServed(path) })
-	doomed = slices.Concat(doomed, config.File{Paths: in.Paths}.Copies(), []string{kube.CacheFile(in.Paths)})
+	doomed = slices.Concat(doomed, config.File{Paths: in.Paths}.Copies(), []string{kube.CacheFile(in.Paths), lifecycle.File(in.Paths)})
 	kept := []string{in.Paths.Config, in.Paths.Reports()}
 	if purge {
 		doomed, kept = append(doomed, kept...), nil

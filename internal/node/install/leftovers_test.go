@@ -12,7 +12,7 @@ import (
 func TestWhatUninstallLeaves(t *testing.T) {
 	f := newFixture(t)
 	check(t, f.install(t.Context(), Options{}))
-	for _, path := range []string{"pod-facts.json", "last-good-config.yaml", "last-good-detected.yaml", "reports/1.json", "../../../run/gracebridge/journal.json"} {
+	for _, path := range []string{"pod-facts.json", "lifecycle.json", "last-good-config.yaml", "last-good-detected.yaml", "reports/1.json", "../../../run/gracebridge/journal.json"} {
 		f.write("/var/lib/gracebridge/"+path, "{}")
 	}
 	ours := func() string {

@@ -40,7 +40,7 @@ type advertisement struct {
 }
 
 func (w *Watcher) advertisement(assessment Assessment) advertisement {
-	a := advertisement{summary: assessment.Summary, verdict: assessment.Verdict, result: w.result}
+	a := advertisement{summary: assessment.Summary, verdict: assessment.Verdict, result: w.lastResult()}
 	if !assessment.Drains || assessment.Limits.KubeletUnread != nil {
 		return a
 	}
@@ -96,9 +96,9 @@ func (c *Client) Publish(ctx context.Context, result nodeapi.Result) error {
 	if err := c.patch(ctx, c.thisNode, object{"metadata": object{"annotations": object{nodeapi.ResultAnnotation: result.Encode()}}}).Into(node); err != nil {
 		return ignoreGone(err)
 	}
-	changes := lifecycle{
-		corev1.NodeDrainInProgress: messageIf(announced(node) && result.Report.Outcome == report.Running, "gracebridge is draining the node."),
-		corev1.NodeDrained:         messageIf(announced(node) && result.Report.Outcome == report.Completed, "gracebridge has drained the node."),
+	changes := Conditions{
+		corev1.NodeDrainInProgress: messageIf(nodeapi.HasDrainCordon(node) && result.Report.Outcome == report.Running, "gracebridge is draining the node."),
+		corev1.NodeDrained:         messageIf(nodeapi.HasDrainCordon(node) && result.Report.Outcome == report.Completed, "gracebridge has drained the node."),
 	}.changes(node)
 	if len(changes) == 0 {
 		return nil
@@ -115,7 +115,7 @@ func (c *Client) RemoveMarks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	conditions := lifecycle{corev1.NodeMaintenancePlanned: "", corev1.NodeDrainInProgress: "", corev1.NodeDrained: ""}.changes(node)
+	conditions := Conditions{corev1.NodeMaintenancePlanned: "", corev1.NodeDrainInProgress: "", corev1.NodeDrained: ""}.changes(node)
 	annotations := object{}
 	for _, key := range []string{nodeapi.PlanAnnotation, nodeapi.ResultAnnotation, nodeapi.AvailabilityAnnotation, nodeapi.RequestAnnotation, nodeapi.RebootsAnnotation, PendingAnnotation} {
 		annotations[key] = nil

@@ -25,9 +25,7 @@ type cache struct {
 	// Pods are by the UID that the runtime knows, which a mirror pod does not have.
 	Pods map[string]cachedPod `json:"pods"`
 	// Announced is the last report whose events were sent.
-	Announced string   `json:"announced,omitempty"`
-	Comeback  comeback `json:"comeback,omitzero"`
-	Requests  requests `json:"requests,omitzero"`
+	Announced string `json:"announced,omitempty"`
 }
 
 type cachedPod struct {

@@ -11,8 +11,8 @@ import (
 // conditionReason tells our conditions from those of an administrator or another tool.
 const conditionReason = "Gracebridge"
 
-// lifecycle has a message for each of Kubernetes' own lifecycle conditions that should hold, and "" for each that should not.
-type lifecycle map[corev1.NodeConditionType]string
+// Conditions has a message for each of Kubernetes' own lifecycle conditions that should hold, and "" for each that should not.
+type Conditions map[corev1.NodeConditionType]string
 
 func messageIf(holds bool, message string) string {
 	if holds {
@@ -22,7 +22,7 @@ func messageIf(holds bool, message string) string {
 }
 
 // changes returns the conditions of a patch. It leaves any that someone else has set, and removes ours when they no longer hold.
-func (l lifecycle) changes(node *corev1.Node) (changes []object) {
+func (l Conditions) changes(node *corev1.Node) (changes []object) {
 	for _, kind := range slices.Sorted(maps.Keys(l)) {
 		i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind })
 		switch message, now := l[kind], metav1.Now(); {

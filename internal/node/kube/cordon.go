@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"gracebridge/internal/nodeapi"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
+
+	"gracebridge/internal/nodeapi"
 )
 
 const (
@@ -92,11 +92,6 @@ func uncordonPatch(node *corev1.Node) object {
 	}
 }
 
-func announced(node *corev1.Node) bool {
-	_, found := node.Annotations[nodeapi.DrainAnnotation]
-	return found
-}
-
 // Cordon keeps new pods and load balancers away, and says on the Node why and until when.
 func (c *Client) Cordon(ctx context.Context, cause string, until time.Time) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
@@ -112,7 +107,7 @@ func (c *Client) Cordon(ctx context.Context, cause string, until time.Time) erro
 func (c *Client) Uncordon(ctx context.Context) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		node, err := c.getNode(ctx)
-		if err != nil || !announced(node) {
+		if err != nil || !nodeapi.HasDrainCordon(node) {
 			return ignoreGone(err)
 		}
 		return c.patch(ctx, c.thisNode, uncordonPatch(node)).Error()
@@ -122,5 +117,5 @@ func (c *Client) Uncordon(ctx context.Context) error {
 // Cordoned reports whether the Node still has what a drain's Cordon put on it.
 func (c *Client) Cordoned(ctx context.Context) (bool, error) {
 	node, err := c.getNode(ctx)
-	return err == nil && announced(node), ignoreGone(err)
+	return err == nil && nodeapi.HasDrainCordon(node), ignoreGone(err)
 }

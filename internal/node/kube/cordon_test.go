@@ -5,11 +5,11 @@ import (
 	"testing"
 	"time"
 
-	"gracebridge/internal/nodeapi"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
+
+	"gracebridge/internal/nodeapi"
 )
 
 func apply(t *testing.T, node *corev1.Node, patch object) *corev1.Node {
@@ -58,7 +58,7 @@ func TestOnlyOurOwnCordonIsLifted(t *testing.T) {
 		}
 		c.meanwhile(node)
 		node = apply(t, node, uncordonPatch(node))
-		if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; node.Spec.Unschedulable != c.cordoned || excluded != c.excluded || announced(node) {
+		if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; node.Spec.Unschedulable != c.cordoned || excluded != c.excluded || nodeapi.HasDrainCordon(node) {
 			t.Errorf("%s: %+v", name, node)
 		}
 	}

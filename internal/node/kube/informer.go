@@ -69,7 +69,7 @@ func slim(item any) (any, error) {
 	}
 	if plan.IsPodReady(pod) {
 		kept.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
-		kept.Status.ContainerStatuses = []corev1.ContainerStatus{{ContainerID: firstContainerID(pod)}}
+		kept.Status.ContainerStatuses = []corev1.ContainerStatus{{ContainerID: FirstContainerID(pod)}}
 	}
 	if i := slices.IndexFunc(pod.ManagedFields, setsNodeName); i >= 0 {
 		kept.ManagedFields = []metav1.ManagedFieldsEntry{pod.ManagedFields[i]}
@@ -102,4 +102,12 @@ func slimContainers(containers []corev1.Container) []corev1.Container {
 		kept[i] = corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy, Ports: c.Ports, VolumeMounts: c.VolumeMounts, VolumeDevices: c.VolumeDevices}
 	}
 	return kept
+}
+
+// FirstContainerID is new each time that a pod has been started again.
+func FirstContainerID(pod *corev1.Pod) string {
+	if len(pod.Status.ContainerStatuses) == 0 {
+		return ""
+	}
+	return pod.Status.ContainerStatuses[0].ContainerID
 }

@@ -7,12 +7,12 @@ import (
 	"math"
 	"os"
 	"reflect"
+	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	backoff "k8s.io/apimachinery/pkg/util/wait"
 
 	"gracebridge/internal/config"
@@ -35,6 +35,7 @@ var retries = backoff.Backoff{Duration: time.Second, Factor: 2, Cap: 20 * time.S
 type Reports interface {
 	// IDs are newest first.
 	IDs() ([]string, error)
+	LastWritten() time.Time
 	Load(id string) (*report.Report, error)
 	LastToStopPods() (*report.Report, error)
 }
@@ -50,16 +51,12 @@ type Watcher struct {
 	Drained func(context.Context) bool
 	// Draining reports whether a drain is running. The daemon then keeps no watch open: the API
 	// server may be a pod of this node, and it waits for its watches to close before it exits.
-	Draining func() bool
-	Reports  Reports
-	Remote   Remote
-	// Uptime returns the time since the boot.
-	Uptime func() time.Duration
-	// CordonLeft is told whether the Node has a drain's cordon with no drain running.
-	CordonLeft func(bool)
+	Draining  func() bool
+	Reports   Reports
+	Lifecycle Lifecycle
 	// Ending returns the drain that a notice has planned, or the zero value.
 	Ending func() plan.Ending
-	// Updated rings when Assessment or Ending has changed.
+	// Updated rings when Assessment, Ending or the Lifecycle has something new.
 	Updated wait.Bell
 	// PodsChanged is called when the facts on disk may have changed.
 	PodsChanged func()
@@ -73,8 +70,9 @@ type Watcher struct {
 	peersHidden    bool
 	listingChecked time.Time
 	// result is that of the last drain, or empty.
-	result, resultID string
-	said             string
+	result        string
+	resultWritten time.Time
+	said          string
 }
 
 // Run works until ctx is done, through any absence of the API server.
@@ -100,17 +98,19 @@ func (w *Watcher) Run(ctx context.Context) {
 	}
 }
 
-// sitOutDrain returns once no drain is running.
+// sitOutDrain returns once no drain is running. Meanwhile it reads the Node without a watch, if the Lifecycle wants it.
 func (w *Watcher) sitOutDrain(ctx context.Context) (err error) {
-	var client *Client
+	connect := sync.OnceValues(func() (*Client, error) { return w.connect(ctx) })
+	read := func(ctx context.Context) (*Client, *corev1.Node, error) {
+		client, err := connect()
+		if err != nil {
+			return nil, nil, err
+		}
+		node, err := client.getNode(ctx)
+		return client, node, err
+	}
 	for w.Draining() && err == nil && wait.For(ctx, glanceInterval) {
-		w.CordonLeft(false)
-		if w.Config.RemoteControl && client == nil {
-			client, err = w.connect(ctx)
-		}
-		if w.Config.RemoteControl && err == nil {
-			err = w.answerDuringDrain(ctx, client)
-		}
+		err = w.Lifecycle.SyncDuringDrain(ctx, read)
 	}
 	return err
 }
@@ -168,7 +168,7 @@ func (w *Watcher) watch(ctx context.Context) error {
 		}
 		for due := false; !due; {
 			interval := 10 * glanceInterval
-			outOfService := announced(node) || w.cache.Requests.Serving != nil
+			outOfService := nodeapi.HasDrainCordon(node) || w.Lifecycle.Busy()
 			if outOfService {
 				interval = 2 * glanceInterval
 			}
@@ -211,28 +211,28 @@ func (w *Watcher) sync(ctx context.Context, client *Client, node *corev1.Node, p
 	// The facts first, as a drain may need them before the API server answers.
 	saveErr := w.remember(client, pods)
 	assessment := w.Assessment()
-	w.loadResult()
-	var serviceErr error
+	var lifecycleErr error
 	if node.Name != "" {
-		serviceErr = w.keepService(ctx, client, node, pods)
+		lifecycleErr = w.Lifecycle.Sync(ctx, client, node, pods, w.lastResult)
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return errors.Join(
-		serviceErr, w.advertise(ctx, client, node, assessment), client.lookUp(ctx, node, pods), w.checkListing(ctx, client),
+		lifecycleErr, w.advertise(ctx, client, node, assessment), client.lookUp(ctx, node, pods), w.checkListing(ctx, client),
 		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, assessment), w.publishFaults(ctx, client, pods, assessment), w.resendEvents(ctx, client),
 		cmp.Or(w.remember(client, pods), saveErr),
 	)
 }
 
-// loadResult reads the last drain's result if a drain has run since the last call. One can be so short that the watch outlasts it.
-func (w *Watcher) loadResult() {
-	if ids, _ := w.Reports.IDs(); len(ids) > 0 && (ids[0] != w.resultID || w.result == "" || w.cache.Requests.Serving != nil) {
+// lastResult reads the last drain's report again if it has been written since the last call.
+func (w *Watcher) lastResult() string {
+	if written := w.Reports.LastWritten(); !written.Equal(w.resultWritten) || w.result == "" {
 		if last, err := w.Reports.Load(""); err == nil {
-			w.result, w.resultID = nodeapi.ResultFor(last).Encode(), last.ID
+			w.result, w.resultWritten = nodeapi.ResultFor(last).Encode(), written
 		}
 	}
+	return w.result
 }
 
 // checkListing is for the plans that are made from the cache. A drain asks for itself.

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/plan"
@@ -50,8 +52,8 @@ contexts: [{name: a, context: {cluster: a}}]
 clusters: [{name: a, cluster: {server: %q}}]`, server.URL))
 	var draining atomic.Bool
 	watcher := Watcher{
-		Draining: draining.Load, Uptime: func() time.Duration { return 0 }, Reports: noReports{},
-		Config: c, Paths: paths, Log: logrus.New(), CordonLeft: func(bool) {}, PodsChanged: func() {},
+		Draining: draining.Load, Lifecycle: noLifecycle{}, Reports: noReports{},
+		Config: c, Paths: paths, Log: logrus.New(), PodsChanged: func() {},
 		Assessment: func() Assessment { return Assessment{} }, Ending: func() plan.Ending { return plan.Ending{} },
 	}
 	stopped := make(chan struct{})
@@ -73,3 +75,41 @@ clusters: [{name: a, cluster: {server: %q}}]`, server.URL))
 		}
 	}
 }
+
+func TestOthersConditionsAreLeftAlone(t *testing.T) {
+	node := &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
+		{Type: corev1.NodeMaintenancePlanned, Reason: "AdminRequested"}, {Type: corev1.NodeDrainInProgress, Reason: conditionReason, Message: "draining"},
+	}}}
+	for _, planned := range []string{"", "reboot"} {
+		changes := Conditions{corev1.NodeMaintenancePlanned: planned, corev1.NodeDrainInProgress: "", corev1.NodeDrained: "drained"}.changes(node)
+		if len(changes) != 2 || changes[0]["$patch"] != "delete" || changes[1]["type"] != corev1.NodeDrained {
+			t.Errorf("want ours removed and Drained set; got %v", changes)
+		}
+	}
+}
+
+func TestRetriesSpreadOut(t *testing.T) {
+	seconds := map[time.Duration]int{}
+	for range 5000 {
+		var at time.Duration
+		for pauses, i := retries, 0; i < 8; i++ {
+			at += pauses.Step()
+		}
+		seconds[at.Truncate(time.Second)]++
+	}
+	for at, count := range seconds {
+		if count > 500 || at < time.Minute || at > 4*time.Minute {
+			t.Errorf("%d of 5,000 nodes make their eighth retry at %s; want a few, after 1 to 4 minutes", count, at)
+		}
+	}
+}
+
+type noLifecycle struct{ Lifecycle }
+
+func (noLifecycle) Busy() bool { return false }
+
+func (noLifecycle) Sync(context.Context, *Client, *corev1.Node, []*corev1.Pod, func() string) error {
+	return nil
+}
+
+func (noLifecycle) SyncDuringDrain(context.Context, ReadNode) error { return nil }

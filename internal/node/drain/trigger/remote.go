@@ -13,7 +13,10 @@ import (
 	"gracebridge/internal/report"
 )
 
-// The methods in this file make a Node a kube.Remote, which describes each.
+// The methods in this file make a Node a lifecycle.Host, which describes each.
+
+// Draining goes by the drain's lock.
+func (n Node) Draining() bool { return n.Store.Draining() }
 
 func drainID(r nodeapi.Request) string { return "kubectl-" + r.ID }
 

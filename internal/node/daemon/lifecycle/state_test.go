@@ -1,4 +1,4 @@
-package kube
+package lifecycle
 
 import (
 	"encoding/json"
@@ -14,10 +14,10 @@ import (
 	"gracebridge/internal/nodeapi"
 )
 
-// sightOf takes words: the boot's ID, then "drained", "cordoned", "ready@BOOT" for the Node, and NAME=CONTAINER for a pod, whose container is "-" if it is not ready.
-func sightOf(uptime time.Duration, words string) sight {
+// observationOf takes words: the boot's ID, then "drained", "cordoned", "ready@BOOT" for the Node, and NAME=CONTAINER for a pod, whose container is "-" if it is not ready.
+func observationOf(uptime time.Duration, words string) observation {
 	fields := strings.Fields(words)
-	s := sight{bootID: fields[0], uptime: uptime, node: new(corev1.Node)}
+	s := observation{bootID: fields[0], uptime: uptime, node: new(corev1.Node)}
 	for _, word := range fields[1:] {
 		name, container, isPod := strings.Cut(word, "=")
 		switch boot, ready := strings.CutPrefix(word, "ready@"); {
@@ -43,7 +43,7 @@ func sightOf(uptime time.Duration, words string) sight {
 func TestANodeComesBack(t *testing.T) {
 	type moment struct {
 		seconds     int
-		sight, want string
+		words, want string
 	}
 	for name, moments := range map[string][]moment{
 		"from a reboot": {
@@ -77,20 +77,20 @@ func TestANodeComesBack(t *testing.T) {
 			{5011, "1 ready@1 db=b", "inService 11s []"},
 		},
 	} {
-		var c comeback
+		var c state
 		for _, m := range moments {
-			s := sightOf(time.Duration(m.seconds)*time.Second, m.sight)
+			s := observationOf(time.Duration(m.seconds)*time.Second, m.words)
 			// The daemon may be restarted at any moment.
 			stored, _ := json.Marshal(c.next(s))
-			c = comeback{}
+			c = state{}
 			_ = json.Unmarshal(stored, &c)
-			state, progress := c.describe(s)
-			got := fmt.Sprint(state, " ", progress.Took, " ", progress.Missing)
+			progress := c.describeReturn(s.pods)
+			got := fmt.Sprint(c.Name, " ", progress.Took, " ", progress.Missing)
 			if c.mayUncordon(s) {
 				got = "uncordon"
 			}
 			if got != m.want {
-				t.Errorf("%s, at %q: got %q, want %q", name, m.sight, got, m.want)
+				t.Errorf("%s, at %q: got %q, want %q", name, m.words, got, m.want)
 			}
 		}
 	}
@@ -136,30 +136,14 @@ func TestARequestRunsOnce(t *testing.T) {
 	}
 }
 
-func TestOthersConditionsAreLeftAlone(t *testing.T) {
-	node := &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{
-		{Type: corev1.NodeMaintenancePlanned, Reason: "AdminRequested"}, {Type: corev1.NodeDrainInProgress, Reason: conditionReason, Message: "draining"},
+func TestADaemonWithoutItsMemoryRepeatsNoRequest(t *testing.T) {
+	request := nodeapi.Request{FormatVersion: 1, ID: "a", Action: nodeapi.Reboot, BootID: "1", Expires: time.Now().Add(time.Minute)}
+	failed := nodeapi.Answer{ID: request.ID, Status: nodeapi.Failed}
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{
+		nodeapi.RequestAnnotation:      request.Encode(),
+		nodeapi.AvailabilityAnnotation: nodeapi.Availability{FormatVersion: 1, Answer: failed}.Encode(),
 	}}}
-	for _, planned := range []string{"", "reboot"} {
-		changes := lifecycle{corev1.NodeMaintenancePlanned: planned, corev1.NodeDrainInProgress: "", corev1.NodeDrained: "drained"}.changes(node)
-		if len(changes) != 2 || changes[0]["$patch"] != "delete" || changes[1]["type"] != corev1.NodeDrained {
-			t.Errorf("want ours removed and Drained set; got %v", changes)
-		}
-	}
-}
-
-func TestRetriesSpreadOut(t *testing.T) {
-	seconds := map[time.Duration]int{}
-	for range 5000 {
-		var at time.Duration
-		for pauses, i := retries, 0; i < 8; i++ {
-			at += pauses.Step()
-		}
-		seconds[at.Truncate(time.Second)]++
-	}
-	for at, count := range seconds {
-		if count > 500 || at < time.Minute || at > 4*time.Minute {
-			t.Errorf("%d of 5,000 nodes make their eighth retry at %s; want a few, after 1 to 4 minutes", count, at)
-		}
+	if r, accepted := (requests{}).recall(node).consider(request.Encode(), true, "1", time.Now()); accepted != nil || r.Answer != failed {
+		t.Errorf("got the answer %+v, want the earlier one", r.Answer)
 	}
 }

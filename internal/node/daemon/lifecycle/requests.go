@@ -1,38 +1,46 @@
-package kube
+package lifecycle
 
 import (
-	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"gracebridge/internal/nodeapi"
 )
-
-// Remote carries out the requests that the plugin writes on the Node.
-type Remote interface {
-	// Begin returns once the work on a request has begun.
-	Begin(ctx context.Context, request nodeapi.Request) error
-	// Finish must be called until it reports true. Its error then says why the request has failed.
-	Finish(ctx context.Context, request nodeapi.Request) (ended bool, err error)
-}
 
 // requests is what the daemon remembers of them. It outlives a reboot.
 type requests struct {
 	// Digest is of the annotation that Answer is to.
 	Digest string         `json:"digest,omitempty"`
 	Answer nodeapi.Answer `json:"answer,omitzero"`
-	// Serving is the request that is being carried out, if there is one.
-	Serving *nodeapi.Request `json:"serving,omitempty"`
+	// Active is the request that is being carried out, if there is one.
+	Active *nodeapi.Request `json:"active,omitempty"`
 	// Taken has the expiry of each request that was accepted, by its ID.
 	Taken map[string]time.Time `json:"taken,omitempty"`
 }
 
+// recall takes the Node's word for what has been answered, if the daemon has no memory of any request.
+func (r requests) recall(node *corev1.Node) requests {
+	published, _ := nodeapi.AvailabilityOf(node)
+	text := node.Annotations[nodeapi.RequestAnnotation]
+	if request, _ := nodeapi.ParseRequest(text); r.Digest == "" && request.ID != "" && request.ID == published.Answer.ID {
+		r.Digest, r.Answer = digestOf(text), published.Answer
+		if r.Answer.Status == nodeapi.Accepted {
+			r.Active = &request
+		}
+	}
+	return r
+}
+
+func digestOf(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
+
 // consider answers the annotation, unless that has been done. It also returns the request if it has accepted one.
 func (r requests) consider(text string, obeys bool, bootID string, now time.Time) (requests, *nodeapi.Request) {
-	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(text)))
+	digest := digestOf(text)
 	if text == "" || digest == r.Digest {
 		return r, nil
 	}
@@ -67,37 +75,5 @@ func (r *requests) end(request nodeapi.Request, err error) {
 	r.Answer.Status = nodeapi.Done
 	if err != nil {
 		r.Answer.Status, r.Answer.Why = nodeapi.Failed, fmt.Sprintf("%.600s", err)
-	}
-}
-
-// finishRequest sees the request that is being served to its end. A boot ends any.
-func (w *Watcher) finishRequest(ctx context.Context, bootID string) {
-	serving := w.cache.Requests.Serving
-	if serving == nil {
-		return
-	}
-	ended, err := true, error(nil)
-	if serving.BootID == bootID {
-		ended, err = w.Remote.Finish(ctx, *serving)
-	}
-	if ended {
-		w.cache.Requests.Serving = nil
-		w.cache.Requests.end(*serving, err)
-	}
-}
-
-// beginRequest stores that the request was taken before it acts, so that a daemon which dies does not act twice.
-func (w *Watcher) beginRequest(ctx context.Context, request nodeapi.Request) {
-	log, earlier := w.Log.WithField("id", request.ID), w.cache.Requests.Serving
-	log.Warn("The Node has a request for a ", request.Action)
-	w.cache.Requests.Serving = &request
-	// A full disk must not prevent a reboot, and the boot ID alone keeps that from running twice.
-	if err := w.cache.save(w.Paths); err != nil {
-		log.WithError(err).Warn("Cannot store the request")
-	}
-	if err := w.Remote.Begin(ctx, request); err != nil {
-		log.WithError(err).Error("The request has failed")
-		w.cache.Requests.Serving = earlier
-		w.cache.Requests.end(request, err)
 	}
 }

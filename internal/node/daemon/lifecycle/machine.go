@@ -1,0 +1,249 @@
+// Package lifecycle is the daemon's state machine. It takes the node out of service when the plugin asks
+// for that, brings it back, and says on the Node how both stand.
+package lifecycle
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	corev1 "k8s.io/api/core/v1"
+
+	"gracebridge/internal/config"
+	"gracebridge/internal/node/kube"
+	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/plan"
+	"gracebridge/internal/safefile"
+	"gracebridge/internal/wait"
+)
+
+const (
+	// tick is how often the machine looks at a request that it is carrying out.
+	tick           = time.Second
+	requestTimeout = 30 * time.Second
+	maxMemorySize  = 16 << 20
+)
+
+// Host is the node itself. None of its methods needs the API server.
+type Host interface {
+	// Draining reports whether a drain is running. Drained also holds from its end until the node is resumed.
+	Draining() bool
+	Drained(ctx context.Context) bool
+	// Begin returns once the work on a request has begun.
+	Begin(ctx context.Context, request nodeapi.Request) error
+	// Finish must be called until it reports true. Its error then says why the request has failed.
+	Finish(ctx context.Context, request nodeapi.Request) (ended bool, err error)
+}
+
+// Machine is a kube.Lifecycle.
+type Machine struct {
+	RemoteControl bool
+	Paths         config.Paths
+	Log           logrus.FieldLogger
+	Host          Host
+	// Uptime returns the time since the boot.
+	Uptime func() time.Duration
+	// Ending returns the drain that a notice has planned, or the zero value.
+	Ending func() plan.Ending
+	// CordonLeft is told whether the Node has a drain's cordon with no drain running.
+	CordonLeft func(bool)
+	// Updated is rung when there is something new to publish.
+	Updated wait.Bell
+
+	mu     sync.Mutex
+	memory memory
+	begun  wait.Bell
+}
+
+// memory outlives a reboot.
+type memory struct {
+	State    state    `json:"state"`
+	Requests requests `json:"requests"`
+}
+
+// File is where the machine keeps its memory.
+func File(paths config.Paths) string { return filepath.Join(paths.StateDir, "lifecycle.json") }
+
+// Load must be called first.
+func (m *Machine) Load() {
+	m.begun = wait.NewBell()
+	content, err := safefile.Read(File(m.Paths), maxMemorySize)
+	if err == nil {
+		err = json.Unmarshal(content, &m.memory)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		m.memory = memory{}
+		m.Log.WithError(err).Warn("The node's stored state is unreadable, so the daemon goes by what the Node says")
+	}
+}
+
+func (m *Machine) save() error {
+	content, err := json.Marshal(m.memory)
+	if err != nil || safefile.Holds(File(m.Paths), content) {
+		return err
+	}
+	if err := os.MkdirAll(m.Paths.StateDir, 0o700); err != nil {
+		return err
+	}
+	return safefile.Write(File(m.Paths), content, 0o600)
+}
+
+// bootID is the one that kubelet puts on the Node too. It is empty if it cannot be read.
+func (m *Machine) bootID() string {
+	id, _ := os.ReadFile(m.Paths.Host("/proc/sys/kernel/random/boot_id"))
+	return strings.TrimSpace(string(id))
+}
+
+// Run sees each request to its end, on the daemon's own clock. A request can fail after its
+// drain has stopped the only API server, and that comes back only when the node does.
+func (m *Machine) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		var again <-chan time.Time
+		if !m.finishRequest(ctx) {
+			again = time.After(tick)
+		}
+		select {
+		case <-again:
+		case <-m.begun:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// finishRequest reports whether the machine is left with no request. A boot ends any.
+func (m *Machine) finishRequest(ctx context.Context) (idle bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	active := m.memory.Requests.Active
+	if active == nil {
+		return true
+	}
+	ended, failure := true, error(nil)
+	if active.BootID == m.bootID() {
+		ended, failure = m.Host.Finish(ctx, *active)
+	}
+	if !ended || ctx.Err() != nil {
+		return false
+	}
+	m.memory.Requests.Active = nil
+	m.memory.Requests.end(*active, failure)
+	if err := m.save(); err != nil {
+		m.Log.WithError(err).Warn("Cannot store the end of the request")
+	}
+	m.Updated.Ring()
+	return true
+}
+
+// Busy implements kube.Lifecycle.
+func (m *Machine) Busy() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.memory.Requests.Active != nil
+}
+
+// Sync implements kube.Lifecycle.
+func (m *Machine) Sync(ctx context.Context, client *kube.Client, node *corev1.Node, pods []*corev1.Pod, result func() string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	o, draining := observation{bootID: m.bootID(), uptime: m.Uptime(), node: node, pods: pods}, m.Host.Draining()
+	// The pods were read first. So any that a drain has made unready count as missing.
+	o.drained = draining || o.cordoned() && m.Host.Drained(ctx)
+	m.memory.State = m.memory.State.next(o)
+	m.CordonLeft(o.cordoned() && !draining)
+	if m.memory.State.mayUncordon(o) {
+		return errors.Join(m.uncordon(ctx, client, node), m.save())
+	}
+
+	status := kube.Status{Conditions: kube.Conditions{corev1.NodeMaintenancePlanned: m.plannedMaintenance()}}
+	status.State, status.Return = m.memory.State.Name, m.memory.State.describeReturn(pods)
+	// The drain sets these two, and publishes its own result. Whoever sees that the node is back must also see that.
+	if !draining {
+		status.Conditions[corev1.NodeDrainInProgress], status.Result = "", result()
+	}
+	if !o.drained {
+		status.Conditions[corev1.NodeDrained] = ""
+	}
+	return errors.Join(m.answer(ctx, client, node, status), m.save())
+}
+
+// SyncDuringDrain implements kube.Lifecycle.
+func (m *Machine) SyncDuringDrain(ctx context.Context, read kube.ReadNode) error {
+	m.CordonLeft(false)
+	if !m.RemoteControl {
+		return nil
+	}
+	reading, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	client, node, err := read(reading)
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var status kube.Status
+	status.State = nodeapi.Drained
+	return errors.Join(m.answer(ctx, client, node, status), m.save())
+}
+
+func (m *Machine) plannedMaintenance() string {
+	if active := m.memory.Requests.Active; active != nil && active.Action != nodeapi.Resume {
+		return "A " + string(active.Action) + " has been requested from kubectl."
+	}
+	return m.Ending().Reason
+}
+
+func (m *Machine) uncordon(ctx context.Context, client *kube.Client, node *corev1.Node) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	lifted, err := client.UncordonUnchanged(ctx, node)
+	if lifted {
+		m.Log.Info("The node is back in service, so the drain's cordon and load balancer label are removed")
+	}
+	return err
+}
+
+// answer publishes the status with the answer to the Node's request. It acts only once that write
+// has succeeded, so a request that the plugin has withdrawn meanwhile does nothing.
+func (m *Machine) answer(ctx context.Context, client *kube.Client, node *corev1.Node, status kube.Status) error {
+	text := node.Annotations[nodeapi.RequestAnnotation]
+	considered, accepted := m.memory.Requests.recall(node).consider(text, m.RemoteControl, m.bootID(), time.Now())
+	status.FormatVersion, status.BootID = nodeapi.FormatVersion, m.bootID()
+	status.RemoteControl, status.Answer = m.RemoteControl, considered.Answer
+
+	writing, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if published, err := client.PublishStatus(writing, node, status); !published {
+		return err
+	}
+	m.memory.Requests = considered
+	if accepted != nil {
+		m.begin(ctx, *accepted)
+	}
+	if m.memory.Requests.Active != nil {
+		m.begun.Ring()
+	}
+	return nil
+}
+
+// begin stores that the request was taken before it acts, so that a daemon which dies does not act twice.
+func (m *Machine) begin(ctx context.Context, request nodeapi.Request) {
+	log, earlier := m.Log.WithField("id", request.ID), m.memory.Requests.Active
+	log.Warn("The Node has a request for a ", request.Action)
+	m.memory.Requests.Active = &request
+	// A full disk must not prevent a reboot, and the boot ID alone keeps that from running twice.
+	if err := m.save(); err != nil {
+		log.WithError(err).Warn("Cannot store the request")
+	}
+	if err := m.Host.Begin(ctx, request); err != nil {
+		log.WithError(err).Error("The request has failed")
+		m.memory.Requests.Active = earlier
+		m.memory.Requests.end(request, err)
+	}
+}
