@@ -50,6 +50,10 @@ func TestAReaderPlansEachPodAsItsNodeDoes(t *testing.T) {
 			described.Peer = peer
 			described = described.WithData(func(string, string) bool { return rapid.Bool().Draw(t, "empty") })
 			described.Pin = rapid.SampledFrom([]plan.Pin{"", plan.LocalVolume}).Draw(t, "pin")
+			if claim := rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "claim"); claim != "" && i > 0 {
+				source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}
+				pod.Spec.Volumes, described.Claims = append(pod.Spec.Volumes, corev1.Volume{VolumeSource: source}), []string{"/" + claim}
+			}
 			pods, live = append(pods, pod), append(live, described)
 		}
 		want := planner.Plan(live, c.ShutdownGracePeriod, limits)
@@ -127,6 +131,23 @@ func TestADrainThatHasNotEnded(t *testing.T) {
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: c.ready}, {Type: Condition, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()}}
 		if got := Read(node, time.Now()); got.Protected || got.Reason != c.reason || got.LastDrain.Outcome != c.outcome {
 			t.Errorf("%+v: got %+v, %+v", c, got, got.LastDrain)
+		}
+	}
+}
+
+func TestAReaderKnowsWhichNodesReachAPodsVolumes(t *testing.T) {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: "db"}}
+	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "StatefulSet", Controller: new(true)}}
+	live := plan.FromAPI(pod)
+	inZone := corev1.NodeSelectorRequirement{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: []string{"a"}}
+	live.VolumeAffinity = []corev1.NodeSelector{{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{inZone}}}}}
+	summary, _ := SummaryOf(annotated(PlanAnnotation, Summarise("v1", config.Default(), []plan.Pod{live}, plan.Limits{}, plan.Plan{}).Encode()))
+	for zone, want := range map[string]plan.Route{"a": plan.Moves, "b": plan.Stays} {
+		peer := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "peer", Labels: map[string]string{corev1.LabelTopologyZone: zone}}}
+		peer.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+		planned, err := summary.Plan(plan.PowerOff, []*corev1.Pod{pod}, []*corev1.Node{peer})
+		if got := planned.ByUID()["db"].Route; err != nil || got != want {
+			t.Errorf("with a peer in zone %s: got %s, %v; want %s", zone, got, err, want)
 		}
 	}
 }

@@ -1,8 +1,10 @@
 package nodeapi
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -44,6 +46,35 @@ type Inputs struct {
 	// WithData has the start of the UID of each pod whose temporary volumes hold data.
 	WithData    []string `json:"withData,omitempty"`
 	PeersHidden bool     `json:"peersHidden,omitempty"`
+	// SharedClaims are those that several pods have, and that one node at a time can have.
+	SharedClaims []string `json:"sharedClaims,omitempty"`
+	Zones        []Zone   `json:"zones,omitempty"`
+}
+
+// Zone is the nodes that can reach some volumes, with the start of the UID of each pod that has one.
+type Zone struct {
+	Nodes corev1.NodeSelector `json:"nodes"`
+	Pods  []string            `json:"pods"`
+}
+
+func (in *Inputs) addVolumes(pods []plan.Pod) {
+	users := map[string]int{}
+	for _, pod := range pods {
+		for _, claim := range pod.Claims {
+			users[claim]++
+			if users[claim] == 2 {
+				in.SharedClaims = append(in.SharedClaims, claim)
+			}
+		}
+		for _, nodes := range pod.VolumeAffinity {
+			i := slices.IndexFunc(in.Zones, func(zone Zone) bool { return reflect.DeepEqual(zone.Nodes, nodes) })
+			if i < 0 {
+				i = len(in.Zones)
+				in.Zones = append(in.Zones, Zone{Nodes: nodes})
+			}
+			in.Zones[i].Pods = append(in.Zones[i].Pods, shortUID(pod.UID))
+		}
+	}
 }
 
 // Summarise takes a plan, and the pods and limits that it was made from.
@@ -70,6 +101,7 @@ func Summarise(version string, c config.Config, pods []plan.Pod, limits plan.Lim
 		}
 	}
 	slices.Sort(inputs.WithData)
+	inputs.addVolumes(pods)
 	for _, phase := range p.Phases {
 		for _, pod := range phase.Pods {
 			inputs.Asked[phase.Name] = max(inputs.Asked[phase.Name], pod.Asked)
@@ -127,9 +159,14 @@ func (s Summary) plan(pods []*corev1.Pod, nodes []*corev1.Node, occasion func(pl
 	for phase, asked := range in.Asked {
 		others.Add(phase, time.Duration(asked))
 	}
+	var otherNode plan.Peer
+	if len(pods) > 0 {
+		otherNode = s.OtherNode(pods[0].Spec.NodeName, nodes)
+	}
 	described := make([]plan.Pod, len(pods))
 	for i, pod := range pods {
 		described[i] = in.describe(pod, nodes)
+		described[i].OtherNode = otherNode
 	}
 	return occasion(planner).PlanBeside(described, others, c.ShutdownGracePeriod, limits), nil
 }
@@ -137,7 +174,18 @@ func (s Summary) plan(pods []*corev1.Pod, nodes []*corev1.Node, occasion func(pl
 // describe adds what only the node knows to what a pod says of itself.
 func (in *Inputs) describe(pod *corev1.Pod, nodes []*corev1.Node) plan.Pod {
 	described := plan.FromAPI(pod)
-	described.BesideOnlyAPIServer, described.Peer = in.OnlyAPIServer, in.peerOf(pod, nodes)
+	described.BesideOnlyAPIServer = in.OnlyAPIServer
+	for _, volume := range pod.Spec.Volumes {
+		if claim := volume.PersistentVolumeClaim; claim != nil && slices.Contains(in.SharedClaims, pod.Namespace+"/"+claim.ClaimName) {
+			described.Claims = append(described.Claims, pod.Namespace+"/"+claim.ClaimName)
+		}
+	}
+	for _, zone := range in.Zones {
+		if slices.Contains(zone.Pods, shortUID(described.UID)) {
+			described.VolumeAffinity = append(described.VolumeAffinity, zone.Nodes)
+		}
+	}
+	described.Peer = in.find(nodes, func(node *corev1.Node) bool { return plan.IsPeer(node, pod, described.VolumeAffinity) })
 	for pin, names := range in.Pinned {
 		if slices.Contains(names, pod.Namespace+"/"+pod.Name) {
 			described.Pin = pin
@@ -153,13 +201,23 @@ func DefaultPlan(occasion plan.Occasion, pods []*corev1.Pod) plan.Plan {
 	return planned
 }
 
-func (in *Inputs) peerOf(pod *corev1.Pod, nodes []*corev1.Node) plan.Peer {
+// OtherNode says what the node with that name would find, if it looked among these for one that could stand in for it.
+func (s Summary) OtherNode(name string, nodes []*corev1.Node) plan.Peer {
+	own := slices.IndexFunc(nodes, func(node *corev1.Node) bool { return node.Name == name })
+	if own < 0 {
+		nodes = nil
+	}
+	return cmp.Or(s.Inputs, &Inputs{}).find(nodes, func(node *corev1.Node) bool { return plan.StandsIn(node, nodes[own]) })
+}
+
+// find says what the node's own search would give.
+func (in *Inputs) find(nodes []*corev1.Node, fits func(*corev1.Node) bool) plan.Peer {
 	switch {
 	case in.PeersHidden:
 		return plan.PeersHidden
 	case nodes == nil:
 		return ""
-	case slices.ContainsFunc(nodes, func(node *corev1.Node) bool { return plan.IsPeer(node, pod) }):
+	case slices.ContainsFunc(nodes, fits):
 		return plan.PeerFound
 	default:
 		return plan.NoPeer

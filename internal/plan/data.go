@@ -14,10 +14,10 @@ const (
 	DisposableVolumesAnnotation = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 )
 
-// localVolumes returns the values of Facts.HostPaths and Facts.Scratch.
-func localVolumes(pod *corev1.Pod) (hostPaths, scratch []string) {
+// addLocalVolumes fills in HostPaths, Scratch and Temporary.
+func (f *Facts) addLocalVolumes(pod *corev1.Pod) {
 	if pod.Annotations[DisposableAnnotation] == "true" || labelledToMove(pod.Labels) {
-		return nil, nil
+		return
 	}
 	disposable := strings.FieldsFunc(pod.Annotations[DisposableVolumesAnnotation], func(r rune) bool { return r == ',' || r == ' ' })
 	// A pod that can write to a claim keeps its data there.
@@ -25,15 +25,27 @@ func localVolumes(pod *corev1.Pod) (hostPaths, scratch []string) {
 		return v.PersistentVolumeClaim != nil && !v.PersistentVolumeClaim.ReadOnly && writesTo(pod, v.Name)
 	})
 	for _, v := range pod.Spec.Volumes {
+		onDisk := v.EmptyDir != nil && v.EmptyDir.Medium == corev1.StorageMediumDefault
 		switch {
 		case slices.Contains(disposable, v.Name):
 		case v.HostPath != nil && keepsData(*v.HostPath) && writesTo(pod, v.Name):
-			hostPaths = append(hostPaths, v.Name)
-		case !hasClaim && (v.Ephemeral != nil || v.EmptyDir != nil && v.EmptyDir.Medium == corev1.StorageMediumDefault):
-			scratch = append(scratch, v.Name)
+			f.HostPaths = append(f.HostPaths, v.Name)
+		case hasClaim:
+		case onDisk && !slices.ContainsFunc(mountsOf(pod, v.Name), mayGetData):
+			f.Temporary = append(f.Temporary, v.Name)
+		case onDisk || v.Ephemeral != nil:
+			f.Scratch = append(f.Scratch, v.Name)
 		}
 	}
-	return hostPaths, scratch
+}
+
+// mayGetData reports whether a program might save there as it stops.
+func mayGetData(mount corev1.VolumeMount) bool {
+	return !isUnder(mount.MountPath, "/tmp", "/var/tmp", "/run", "/var/run", "/var/cache")
+}
+
+func isUnder(file string, dirs ...string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return strings.HasPrefix(path.Join("/", file)+"/", dir+"/") })
 }
 
 // keepsData reports false for a socket, a device, and all that a reboot empties anyway.
@@ -42,16 +54,22 @@ func keepsData(volume corev1.HostPathVolumeSource) bool {
 	if volume.Type != nil && slices.Contains(special, *volume.Type) {
 		return false
 	}
-	return !slices.ContainsFunc([]string{"/dev/", "/proc/", "/run/", "/sys/", "/var/run/"}, func(dir string) bool {
-		return strings.HasPrefix(path.Clean(volume.Path)+"/", dir)
-	})
+	return !isUnder(volume.Path, "/dev", "/proc", "/run", "/sys", "/var/run")
+}
+
+// mountsOf counts a raw block device as a mount that can be written to.
+func mountsOf(pod *corev1.Pod, volume string) (mounts []corev1.VolumeMount) {
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		mounts = append(mounts, c.VolumeMounts...)
+		for _, device := range c.VolumeDevices {
+			mounts = append(mounts, corev1.VolumeMount{Name: device.Name})
+		}
+	}
+	return slices.DeleteFunc(mounts, func(m corev1.VolumeMount) bool { return m.Name != volume })
 }
 
 func writesTo(pod *corev1.Pod, volume string) bool {
-	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
-		return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == volume && !m.ReadOnly }) ||
-			slices.ContainsFunc(c.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == volume })
-	})
+	return slices.ContainsFunc(mountsOf(pod, volume), func(m corev1.VolumeMount) bool { return !m.ReadOnly })
 }
 
 // IsEmpty reports whether it is certain that a pod's emptyDir volume holds no data.

@@ -36,3 +36,6 @@ func DepartureAtShutdown(handOver config.HandOver, staysOff bool) Departure {
 
 // NeedsPeer reports whether a pod moves only if another Node could take it.
 func (d Departure) NeedsPeer() bool { return d == Unplanned || d == Expected }
+
+// IsPlanned reports whether an operator has asked for the node to be emptied.
+func (d Departure) IsPlanned() bool { return d == Planned || d == Discarding }

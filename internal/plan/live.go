@@ -82,6 +82,7 @@ func describe(pod cri.Pod, c *runtimeapi.Container, facts Facts) Container {
 	if i := slices.Index(facts.Sidecars, described.Name); i >= 0 {
 		described.Turn = len(facts.Sidecars) - i
 	}
+	_, described.PassesDown = facts.Labels[mountpointLabel]
 	described.Debugger = slices.Contains(facts.Debuggers, described.Name)
 	described.RunsToCompletion = described.Regular() && facts.RunsToCompletion()
 	return described

@@ -51,14 +51,28 @@ func IsPodReady(pod *corev1.Pod) bool {
 	})
 }
 
-// IsPeer reports whether a node other than the pod's own is in service, and fits the pod's selector, node affinity and tolerations.
-func IsPeer(node *corev1.Node, pod *corev1.Pod) bool {
-	if !IsReady(node) || node.Spec.Unschedulable || node.Name == pod.Spec.NodeName {
+func inService(node *corev1.Node) bool { return IsReady(node) && !node.Spec.Unschedulable }
+
+func repels(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
+
+// IsPeer reports whether a node other than the pod's own is in service, and fits the pod and its volumes.
+func IsPeer(node *corev1.Node, pod *corev1.Pod, volumeAffinity []corev1.NodeSelector) bool {
+	if !inService(node) || node.Name == pod.Spec.NodeName {
 		return false
 	}
-	binding := func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }
-	_, repelled := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, pod.Spec.Tolerations, binding, true)
+	_, repelled := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Spec.Taints, pod.Spec.Tolerations, repels, true)
 	// An affinity that does not parse matches no node.
 	selected, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
+	for _, terms := range volumeAffinity {
+		reaches, _ := scheduling.MatchNodeSelectorTerms(node, &terms)
+		selected = selected && reaches
+	}
 	return selected && !repelled
+}
+
+// StandsIn reports whether a node could take over from this one: it is in service, and has no taint that this one lacks.
+func StandsIn(node, own *corev1.Node) bool {
+	return node.Name != own.Name && inService(node) && !slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return repels(&taint) && !slices.ContainsFunc(own.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) })
+	})
 }

@@ -41,7 +41,7 @@ type PlannedPod struct {
 	LimitedBy Limit `json:"limitedBy,omitempty"`
 	// Route is what becomes of it on the plan's occasion.
 	Route       Route  `json:"route"`
-	RouteCause  Cause  `json:"routeCause,omitempty"`
+	RouteCause  Cause  `json:"-"`
 	RouteReason string `json:"routeReason,omitempty"`
 	// Remedy says how to let a pod move that stays.
 	Remedy string `json:"remedy,omitempty"`

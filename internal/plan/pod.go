@@ -3,7 +3,10 @@
 package plan
 
 import (
+	"slices"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/internal/config"
 )
@@ -21,6 +24,7 @@ type Facts struct {
 	NeverRestarts     bool     `json:"neverRestarts,omitempty"`
 	RestartsOnFailure bool     `json:"restartsOnFailure,omitempty"`
 	Ready             bool     `json:"ready,omitempty"`
+	Finished          bool     `json:"finished,omitempty"`
 	// DoNotDisrupt is set if it has one of the marks with which a pod asks other tools to let it finish.
 	DoNotDisrupt bool `json:"doNotDisrupt,omitempty"`
 	// ReadsWarning is set if the downward API shows it the annotations that warn of a drain.
@@ -28,12 +32,17 @@ type Facts struct {
 	// HostIP is the node's address, which a pod on the host's network shares.
 	HostIP string `json:"hostIP,omitempty"`
 
-	Controller          config.Kind `json:"controller,omitempty"`
-	ControllerUID       string      `json:"controllerUID,omitempty"`
-	Deletion            *Deletion   `json:"deletion,omitempty"`
-	Pin                 Pin         `json:"pin,omitempty"`
-	Peer                Peer        `json:"peer,omitempty"`
-	BesideOnlyAPIServer bool        `json:"besideOnlyAPIServer,omitempty"`
+	Controller    config.Kind `json:"controller,omitempty"`
+	ControllerUID string      `json:"controllerUID,omitempty"`
+	Deletion      *Deletion   `json:"deletion,omitempty"`
+	Pin           Pin         `json:"pin,omitempty"`
+	Peer          Peer        `json:"peer,omitempty"`
+	// OtherNode says whether any other Node is in service, whether or not it fits the pod.
+	OtherNode Peer `json:"otherNode,omitempty"`
+	// Claims are those that one node at a time can have, as NAMESPACE/NAME. VolumeAffinity says which nodes can reach its volumes.
+	Claims              []string              `json:"claims,omitempty"`
+	VolumeAffinity      []corev1.NodeSelector `json:"volumeAffinity,omitempty"`
+	BesideOnlyAPIServer bool                  `json:"besideOnlyAPIServer,omitempty"`
 	// HostPaths names the volumes whose data would stay behind if it moved, and Scratch those whose data would be deleted.
 	HostPaths []string `json:"hostPaths,omitempty"`
 	Scratch   []string `json:"scratch,omitempty"`
@@ -41,8 +50,12 @@ type Facts struct {
 	Temporary []string `json:"temporary,omitempty"`
 }
 
-// RunsToCompletion reports whether the pod is meant to end by itself, as a Job's does.
-func (f Facts) RunsToCompletion() bool { return f.NeverRestarts || f.RestartsOnFailure }
+// RunsToCompletion reports whether the pod is meant to end by itself, as a Job's does. The
+// operators of storage and of virtual machines give a restart policy like a Job's to their servers.
+func (f Facts) RunsToCompletion() bool {
+	server := f.Controller != JobKind && (f.Role != "" || slices.Contains(runsServices, f.Controller))
+	return (f.NeverRestarts || f.RestartsOnFailure) && !server
+}
 
 // Deletion is a request to delete a pod, whose grace period replaces the pod's own.
 type Deletion struct {
@@ -97,6 +110,8 @@ type Container struct {
 	HasPreStop bool
 	// RunsToCompletion is set if its exit status says whether its pod's work is done.
 	RunsToCompletion bool
+	// PassesDown is set if its first process is known to catch its stop signal only in order to ignore it.
+	PassesDown bool
 	// IgnoresStopSignal is set once its first process has been seen to do so.
 	IgnoresStopSignal bool
 }

@@ -22,9 +22,13 @@ type Traits struct {
 
 // storageLabels mark pods that serve volumes without mounting them: those of
 // Mountpoint for Amazon S3, Longhorn and Rook.
-var storageLabels = []string{"s3.csi.aws.com/mountpoint-version", "longhorn.io/component", "rook_cluster"}
+var storageLabels = []string{mountpointLabel, longhornLabel, "rook_cluster"}
 
-const nfsPort = 2049
+const (
+	mountpointLabel = "s3.csi.aws.com/mountpoint-version"
+	longhornLabel   = "longhorn.io/component"
+	nfsPort         = 2049
+)
 
 // Role returns "" for an ordinary pod.
 func (t Traits) Role() config.Role {
@@ -41,6 +45,9 @@ func (t Traits) Role() config.Role {
 	// A network's agent installs its CNI plugin or its configuration, and cannot use the network that it provides.
 	case t.HostNetwork && slices.ContainsFunc(t.HostPaths, inCNIFolder):
 		return config.Network
+	// It serves NFS from a volume that Longhorn's other pods provide.
+	case t.Labels[longhornLabel] == "share-manager":
+		return config.NFS
 	case t.SharesMounts || slices.ContainsFunc(storageLabels, hasLabel):
 		return config.Storage
 	case t.ListensForNFS || slices.ContainsFunc(names, namesNFSServer):

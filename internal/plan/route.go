@@ -33,12 +33,15 @@ const (
 // Moves reports whether the drain takes the pod off the node.
 func (r Route) Moves() bool { return r == Moves || r == MovesOnceStopped }
 
-// JobKind is the controller of a Job's pods.
-const JobKind config.Kind = "Job.batch"
+// The kinds of controller that have rules of their own.
+const (
+	JobKind         config.Kind = "Job.batch"
+	statefulSetKind config.Kind = "StatefulSet.apps"
+)
 
-// replacesItsPods lists the kinds that are known to put a new pod on another node.
-var replacesItsPods = []config.Kind{
-	"ReplicaSet.apps", "ReplicationController", statefulSetKind, JobKind,
+// runsServices lists the kinds that keep a pod running for good, and put its replacement on another node.
+var runsServices = []config.Kind{
+	"ReplicaSet.apps", "ReplicationController", statefulSetKind,
 	"VirtualMachineInstance.kubevirt.io", "Cluster.postgresql.cnpg.io", "StrimziPodSet.core.strimzi.io",
 }
 
@@ -51,14 +54,17 @@ func (p Planner) Route(pod Pod, neighbours iter.Seq[Pod], departure Departure) (
 		return Terminating, Reason{Cause: Deleted}
 	}
 	obstacle := p.obstacle(pod, neighbours, departure)
+	if obstacle.Cause == "" {
+		obstacle = p.sharedClaim(pod, neighbours, departure)
+	}
 	// An operator answers an eviction, as KubeVirt does with a migration. A Job only counts it as a failure.
-	isJob := pod.Controller == JobKind && !labelledToMove(pod.Labels)
+	isJob := pod.Controller == JobKind || pod.RunsToCompletion() && !p.listsKind(pod.Controller)
 	switch {
-	case pod.NeverRestarts && (obstacle.Cause != "" || isJob):
+	case pod.NeverRestarts && (obstacle.Cause != "" || isJob && !labelledToMove(pod.Labels)):
 		return Ends, Reason{Cause: NeverRestarts}
 	case obstacle.Cause != "":
 		return Stays, obstacle
-	case pod.RestartsOnFailure:
+	case pod.RestartsOnFailure && pod.RunsToCompletion():
 		return MovesOnceStopped, Reason{Cause: RestartsOnFailure}
 	default:
 		return Moves, Reason{}
@@ -67,9 +73,12 @@ func (p Planner) Route(pod Pod, neighbours iter.Seq[Pod], departure Departure) (
 
 // obstacle returns the first rule that keeps the pod on its node, or the zero value.
 func (p Planner) obstacle(pod Pod, neighbours iter.Seq[Pod], departure Departure) Reason {
-	forced := labelledToMove(pod.Labels)
+	forced, planned := labelledToMove(pod.Labels), departure.IsPlanned()
+	knownKind := pod.Controller == JobKind || slices.Contains(runsServices, pod.Controller) || p.listsKind(pod.Controller)
+	// Operators lift a budget only when a pod has really gone, even if its replacement can only wait for this node.
+	evictedToWait := planned && pod.waitsForNode()
 	// A pod that cannot restart loses as much by staying.
-	keepsData := !forced && !pod.NeverRestarts && departure != Final
+	guardsData := !forced && !pod.NeverRestarts && departure != Final
 	switch {
 	case pod.DaemonSet:
 		return Reason{Cause: DaemonSet}
@@ -77,24 +86,27 @@ func (p Planner) obstacle(pod Pod, neighbours iter.Seq[Pod], departure Departure
 		return Reason{Cause: UnknownPod}
 	case pod.Controller == "":
 		return Reason{Cause: NoController}
-	case pod.BesideOnlyAPIServer:
+	// A node that cannot see another may be the whole cluster.
+	case pod.BesideOnlyAPIServer && (!planned || pod.OtherNode == PeersHidden):
 		return Reason{Cause: OnlyAPIServer}
 	case pod.Labels[RouteLabel] == "stay":
 		return Reason{Cause: LabelledToStay}
-	case !forced && !slices.Contains(replacesItsPods, pod.Controller) && !p.listsKind(pod.Controller):
+	case !knownKind && !forced && !planned:
 		return Reason{UnknownKind, pod.Controller.Name()}
-	case !forced && pod.Pin != "":
+	case pod.Pin != "" && !forced && !evictedToWait:
 		return Reason{Pinned, string(pod.Pin)}
 	case departure == InPlace && p.handOver == config.Never:
-		return Reason{NoHandOver, "handOver is never"}
+		return Reason{Cause: HandOverIsOff}
 	case departure == InPlace:
-		return Reason{NoHandOver, "a reboot moves no pods"}
-	case keepsData && len(pod.HostPaths) > 0:
+		return Reason{Cause: RebootsInPlace}
+	case guardsData && len(pod.HostPaths) > 0 && !evictedToWait:
 		return Reason{HostPathData, pod.HostPaths[0]}
-	case keepsData && len(pod.Scratch) > 0 && departure != Discarding:
+	case guardsData && len(pod.Scratch) > 0 && departure != Discarding:
 		return Reason{EmptyDirData, pod.Scratch[0]}
-	case keepsData && departure.NeedsPeer() && hasSibling(pod, neighbours):
+	case guardsData && departure.NeedsPeer() && hasSibling(pod, neighbours):
 		return Reason{Cause: Sibling}
+	case pod.OtherNode == NoPeer && planned:
+		return Reason{Cause: LoneNode}
 	case pod.Peer == NoPeer && departure.NeedsPeer():
 		return Reason{Cause: NowhereToGo}
 	case pod.Peer == PeersHidden && departure == Unplanned:
@@ -106,4 +118,42 @@ func (p Planner) obstacle(pod Pod, neighbours iter.Seq[Pod], departure Departure
 
 func (p Planner) listsKind(controller config.Kind) bool {
 	return slices.ContainsFunc(p.handOverKinds, func(kind config.Kind) bool { return kind.Matches(controller) })
+}
+
+// waitsForNode reports whether a replacement could run only on this node, and only once its cordon is lifted.
+func (p Pod) waitsForNode() bool {
+	return (p.Pin == SelectsNode || p.Pin == LocalVolume) && !labelledToMove(p.Labels)
+}
+
+// hasSibling reports whether another pod of the pod's StatefulSet is on its node. An ordered
+// set creates its pods one at a time, and the first may not become ready without the second.
+func hasSibling(pod Pod, neighbours iter.Seq[Pod]) bool {
+	return pod.Controller == statefulSetKind && slices.ContainsFunc(slices.Collect(neighbours), func(other Pod) bool {
+		return other.UID != pod.UID && other.ControllerUID == pod.ControllerUID
+	})
+}
+
+// sharedClaim keeps a pod with those that it shares claims with, directly or through
+// others, unless all of them leave the node, or all of them are evicted to wait for it.
+func (p Planner) sharedClaim(pod Pod, neighbours iter.Seq[Pod], departure Departure) Reason {
+	if len(pod.Claims) == 0 {
+		return Reason{}
+	}
+	// These will not start here again.
+	others := slices.DeleteFunc(slices.Collect(neighbours), func(other Pod) bool {
+		return other.UID == pod.UID || other.Finished || other.Deletion != nil || other.NeverRestarts
+	})
+	for claims := slices.Clone(pod.Claims); ; {
+		i := slices.IndexFunc(others, func(other Pod) bool {
+			return slices.ContainsFunc(other.Claims, func(claim string) bool { return slices.Contains(claims, claim) })
+		})
+		if i < 0 {
+			return Reason{}
+		}
+		other := others[i]
+		if p.obstacle(other, neighbours, departure).Cause != "" || other.waitsForNode() != pod.waitsForNode() {
+			return Reason{SharedClaim, other.Name}
+		}
+		claims, others = append(claims, other.Claims...), slices.Delete(others, i, i+1)
+	}
 }

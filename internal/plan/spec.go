@@ -50,10 +50,10 @@ func FactsOf(pod *corev1.Pod) Facts {
 	for _, c := range pod.Spec.EphemeralContainers {
 		facts.Debuggers = append(facts.Debuggers, c.Name)
 	}
-	facts.HostPaths, facts.Temporary = localVolumes(pod)
+	facts.addLocalVolumes(pod)
 	facts.RestartsOnFailure = pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
 	facts.NeverRestarts = pod.Spec.RestartPolicy == corev1.RestartPolicyNever
-	facts.Ready, facts.DoNotDisrupt = IsPodReady(pod), asksNotToBeDisrupted(pod)
+	facts.Ready, facts.Finished, facts.DoNotDisrupt = IsPodReady(pod), IsFinished(pod), asksNotToBeDisrupted(pod)
 	return facts
 }
 

@@ -32,6 +32,7 @@ type Cluster interface {
 	Cordon(ctx context.Context, cause string, until time.Time) error
 	Uncordon(ctx context.Context) error
 	FindPeers(ctx context.Context) (map[string]plan.Peer, error)
+	FindOtherNode(ctx context.Context) (plan.Peer, error)
 	Warn(ctx context.Context, pod plan.Ref, warning plan.Warning) error
 	Evict(ctx context.Context, pod plan.Ref, grace time.Duration) error
 	MayEvict(ctx context.Context, pod plan.Ref) error
@@ -126,7 +127,7 @@ func (a *apiServer) look(ctx context.Context) error {
 	a.routes.update(func() { maps.Copy(a.routes.seen, view.Pods) })
 	// A pod that has finished before its turn is no part of the drain. Kubelet has reported how it ended.
 	for _, pod := range a.journal.State().Pods {
-		if view.Pods[pod.UID].Finished && !pod.Stopped() && !pod.Deleted && len(pod.Containers) == 0 {
+		if view.Pods[pod.UID].Facts.Finished && !pod.Stopped() && !pod.Deleted && len(pod.Containers) == 0 {
 			a.journal.Change(func(s *journal.State) {
 				left := s.Pod(pod.UID)
 				left.SandboxesStopped, left.Eviction, left.Concluded = len(left.Sandboxes), journal.Eviction{}, true

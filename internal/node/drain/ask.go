@@ -148,7 +148,8 @@ func (a *attempt) awaitJob(ctx context.Context, uid string) bool {
 func (a *attempt) askToStop(ctx context.Context) error {
 	limited, cancel := a.untilTimeout(ctx)
 	defer cancel()
-	for {
+	// No budget could ever be met on a node that is alone.
+	for !a.routes.alone() {
 		pods := slices.DeleteFunc(a.podsToDisrupt(), func(p journal.Pod) bool { return !needsAsking(p) })
 		answers := make([]*write, len(pods))
 		for i, p := range pods {
@@ -168,6 +169,7 @@ func (a *attempt) askToStop(ctx context.Context) error {
 			return ErrTimedOut
 		}
 	}
+	return nil
 }
 
 // needsAsking passes over static pods and those of DaemonSets, as kubectl drain does.

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"gracebridge/internal/config"
 	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
@@ -21,7 +22,7 @@ func (c *fakeCluster) finishAt(at time.Duration, name string) {
 	time.AfterFunc(at, func() {
 		c.set(func() {
 			seen := c.pods[name]
-			seen.Finished = true
+			seen.Facts.Finished = true
 			c.pods[name], c.ready[name], c.containers[name].exitAt = seen, false, time.Now()
 		})
 	})
@@ -177,5 +178,28 @@ func TestANoticeThatLeavesTimeBeginsWithAsking(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "web", grace: 5})
 		requireClean(t, run(c, 2*time.Minute, false))
 		c.requireOrder(t, "stop kubelet", "evict web")
+	})
+}
+
+func TestANodeThatIsAloneEvictsNothingAndAsksNoBudget(t *testing.T) {
+	onFakeClock(t, "", func(t *testing.T) {
+		c := newFakeCluster(webPod(), barePod())
+		c.refuseUntil, c.peer = never, func() plan.Peer { return plan.NoPeer }
+		requireClean(t, c.run(c.plannedRequest(time.Minute)))
+		c.requireNo(t, "refuse", "evict", "delete")
+		c.requireLeft(t, "bare", "web")
+	})
+}
+
+func TestAnOperatorsServerIsNoJobToWaitFor(t *testing.T) {
+	onFakeClock(t, "", func(t *testing.T) {
+		c := newFakeCluster(fakeContainer{name: "last/manager", grace: 30})
+		c.editFacts("last/manager", func(f *plan.Facts) {
+			f.Controller, f.NeverRestarts, f.Role, f.Pin = "InstanceManager.longhorn.io", true, config.Storage, plan.NamesNode
+		})
+		request := c.plannedRequest(0)
+		request.WaitForJobs = time.Hour
+		requireClean(t, c.run(request))
+		c.requireAt(t, 0, "signal", "last/manager")
 	})
 }

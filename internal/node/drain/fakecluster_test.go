@@ -370,3 +370,7 @@ func (n *fakeNode) requireNo(t *testing.T, verbs ...string) {
 		t.Errorf("want no %q in %q", verbs, n.events)
 	}
 }
+
+func (c *fakeCluster) FindOtherNode(ctx context.Context) (plan.Peer, error) {
+	return c.peer(), c.answer(ctx, 2, "", "", func() {})
+}

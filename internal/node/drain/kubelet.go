@@ -76,7 +76,7 @@ func (p *phase) releasedByKubelet(uid string) bool {
 	view := p.api.view()
 	now, present := view.Pods[uid]
 	// Kubelet's last act is to delete the pod with no grace. A finalizer may keep it after that.
-	onlyFinalizers := now.Finished && now.Facts.Deletion != nil && now.Facts.Deletion.Grace == 0
+	onlyFinalizers := now.Facts.Finished && now.Facts.Deletion != nil && now.Facts.Deletion.Grace == 0
 	removed := view.Pods != nil && (!present || onlyFinalizers)
 	released := removed
 	for _, volume := range p.routes.lastSeen(uid).Volumes {

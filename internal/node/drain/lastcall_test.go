@@ -27,6 +27,12 @@ func TestLastCall(t *testing.T) {
 			t.Errorf("%s; %+v", r.Summary(), c)
 		}
 	})
+	onFakeClock(t, "Mountpoint's pod, which catches its signal in order to ignore it", func(t *testing.T) {
+		n := newFakeNode(fakeContainer{name: "mount", grace: 600, need: never, child: second})
+		n.facts = map[string]plan.Facts{"mount": {Labels: map[string]string{"s3.csi.aws.com/mountpoint-version": "1"}}}
+		n.drain(time.Hour)
+		n.require(t, "0s passed-down mount", "1s sandbox mount")
+	})
 	onFakeClock(t, "when it is off", func(t *testing.T) {
 		n := newNode()
 		off, _ := plan.NewPlanner(config.Config{MinGracePeriod: 2 * second, Phases: []config.Phase{{Name: "all"}}})

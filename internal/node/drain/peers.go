@@ -2,11 +2,10 @@ package drain
 
 import (
 	"context"
-	"maps"
 	"time"
 
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/kube"
-	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
 )
 
@@ -15,30 +14,33 @@ const peerDelay = 2200 * time.Millisecond
 
 // findPeers looks, once the Node is cordoned, for Nodes that could take its pods. The result is closed when every route is settled.
 func (a *apiServer) findPeers() <-chan struct{} {
-	search := a.request.Departure.NeedsPeer() && a.cordoned.Load()
+	forEachPod := a.request.Departure.NeedsPeer() && a.cordoned.Load()
 	ready := goDone(a.background, func() {
-		if wait.All(a.ctx, a.cordon) && search {
+		if wait.All(a.ctx, a.cordon) && forEachPod {
 			wait.For(a.ctx, peerDelay)
 		}
 	})
 	return a.add(write{lane: "peers", after: []<-chan struct{}{ready, a.firstView}, send: func(ctx context.Context) error {
-		if !search {
-			return nil
+		if a.request.Takes(kind.Ask) || a.request.Departure.IsPlanned() {
+			other, err := a.cluster.FindOtherNode(ctx)
+			if err != nil && !kube.Refused(err) {
+				return err
+			}
+			a.routes.update(func() { a.routes.otherNode = other })
 		}
-		peers, err := a.cluster.FindPeers(ctx)
-		if err != nil && !kube.Refused(err) {
-			return err
+		if forEachPod {
+			peers, err := a.cluster.FindPeers(ctx)
+			if err != nil && !a.noteRefusal(err) {
+				return err
+			}
+			a.routes.update(func() { a.routes.peers, a.routes.searched = peers, true })
 		}
-		a.routes.update(func() {
-			a.routes.peers = map[string]plan.Peer{}
-			maps.Copy(a.routes.peers, peers)
-		})
 		for _, pod := range a.journal.State().Pods {
 			if _, reason := a.routes.explain(pod.Ref); reason.Cause.IsOtherNodes() {
 				a.journal.Note("At least one pod stays because " + reason.String())
 			}
 		}
-		return err
+		return nil
 	}}).done
 }
 

@@ -23,8 +23,10 @@ type routes struct {
 	departure plan.Departure
 	// seen has every pod that the API server has shown, as it last had it.
 	seen map[string]kube.SeenPod
-	// peers is nil until the search for other Nodes has ended.
-	peers map[string]plan.Peer
+	// searched is set once peers has the result of the search for other Nodes.
+	searched  bool
+	peers     map[string]plan.Peer
+	otherNode plan.Peer
 	// hadData has each volume in which a file was seen. A pod that tidies up as it stops is no safer to move.
 	hadData map[podVolume]bool
 }
@@ -67,6 +69,12 @@ func (r *routes) factsOf(pod plan.Ref) plan.Facts {
 	return facts
 }
 
+// alone reports whether the search has shown that no other Node could stand in for this one.
+func (r *routes) alone() (alone bool) {
+	r.update(func() { alone = r.otherNode == plan.NoPeer })
+	return alone
+}
+
 // of returns the route that a pod takes now.
 func (r *routes) of(pod plan.Ref) plan.Route {
 	route, _ := r.explain(pod)
@@ -99,8 +107,8 @@ func (r *routes) describe(ref plan.Ref) plan.Pod {
 		facts.Deletion = cmp.Or(facts.Deletion, &plan.Deletion{})
 	}
 	r.update(func() {
-		facts.Peer = r.peers[ref.UID]
-		if r.peers != nil {
+		facts.Peer, facts.OtherNode = r.peers[ref.UID], r.otherNode
+		if r.searched {
 			facts.Peer = cmp.Or(facts.Peer, plan.NoPeer)
 		}
 	})

@@ -30,7 +30,7 @@ type cache struct {
 
 type cachedPod struct {
 	plan.Facts
-	Volumes []Volume `json:"volumes,omitempty"`
+	Volumes []Volume `json:"claimed,omitempty"`
 	// Warned is set once the pod has been told that it asks for too much.
 	Warned bool `json:"warned,omitempty"`
 	// FaultsWritten is when the pod last got its faults.

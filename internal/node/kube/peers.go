@@ -32,6 +32,7 @@ func (c *Client) FindPeers(ctx context.Context) (map[string]plan.Peer, error) {
 		return facts.Controller == "" || facts.DaemonSet || plan.IsFinished(pod) || runtimeUID(pod) != string(pod.UID)
 	})
 	peers, bySelector := map[string]plan.Peer{}, map[string][]*corev1.Pod{}
+	affinity := c.volumeAffinity(pods)
 	for _, pod := range pods {
 		peers[string(pod.UID)] = plan.NoPeer
 		for _, selector := range nodeSelectorsOf(pod) {
@@ -60,7 +61,8 @@ func (c *Client) FindPeers(ctx context.Context) (map[string]plan.Peer, error) {
 			return nil, err
 		}
 		for _, pod := range pods {
-			if lacksPeer(pod) && slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return plan.IsPeer(&node, pod) }) {
+			fits := func(node corev1.Node) bool { return plan.IsPeer(&node, pod, affinity[pod]) }
+			if lacksPeer(pod) && slices.ContainsFunc(nodes.Items, fits) {
 				peers[string(pod.UID)] = plan.PeerFound
 			}
 		}
@@ -70,6 +72,38 @@ func (c *Client) FindPeers(ctx context.Context) (map[string]plan.Peer, error) {
 		}
 	}
 	return peers, nil
+}
+
+func (c *Client) volumeAffinity(pods []*corev1.Pod) map[*corev1.Pod][]corev1.NodeSelector {
+	c.looking.Lock()
+	defer c.looking.Unlock()
+	affinity := map[*corev1.Pod][]corev1.NodeSelector{}
+	for _, pod := range pods {
+		affinity[pod] = c.factsOf(pod).VolumeAffinity
+	}
+	return affinity
+}
+
+// FindOtherNode looks for any Node that could stand in for this one.
+func (c *Client) FindOtherNode(ctx context.Context) (plan.Peer, error) {
+	own, err := c.getNode(ctx)
+	if err != nil {
+		return "", err
+	}
+	for page := (metav1.ListOptions{Limit: firstPage}); ; {
+		nodes, err := c.listUncordoned(ctx, page)
+		switch {
+		case apierrors.IsForbidden(err):
+			return plan.PeersHidden, nil
+		case err != nil:
+			return "", err
+		case slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return plan.StandsIn(&node, own) }):
+			return plan.PeerFound, nil
+		case nodes.Continue == "":
+			return plan.NoPeer, nil
+		}
+		page.Limit, page.Continue = laterPages, nodes.Continue
+	}
 }
 
 // listUncordoned makes a consistent read, so that it sees the cordon of a node that began its drain a moment ago.

@@ -21,6 +21,14 @@ func (c *Client) factsOf(pod *corev1.Pod) plan.Facts {
 	facts := plan.FactsOf(pod)
 	facts.Pin, facts.BesideOnlyAPIServer = pinOf(pod, c.node, c.volumes[string(pod.UID)]), c.onlyAPIServer
 	facts.ReadsWarning = len(warningFilesOf(pod)) > 0
+	for _, volume := range c.volumes[string(pod.UID)] {
+		if volume.Claim != "" {
+			facts.Claims = append(facts.Claims, volume.Claim)
+		}
+		if volume.Affinity != nil && !volume.Local {
+			facts.VolumeAffinity = append(facts.VolumeAffinity, *volume.Affinity)
+		}
+	}
 	return facts
 }
 
@@ -136,8 +144,15 @@ func (c *Client) readVolumes(ctx context.Context, pod *corev1.Pod) (volumes []Vo
 		if err := c.rest.Get().Resource("persistentvolumes").Name(claim.Spec.VolumeName).Do(ctx).Into(&pv); err != nil {
 			return nil, err
 		}
-		local := pv.Spec.HostPath != nil || pv.Spec.NodeAffinity != nil && selectsOnly(pv.Spec.NodeAffinity.Required, c.node)
-		volumes = append(volumes, Volume{Name: pv.Name, Attachment: attachmentOf(pv.Spec.PersistentVolumeSource), Local: local})
+		volume := Volume{Name: pv.Name, Attachment: attachmentOf(pv.Spec.PersistentVolumeSource)}
+		if pv.Spec.NodeAffinity != nil {
+			volume.Affinity = pv.Spec.NodeAffinity.Required
+		}
+		volume.Local = pv.Spec.HostPath != nil || selectsOnly(volume.Affinity, c.node)
+		if modes := pv.Spec.AccessModes; !slices.Contains(modes, corev1.ReadWriteMany) && !slices.Contains(modes, corev1.ReadOnlyMany) {
+			volume.Claim = pod.Namespace + "/" + name
+		}
+		volumes = append(volumes, volume)
 	}
 	return volumes, nil
 }

@@ -3,10 +3,10 @@ package kube
 import (
 	"testing"
 
-	"gracebridge/internal/plan"
-
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"gracebridge/internal/plan"
 )
 
 func TestPins(t *testing.T) {
@@ -61,7 +61,7 @@ func TestTheOnlyAPIServer(t *testing.T) {
 func TestWhichVolumesKubeletStillHolds(t *testing.T) {
 	view := View{
 		VolumesInUse: map[string]bool{"shared": true, "own": true},
-		Pods:         map[string]SeenPod{"stays": {Volumes: []Volume{{Attachment: "shared"}}}, "job": {Finished: true, Volumes: []Volume{{Attachment: "own"}}}},
+		Pods:         map[string]SeenPod{"stays": {Volumes: []Volume{{Attachment: "shared"}}}, "job": {Facts: plan.Facts{Finished: true}, Volumes: []Volume{{Attachment: "own"}}}},
 	}
 	for attachment, want := range map[string]bool{"own": true, "": true, "shared": false, "released": false} {
 		if got := view.Holds(Volume{Attachment: attachment}); got != want {

@@ -23,8 +23,7 @@ type SeenPod struct {
 	Facts        plan.Facts
 	Volumes      []Volume
 	WarningFiles []WarningFile
-	// Finished is set in the phases Succeeded and Failed.
-	Pending, Finished bool
+	Pending      bool
 }
 
 // Look reads the Node and its pods.
@@ -51,7 +50,7 @@ func (c *Client) Look(ctx context.Context) (View, error) {
 			view.Pods[uid] = SeenPod{
 				Ref:   plan.Ref{Namespace: pod.Namespace, Name: pod.Name, UID: uid},
 				Facts: c.factsOf(pod), Volumes: slices.Concat(c.volumes[uid], inlineVolumesOf(pod)),
-				Pending: pod.Status.Phase == corev1.PodPending, Finished: plan.IsFinished(pod), WarningFiles: warningFilesOf(pod),
+				Pending: pod.Status.Phase == corev1.PodPending, WarningFiles: warningFilesOf(pod),
 			}
 		}
 	}
@@ -67,7 +66,7 @@ func (v View) Holds(volume Volume) bool {
 	needed := map[string]bool{}
 	for _, pod := range v.Pods {
 		for _, other := range pod.Volumes {
-			needed[other.Attachment] = needed[other.Attachment] || !pod.Finished
+			needed[other.Attachment] = needed[other.Attachment] || !pod.Facts.Finished
 		}
 	}
 	// If its name is not known, it may be any that no pod accounts for.

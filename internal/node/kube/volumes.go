@@ -16,6 +16,9 @@ type Volume struct {
 	Attachment string `json:"attachment,omitempty"`
 	// Local is set if no other node can mount it.
 	Local bool `json:"local,omitempty"`
+	// Claim is NAMESPACE/NAME, and is set only if one node at a time can have the volume.
+	Claim    string               `json:"claim,omitempty"`
+	Affinity *corev1.NodeSelector `json:"affinity,omitempty"`
 }
 
 // CSIAttachment returns a CSI volume's name in the Node's volumesInUse.

@@ -253,7 +253,7 @@ func (w *Watcher) remember(client *Client, pods []*corev1.Pod) error {
 		uid := runtimeUID(pod)
 		facts := client.factsOf(pod)
 		if w.peersHidden {
-			facts.Peer = plan.PeersHidden
+			facts.Peer, facts.OtherNode = plan.PeersHidden, plan.PeersHidden
 		}
 		known := w.cache.Pods[uid]
 		known.Facts, known.Volumes = facts, client.volumes[uid]

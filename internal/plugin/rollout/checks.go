@@ -32,7 +32,7 @@ const (
 type Finding struct {
 	Check    string   `json:"check"`
 	Severity Severity `json:"severity"`
-	// Subject names the budget, the Service or the pod, as NAMESPACE/NAME.
+	// Subject names the node, or the budget, the Service or the pod as NAMESPACE/NAME.
 	Subject string `json:"subject,omitempty"`
 	Text    string `json:"text"`
 }
@@ -43,6 +43,8 @@ type survey struct {
 	// pods are by their node's name. leaving are the other nodes that are going down.
 	pods    map[string][]*corev1.Pod
 	leaving []*corev1.Node
+	// nodes are all but those.
+	nodes   []*corev1.Node
 	budgets []*policyv1.PodDisruptionBudget
 	// endpoints has the ready pods of each Service.
 	endpoints map[string]map[types.UID]bool
@@ -59,7 +61,23 @@ func (t Task) inspect(node *corev1.Node, s survey) []Finding {
 	for _, other := range s.leaving {
 		elsewhere = append(elsewhere, t.effectsOn(other, s)...)
 	}
+	if summary, _ := nodeapi.SummaryOf(node); summary.OtherNode(node.Name, s.nodes) == plan.NoPeer {
+		findings, s.budgets = append(findings, t.checkLoneNode(node, here)...), nil
+	}
 	return slices.Concat(findings, t.checkBudgets(here, elsewhere, s), t.checkServices(here, elsewhere, s), t.checkPods(here))
+}
+
+// checkLoneNode is for a node that no other could stand in for. It evicts nothing, and asks no budget.
+func (t Task) checkLoneNode(node *corev1.Node, here []effect) []Finding {
+	text := "no other Node is in service, so its pods stop in place, and no disruption budget is asked"
+	switch {
+	case !slices.ContainsFunc(here, effect.isWorkload):
+		return nil
+	case t.Action == nodeapi.Drain:
+		return []Finding{{Check: "lone-node", Severity: Note, Text: "no other Node is in service, so its pods keep running"}}
+	default:
+		return []Finding{{Check: "lone-node", Severity: t.unlessForced(Outage), Subject: node.Name, Text: text}}
+	}
 }
 
 // unlessForced is the severity of what --force overrides.
@@ -99,6 +117,12 @@ type effect struct {
 
 func (f effect) name() string { return f.pod.Namespace + "/" + f.pod.Name }
 
+// isWorkload reports false for a static pod and a DaemonSet's, about which a drain asks no budget.
+func (f effect) isWorkload() bool {
+	described := plan.FromAPI(f.pod)
+	return !described.Static && !described.DaemonSet
+}
+
 // disrupted reports whether the pod is ready now, and will not be.
 func (f effect) disrupted() bool {
 	return (f.evicted || f.stopped) && f.pod.DeletionTimestamp == nil && plan.IsPodReady(f.pod)
@@ -107,10 +131,10 @@ func (f effect) disrupted() bool {
 func (t Task) effectsOn(node *corev1.Node, s survey) (effects []effect) {
 	pods := s.pods[node.Name]
 	summary, _ := nodeapi.SummaryOf(node)
-	planned := summary.PlanRequest(t.Options, pods, nil).ByUID()
+	planned := summary.PlanRequest(t.Options, pods, s.nodes).ByUID()
 	careful := planned
 	if t.DeleteEmptyDirData {
-		careful = summary.PlanRequest(nodeapi.Options{}, pods, nil).ByUID()
+		careful = summary.PlanRequest(nodeapi.Options{}, pods, s.nodes).ByUID()
 	}
 	for _, pod := range pods {
 		f := effect{pod: pod, planned: planned[string(pod.UID)]}
@@ -123,14 +147,14 @@ func (t Task) effectsOn(node *corev1.Node, s survey) (effects []effect) {
 	return effects
 }
 
-// covered returns the disrupted pods that the budget covers. A drain asks no budget about a static pod or a DaemonSet's.
+// covered returns the disrupted pods that the budget covers.
 func covered(budget *policyv1.PodDisruptionBudget, effects []effect) (pods []effect, stopped int) {
 	selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)
 	for _, f := range effects {
 		if err != nil || f.pod.Namespace != budget.Namespace || !f.disrupted() || !selector.Matches(labels.Set(f.pod.Labels)) {
 			continue
 		}
-		if described := plan.FromAPI(f.pod); described.Static || described.DaemonSet {
+		if !f.isWorkload() {
 			continue
 		}
 		pods = append(pods, f)

@@ -85,6 +85,7 @@ func Prepare(ctx context.Context, c cluster.Client, task Task) (*Rollout, error)
 	if err != nil {
 		return nil, err
 	}
+	s.nodes = all
 	for _, node := range chosen {
 		p := Progress{Node: node.Name, Step: Waiting}
 		switch request, ended := task.begun(r.record.ID, node, s.now); {

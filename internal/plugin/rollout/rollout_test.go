@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
 
@@ -181,6 +182,7 @@ func surveyOf(allowed int32, pods ...string) survey {
 	for i, spec := range pods {
 		node, kind, _ := strings.Cut(spec, "/")
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: fmt.Sprint("pod", i), UID: types.UID(fmt.Sprint(i))}}
+		pod.Spec.NodeName = node
 		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 		if kind != "bare" {
 			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Controller: new(true)}}
@@ -206,27 +208,38 @@ func TestWhatStandsInTheWay(t *testing.T) {
 	plain := Task{Action: nodeapi.Reboot}
 	inPlace, forced := Task{Action: nodeapi.Reboot, Options: nodeapi.Options{InPlace: true}}, Task{Action: nodeapi.Reboot, Options: nodeapi.Options{InPlace: true, Force: true}}
 	a := newNode("a")
+	alone := func(s survey) survey {
+		s.nodes = []*corev1.Node{a, newNode("b", silent)}
+		return s
+	}
+	// The node has published that its pods select it, as Rook's do.
+	pinned := newNode("a", func(n *corev1.Node, _ *nodeapi.Availability) {
+		inputs := &nodeapi.Inputs{Pinned: map[plan.Pin][]string{plan.SelectsNode: {"a/pod0", "a/pod1"}}}
+		n.Annotations[nodeapi.PlanAnnotation] = nodeapi.Summary{FormatVersion: 1, Inputs: inputs}.Encode()
+	})
 	for name, test := range map[string]struct {
 		task   Task
 		node   *corev1.Node
 		survey survey
 		want   string
 	}{
-		"nothing":                      {plain, a, surveyOf(1, "a/web", "b/web"), "[]"},
-		"a spent budget":               {plain, a, surveyOf(0, "a/web", "b/web"), "[budget note]"},
-		"the only replica":             {plain, a, surveyOf(-1, "a/web"), "[last-replica outage]"},
-		"both replicas":                {plain, a, surveyOf(-1, "a/web", "a/web"), "[last-replica outage]"},
-		"both, paced by a budget":      {plain, a, surveyOf(1, "a/web", "a/web"), "[]"},
-		"both, stopped in place":       {inPlace, a, surveyOf(1, "a/web", "a/web", "b/web"), "[budget blocks]"},
-		"with --force":                 {forced, a, surveyOf(1, "a/web", "a/web", "b/web"), "[budget note]"},
-		"the other is leaving":         {plain, a, surveyOf(-1, "a/web", "leaving/web"), "[last-replica outage]"},
-		"two nodes in one budget":      {inPlace, a, surveyOf(1, "a/web", "leaving/web", "b/web"), "[budget blocks]"},
-		"that has room for both":       {inPlace, a, surveyOf(2, "a/web", "leaving/web", "b/web"), "[]"},
-		"local data":                   {plain, a, surveyOf(-1, "a/data", "b/web"), "[local-data note]"},
-		"a pod that a drain leaves":    {Task{Action: nodeapi.Drain}, a, surveyOf(0, "a/bare"), "[]"},
-		"a node that is off":           {plain, newNode("a", silent), surveyOf(-1), "[state blocks]"},
-		"a node that is unprotected":   {plain, newNode("a", func(n *corev1.Node, _ *nodeapi.Availability) { n.Status.Conditions[1].Status = "False" }), surveyOf(-1), "[unprotected blocks]"},
-		"a node with no remoteControl": {forced, newNode("a", func(_ *corev1.Node, s *nodeapi.Availability) { s.RemoteControl = false }), surveyOf(-1), "[remote-control blocks]"},
+		"nothing":                            {plain, a, surveyOf(1, "a/web", "b/web"), "[]"},
+		"a spent budget":                     {plain, a, surveyOf(0, "a/web", "b/web"), "[budget note]"},
+		"the only replica":                   {plain, a, surveyOf(-1, "a/web"), "[last-replica outage]"},
+		"both replicas":                      {plain, a, surveyOf(-1, "a/web", "a/web"), "[last-replica outage]"},
+		"both, paced by a budget":            {plain, a, surveyOf(1, "a/web", "a/web"), "[]"},
+		"both, stopped in place":             {inPlace, a, surveyOf(1, "a/web", "a/web", "b/web"), "[budget blocks]"},
+		"both, evicted to wait for the node": {plain, pinned, surveyOf(1, "a/data", "a/data", "b/web"), "[]"},
+		"both, on a node that is alone":      {plain, a, alone(surveyOf(1, "a/web", "a/web")), "[lone-node outage last-replica outage]"},
+		"with --force":                       {forced, a, surveyOf(1, "a/web", "a/web", "b/web"), "[budget note]"},
+		"the other is leaving":               {plain, a, surveyOf(-1, "a/web", "leaving/web"), "[last-replica outage]"},
+		"two nodes in one budget":            {inPlace, a, surveyOf(1, "a/web", "leaving/web", "b/web"), "[budget blocks]"},
+		"that has room for both":             {inPlace, a, surveyOf(2, "a/web", "leaving/web", "b/web"), "[]"},
+		"local data":                         {plain, a, surveyOf(-1, "a/data", "b/web"), "[local-data note]"},
+		"a pod that a drain leaves":          {Task{Action: nodeapi.Drain}, a, surveyOf(0, "a/bare"), "[]"},
+		"a node that is off":                 {plain, newNode("a", silent), surveyOf(-1), "[state blocks]"},
+		"a node that is unprotected":         {plain, newNode("a", func(n *corev1.Node, _ *nodeapi.Availability) { n.Status.Conditions[1].Status = "False" }), surveyOf(-1), "[unprotected blocks]"},
+		"a node with no remoteControl":       {forced, newNode("a", func(_ *corev1.Node, s *nodeapi.Availability) { s.RemoteControl = false }), surveyOf(-1), "[remote-control blocks]"},
 	} {
 		var got []string
 		for _, f := range test.task.inspect(test.node, test.survey) {

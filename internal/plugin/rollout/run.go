@@ -186,10 +186,12 @@ func (r *run) obstacle(ctx context.Context, next candidate, all []candidate) (st
 	if others := r.task.waitsFor(next, all); others != "" {
 		return others, nil
 	}
-	var leaving []*corev1.Node
+	var leaving, staying []*corev1.Node
 	for _, other := range all {
 		if other.leaving && other.node != next.node && !r.task.Immediate {
 			leaving = append(leaving, other.node)
+		} else {
+			staying = append(staying, other.node)
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, 4*requestTimeout)
@@ -198,7 +200,7 @@ func (r *run) obstacle(ctx context.Context, next candidate, all []candidate) (st
 	if err != nil {
 		return "", err
 	}
-	s.leaving = leaving
+	s.leaving, s.nodes = leaving, staying
 	for _, f := range r.task.inspect(next.node, s) {
 		if f.Severity == Blocks || f.Severity == Outage && !r.accepted[f.Subject] {
 			return "this to change: " + f.Text, nil

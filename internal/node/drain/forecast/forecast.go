@@ -92,11 +92,12 @@ func (f *Forecast) FindPeers(ctx context.Context, c config.Config, paths config.
 	if err != nil {
 		return err
 	}
+	otherNode, err := cluster.FindOtherNode(ctx)
 	for i, live := range f.Live {
-		f.Live[i].Peer = peers[live.UID]
+		f.Live[i].Peer, f.Live[i].OtherNode = peers[live.UID], otherNode
 	}
 	f.replan()
-	return nil
+	return err
 }
 
 // For plans again, for another occasion than a power-off.

@@ -15,7 +15,8 @@ import (
 func (s Stopper) schedule(c journal.Container, processes []Process, grace time.Duration) journal.Signal {
 	now := s.Journal.Now()
 	signal := journal.Signal{
-		Visible: len(processes) > 0, Ignored: IgnoresStopSignal(s.Processes, processes, c.StopSignal), GraceEnd: now.Add(grace), KillAt: now.Add(grace),
+		Visible: len(processes) > 0, GraceEnd: now.Add(grace), KillAt: now.Add(grace),
+		Ignored: c.PassesDown || IgnoresStopSignal(s.Processes, processes, c.StopSignal),
 	}
 	if s.LastCall > 0 && len(processes) > 1 {
 		call := max(min(grace, time.Until(s.LastCallBy)), 0)

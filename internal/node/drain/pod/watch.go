@@ -47,7 +47,8 @@ func (s Stopper) Watch(ctx context.Context, c journal.Container, target Target, 
 	if c.Signal == nil {
 		processes := s.Processes.Of(c.ID)
 		signal := journal.Signal{
-			Visible: len(processes) > 0, Ignored: c.IgnoresStopSignal, GraceEnd: c.Time.Began.Add(c.Time.Allowance), KillAt: c.Time.Began.Add(c.Time.Kubelet),
+			Visible: len(processes) > 0, Ignored: c.PassesDown || c.IgnoresStopSignal,
+			GraceEnd: c.Time.Began.Add(c.Time.Allowance), KillAt: c.Time.Began.Add(c.Time.Kubelet),
 		}
 		if s.LastCall > 0 && len(processes) > 1 {
 			signal.LastCallAt = c.Time.Began.Add(lastCallAfter)
