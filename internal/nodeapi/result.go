@@ -21,7 +21,7 @@ type Result struct {
 	Killed  int    `json:"killed"`
 	// SignedOff is set from the moment when the drain may lose its way to the API server, as that can be one of its pods.
 	SignedOff bool `json:"signedOff,omitempty"`
-	// Asking is set while a planned drain waits for the cluster, and has not stopped kubelet.
+	// Asking is set while a planned drain waits for the cluster.
 	Asking bool `json:"asking,omitempty"`
 	// OmittedPods counts those that did not fit. The pods that ended well are the first to be left out.
 	OmittedPods int `json:"omittedPods,omitempty"`

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/wait"
 )
@@ -21,34 +22,40 @@ var errNoCordon = errors.New("the Node cannot be cordoned, so no pod was touched
 // stopMargin is the slack with which the pods begin to stop before a power cut. It allows for stopping kubelet, and for cleaning up.
 const stopMargin = time.Minute
 
-// ask gives the cluster its say. It never overrides a disruption budget: it waits, or it fails. It ends
-// early if a shutdown waits for the drain or a power cut is near, and the next step takes its pods over.
-func (a *attempt) ask(ctx context.Context) error {
-	if a.Journal.Progress().PhasesAsked > 0 {
+// ask gives the cluster its say about a phase, unless it has had that, and about as many of the later ones as it can.
+// It never overrides a disruption budget: it waits, or it fails. It ends early, and for good, if a shutdown
+// waits for the drain or a power cut is near. The pods are then ended as at a power-off.
+func (a *attempt) ask(ctx context.Context, phase int) error {
+	if !a.request.Takes(kind.Ask) || phase < a.Journal.Progress().PhasesAsked {
 		return nil
 	}
+	a.Journal.Change(func(s *journal.State) { s.Progress.AskingSince = cmp.Or(s.Progress.AskingSince, a.Journal.Now()) })
 	unhurried, hurry := context.WithCancel(a.hurried)
 	defer hurry()
+	if a.slack() <= stopMargin {
+		hurry()
+	}
 	a.background.Go(func() {
 		defer hurry()
-		for a.slack() > stopMargin && wait.For(unhurried, pollInterval) {
+		for wait.For(unhurried, pollInterval) && a.slack() > stopMargin {
 			continue
 		}
 	})
 
-	err := a.askEveryPod(unhurried)
+	last, err := a.askFrom(unhurried, phase)
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case unhurried.Err() != nil:
+		last = a.lastPhase()
 	case errors.Is(err, ErrTimedOut) && a.request.Force:
+		last = a.lastPhase()
 		a.Journal.Note("The cluster has not let every pod go, and the drain goes on because of --force")
 	case err != nil:
 		return err
 	}
 	a.Journal.Change(func(s *journal.State) {
-		s.Progress.Asking, s.Progress.PhasesAsked = false, len(a.Planner.Phases())
-		s.Progress.StartBudget(a.Journal.Now())
+		s.Progress.EndAsking(last+1, a.Journal.Now())
 		for i := range s.Pods {
 			s.Pods[i].WaitingToFinish = false
 		}
@@ -56,27 +63,40 @@ func (a *attempt) ask(ctx context.Context) error {
 	return nil
 }
 
-func (a *attempt) askEveryPod(ctx context.Context) error {
+// askFrom goes phase by phase, and returns the last one that it has asked about.
+func (a *attempt) askFrom(ctx context.Context, phase int) (last int, _ error) {
 	limited, cancel := a.untilTimeout(ctx)
 	defer cancel()
-	if a.slack() <= stopMargin {
-		return nil
-	}
 	if !wait.All(limited, a.api.peersFound) {
-		return ErrTimedOut
+		return 0, ErrTimedOut
 	}
 	if a.request.NeedsCordon && !a.api.cordoned.Load() {
-		return errNoCordon
+		return 0, errNoCordon
 	}
-	if err := a.inventory.refresh(ctx); err != nil {
-		return err
-	}
-	for phase := range a.Planner.Phases() {
-		if err := a.askPhase(ctx, phase); err != nil {
-			return err
+	err := a.inventory.refresh(ctx)
+	for last = phase; err == nil; last++ {
+		err = a.askPhase(ctx, last)
+		if err == nil && (last == a.lastPhase() || a.hasClient(last) && a.asksAfter(last)) {
+			return last, a.askToStop(ctx, last)
 		}
 	}
-	return a.askToStop(ctx)
+	return 0, err
+}
+
+// hasClient reports whether a pod that may need a later phase is still running in this one or an earlier one.
+// That is a pod with a network or CSI volume, or a Job that has yet to write its checkpoint.
+func (a *attempt) hasClient(phase int) bool {
+	users := a.releaser.users()
+	return slices.ContainsFunc(a.upTo(phase, a.podsToEnd()), func(p journal.Pod) bool {
+		return !p.Stopped() && (users[p.UID] || a.routes.describe(p.Ref).RunsToCompletion())
+	})
+}
+
+// asksAfter reports whether a later phase than this has a pod to ask about.
+func (a *attempt) asksAfter(phase int) bool {
+	return a.request.Takes(kind.Ask) && slices.ContainsFunc(a.podsToDisrupt(), func(p journal.Pod) bool {
+		return a.phaseOf(p) > phase && needsAsking(p)
+	})
 }
 
 // askPhase evicts the pods that move and waits until they are gone, and gives Jobs time to finish.
@@ -84,7 +104,12 @@ func (a *attempt) askPhase(ctx context.Context, phase int) error {
 	pods := a.newGroup(ctx)
 	defer pods.close()
 	var timedOut atomic.Bool
-	due := func() []journal.Pod { return slices.DeleteFunc(a.upTo(phase, a.podsToDisrupt()), journal.Pod.Stopped) }
+	// What is left of an earlier phase has been asked about, and may be stopping.
+	due := func() []journal.Pod {
+		return slices.DeleteFunc(a.podsToDisrupt(), func(p journal.Pod) bool {
+			return p.Stopped() || a.phaseOf(p) > phase || a.phaseOf(p) < a.Journal.Progress().PhasesAsked
+		})
+	}
 	err := pods.run(ctx, due, func(ctx context.Context, pod plan.Ref) {
 		if !a.askPod(ctx, pod) {
 			timedOut.Store(true)
@@ -98,7 +123,7 @@ func (a *attempt) askPhase(ctx context.Context, phase int) error {
 
 // askPod reports false if the pod was not let go in time.
 func (a *attempt) askPod(ctx context.Context, pod plan.Ref) (letGo bool) {
-	if a.routes.of(pod) == plan.Moves {
+	if a.routes.of(pod) == plan.Moves && a.ends(pod.UID) {
 		limited, cancel := a.untilTimeout(ctx)
 		defer cancel()
 		letGo = a.api.retry(limited, func() *write { return a.askingPhase().evict(ctx, pod) })
@@ -143,29 +168,23 @@ func (a *attempt) awaitJob(ctx context.Context, uid string) bool {
 	return true
 }
 
-// askToStop waits until the disruption budgets would let go every pod that is left. That gives an operator
-// time to fail over. A dry run reserves nothing, so this comes last, and all must be allowed in one round.
-func (a *attempt) askToStop(ctx context.Context) error {
+// askToStop waits until the disruption budgets would let go every pod that is left, up to that phase. That gives an
+// operator time to fail over. A dry run reserves nothing, so this comes last, and all must be allowed in one round.
+func (a *attempt) askToStop(ctx context.Context, phase int) error {
 	limited, cancel := a.untilTimeout(ctx)
 	defer cancel()
 	// No budget could ever be met on a node that is alone.
 	for !a.routes.alone() {
-		pods := slices.DeleteFunc(a.podsToDisrupt(), func(p journal.Pod) bool { return !needsAsking(p) })
-		answers := make([]*write, len(pods))
-		for i, p := range pods {
-			answers[i] = a.api.mayEvict(p.Ref)
-		}
-		for _, answer := range answers {
-			if !wait.All(limited, answer.done) {
-				return ErrTimedOut
+		var answers []*write
+		for _, p := range a.upTo(phase, a.podsToDisrupt()) {
+			if needsAsking(p) {
+				answers = append(answers, a.api.mayEvict(p.Ref))
 			}
 		}
-		refused := slices.IndexFunc(answers, func(answer *write) bool { return answer.err != nil })
-		if refused < 0 {
-			return nil
+		if !slices.ContainsFunc(answers, func(answer *write) bool { return !wait.All(limited, answer.done) || answer.err != nil }) {
+			break
 		}
-		again := func() *write { return a.api.mayEvict(pods[refused].Ref) }
-		if !wait.For(limited, refusalInterval) || !a.api.retry(limited, again) {
+		if !wait.For(limited, refusalInterval) {
 			return ErrTimedOut
 		}
 	}

@@ -13,8 +13,8 @@ func TestAPlannedDrain(t *testing.T) {
 		c := newFakeCluster(mixedPods()...)
 		r := c.run(c.plannedRequest(0))
 		requireClean(t, r)
-		c.requireOrder(t, "cordon node", "evict web", "hook web", "kubelet-unstaged db", "kubelet-ended web", "evict last/web", "kubelet-ended last/web",
-			"stop kubelet", "signal job", "finish job", "sign-off node")
+		c.requireOrder(t, "cordon node", "evict web", "hook web", "kubelet-unstaged db", "kubelet-ended web",
+			"stop kubelet", "signal job", "sandbox job", "evict last/web", "sandbox last/web", "sign-off node")
 		c.requireOrder(t, "stop kubelet", "signal bare", "signal late/agent")
 		c.requireNo(t, "delete", "unpublish")
 		if db := podOf(r, "db"); !db.HandedOver || !find(r, "db").ByKubelet || db.Attachments[0].Free == nil {
@@ -94,7 +94,7 @@ func TestADrainOfANodeThatStaysInService(t *testing.T) {
 		c := newFakeCluster(mixedPods()...)
 		r := inService(c)
 		requireClean(t, r)
-		c.requireOrder(t, "kubelet-unstaged db", "kubelet-ended last/web", "unready job", "signal job", "finish job")
+		c.requireOrder(t, "kubelet-unstaged db", "unready job", "signal job", "sandbox job", "kubelet-ended last/web")
 		c.requireNo(t, "stop", "sign-off", "unmount", "unpublish")
 		if !podOf(r, "bare").LeftRunning || c.containers["bare"].exited() {
 			t.Errorf("want bare left running; got %q", c.events)

@@ -33,6 +33,8 @@ type fakeCluster struct {
 
 	// The API server hangs from downAt until upAt, and refuses evictions until refuseUntil.
 	downAt, upAt, refuseUntil time.Duration
+	// guarded reports whether a budget of its own refuses the pod's eviction now. It is called with the lock held.
+	guarded func(name string) bool
 	// latency is how long it takes over each request. fails returns its error for a request that is made now, if any.
 	latency    time.Duration
 	fails      func() error
@@ -239,7 +241,9 @@ func (c *fakeCluster) markDeleted(name string, grace time.Duration) {
 }
 
 func (c *fakeCluster) MayEvict(ctx context.Context, pod plan.Ref) error {
-	if time.Since(c.start) >= c.refuseUntil {
+	var guarded bool
+	c.set(func() { guarded = c.guarded != nil && c.guarded(pod.Name) })
+	if time.Since(c.start) >= c.refuseUntil && !guarded {
 		return c.answer(ctx, 1, "", "", func() {})
 	}
 	return cmp.Or[error](c.answer(ctx, 1, "refuse", pod.Name, func() {}), apierrors.NewBadRequest("the disruption budget is spent"))

@@ -47,6 +47,9 @@ func (a *attempt) endPods(ctx context.Context) error {
 	}
 	var end time.Time
 	for i := range a.Planner.Phases() {
+		if err := a.ask(ctx, i); err != nil {
+			return err
+		}
 		deadline, err := a.endPhase(ctx, pods, i)
 		if err != nil {
 			return err
@@ -63,14 +66,17 @@ func (a *attempt) endPods(ctx context.Context) error {
 
 // endPhase returns the phase's deadline, or zero if it has no pods.
 func (a *attempt) endPhase(ctx context.Context, pods *group, index int) (time.Time, error) {
-	due := func() []journal.Pod { return a.upTo(index, a.podsToEnd()) }
+	// A static pod may be the API server, or this node's way to it. It is kept for as long as there is anything to ask.
+	kept, users := a.asksAfter(a.Journal.Progress().PhasesAsked-1), a.releaser.users()
+	due := func() []journal.Pod {
+		return slices.DeleteFunc(a.upTo(index, a.podsToEnd()), func(p journal.Pod) bool { return kept && p.Static && !users[p.UID] })
+	}
 	waiting := slices.DeleteFunc(due(), pods.hasStarted)
 	if len(waiting) == 0 && pods.awaited == len(pods.all) {
 		return time.Time{}, nil
 	}
 	waiting = slices.DeleteFunc(waiting, journal.Pod.Stopped)
 	a.letDaemonSetsServe(ctx, a.Planner.Phases()[index], waiting)
-	// A static pod may be the API server, or this node's way to it.
 	if a.request.Takes(kind.SignOff) && slices.ContainsFunc(waiting, func(p journal.Pod) bool { return p.Static }) {
 		a.api.signOffEarly(ctx, time.Now().Add(a.slack()))
 	}
@@ -106,7 +112,7 @@ func (w window) latestStart(need time.Duration) time.Time {
 func (a *attempt) beginPhase(index int) window {
 	state := a.Journal.State()
 	start, end := state.Progress.BudgetStart, state.Progress.BudgetEnd
-	planned := a.Planner.Schedule(state.Demand(start), end.Sub(start))[index]
+	planned := a.Planner.Schedule(state.Demand(start), max(end.Sub(start), 0))[index]
 	length := planned.End - planned.Start
 
 	moved := min(a.Journal.Now().Add(a.api.allowance()).Add(length), end.Add(plan.MaxOverrun))

@@ -50,7 +50,7 @@ func (a *apiServer) publishEnd(outcome report.Outcome) {
 func (a *apiServer) report() *report.Report {
 	state := a.journal.State()
 	// A reader takes a drain that is long past its budget for dead, and the budget has yet to begin.
-	if state.Progress.Asking && !a.request.Deadline.Set() && a.progress.outcome.Load() == nil {
+	if state.Progress.Asking() && !a.request.Deadline.Set() && a.progress.outcome.Load() == nil {
 		state.Took = a.journal.Now().Sub(state.Origin)
 		state.Budget, state.Finished = state.Took+a.request.Budget, false
 	}
@@ -65,7 +65,7 @@ func (a *apiServer) publish() *write {
 	return a.add(write{lane: nodeLane, send: func(ctx context.Context) error {
 		result := nodeapi.ResultFor(a.report())
 		result.SignedOff = a.progress.signedOff.Load()
-		result.Asking = result.Report.Outcome == report.Running && a.journal.Progress().Asking
+		result.Asking = result.Report.Outcome == report.Running && a.journal.Progress().Asking()
 		return a.cluster.Publish(ctx, result)
 	}})
 }

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"gracebridge/internal/node/drain/journal"
-	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/plan"
 )
@@ -125,38 +124,4 @@ func (r *routes) isEmpty(podUID, volume string) (empty bool) {
 		r.hadData[key] = !empty
 	})
 	return empty
-}
-
-// podsToEnd returns the pods that are in the request's scope, whether or not they have stopped.
-func (a *attempt) podsToEnd() []journal.Pod {
-	return slices.DeleteFunc(a.Journal.State().Pods, func(p journal.Pod) bool {
-		switch a.request.Scope() {
-		case kind.DoomedPods:
-			return !p.Doomed()
-		case kind.LeavingPods:
-			return !a.leaves(p)
-		default:
-			return false
-		}
-	})
-}
-
-// leaves reports whether the pod is gone for good once it has been ended, with a controller to replace it.
-func (a *attempt) leaves(p journal.Pod) bool {
-	route := a.routes.of(p.Ref)
-	replaced := a.request.Departure != plan.InPlace && a.routes.factsOf(p.Ref).Controller != ""
-	return route == plan.Terminating || route != plan.Stays && replaced
-}
-
-// podsToDisrupt is podsToEnd, with those that the shutdown after the drain will end.
-func (a *attempt) podsToDisrupt() []journal.Pod {
-	if a.request.EndsEveryPod() {
-		return a.Journal.State().Pods
-	}
-	return a.podsToEnd()
-}
-
-// upTo keeps the pods of the phase with that index, and of the phases before it.
-func (a *attempt) upTo(phase int, pods []journal.Pod) []journal.Pod {
-	return slices.DeleteFunc(pods, func(p journal.Pod) bool { return slices.Index(a.Planner.Phases(), p.Phase) > phase })
 }

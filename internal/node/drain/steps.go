@@ -27,7 +27,7 @@ func (a *attempt) takeSteps(ctx context.Context) error {
 
 	steps := map[kind.Step]func(context.Context) error{
 		kind.Announce:    a.announce,
-		kind.Ask:         a.ask,
+		kind.Ask:         func(ctx context.Context) error { return a.ask(ctx, 0) },
 		kind.StopKubelet: a.stopKubelet,
 		kind.EndPods:     a.endPods,
 		kind.HandOver:    a.handOver,

@@ -58,6 +58,16 @@ func (r *releaser) list() ([]volume.Volume, bool) {
 	return all, err == nil
 }
 
+// users returns the UIDs of the pods that have a network, block or CSI volume.
+func (r *releaser) users() map[string]bool {
+	all, _ := r.list()
+	uids := map[string]bool{}
+	for _, v := range all {
+		uids[v.PodUID] = true
+	}
+	return uids
+}
+
 // releasePod reports whether all that the pod has written is safe, so that another pod may take its place.
 func (r *releaser) releasePod(ctx context.Context, uid string, deleted bool) bool {
 	all, listed := r.list()

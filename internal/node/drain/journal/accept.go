@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"crypto/rand"
 	"strings"
 	"time"
@@ -68,9 +69,13 @@ func Accept(found *State, request kind.Request, starts Starts, now clock.Instant
 
 func (s *State) serve(request kind.Request, phasesAsked int, now clock.Instant) {
 	s.Reason, s.Deadline = s.why()
-	s.Progress = Progress{Request: request, PhasesAsked: phasesAsked, Outcome: report.Running}
-	s.Progress.Asking = request.Takes(kind.Ask) && phasesAsked == 0
-	s.Progress.StartBudget(now)
+	s.Progress = Progress{
+		Request: request, PhasesAsked: phasesAsked, Outcome: report.Running,
+		BudgetStart: now, BudgetEnd: cmp.Or(request.MustEnd, now.Add(request.Budget)), Deadlines: map[string]clock.Instant{},
+	}
+	if request.Takes(kind.Ask) && phasesAsked == 0 {
+		s.Progress.AskingSince = now
+	}
 	for i := range s.Pods {
 		s.Pods[i].WaitingToFinish, s.Pods[i].LeftRunning = false, false
 	}

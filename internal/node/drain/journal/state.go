@@ -47,18 +47,23 @@ type Progress struct {
 	BudgetStart, BudgetEnd clock.Instant
 	// Deadlines has the deadline of each phase that has begun, by name.
 	Deadlines map[string]clock.Instant
-	// Asking is set while the drain waits for the cluster. Only before a power cut does its budget run meanwhile.
-	Asking bool
+	// AskingSince is set while the drain waits for the cluster. Only before a power cut does its budget run meanwhile.
+	AskingSince clock.Instant
 	// PhasesAsked counts the phases, from the first, about whose pods the cluster has had its say.
 	PhasesAsked int
 	Outcome     report.Outcome
 }
 
-// StartBudget gives the pods that are left the request's budget, from now.
-func (p *Progress) StartBudget(now clock.Instant) {
-	p.BudgetStart, p.BudgetEnd, p.Deadlines = now, now.Add(p.Budget), map[string]clock.Instant{}
-	if p.Deadline.Set() {
-		p.BudgetEnd = max(p.MustEnd, now)
+// Asking reports whether the drain is waiting for the cluster.
+func (p Progress) Asking() bool { return p.AskingSince != 0 }
+
+// EndAsking records how many phases have been asked about, and lets the budget run again.
+func (p *Progress) EndAsking(phasesAsked int, now clock.Instant) {
+	waited := now.Sub(p.AskingSince)
+	p.AskingSince, p.PhasesAsked = 0, phasesAsked
+	p.BudgetStart = p.BudgetStart.Add(waited)
+	if !p.Deadline.Set() {
+		p.BudgetEnd = p.BudgetEnd.Add(waited)
 	}
 }
 

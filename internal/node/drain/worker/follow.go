@@ -56,12 +56,8 @@ func (w Worker) Running(ctx context.Context) (running bool, err error) {
 		return true, nil
 	}
 	// The worker does not hold the lock while it starts, or restarts.
-	err = w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
-		unit, err := manager.Status(ctx, Unit)
-		running = unit.Live()
-		return err
-	})
-	return running, err
+	unit, err := w.status(ctx, Unit)
+	return unit.Live(), err
 }
 
 // Hurry tells a drain that is running that something waits for its end.

@@ -44,11 +44,8 @@ type kubelet struct {
 func (w Worker) kubelet(ctx context.Context, j *journal.Journal) kubelet {
 	k := kubelet{worker: w, journal: j}
 	if j.Progress().Shutdown != "" {
-		_ = w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
-			pods, err := manager.Status(ctx, "kubepods.slice")
-			k.scopesRefused = pods.Active()
-			return err
-		})
+		pods, _ := w.status(ctx, "kubepods.slice")
+		k.scopesRefused = pods.Active()
 	}
 	return k
 }
@@ -58,11 +55,7 @@ func (k kubelet) CanStartPods(ctx context.Context) bool {
 	if k.scopesRefused {
 		return false
 	}
-	var unit systemd.Status
-	err := k.worker.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) (err error) {
-		unit, err = manager.Status(ctx, k.worker.Config.Machine().KubeletUnit)
-		return err
-	})
+	unit, err := k.worker.status(ctx, k.worker.Config.Machine().KubeletUnit)
 	// The configuration may name the wrong unit.
 	process, _ := host.FindKubelet(k.worker.Paths)
 	return err != nil || unit.Live() || process != nil

@@ -7,7 +7,6 @@ import (
 
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/host"
-	"gracebridge/internal/node/host/systemd"
 	"gracebridge/internal/node/kube"
 )
 
@@ -45,15 +44,10 @@ func (w Worker) Resume(ctx context.Context) error {
 		return fmt.Errorf("%w: abort it with 'gracebridge resume --abort', or wait for it with 'gracebridge drain'", ErrUnderWay)
 	}
 	// The journal stays until kubelet runs, since a shutdown may yet have to carry on from it.
-	var daemon systemd.Status
-	err := w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
-		daemon, _ = manager.Status(ctx, host.DaemonUnit)
-		return startKubelet(ctx, manager, w.Config.Machine().KubeletUnit)
-	})
-	if err != nil {
+	if err := w.startUnits(ctx); err != nil {
 		return err
 	}
-	w.startStoppedUnits(ctx)
+	daemon, _ := w.status(ctx, host.DaemonUnit)
 	if err := w.Store.Forget(); err != nil || daemon.Active() {
 		return err
 	}
@@ -69,15 +63,21 @@ func (w Worker) Resume(ctx context.Context) error {
 	return nil
 }
 
-// startStoppedUnits goes on past a unit that fails, so that the node is not left cordoned for it.
-func (w Worker) startStoppedUnits(ctx context.Context) {
+// startUnits starts kubelet, and then the units that stopped with it. It goes on past one of those that fails,
+// so that the node is not left cordoned for it.
+func (w Worker) startUnits(ctx context.Context) error {
+	err := w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
+		return startKubelet(ctx, manager, w.Config.Machine().KubeletUnit)
+	})
 	state, _ := w.Store.Load()
-	if !state.OfThisBoot(w.Starts(ctx)) {
-		return
+	if err != nil || !state.OfThisBoot(w.Starts(ctx)) {
+		return err
 	}
 	for _, unit := range state.StoppedUnits {
-		if err := w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error { return manager.Start(ctx, unit) }); err != nil {
+		start := func(ctx context.Context, manager Systemd) error { return manager.Start(ctx, unit) }
+		if err := w.WithSystemd(ctx, SystemdTimeout, start); err != nil {
 			w.Log.WithError(err).Warnf("%s stopped with kubelet, and has not started again", unit)
 		}
 	}
+	return nil
 }

@@ -36,10 +36,15 @@ func (w Worker) Serve(ctx context.Context, request kind.Request) error {
 	j := w.openJournal(ctx, request)
 	err = w.drain(ctx, j)
 	j.Close()
-	if served := j.Progress(); err == nil && served.ID == request.ID && w.mayShutDown(served) {
+	switch served := j.Progress(); {
+	case err == nil && served.ID == request.ID && w.mayShutDown(served):
 		return w.shutDown(ctx, served.Then)
+	// The cluster has refused a later phase, after the drain had stopped kubelet for an earlier one.
+	case errors.Is(err, drain.ErrTimedOut) && served.PhasesAsked > 0 && served.Takes(kind.StopKubelet):
+		return errors.Join(err, w.startUnits(ctx))
+	default:
+		return err
 	}
-	return err
 }
 
 // mayShutDown gives way to another shutdown that waits for the drain. Nor does it reboot before a
@@ -68,8 +73,8 @@ func (w Worker) drain(ctx context.Context, j *journal.Journal) error {
 		j.Replace(before.Progress.Before(deadline, w.Clock.Now()))
 	}
 	defer exitPast(func() time.Time {
-		// The budget begins anew once the pods have been asked to leave, and at a deadline that comes later.
-		if progress := j.Progress(); !progress.Asking {
+		// The budget stands still while the drain asks, and begins anew at a deadline that comes later.
+		if progress := j.Progress(); !progress.Asking() {
 			return j.Time(progress.BudgetEnd)
 		}
 		return time.Now()
@@ -100,7 +105,7 @@ func (w Worker) lock(ctx context.Context, request kind.Request) (unlock func(), 
 		w.Hurry()
 		if other, _ := w.Store.Load(); other != nil {
 			longest = max(longest, other.Progress.BudgetEnd.Sub(w.Clock.Now()))
-			if other.Progress.Asking {
+			if other.Progress.Asking() {
 				longest = max(longest, other.Progress.Budget)
 			}
 		}

@@ -77,6 +77,14 @@ func (w Worker) WithSystemd(ctx context.Context, timeout time.Duration, task fun
 	return task(ctx, manager)
 }
 
+func (w Worker) status(ctx context.Context, unit grace.Unit) (status systemd.Status, err error) {
+	err = w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) (err error) {
+		status, err = manager.Status(ctx, unit)
+		return err
+	})
+	return status, err
+}
+
 // Starts returns zero for a time that systemd does not give.
 func (w Worker) Starts(ctx context.Context) (starts journal.Starts) {
 	_ = w.WithSystemd(ctx, SystemdTimeout, func(ctx context.Context, manager Systemd) error {
