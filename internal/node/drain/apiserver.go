@@ -61,9 +61,9 @@ type apiServer struct {
 	ctx        context.Context
 	background *sync.WaitGroup
 
-	// These are closed once the API server has answered those requests. peersFound is the last.
-	cordon, peersFound <-chan struct{}
-	firstView          chan struct{}
+	// These are closed once the drain has got that far with the API server. peersFound is the last.
+	cordon, searchBegun, peersFound <-chan struct{}
+	firstView                       chan struct{}
 	// cordoned is set unless it is certain that the Node has no cordon of ours.
 	cordoned atomic.Bool
 	leasing  sync.Once
@@ -71,9 +71,8 @@ type apiServer struct {
 
 	mu     sync.Mutex
 	latest kube.View
-	// waiters counts the calls of await that are under way, and waitingSince is when the first of them began.
-	waiters      int
-	waitingSince time.Time
+	// unansweredSince is when a pod began to wait, if that was after the last answer. waitedUntil is when one last ceased to.
+	unansweredSince, waitedUntil time.Time
 	// waited is how long pods have been kept waiting, and finalWaited how long the drain itself has.
 	waited, finalWaited time.Duration
 }
@@ -172,28 +171,40 @@ func (a *apiServer) allowance() time.Duration {
 // await keeps a pod waiting for answers, while the allowance lasts and not past latest. The allowance
 // runs down once, however many pods are waiting. It reports whether the answers came.
 func (a *apiServer) await(ctx context.Context, latest time.Time, answers ...<-chan struct{}) bool {
-	a.mu.Lock()
-	a.waiters++
-	if a.waiters == 1 {
-		a.waitingSince = time.Now()
-	}
-	spent := a.waitingSince.Add(a.timeout - a.waited)
-	a.mu.Unlock()
-
-	within, cancel := context.WithDeadline(ctx, earlier(spent, latest))
+	began := time.Now()
+	limited, cancel := context.WithDeadline(ctx, earlier(began.Add(a.allowance()), latest))
 	defer cancel()
-	answered := wait.All(within, answers...)
-	if !answered && !time.Now().Before(spent) {
-		a.journal.Note(fmt.Sprintf("The API server did not answer within %s, so the drain went on without waiting for it", a.timeout))
-	}
-
+	answered := a.awaitWhileAnswering(limited, answers...)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.waiters--
-	if a.waiters == 0 {
-		a.waited += time.Since(a.waitingSince)
-	}
+	a.waited += time.Since(later(began, a.waitedUntil))
+	a.waitedUntil = time.Now()
 	return answered
+}
+
+// awaitWhileAnswering gives up once the API server has answered nothing at all for the timeout. It reports whether the answers came.
+func (a *apiServer) awaitWhileAnswering(ctx context.Context, answers ...<-chan struct{}) bool {
+	for !wait.AllWithin(ctx, 0, answers...) {
+		left := a.timeout - a.silence()
+		if left <= 0 {
+			a.journal.Note(fmt.Sprintf("The API server did not answer within %s, so the drain went on without waiting for it", a.timeout))
+		}
+		if left <= 0 || ctx.Err() != nil {
+			return false
+		}
+		wait.AllWithin(ctx, min(left, checkInterval), answers...)
+	}
+	return true
+}
+
+// silence returns for how long pods have been waiting with no answer to any request.
+func (a *apiServer) silence() time.Duration {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.cluster == nil || !a.unansweredSince.After(a.cluster.AnsweredAt()) {
+		a.unansweredSince = time.Now()
+	}
+	return time.Since(a.unansweredSince)
 }
 
 // retry queues a write again after each refusal. It reports false if ctx ends before one has succeeded.

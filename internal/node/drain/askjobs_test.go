@@ -136,14 +136,14 @@ func TestAnOperatorsPodThatCannotRestart(t *testing.T) {
 	}
 	onFakeClock(t, "is asked to leave at a power-off, and gets time to", func(t *testing.T) {
 		c := start()
-		requireClean(t, c.run(c.unplannedRequest(time.Hour)))
+		requireClean(t, c.run(c.powerOffRequest(time.Hour)))
 		c.requireAt(t, 12*second, "evict", "vm")
 		c.requireOrder(t, "evict vm", "signal vm")
 	})
 	onFakeClock(t, "is reported as finished if it has nowhere to go", func(t *testing.T) {
 		c := start()
 		c.peer = func() plan.Peer { return plan.NoPeer }
-		requireClean(t, c.run(c.unplannedRequest(time.Hour)))
+		requireClean(t, c.run(c.powerOffRequest(time.Hour)))
 		c.requireOrder(t, "signal vm", "finish vm")
 		c.requireNo(t, "evict", "delete")
 	})

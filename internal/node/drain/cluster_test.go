@@ -54,14 +54,14 @@ func TestAShutdown(t *testing.T) {
 		c.requireOrder(t, "evict db", "signal db", "sandbox db", "flush /pv-db/db", "unpublish /pv-db/db", "unstage /pv-db", "free pv-db", "signal web")
 		c.requireOrder(t, "unready job", "signal job", "sandbox job", "finish job")
 		c.requireOrder(t, "unready bare", "signal bare")
-		c.require(t, "0s signal db", "0s signal bare", "0s signal job", "25s signal web", "2m0s signal job-sidecar", "2m0s signal late/agent", "2m26s signal last/web")
-		c.require(t, "2s finish db", "30s finish web", "2m0s finish job", "2m26s finish last/web")
+		c.require(t, "2s signal db", "0s signal bare", "0s signal job", "27s signal web", "2m0s signal job-sidecar", "2m0s signal late/agent", "2m26s signal last/web")
+		c.require(t, "4s finish db", "32s finish web", "2m0s finish job", "2m26s finish last/web")
 		c.requireNo(t, "unmount", "delete", "kubelet-ended")
 		if got := len(c.times("renew", "lease")); got != 15 {
 			t.Errorf("the Lease was renewed %d times in 146 s, want 15", got)
 		}
-		if db := podOf(r, "db"); !db.HandedOver || time.Duration(*db.Attachments[0].Free) != 2*second {
-			t.Errorf("want db handed over, and its volume free at 2s; got %+v", db)
+		if db := podOf(r, "db"); !db.HandedOver || time.Duration(*db.Attachments[0].Free) != peerDelay+2*second {
+			t.Errorf("want db handed over, and its volume free as it exits; got %+v", db)
 		}
 	})
 	onFakeClock(t, "at a reboot", func(t *testing.T) {
@@ -81,7 +81,7 @@ func TestAShutdown(t *testing.T) {
 	onFakeClock(t, "with a cordon that is refused", func(t *testing.T) {
 		c := newFakeCluster(webPod())
 		c.run(c.powerOffRequest(time.Hour), func(d *Drain) { d.Cluster = lateRefusal{c} })
-		c.requireOrder(t, "hook web", "unready web", "signal web")
+		c.requireOrder(t, "unready web", "signal web")
 		c.requireNo(t, "evict", "delete", "finish")
 	})
 	onFakeClock(t, "where kubelet cannot be stopped", func(t *testing.T) {
@@ -186,7 +186,7 @@ func TestAnUnansweredEvictionChangesNothingForThePod(t *testing.T) {
 		if hook := find(c.run(c.powerOffRequest(time.Hour), flawed), "web").Hook; hook == nil || hook.Outcome != report.Succeeded {
 			t.Errorf("want a hook that succeeded; got %+v", hook)
 		}
-		c.require(t, "20s hook web")
+		c.require(t, "22s hook web")
 	})
 	for name, ask := range map[string]bool{"an abort spares it while it is asked": true, "and once kubelet has stopped": false} {
 		onFakeClock(t, name, func(t *testing.T) {
@@ -230,8 +230,11 @@ func TestASlowOrAbsentAPIServer(t *testing.T) {
 			c := newFakeCluster(dbPod(), fakeContainer{name: "bare", grace: 30, need: 2 * second})
 			fault(c)
 			r := c.run(c.powerOffRequest(25 * time.Minute))
-			c.requireAt(t, 0, "signal", "db")
 			c.requireAt(t, 0, "signal", "bare")
+			// The pod that moves waits for the search and its eviction, which take seven requests, unless the API server is silent.
+			if began := c.began("db"); began > peerDelay+max(7*c.latency, 3*second+checkInterval) {
+				t.Errorf("db was signalled only at %s", began)
+			}
 			c.requireOrder(t, "cordon node", "evict db", "finish db")
 			c.requireOrder(t, "unstage /pv-db", "free pv-db", "sign-off node")
 			if db := podOf(r, "db"); !db.HandedOver || db.Eviction.Deleted || db.Attachments[0].Free == nil {
@@ -251,10 +254,10 @@ func TestASlowOrAbsentAPIServer(t *testing.T) {
 	})
 	onFakeClock(t, "gone for good, with a volume to free", func(t *testing.T) {
 		c := newFakeCluster(dbPod())
-		c.downAt = second
+		c.downAt = 3 * second
 		c.run(c.powerOffRequest(time.Hour))
-		if took := time.Since(c.start); took != 2*second+finalWait {
-			t.Errorf("the drain took %s, want 32s", took)
+		if took, want := time.Since(c.start), peerDelay+2*second+finalWait; took != want {
+			t.Errorf("the drain took %s, want %s", took, want)
 		}
 	})
 }
@@ -308,7 +311,7 @@ func TestAFullNodeDoesNotFloodTheAPIServer(t *testing.T) {
 		perMoment := map[time.Duration]int{}
 		for _, p := range pods {
 			for _, at := range c.times("evict", p.name) {
-				perMoment[at]++
+				perMoment[at-peerDelay]++
 			}
 		}
 		if len(perMoment) != 2 || perMoment[second] != kube.MaxWrites || perMoment[2*second] != kube.MaxWrites {
@@ -341,11 +344,44 @@ func TestNoSidecarWaitsForADebugger(t *testing.T) {
 func TestEtcdDoesNotWaitForTheAPIServerThatTheDrainHasStopped(t *testing.T) {
 	onFakeClock(t, "", func(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "late/static-apiserver", grace: 30, need: 2 * second}, fakeContainer{name: "last/static-etcd", grace: 30})
-		c.downAt = second
+		c.downAt = peerDelay + second
 		r := c.run(c.powerOffRequest(time.Hour))
-		c.require(t, "0s signal late/static-apiserver", "2s signal last/static-etcd")
+		c.require(t, "2s signal late/static-apiserver", "4s signal last/static-etcd")
 		if len(r.Notes) > 0 {
 			t.Errorf("got the notes %q, want none", r.Notes)
 		}
 	})
+}
+
+func TestASandboxThatIsMadeAnewGivesItsPodNoSecondLife(t *testing.T) {
+	onFakeClock(t, "", func(t *testing.T) {
+		c := newFakeCluster(fakeContainer{name: "web", grace: 300, need: 4 * time.Minute})
+		c.refuseUntil = never
+		time.AfterFunc(10*second+second/2, func() { c.remake("web") })
+		r := c.run(c.plannedRequest(0), func(d *Drain) { d.AskedToHurry = c.after(time.Minute) })
+		c.require(t, "1m0s signal web+", "5m0s finish web")
+		if len(r.Pods) != 1 || r.Summary() != "Completed after 5m of 1h1m: 1 of 1 pods stopped; containers: 1 finished, 0 killed" {
+			t.Errorf("want one pod, which finished; got %s", r.Summary())
+		}
+	})
+}
+
+func TestAContainerThatDiesWhileItsEvictionIsRefusedWasNotKilledByTheDrain(t *testing.T) {
+	onFakeClock(t, "", func(t *testing.T) {
+		c := newFakeCluster(fakeContainer{name: "web", grace: 30}, fakeContainer{name: "crashes", pod: "web", grace: 30, code: 137, exitAt: time.Now().Add(5 * second)})
+		c.refuseUntil = time.Minute
+		requireClean(t, c.run(c.plannedRequest(0)))
+	})
+}
+
+func TestASlowAPIServerCostsNoPodTheWaitForItsBudget(t *testing.T) {
+	for _, latency := range []time.Duration{0, 500 * time.Millisecond, 1400 * time.Millisecond} {
+		onFakeClock(t, latency.String(), func(t *testing.T) {
+			c := newFakeCluster(fakeContainer{name: "web", grace: 30})
+			c.latency, c.refuseUntil = latency, 15*second
+			c.run(c.powerOffRequest(time.Hour))
+			c.requireOrder(t, "evict web", "signal web")
+			c.requireNo(t, "delete")
+		})
+	}
 }

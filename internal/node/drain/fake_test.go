@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -45,9 +46,11 @@ type fakeContainer struct {
 	// a signal. deaf means that the first process ignores its stop signal.
 	child time.Duration
 	deaf  bool
+	// losesStop makes the runtime die as it accepts the first stop, and endsRuntime once the container has had its signal.
+	losesStop, endsRuntime bool
 
-	exitAt time.Time
-	killed bool
+	exitAt          time.Time
+	killed, removed bool
 	// signalledBy is the runtime process that last signalled it, and hookEnd is when its hook exits.
 	signalledBy int
 	hookEnd     time.Time
@@ -139,6 +142,23 @@ func (n *fakeNode) add(c fakeContainer) {
 	n.containers[c.name], n.ready[c.pod] = &c, true
 }
 
+// remake is kubelet's answer to a sandbox that has died: it starts the pod's container again, in a new one.
+func (n *fakeNode) remake(name string) {
+	n.set(func() {
+		old := n.containers[name]
+		if next := *old; old.exitAt.IsZero() && n.ready[old.pod] {
+			old.exitAt, old.killed, n.ready[old.pod] = time.Now(), true, false
+			next.name, next.pod = name+"+", old.pod+"+"
+			n.containers[next.name], n.ready[next.pod] = &next, true
+		}
+	})
+}
+
+// latest returns the container that the pod with that name has now. It is called with the lock held.
+func (n *fakeNode) latest(name string) *fakeContainer {
+	return cmp.Or(n.containers[name+"+"], n.containers[name])
+}
+
 func (n *fakeNode) set(change func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -198,7 +218,7 @@ func (n *fakeNode) ListPodSandbox(ctx context.Context, _ *runtimeapi.ListPodSand
 	n.set(func() {
 		for name, ready := range n.ready {
 			namespace, _, _ := strings.Cut(name, "/")
-			sandbox := &runtimeapi.PodSandbox{Id: "pod:" + name, Metadata: &runtimeapi.PodSandboxMetadata{Name: name, Uid: strings.TrimRight(name, "+"), Namespace: namespace}}
+			sandbox := &runtimeapi.PodSandbox{Id: "pod:" + name, Metadata: &runtimeapi.PodSandboxMetadata{Name: strings.TrimRight(name, "+"), Uid: strings.TrimRight(name, "+"), Namespace: namespace}}
 			if ref, known := n.refs[name]; known {
 				sandbox.Metadata = &runtimeapi.PodSandboxMetadata{Name: ref.Name, Uid: ref.UID, Namespace: ref.Namespace}
 			}
@@ -221,8 +241,11 @@ func (n *fakeNode) ListContainers(ctx context.Context, _ *runtimeapi.ListContain
 	reply := new(runtimeapi.ListContainersResponse)
 	n.set(func() {
 		for _, c := range n.containers {
+			if c.removed {
+				continue
+			}
 			listed := &runtimeapi.Container{
-				Id: c.name, PodSandboxId: "pod:" + c.pod, Metadata: &runtimeapi.ContainerMetadata{Name: c.name}, State: n.status(c).GetState(),
+				Id: c.name, PodSandboxId: "pod:" + c.pod, Metadata: &runtimeapi.ContainerMetadata{Name: strings.TrimRight(c.name, "+"), Attempt: uint32(strings.Count(c.name, "+"))}, State: n.status(c).GetState(),
 				Annotations: map[string]string{grace.TerminationKey: strconv.Itoa(c.grace)},
 			}
 			if c.hook != "" {
@@ -251,7 +274,21 @@ func (n *fakeNode) ContainerStatus(ctx context.Context, r *runtimeapi.ContainerS
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if n.containers[r.GetContainerId()].removed {
+		return nil, status.Error(codes.NotFound, "removed")
+	}
 	return &runtimeapi.ContainerStatusResponse{Status: n.status(n.containers[r.GetContainerId()])}, nil
+}
+
+func (n *fakeNode) RemoveContainer(ctx context.Context, r *runtimeapi.RemoveContainerRequest, _ ...grpc.CallOption) (*runtimeapi.RemoveContainerResponse, error) {
+	if err := n.busy(ctx, 0); err != nil {
+		return nil, err
+	}
+	n.set(func() {
+		n.log("remove", r.GetContainerId())
+		n.containers[r.GetContainerId()].removed = true
+	})
+	return &runtimeapi.RemoveContainerResponse{}, nil
 }
 
 func (n *fakeNode) ImageStatus(ctx context.Context, _ *runtimeapi.ImageStatusRequest, _ ...grpc.CallOption) (*runtimeapi.ImageStatusResponse, error) {
@@ -291,6 +328,9 @@ func (n *fakeNode) deliver(c *fakeContainer, signal syscall.Signal) {
 		n.log("wrong-signal", c.name)
 	default:
 		n.log("signal", c.name)
+		if c.endsRuntime {
+			time.AfterFunc(100*time.Millisecond, n.kill)
+		}
 		if c.exitAt.IsZero() {
 			c.exitAt = time.Now().Add(c.need)
 		}
@@ -304,10 +344,17 @@ func (n *fakeNode) StopContainer(ctx context.Context, r *runtimeapi.StopContaine
 		return nil, err
 	}
 	var c *fakeContainer
-	var hasChild bool
-	timeout := grace.Seconds(r.GetTimeout())
+	var hasChild, lost bool
 	n.set(func() {
 		c = n.containers[r.GetContainerId()]
+		lost, c.losesStop = c.losesStop, false
+	})
+	if lost {
+		n.kill()
+		return nil, status.Error(codes.Unavailable, "down")
+	}
+	timeout := grace.Seconds(r.GetTimeout())
+	n.set(func() {
 		if timeout > 0 && c.signalledBy != n.pid {
 			c.signalledBy = n.pid
 			n.deliver(c, syscall.SIGQUIT)

@@ -118,7 +118,8 @@ func (c *fakeCluster) endPod(name string, seen kube.SeenPod) {
 	var containers sync.WaitGroup
 	for _, id := range slices.Concat([]string{name}, seen.Facts.Sidecars) {
 		var container fakeContainer
-		c.set(func() { container = *c.containers[id] })
+		c.set(func() { container = *c.latest(id) })
+		id := container.name
 		grace, began := seen.Facts.Deletion.Grace, time.Now()
 		hook, cancel := context.WithTimeout(c.kubelet, grace)
 		var handler corev1.LifecycleHandler
@@ -134,7 +135,7 @@ func (c *fakeCluster) endPod(name string, seen kube.SeenPod) {
 	}
 	containers.Wait()
 	if c.answer(c.kubelet, 0, "kubelet-ended", name, func() {
-		c.ready[name] = false
+		c.ready[c.latest(name).pod] = false
 		delete(c.pods, name)
 	}) != nil {
 		return
@@ -230,10 +231,16 @@ func (c *fakeCluster) VolumeFile(uid, _ string) (content []byte) {
 	return content
 }
 
+// removeObject is the drain's doing. It is called with the lock held.
+func (c *fakeCluster) removeObject(name string) {
+	c.log("gone", name)
+	delete(c.pods, name)
+}
+
 // markDeleted is called with the lock held.
 func (c *fakeCluster) markDeleted(name string, grace time.Duration) {
 	if seen, present := c.pods[name]; grace == 0 {
-		delete(c.pods, name)
+		c.removeObject(name)
 	} else if present && seen.Facts.Deletion == nil {
 		seen.Facts.Deletion = &plan.Deletion{Grace: grace}
 		c.pods[name] = seen
@@ -272,7 +279,7 @@ func (c *fakeCluster) Finish(ctx context.Context, pod plan.Ref, exits map[string
 	return c.answer(ctx, 3, "finish", pod.Name, func() {
 		c.exits[pod.Name] = exits
 		if c.pods[pod.Name].Facts.Deletion != nil {
-			delete(c.pods, pod.Name)
+			c.removeObject(pod.Name)
 		}
 	})
 }
@@ -315,14 +322,8 @@ func (c *fakeCluster) connect(d *Drain) {
 	d.APIServerTimeout, d.DisruptionBudgetWait, d.VolumeTimeout = defaults.APIServerTimeout, defaults.DisruptionBudgetWait, defaults.VolumeTimeout
 }
 
-// powerOffRequest is for a machine that will not come back, so no pod waits for a search for other Nodes.
+// powerOffRequest is that of a power-off that nobody has announced.
 func (c *fakeCluster) powerOffRequest(budget time.Duration) kind.Request {
-	request := c.unplannedRequest(budget)
-	request.Departure = plan.Final
-	return request
-}
-
-func (c *fakeCluster) unplannedRequest(budget time.Duration) kind.Request {
 	return kind.Shutdown(c.basis(budget, plan.Unplanned), report.PowerOff, 0, c.shared)
 }
 

@@ -147,6 +147,28 @@ func TestTheRuntimeFails(t *testing.T) {
 			t.Error(r.Summary())
 		}
 	})
+	for name, comesBack := range map[string]time.Duration{"and is restarted": 3 * second, "for good": never} {
+		onFakeClock(t, "just as it accepts a stop, "+name, func(t *testing.T) {
+			n := newFakeNode(fakeContainer{name: "a", grace: 30, need: 28 * second, losesStop: true})
+			defer time.AfterFunc(comesBack, n.revive).Stop()
+			n.drain(time.Hour)
+			if c := n.containers["a"]; len(n.times("signal", "a")) != 1 || c.killed {
+				t.Errorf("want one signal, and the whole grace period after it; got %q", n.events)
+			}
+		})
+	}
+	onFakeClock(t, "because a pod ends it as it stops, as NVIDIA's toolkit does", func(t *testing.T) {
+		n := newFakeNode(
+			fakeContainer{name: "toolkit", grace: 30, need: 200 * time.Millisecond, endsRuntime: true},
+			fakeContainer{name: "late/driver", grace: 30, need: 10 * second}, fakeContainer{name: "last/agent", grace: 30, need: 10 * second},
+		)
+		n.mounts = map[string]string{"/a": "late/driver"}
+		r := n.drain(time.Hour)
+		n.requireOrder(t, "signal toolkit", "signal late/driver", "unmount /a", "signal last/agent")
+		if r.Outcome != report.Completed || r.SentSIGKILL() > 0 {
+			t.Errorf("want no container killed; got %s", r.Summary())
+		}
+	})
 	onFakeClock(t, "before the drain has seen a pod", func(t *testing.T) {
 		n := newNode()
 		n.kill()

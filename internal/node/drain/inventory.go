@@ -116,8 +116,13 @@ func (i *inventory) exits(ctx context.Context, uid string) (map[string]kube.Exit
 		name := c.GetMetadata().GetName()
 		delete(exits, name)
 		if final.GetState() == runtimeapi.ContainerState_CONTAINER_EXITED {
-			cutOff := i.journal.Container(c.GetId()).CutOff()
-			exits[name] = kube.Exit{Code: final.GetExitCode(), Message: pod.TerminationMessage(final), CutOff: cutOff}
+			exits[name] = kube.Exit{Code: final.GetExitCode(), Message: pod.TerminationMessage(final)}
+		}
+	}
+	// The drain may have removed these from the runtime.
+	for _, c := range i.journal.Pod(uid).Containers {
+		if c.CutOff() {
+			exits[c.Name] = kube.Exit{Message: exits[c.Name].Message, CutOff: true}
 		}
 	}
 	return exits, !i.runtime.Dead()

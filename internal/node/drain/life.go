@@ -2,6 +2,7 @@ package drain
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -25,13 +26,20 @@ func (p *phase) endPod(ctx context.Context, ref plan.Ref) {
 		if !ended {
 			return
 		}
+		// A kubelet that is running would report a success as soon as it had stopped the sandbox.
+		if pod.CutOff() && p.Journal.KubeletRuns() {
+			p.fail(ctx, pod)
+		}
 		p.stopper.StopSandboxes(ctx, pod)
 	}
 	// After an abort, kubelet comes back and sees to the volumes.
 	releases := ctx.Err() == nil && p.request.Scope() != kind.DoomedPods
 	released := releases && p.releaser.releasePod(ctx, ref.UID, p.Journal.Pod(ref.UID).Deleted)
-	// A pod that was cut off is concluded in any case, or kubelet would take it for one that has succeeded.
-	if pod := p.Journal.Pod(ref.UID); pod.Stopped() && (released || pod.CutOff()) {
+	switch pod := p.Journal.Pod(ref.UID); {
+	case pod.Concluded:
+	case pod.CutOff() && pod.Exited():
+		p.fail(ctx, pod)
+	case pod.Stopped() && released:
 		p.conclude(ctx, pod)
 	}
 }
@@ -44,17 +52,19 @@ func (p *phase) tellCluster(ctx context.Context, pod journal.Pod) {
 	if pod.Terminating() {
 		latest = time.Now()
 	}
-	if p.routes.of(pod.Ref) == plan.Moves {
-		p.api.awaitPeers(ctx, latest)
-	}
+	// A slow API server must not cost a pod the wait for its disruption budget.
+	waiting, cancel := context.WithDeadline(ctx, earlier(latest, time.Now().Add(peerDelay+p.api.timeout+p.DisruptionBudgetWait)))
+	defer cancel()
+	settled := p.routes.of(pod.Ref) != plan.Moves || p.api.awaitPeers(waiting)
+
 	switch p.routes.of(pod.Ref) {
 	case plan.Terminating:
 	case plan.Moves:
-		// Its signal may now come before its eviction.
-		if p.request.Departure.NeedsPeer() && !wait.Closed(p.api.peersFound) {
+		// Its signal now comes before its eviction.
+		if !settled {
 			p.api.markUnready(pod.Ref)
 		}
-		p.evictOrDelete(ctx, pod, latest)
+		p.evictOrDelete(ctx, waiting, pod)
 	default:
 		unready := p.api.markUnready(pod.Ref)
 		// The sign-off has made every pod unready, and the drain may have stopped the API server since.
@@ -64,19 +74,19 @@ func (p *phase) tellCluster(ctx context.Context, pod journal.Pod) {
 	}
 }
 
-// evictOrDelete gives way to a disruption budget for a while, but not past latest. The node is going down regardless.
-func (p *phase) evictOrDelete(ctx context.Context, pod journal.Pod, latest time.Time) {
+// evictOrDelete gives way to a disruption budget for a while, and not once waiting has ended. The node is going down regardless.
+func (p *phase) evictOrDelete(ctx, waiting context.Context, pod journal.Pod) {
 	eviction := p.evict(ctx, pod.Ref)
-	if p.api.await(ctx, latest, eviction.done) && eviction.err != nil {
+	if p.api.awaitWhileAnswering(waiting, eviction.done) && eviction.err != nil {
 		began := p.Journal.Time(p.Journal.Pod(pod.UID).Eviction.Began)
-		limited, cancel := context.WithDeadline(ctx, earlier(began.Add(p.DisruptionBudgetWait), latest))
+		limited, cancel := context.WithDeadline(waiting, began.Add(p.DisruptionBudgetWait))
 		defer cancel()
 		if wait.For(limited, refusalInterval) {
 			p.api.retry(limited, func() *write { return p.evict(ctx, pod.Ref) })
 		}
 	}
 	if ctx.Err() == nil {
-		p.api.await(ctx, latest, p.api.deleteUnlessEvicted(pod.Ref, p.stopper.Allow(pod.Asked())).done)
+		p.api.awaitWhileAnswering(waiting, p.api.deleteUnlessEvicted(pod.Ref, p.stopper.Allow(pod.Asked())).done)
 	}
 }
 
@@ -123,15 +133,33 @@ func (p *phase) target(of journal.Pod, c journal.Container, ended map[string]<-c
 	return target
 }
 
-// conclude lets a controller replace a pod that has stopped for good. A pod that can restart is never
-// made terminal unless it is going, as some operators would keep it for ever.
-func (p *phase) conclude(ctx context.Context, pod journal.Pod) {
-	if pod.Concluded || p.routes.of(pod.Ref) == plan.Stays && !pod.CutOff() {
-		return
+// conclude lets a controller replace a pod that has stopped for good. It returns nil if it has no write to make.
+func (p *phase) conclude(ctx context.Context, pod journal.Pod) *write {
+	if !p.routes.endsForGood(pod) {
+		return nil
 	}
 	// Kubelet reports the pod at the next boot, if the runtime cannot say how it ended.
 	if exits, known := p.inventory.exits(ctx, pod.UID); known {
-		p.api.conclude(pod.Ref, exits)
+		return p.api.conclude(pod.Ref, exits)
+	}
+	return nil
+}
+
+// fail keeps a pod that was cut off from passing for a success. If the API server does not take that in time, it
+// removes the containers that exited 0. Kubelet then finds no exit status, which it takes for a failure.
+func (p *phase) fail(ctx context.Context, pod journal.Pod) {
+	if w := p.conclude(ctx, pod); w != nil {
+		limited, cancel := context.WithTimeout(ctx, p.api.timeout)
+		defer cancel()
+		p.api.awaitWhileAnswering(limited, w.done)
+	}
+	for _, c := range pod.Containers {
+		if !c.CutOff() || p.Journal.Pod(pod.UID).Concluded || ctx.Err() != nil {
+			continue
+		}
+		if err := p.Runtime.Remove(ctx, c.ID); err != nil {
+			p.Journal.Note(fmt.Sprintf("%s/%s was interrupted, and may yet be reported as a success: %.200s", pod.Namespace, pod.Name, err))
+		}
 	}
 }
 

@@ -15,12 +15,12 @@ const peerDelay = 2200 * time.Millisecond
 // findPeers looks, once the Node is cordoned, for Nodes that could take its pods. The result is closed when every route is settled.
 func (a *apiServer) findPeers() <-chan struct{} {
 	forEachPod := a.request.Departure.NeedsPeer() && a.cordoned.Load()
-	ready := goDone(a.background, func() {
+	a.searchBegun = goDone(a.background, func() {
 		if wait.All(a.ctx, a.cordon) && forEachPod {
 			wait.For(a.ctx, peerDelay)
 		}
 	})
-	return a.add(write{lane: "peers", after: []<-chan struct{}{ready, a.firstView}, send: func(ctx context.Context) error {
+	return a.add(write{lane: "peers", after: []<-chan struct{}{a.searchBegun, a.firstView}, send: func(ctx context.Context) error {
 		if a.request.Takes(kind.Ask) || a.request.Departure.IsPlanned() {
 			other, err := a.cluster.FindOtherNode(ctx)
 			if err != nil && !kube.Refused(err) {
@@ -44,18 +44,7 @@ func (a *apiServer) findPeers() <-chan struct{} {
 	}}).done
 }
 
-// awaitPeers keeps a pod waiting for the search, for at most the timeout and not past latest. Most of
-// that wait is our own doing, so it uses up the allowance only if the search does not end in time.
-func (a *apiServer) awaitPeers(ctx context.Context, latest time.Time) {
-	if a.allowance() == 0 {
-		return
-	}
-	spent := time.Now().Add(a.timeout)
-	within, cancel := context.WithDeadline(ctx, earlier(spent, latest))
-	defer cancel()
-	if !wait.All(within, a.peersFound) && !time.Now().Before(spent) {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.waited = a.timeout
-	}
+// awaitPeers reports whether the routes have been settled. The API server is not to blame for peerDelay.
+func (a *apiServer) awaitPeers(ctx context.Context) bool {
+	return a.awaitWhileAnswering(ctx, a.cordon) && wait.All(ctx, a.searchBegun) && a.awaitWhileAnswering(ctx, a.peersFound)
 }

@@ -101,7 +101,7 @@ func TestNoFaultOfTheClusterCostsAPodItsTime(t *testing.T) {
 			abortAt, killAt := sometimes("the drain is aborted"), sometimes("the drain is killed")
 			abort := func(d *Drain) { d.AskedToAbort = c.after(abortAt) }
 
-			request := c.unplannedRequest(ample)
+			request := c.powerOffRequest(ample)
 			request.Departure = rapid.SampledFrom([]plan.Departure{plan.Unplanned, plan.Final}).Draw(t, "departure")
 			// A shutdown cannot be aborted.
 			if c.shared {
@@ -122,7 +122,7 @@ func TestNoFaultOfTheClusterCostsAPodItsTime(t *testing.T) {
 			for name := range c.containers {
 				requireItEndedWell(t, c, r, name, abortAt)
 				if r.Outcome == report.Completed && !c.shared {
-					requireNoWaitForItsPhase(t, c, name, killAt != never, request.Departure)
+					requireNoWaitForItsPhase(t, c, name, killAt != never, worstWrite)
 				}
 			}
 			for volume, pods := range users {
@@ -168,7 +168,7 @@ func requireItEndedWell(t *rapid.T, c *fakeCluster, r *report.Report, name strin
 }
 
 // requireNoWaitForItsPhase allows a pod to wait only for the API server, and for its own disruption budget.
-func requireNoWaitForItsPhase(t *rapid.T, c *fakeCluster, name string, killed bool, departure plan.Departure) {
+func requireNoWaitForItsPhase(t *rapid.T, c *fakeCluster, name string, killed bool, worstWrite time.Duration) {
 	// The phase can begin once the earlier ones have cleaned up.
 	var due time.Duration
 	for other, container := range c.containers {
@@ -187,9 +187,9 @@ func requireNoWaitForItsPhase(t *rapid.T, c *fakeCluster, name string, killed bo
 		}
 	}
 	allowed := 3*second + 10*time.Millisecond
-	// The search for another Node has an allowance of its own.
-	if departure.NeedsPeer() {
-		allowed += 3 * second
+	// A pod that may move also waits for the search for another Node and for its eviction, while the API server answers.
+	if c.facts[name].Controller == "ReplicaSet.apps" {
+		allowed += peerDelay + min(worstWrite, 23*second)
 	}
 	if killed {
 		allowed *= 2
@@ -227,5 +227,69 @@ func requireFreed(t *rapid.T, c *fakeCluster, volume string, pods []string, wors
 	latest := unused + 2*c.driverTime + worstWrite + second
 	if freed := c.times("free", volume); len(freed) == 0 || freed[0] > latest {
 		t.Fatalf("%s left volumesInUse at %v, want by %s", volume, freed, latest)
+	}
+}
+
+// podNamed undoes remake, which puts a + after the name.
+func podNamed(container string) string { return strings.TrimRight(container, "+") }
+
+func TestNoPodGoesWhileItRunsOrBeforeItsClients(t *testing.T) {
+	property.Check(t, func(t *rapid.T) {
+		rapid.SyncTest(t, func(t *rapid.T) {
+			c := drawCluster(t)
+			clients := map[string]bool{}
+			for _, name := range slices.Sorted(maps.Keys(c.containers)) {
+				clients[name] = len(c.pods[name].Volumes) > 0 || c.facts[name].RunsToCompletion()
+				if rapid.Bool().Draw(t, "its sandbox dies") {
+					time.AfterFunc(drawTime(t, "it dies at", 30*second), func() { c.remakeIfWanted(name) })
+				}
+			}
+			c.latency = rapid.SampledFrom([]time.Duration{0, 500 * time.Millisecond}).Draw(t, "latency")
+			c.refuseUntil = rapid.SampledFrom([]time.Duration{0, 7 * second, 40 * second}).Draw(t, "the budget allows evictions")
+			planned := c.plannedRequest(0)
+			request := rapid.SampledFrom([]kind.Request{planned, planned, keepingKubelet(planned), c.powerOffRequest(ample)}).Draw(t, "request")
+			shutdownAt := rapid.SampledFrom([]time.Duration{never, never, 20*second + time.Microsecond}).Draw(t, "a shutdown comes")
+			hurry := func(d *Drain) { d.AskedToHurry = c.after(shutdownAt) }
+			if rapid.Bool().Draw(t, "the drain is killed") {
+				c.serve(endAfter(drawTime(t, "killed at", 90*second), errKilled), request, c.connect, hurry)
+			}
+			c.serve(t.Context(), request, c.connect, hurry)
+			if shutdownAt != never || request.EndsEveryPod() {
+				time.Sleep(time.Millisecond)
+				if r := c.run(c.powerOffRequest(ample)); r.Err() != nil {
+					t.Fatal(r.Err(), c.events)
+				}
+			}
+			c.endKubelet()
+			time.Sleep(2 * ample)
+			t.Log(c.events)
+
+			for name, container := range c.containers {
+				for _, e := range c.events {
+					if container.exited() && e.at >= container.exitAt.Sub(c.start) {
+						continue
+					}
+					if e.verb == "gone" && e.object == podNamed(name) {
+						t.Fatalf("the object of %s went at %s, while it ran", name, e.at)
+					}
+					ends := slices.Contains([]string{"evict", "delete", "hook", "signal"}, e.verb)
+					if ends && clients[podNamed(name)] && phaseOf(e.object) > phaseOf(name) {
+						t.Fatalf("%s came before its client %s had exited", e, name)
+					}
+				}
+			}
+		})
+	})
+}
+
+// remakeIfWanted leaves alone a pod that kubelet would not start again, or that is being stopped.
+func (c *fakeCluster) remakeIfWanted(name string) {
+	var wanted bool
+	c.set(func() {
+		seen, present := c.pods[name]
+		wanted = present && c.kubelet.Err() == nil && seen.Facts.Deletion == nil && !seen.Facts.NeverRestarts && c.began(name) == never
+	})
+	if wanted {
+		c.remake(name)
 	}
 }

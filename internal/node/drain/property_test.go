@@ -43,11 +43,12 @@ func drawNode(t *rapid.T) *fakeNode {
 	return n
 }
 
-// scheduleRuntimeFaults reports whether one of them is the runtime's death.
-func scheduleRuntimeFaults(t *rapid.T, n *fakeNode) (dies bool) {
+// scheduleRuntimeFaults returns when each begins, and whether one of them is the runtime's death.
+func scheduleRuntimeFaults(t *rapid.T, n *fakeNode) (faults []time.Duration, dies bool) {
 	var at time.Duration
 	for range rapid.IntRange(0, 3).Draw(t, "runtime faults") {
 		at += drawTime(t, "fault at", 30*second) + 13*time.Microsecond
+		faults = append(faults, at)
 		switch rapid.SampledFrom([]string{"stall", "stall", "restart", "die"}).Draw(t, "fault") {
 		case "stall":
 			length := drawTime(t, "stall", time.Minute)
@@ -61,10 +62,10 @@ func scheduleRuntimeFaults(t *rapid.T, n *fakeNode) (dies bool) {
 			time.AfterFunc(at, n.revive)
 		default:
 			time.AfterFunc(at, n.kill)
-			return true
+			return faults, true
 		}
 	}
-	return dies
+	return faults, dies
 }
 
 // period is the time during which one request was the latest.
@@ -114,7 +115,7 @@ func TestNoFaultCostsAPodItsTimeOrItsOrder(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			n := drawNode(t)
-			runtimeDies := scheduleRuntimeFaults(t, n)
+			faults, runtimeDies := scheduleRuntimeFaults(t, n)
 			deaths := rapid.IntRange(0, 4).Draw(t, "deaths")
 			r, periods := drainThroughFaults(t, n, deaths)
 			// Let every timer of the test fire.
@@ -123,7 +124,11 @@ func TestNoFaultCostsAPodItsTimeOrItsOrder(t *testing.T) {
 
 			for name, c := range n.containers {
 				signals, hooks, exit := n.times("signal", name), n.times("hook", name), c.exitAt.Sub(n.start)
-				if len(signals) != 1 || len(hooks) > deaths+1 || len(n.times("last-call", name)) > 1 || !c.exited() {
+				// A signal is in doubt if the runtime fails within a second, or before any process of the drain has seen it live that long.
+				inDoubt := len(signals) > 1 && slices.ContainsFunc(faults, func(at time.Duration) bool {
+					return at > signals[0] && at < signals[1] && (at < signals[0]+pollInterval || deaths > 0)
+				})
+				if len(signals) != 1 && !inDoubt || len(signals) > 2 || len(hooks) > deaths+1 || len(n.times("last-call", name)) > 1 || !c.exited() {
 					t.Fatalf("%s had %d signals and %d hooks, and exited: %t", name, len(signals), len(hooks), c.exited())
 				}
 				// An exec hook needs the runtime, and time.

@@ -15,7 +15,6 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"k8s.io/apimachinery/pkg/types"
 
 	"gracebridge/integration/controlplane"
@@ -42,9 +41,7 @@ func nodesGoDown(gap time.Duration, wantEvictions int) func(*testing.T, *realNod
 		for i, n := range []*realNode{first, second} {
 			both.Go(func() {
 				time.Sleep(time.Duration(i) * gap)
-				request := atPowerOff
-				request.Departure = plan.Unplanned
-				if n.reported(n.drain(request, nil), "web").Eviction != nil {
+				if n.reported(n.drain(atPowerOff, nil), "web").Eviction != nil {
 					evictions.Add(1)
 				}
 			})

@@ -27,7 +27,7 @@ import (
 )
 
 var (
-	atPowerOff = kind.Shutdown(kind.Basis{Trigger: report.AtShutdown, Departure: plan.Final}, report.PowerOff, 0, false)
+	atPowerOff = kind.Shutdown(kind.Basis{Trigger: report.AtShutdown, Departure: plan.Unplanned}, report.PowerOff, 0, false)
 	atReboot   = kind.Shutdown(kind.Basis{Trigger: report.AtShutdown}, report.Reboot, 0, false)
 	byHand     = kind.Planned(kind.Basis{Trigger: report.ByHand, Departure: plan.Planned}, kind.Terms{Timeout: 5 * second})
 )

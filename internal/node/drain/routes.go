@@ -80,6 +80,12 @@ func (r *routes) of(pod plan.Ref) plan.Route {
 	return route
 }
 
+// endsForGood reports whether a pod that has stopped is to be given a final phase. One that can
+// restart is not unless it is going, as some operators would keep it for ever.
+func (r *routes) endsForGood(pod journal.Pod) bool {
+	return r.of(pod.Ref) != plan.Stays || pod.CutOff()
+}
+
 func (r *routes) explain(pod plan.Ref) (plan.Route, plan.Reason) {
 	var departure plan.Departure
 	r.update(func() { departure = r.departure })

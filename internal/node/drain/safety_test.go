@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"context"
 	"slices"
 	"strings"
 	"testing"
@@ -23,6 +22,7 @@ func (c *fakeCluster) withEmptyDir(name string, dataFrom time.Duration) {
 	c.dataFrom[name] = dataFrom
 }
 
+// requireLeft names the pods that the API server still has.
 func (c *fakeCluster) requireLeft(t *testing.T, want ...string) {
 	t.Helper()
 	var got []string
@@ -52,7 +52,7 @@ func TestAPodMovesOnlyIfAnotherNodeCouldTakeIt(t *testing.T) {
 		onFakeClock(t, test.name, func(t *testing.T) {
 			c := newFakeCluster(fakeContainer{name: "web", grace: 30}, fakeContainer{name: "retry", grace: 30, code: 1})
 			c.peer = func() plan.Peer { return test.peer }
-			request := c.unplannedRequest(time.Hour)
+			request := c.powerOffRequest(time.Hour)
 			request.Departure = test.departure
 			r := c.run(request)
 			if test.note == "" {
@@ -72,21 +72,21 @@ func TestAPodMovesOnlyIfAnotherNodeCouldTakeIt(t *testing.T) {
 		c.peer = func() plan.Peer {
 			return map[bool]plan.Peer{false: plan.PeerFound, true: plan.NoPeer}[c.after(2*second)()]
 		}
-		c.run(c.unplannedRequest(time.Hour))
+		c.run(c.powerOffRequest(time.Hour))
 		c.requireLeft(t, "web")
 	})
 	onFakeClock(t, "the search leaves a slow eviction its time", func(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "web", grace: 30})
 		c.latency = 300 * time.Millisecond
-		if r := c.run(c.unplannedRequest(time.Hour)); len(r.Notes) > 0 {
+		if r := c.run(c.powerOffRequest(time.Hour)); len(r.Notes) > 0 {
 			t.Errorf("got the notes %q, want none", r.Notes)
 		}
 		c.requireOrder(t, "evict web", "signal web")
 	})
 	onFakeClock(t, "a pod that cannot wait for the search leaves its Services first", func(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "web", grace: 30, need: 10 * second})
-		c.run(c.unplannedRequest(time.Hour), func(d *Drain) { d.APIServerTimeout = second })
-		c.require(t, "1s unready web", "1s signal web", "2s evict web")
+		c.run(c.powerOffRequest(time.Hour), c.powerCut(0, 30*second))
+		c.require(t, "0s unready web", "0s signal web", "2s evict web")
 	})
 	onFakeClock(t, "a UPS's deadline ends a hand-over", func(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "web", grace: 30})
@@ -101,8 +101,8 @@ func TestAPodMovesOnlyIfAnotherNodeCouldTakeIt(t *testing.T) {
 	onFakeClock(t, "a search that hangs delays no signal past the timeout, and moves nothing", func(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "web", grace: 30}, fakeContainer{name: "bare", grace: 30})
 		c.downAt = second
-		c.run(c.unplannedRequest(time.Hour))
-		c.require(t, "0s signal bare", "3s signal web")
+		c.run(c.powerOffRequest(time.Hour))
+		c.require(t, "0s signal bare", "5s signal web")
 		c.requireLeft(t, "bare", "web")
 	})
 }
@@ -120,7 +120,7 @@ func TestDataInAnEmptyDirKeepsAPod(t *testing.T) {
 	}
 	onFakeClock(t, "at a power-off", func(t *testing.T) {
 		c := newCluster()
-		c.run(c.unplannedRequest(time.Hour))
+		c.run(c.powerOffRequest(time.Hour))
 		c.requireLeft(t, "retry-with-checkpoint", "web-with-data")
 	})
 	onFakeClock(t, "in a planned drain", func(t *testing.T) {
@@ -147,34 +147,16 @@ func TestDataInAnEmptyDirKeepsAPod(t *testing.T) {
 		c.withEmptyDir("web-with-data", 0)
 		c.withEmptyDir("web-that-saves", 200*time.Millisecond)
 		c.run(c.request(time.Hour))
-		c.run(c.unplannedRequest(time.Hour))
+		c.run(c.powerOffRequest(time.Hour))
 		c.requireLeft(t, "web-that-saves", "web-with-data")
 	})
 	onFakeClock(t, "even if it tidies up as it stops", func(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "web", grace: 30, need: 10 * second})
 		c.withEmptyDir("web", 0)
 		time.AfterFunc(5*second, func() { c.set(func() { c.dataFrom["web"] = never }) })
-		c.run(c.unplannedRequest(time.Hour))
+		c.run(c.powerOffRequest(time.Hour))
 		c.requireLeft(t, "web")
 	})
-}
-
-func TestAJobWhoseSignalWasPassedDownHasFailed(t *testing.T) {
-	for _, name := range []string{"job", "retry"} {
-		for kind, abortAt := range map[string]time.Duration{"at a reboot": never, "after an abort": second} {
-			onFakeClock(t, name+" "+kind, func(t *testing.T) {
-				c := newFakeCluster(fakeContainer{name: name, grace: 30, need: never, deaf: true, child: 3 * second}, fakeContainer{name: "job-that-listens", grace: 30})
-				r := c.serve(context.Background(), c.request(time.Hour), c.connect, func(d *Drain) { d.AskedToAbort = c.after(abortAt) })
-				c.endKubelet()
-				if !c.exits[name][name].CutOff || !strings.Contains(find(r, name).Reason, "counts as failed") {
-					t.Errorf("got the exits %+v and the reason %q, want it cut off", c.exits[name], find(r, name).Reason)
-				}
-				if exit, finished := c.exits["job-that-listens"]["job-that-listens"]; !finished || exit.CutOff {
-					t.Errorf("got %+v for a Job that handled its own signal, want a plain exit", c.exits["job-that-listens"])
-				}
-			})
-		}
-	}
 }
 
 func TestAHookThatIsCutShortLeavesItsContainerAShare(t *testing.T) {

@@ -20,9 +20,9 @@ func TestReleasingVolumes(t *testing.T) {
 	onFakeClock(t, "a shared one is unstaged after its second pod", func(t *testing.T) {
 		c := sharing()
 		r := c.run(c.powerOffRequest(time.Hour))
-		c.require(t, "2s unpublish /shared/web", "2s finish web", "12s unpublish /shared/late/b", "12s unstage /shared", "12s free shared")
-		if free := podOf(r, "web").Attachments[0].Free; free == nil || time.Duration(*free) != 12*second {
-			t.Errorf("the first pod's volume was free at %v, want 12s", free)
+		c.require(t, "4s unpublish /shared/web", "4s finish web", "14s unpublish /shared/late/b", "14s unstage /shared", "14s free shared")
+		if free := podOf(r, "web").Attachments[0].Free; free == nil || time.Duration(*free) != peerDelay+12*second {
+			t.Errorf("the first pod's volume was free at %v, want 14.2s", free)
 		}
 	})
 	for name, fault := range map[string]func(*fakeCluster){
@@ -36,7 +36,7 @@ func TestReleasingVolumes(t *testing.T) {
 			requireClean(t, r)
 			c.requireOrder(t, "unmount /pv-db/db", "unmount /pv-db", "finish db")
 			c.requireNo(t, "free", "unstage")
-			if remark := r.Volumes[0].Remark(); !strings.Contains(remark, "stays attached") || time.Since(c.start) > 33*second {
+			if remark := r.Volumes[0].Remark(); !strings.Contains(remark, "stays attached") || time.Since(c.start) > peerDelay+33*second {
 				t.Errorf("want the report to say that the volume stays attached, after one volumeTimeout; got %q after %s", remark, time.Since(c.start))
 			}
 		})
@@ -62,15 +62,15 @@ func TestReleasingVolumes(t *testing.T) {
 		c.publish("inline-a", "web")
 		c.publish("inline-b", "bare")
 		c.run(c.powerOffRequest(time.Hour))
-		c.require(t, "0s unpublish /inline-a/web", "0s unmount /inline-b/bare")
+		c.require(t, "2s unpublish /inline-a/web", "0s unmount /inline-b/bare")
 	})
 	onFakeClock(t, "a process that takes over frees what was released", func(t *testing.T) {
 		c := newFakeCluster(dbPod(), barePod())
-		c.downAt, c.upAt = second, 10*second
+		c.downAt, c.upAt = 3*second, 10*second
 		request := c.powerOffRequest(time.Hour)
 		c.serve(endAfter(5*second, errKilled), request, c.connect)
 		c.run(request)
-		c.require(t, "2s unstage /pv-db", "10s free pv-db")
+		c.require(t, "4s unstage /pv-db", "10s free pv-db")
 	})
 }
 
@@ -90,9 +90,9 @@ func TestNothingIsUnmountedUnderAKubeletThatCanStartPods(t *testing.T) {
 	})
 	onFakeClock(t, "nor freed, if kubelet has started since the release", func(t *testing.T) {
 		c := newFakeCluster(dbPod())
-		c.downAt, c.upAt = second, 10*second
+		c.downAt, c.upAt = 3*second, 10*second
 		c.run(c.powerOffRequest(time.Hour), func(d *Drain) { d.Kubelet = restarted{c, 5 * second} })
-		c.require(t, "2s unstage /pv-db")
+		c.require(t, "4s unstage /pv-db")
 		c.requireNo(t, "free")
 	})
 }

@@ -157,7 +157,7 @@ func (a *apiServer) recordAnswer(pod plan.Ref, err error) error {
 func (a *apiServer) conclude(pod plan.Ref, exits map[string]kube.Exit) *write {
 	return a.add(a.removal(pod.UID, func(ctx context.Context) error {
 		entry, route := a.journal.Pod(pod.UID), a.routes.of(pod)
-		if entry.Concluded || !entry.Exited() || route == plan.Stays && !entry.CutOff() {
+		if entry.Concluded || !entry.Exited() || !a.routes.endsForGood(entry) {
 			return nil
 		}
 		remove := route == plan.Moves || route == plan.MovesOnceStopped && !exitedZero(a.routes.factsOf(pod), exits)

@@ -124,11 +124,14 @@ func (c Container) signalled() bool { return c.Signal != nil || c.ByKubelet }
 // Exited reports whether the container is known to have no process left.
 func (c Container) Exited() bool { return c.End != nil && c.End.Exited }
 
-// CutOff reports whether the container claims a success that cannot be trusted. A script
-// can go on after its child was interrupted, and exit 0.
+// CutOff reports whether the container claims a success that cannot be trusted. A program that checkpoints and
+// exits 0, and a script that goes on after its child has failed, look the same as one that has done its work.
 func (c Container) CutOff() bool {
 	exitedZero := c.End != nil && c.End.ExitCode != nil && *c.End.ExitCode == 0
-	return c.RunsToCompletion && exitedZero && (c.PassedDown != 0 || c.LastCall != 0)
+	heardSignal := c.Signal != nil && !c.Signal.Ignored || c.PassedDown != 0 || c.LastCall != 0
+	heardHook := c.Hook != nil && !c.Hook.OnlySleeps
+	// A pod that kubelet ends has been deleted, and its controller goes by that.
+	return c.RunsToCompletion && exitedZero && (heardSignal || heardHook) && !c.ByKubelet
 }
 
 // Time is what a request allowed a container for its hook and its exit together.
@@ -141,7 +144,8 @@ type Time struct {
 
 // Hook is a preStop hook that has begun.
 type Hook struct {
-	Began clock.Instant
+	Began      clock.Instant
+	OnlySleeps bool
 	report.Hook
 }
 
@@ -151,6 +155,8 @@ type Signal struct {
 	// process ID. Only that same process knows not to send it again.
 	ByRuntime bool
 	Sender    int
+	// Final is set once that process has been seen to outlive the request, or the signal has been sent a second time.
+	Final bool
 	// Visible is set if the drain could see the container's processes. Under a VM runtime it cannot.
 	Visible bool
 	// Ignored is set if the container's first process does not react to it.

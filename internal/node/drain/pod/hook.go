@@ -34,8 +34,10 @@ func (s Stopper) preStop(ctx, within context.Context, id string, target Target) 
 	if c.Hook != nil {
 		first = c.Hook.Began
 	}
+	onlySleeps := err == nil && hook.Sleep != nil
 	record := func(result report.Hook) {
-		s.Journal.RecordContainer(id, func(c *journal.Container) { c.Hook = &journal.Hook{Began: first, Hook: result} })
+		entry := &journal.Hook{Began: first, OnlySleeps: onlySleeps, Hook: result}
+		s.Journal.RecordContainer(id, func(c *journal.Container) { c.Hook = entry })
 	}
 	record(report.Hook{Outcome: report.Running})
 	began, result := time.Now(), report.Hook{Outcome: report.Succeeded}

@@ -29,6 +29,7 @@ type CRI interface {
 	cri.Lister
 	ExecSync(context.Context, *runtimeapi.ExecSyncRequest, ...grpc.CallOption) (*runtimeapi.ExecSyncResponse, error)
 	StopContainer(context.Context, *runtimeapi.StopContainerRequest, ...grpc.CallOption) (*runtimeapi.StopContainerResponse, error)
+	RemoveContainer(context.Context, *runtimeapi.RemoveContainerRequest, ...grpc.CallOption) (*runtimeapi.RemoveContainerResponse, error)
 	ContainerStatus(context.Context, *runtimeapi.ContainerStatusRequest, ...grpc.CallOption) (*runtimeapi.ContainerStatusResponse, error)
 	StopPodSandbox(context.Context, *runtimeapi.StopPodSandboxRequest, ...grpc.CallOption) (*runtimeapi.StopPodSandboxResponse, error)
 	PodSandboxStatus(context.Context, *runtimeapi.PodSandboxStatusRequest, ...grpc.CallOption) (*runtimeapi.PodSandboxStatusResponse, error)
@@ -108,6 +109,14 @@ func (r *Runtime) Status(ctx context.Context, id string, timeout time.Duration) 
 			return reply.GetStatus(), err
 		}
 	}
+}
+
+// Remove takes a container that has exited out of the runtime. Its log stays.
+func (r *Runtime) Remove(ctx context.Context, id string) error {
+	ctx, cancel := context.WithTimeout(ctx, Silence)
+	defer cancel()
+	_, err := r.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: id})
+	return err
 }
 
 // hasExited takes what Status returned. Kubelet removes a container soon after its exit.

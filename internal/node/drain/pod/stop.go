@@ -10,6 +10,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/wait"
 )
@@ -77,8 +78,16 @@ func (s Stopper) StopContainer(ctx context.Context, c journal.Container, target 
 			return
 		}
 	}
-	survived := s.awaitExit(ctx, s.Journal.Container(c.ID))
-	s.conclude(ctx, c.ID, survived)
+	result := s.awaitExit(ctx, s.Journal.Container(c.ID))
+	// Where there is doubt, a second signal is better than none.
+	if result == signalInDoubt {
+		current, _ := s.Runtime.Status(ctx, c.ID, retryInterval)
+		if !s.signal(ctx, c.ID, roundUp(s.Allow(allowance)), current != nil) {
+			return
+		}
+		result = s.awaitExit(ctx, s.Journal.Container(c.ID))
+	}
+	s.conclude(ctx, c.ID, result == survived)
 }
 
 // begin gives a container its time, from now. One that has had its signal keeps
@@ -138,6 +147,7 @@ func (s Stopper) signal(ctx context.Context, id string, grace time.Duration, run
 	signal := s.schedule(c, processes, grace)
 	signal.ByRuntime = runtimeAnswers || !signal.Visible
 	signal.Sender, _ = s.Runtime.pid()
+	signal.Final = c.Signal != nil
 	s.recordSignal(id, &signal)
 	if ctx.Err() != nil {
 		s.recordSignal(id, nil)
@@ -154,8 +164,18 @@ func (s Stopper) recordSignal(id string, signal *journal.Signal) {
 	s.Journal.Flush()
 }
 
-// awaitExit makes the last call and the kill, each in its time. It reports whether the container survived both.
-func (s Stopper) awaitExit(ctx context.Context, c journal.Container) (survived bool) {
+// result is what came of a signal.
+type result int
+
+const (
+	exited result = iota
+	survived
+	// signalInDoubt means that the runtime failed just as it was asked to send the signal.
+	signalInDoubt
+)
+
+// awaitExit makes the last call and the kill, each in its time.
+func (s Stopper) awaitExit(ctx context.Context, c journal.Container) result {
 	signal, now := c.Signal, s.Journal.Now()
 	// If no process was there when a step was due, the container still gets the wait that follows it.
 	killAt, aloneUntil := max(signal.KillAt, now.Add(s.Minimum)), max(signal.GraceEnd, now.Add(s.Minimum))
@@ -167,13 +187,33 @@ func (s Stopper) awaitExit(ctx context.Context, c journal.Container) (survived b
 	exit := s.watchExit(ctx, c, killAt)
 	defer exit.close()
 	s.passDown(c)
+	if signal.ByRuntime && !signal.Final && !s.confirm(exit.running, c, cmp.Or(signal.LastCallAt, killAt)) {
+		return signalInDoubt
+	}
 	if lastCallDue && exit.runsAt(signal.LastCallAt) && !s.makeLastCall(c) {
 		killAt = aloneUntil
 	}
 	if !exit.runsAt(killAt) {
-		return false
+		return exited
 	}
 	s.Journal.RecordContainer(c.ID, func(c *journal.Container) { c.Killed = true })
 	exit.kill()
-	return exit.runsAt(s.Journal.Now().Add(KillTimeout))
+	if exit.runsAt(s.Journal.Now().Add(KillTimeout)) {
+		return survived
+	}
+	return exited
+}
+
+// confirm reports false if the process that was asked to send the signal does not answer, from a second later until
+// that time. The runtime does not say when it has sent a signal.
+func (s Stopper) confirm(running context.Context, c journal.Container, until clock.Instant) bool {
+	wait.For(running, pollInterval)
+	_, err := s.Runtime.Status(running, c.ID, max(until.Sub(s.Journal.Now()), pollInterval))
+	if pid, _ := s.Runtime.pid(); err != nil || pid != c.Signal.Sender {
+		return running.Err() != nil
+	}
+	signal := *c.Signal
+	signal.Final = true
+	s.Journal.RecordContainer(c.ID, func(c *journal.Container) { c.Signal = &signal })
+	return true
 }

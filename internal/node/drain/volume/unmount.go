@@ -43,8 +43,10 @@ func Unmount(path string) error { return eachMount(path, unmount) }
 func flush(point string) error {
 	fd, err := unix.Open(point, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	// A server that squashes root may refuse the open. A subPath may be a socket, which
-	// cannot be opened. The volume's driver may have unmounted it first.
-	if errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENXIO) || err != nil && !mounted(point) {
+	// cannot be opened. A FUSE server that has exited takes no more data.
+	nothingToFlush := errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENXIO) || errors.Is(err, unix.ENOTCONN)
+	// The volume's driver may have unmounted it first.
+	if nothingToFlush || err != nil && !mounted(point) {
 		return nil
 	} else if err != nil {
 		return os.NewSyscallError("flush", err)
