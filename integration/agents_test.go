@@ -104,7 +104,7 @@ func TestTheDefaultOrderNeedsNoConfiguration(t *testing.T) {
 	long(t)
 	// Neither static pod has a label.
 	c := joinCluster(t, setup{
-		drain: true, nri: true, files: needingAgents(), config: patientConfig,
+		drain: true, nri: true, files: needingAgents(),
 		pods: []*corev1.Pod{pod("kube-apiserver", 30, "-need=2s"), pod("etcd", 30)},
 	}.boot(t))
 	server, nfs := pod("server", 60, "-need=2s"), pod("nfs-server-provisioner", 60, "-relay=127.0.0.1:12049")

@@ -25,9 +25,6 @@ const nodeCertificate = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 
 const peerName = "peer"
 
-// patientConfig allows for a TLS handshake on an emulated CPU.
-const patientConfig = "apiServerTimeout: 20s\n"
-
 var (
 	create = metav1.CreateOptions{}
 	get    = metav1.GetOptions{}

@@ -96,7 +96,7 @@ func softRebootThenPowerOff(t *testing.T, n *node.Node) {
 func TestTheInhibitorTellsThePowerButtonFromAReboot(t *testing.T) {
 	t.Parallel()
 	long(t)
-	c := joinCluster(t, setup{runtime: containerd17, drain: true, repair: true, pods: idlePods(), config: patientConfig + "inhibit: true", files: node.Files{
+	c := joinCluster(t, setup{runtime: containerd17, drain: true, repair: true, pods: idlePods(), config: "inhibit: true", files: node.Files{
 		"/etc/systemd/logind.conf.d/patient.conf": node.Text("[Login]\nInhibitDelayMaxSec=600\n"),
 	}}.boot(t))
 	c.addPeer()

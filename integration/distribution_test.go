@@ -81,7 +81,6 @@ func TestOneUnitHandsOver(t *testing.T) {
 	c := cluster{bootOneUnit(t, setup{pods: idlePods()}), "node", controlplane.Start(t, artifacts.ControlPlane()), t}.join("distribution")
 	c.api.LetNodesListNodes()
 	c.addPeer()
-	c.WriteFile(configFile, patientConfig)
 	c.Run(unpacked + " install")
 	c.createDeployment(withHook(pod("web", 60), time.Second))
 	requireHandedOver := func() {

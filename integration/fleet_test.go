@@ -64,7 +64,7 @@ func TestAFleetSeenFromKubectl(t *testing.T) {
 	long(t)
 	c, other := twoNodes(t, idleNode)
 	c.removeIdlePod()
-	c.configure(patientConfig + "shutdownGracePeriod: 10m\nnotify: {url: 'http://" + wire.CloudAddress + "/hunter2'}")
+	c.configure("shutdownGracePeriod: 10m\nnotify: {url: 'http://" + wire.CloudAddress + "/hunter2'}")
 	setReply(c.Node, "hunter2", "")
 	other.cordon(true)
 	c.installStorage()
@@ -133,7 +133,7 @@ func TestAnIdleNodeHardlyWrites(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
-	c.configure(patientConfig)
+	c.configure("")
 	c.createDeployment(pod("web", 30))
 	c.waitUntilReady("web")
 	c.Eventually("the plan has web", func() bool {

@@ -54,15 +54,15 @@ func TestAPowerOffAsTheClusterSeesIt(t *testing.T) {
 	if web := c.pods("web"); len(web) != 1 || web[0].Spec.NodeName != "" || !c.Record("web").InOrder("hook", "hook-done", "signal", "done") {
 		t.Errorf("web: %v, and %d pods", c.Record("web"), len(web))
 	}
-	c.Eventually("the Job that failed has a new pod", func() bool { return len(c.pods("exits-one")) == 2 })
-	c.Eventually("the Job that exited 0 is complete", func() bool {
-		return must(c.api.BatchV1().Jobs("default").Get(t.Context(), "exits-zero", get))(t).Status.CompletionTime != nil
-	})
-	if job := must(c.api.BatchV1().Jobs("default").Get(t.Context(), "exits-one", get))(t); job.Status.Failed != 0 {
-		t.Errorf("the failure was not excused: %+v", job.Status)
+	for _, name := range []string{"exits-zero", "exits-one"} {
+		c.Eventually("the Job "+name+" has a new pod", func() bool { return len(c.pods(name)) == 2 })
+		if job := must(c.api.BatchV1().Jobs("default").Get(t.Context(), name, get))(t); job.Status.Failed != 0 {
+			t.Errorf("the failure of %s was not excused: %+v", name, job.Status)
+		}
 	}
 	for name, want := range map[string]corev1.PodPhase{
-		"exits-one": corev1.PodFailed, "bare": corev1.PodRunning, "agent": corev1.PodRunning, "idle": corev1.PodRunning,
+		"exits-zero": corev1.PodFailed, "exits-one": corev1.PodFailed,
+		"bare": corev1.PodRunning, "agent": corev1.PodRunning, "idle": corev1.PodRunning,
 	} {
 		if p := c.pods(name)[0]; p.Status.Phase != want || holds(p, corev1.PodReady) {
 			t.Errorf("%s: %+v, want %s and not ready", name, p.Status, want)
@@ -209,7 +209,7 @@ func TestTheInhibitorHandsOverAtAPowerOff(t *testing.T) {
 	c.addPeer()
 	c.WriteFile("/etc/systemd/logind.conf.d/patient.conf", "[Login]\nInhibitDelayMaxSec=600\n")
 	c.Run("systemctl restart systemd-logind")
-	c.configure(patientConfig + "inhibit: true")
+	c.configure("inhibit: true")
 	waitForInhibitor(c.Node, "gracebridge")
 	c.createDeployment(pod("web", 30))
 	c.waitUntilReady("web")
@@ -228,11 +228,12 @@ func TestNothingMovesBesideTheOnlyAPIServer(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "kubernetes"},
 		Subsets:    []corev1.EndpointSubset{{Addresses: []corev1.EndpointAddress{{IP: "10.99.0.1"}}, Ports: []corev1.EndpointPort{{Port: 6443}}}},
 	}, create))(t)
-	c.configure(patientConfig)
+	c.addPeer()
+	c.configure("")
 	c.createDeployment(pod("web", 30))
 	c.waitUntilReady("web")
 	requireContains(t, c.Run("gracebridge install; gracebridge plan"), "stays: the only API server is on this node")
-	c.Run("gracebridge drain --yes --hand-over")
+	c.Run("gracebridge drain --yes --deadline 10m --hand-over")
 	if web := c.pods("web"); len(web) != 1 || web[0].Spec.NodeName != "node" || web[0].Status.Phase != corev1.PodRunning || !c.node().Spec.Unschedulable {
 		t.Errorf("%+v", web)
 	}

@@ -64,7 +64,7 @@ func TestHelmChart(t *testing.T) {
 	kubelet := property(c.Node, "kubelet", "MainPID")
 
 	check(t, c.kubectl("-n", "kube-system", "create", "secret", "generic", "hook", "--from-literal=url=http://127.0.0.1:1/hunter2\n").Run())
-	c.upgrade("config.shutdownGracePeriod=10m", "config.apiServerTimeout=20s", "remoteControl=true", "notifyURLSecret.name=hook")
+	c.upgrade("config.shutdownGracePeriod=10m", "remoteControl=true", "notifyURLSecret.name=hook")
 	c.Eventually("the chart has rolled out", c.rolledOut)
 	requireContains(t, c.Run("gracebridge doctor; gracebridge plan; stat -c %a "+configFile+"; cat "+configFile),
 		"The node is protected", "of the 10m budget", "\n600\n", `"http://127.0.0.1:1/hunter2"`)
@@ -102,7 +102,7 @@ func TestHelmChart(t *testing.T) {
 	}
 
 	c.Run("printf '" + kopsShutdown + "' >>" + kubeletConfig)
-	c.upgrade("config.apiServerTimeout=20s", "replaceKubeletShutdown=true")
+	c.upgrade("replaceKubeletShutdown=true")
 	c.Eventually("the chart has rolled out again", c.rolledOut)
 	if settings := c.ReadFile(kubeletConfig); strings.Contains(settings, "shutdownGracePeriod") {
 		t.Error("kubelet's graceful shutdown is still on:", settings)

@@ -163,7 +163,7 @@ ExecStart=mount --bind -o exec,nosuid ` + bin + " " + bin + "\n"),
 	c.Run("sed -i 's#^users.*#users: [{name: test, user: {exec: {apiVersion: " + version + ", command: " + bin + "/gke-exec-auth-plugin}}}]#' " + kubeconfig)
 
 	chart := c.chart()
-	chart.upgrade("config.apiServerTimeout=20s")
+	chart.upgrade()
 	c.Eventually("the chart has rolled out", chart.rolledOut)
 	const pending = "protected from the next boot or reload"
 	requireRefusal(t, c.Node, bin+"/gracebridge doctor", pending)

@@ -23,7 +23,7 @@ func TestPodsStopInThePlannedOrder(t *testing.T) {
 	for name, value := range map[string]int32{"batch": -10, "web": 1000, "database": 100_000} {
 		must(c.api.SchedulingV1().PriorityClasses().Create(t.Context(), &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Value: value}, create))(t)
 	}
-	c.configure(patientConfig + `phases:
+	c.configure(`phases:
 - name: batch
 - {name: web, match: [{minPriority: 0}]}
 - {name: database, match: [{minPriority: 100000}]}
@@ -92,7 +92,7 @@ func TestThreeReboots(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
-	c.configure(patientConfig)
+	c.configure("")
 	c.createDeployment(pod("web", 2, "-stubborn"))
 	c.waitUntilReady("web")
 	for reboot := 1; reboot <= 3; reboot++ {
@@ -121,7 +121,7 @@ func TestThreeReboots(t *testing.T) {
 func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 	t.Parallel()
 	c := joinCluster(t, idleNode.boot(t))
-	c.configure(patientConfig + "shutdownGracePeriod: 60s")
+	c.configure("shutdownGracePeriod: 60s")
 	c.Eventually("the node is labelled", func() bool { return c.node().Labels[nodeapi.GraceLabel] == "24" })
 
 	picky := pod("picky", 300)
@@ -146,7 +146,7 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 	}
 	c.Eventually("the greedy pod is warned", func() bool { return warnings() > 0 })
 
-	c.configure(patientConfig + "shutdownGracePeriod: 11m")
+	c.configure("shutdownGracePeriod: 11m")
 	c.waitUntilReady("picky", "greedy")
 	if label := c.node().Labels[nodeapi.GraceLabel]; label != "320" || warnings() != 1 {
 		t.Errorf("the label is %q, with %d warnings", label, warnings())
@@ -156,6 +156,7 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 		c.requireTheLabelToFollowTheNode("320")
 	}
 
+	c.addPeer()
 	c.Run("gracebridge drain --yes --hand-over")
 	if greedy := c.pods("greedy"); len(greedy) != 1 || greedy[0].Spec.NodeName != "" {
 		t.Errorf("the pod was not handed over: %+v", greedy)

@@ -175,7 +175,6 @@ func TestAKubeadmNode(t *testing.T) {
 	long(t)
 	c := initCluster(t)
 	c.waitUntilWhole("web")
-	c.WriteFile(configFile, patientConfig)
 	requireContains(t, c.Run(unpacked+" install --mode proxy"), "The node is protected")
 	c.Eventually("the daemon has read the cluster", func() bool {
 		return strings.Contains(c.Run("gracebridge plan"), "stays: the only API server is on this node")

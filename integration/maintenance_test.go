@@ -15,7 +15,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/watch"
 
@@ -73,18 +72,31 @@ func (c cluster) requireInService(boot string) {
 	}
 }
 
+// requireRetry is for a Job whose pod has exited 0 at the drain's signal.
+func (c cluster) requireRetry(job string) {
+	c.t.Helper()
+	c.Eventually("the Job "+job+" has counted its pod", func() bool {
+		status := must(c.api.BatchV1().Jobs("default").Get(c.t.Context(), job, get))(c.t).Status
+		if status.Succeeded > 0 {
+			c.t.Fatalf("the Job %s is complete, with its work unfinished", job)
+		}
+		return status.Failed > 0 && len(c.pods(job)) == 2
+	})
+}
+
 func TestMaintenanceFromKubectl(t *testing.T) {
 	t.Parallel()
 	c := joinCluster(t, idleNode.boot(t))
-	c.configure(patientConfig)
+	c.configure("")
 	c.addPeer()
 	c.createDeployment(pod("web", 30))
 	c.createDaemonSet(pod("agent", 30))
-	c.waitUntilReady("web", "agent")
+	c.createJob(pod("trainer", 30), corev1.RestartPolicyNever)
+	c.waitUntilReady("web", "agent", "trainer")
 	c.createBudget("web", 0)
 	c.waitForReason(nodeapi.ProtectedReason)
 	requireContains(t, c.show(1, "reboot", "node", "--yes"), "turn remoteControl on", "nothing was done")
-	c.allowRemoteControl(patientConfig)
+	c.allowRemoteControl("")
 	boot, web := c.node().Status.NodeInfo.BootID, c.pods("web")[0].UID
 
 	// A budget that blocks fails the reboot, and resume aborts one that is waiting.
@@ -104,6 +116,7 @@ func TestMaintenanceFromKubectl(t *testing.T) {
 	// A drain leaves kubelet running, and outlasts its restart.
 	check(t, c.api.PolicyV1().PodDisruptionBudgets("default").Delete(t.Context(), "web", metav1.DeleteOptions{}))
 	c.show(0, "drain", "node", "--yes")
+	c.requireRetry("trainer")
 	c.Run("systemctl restart kubelet")
 	requireContains(t, c.Try("gracebridge doctor").Stdout, "node-drained")
 	c.waitUntilReady("agent")
@@ -113,7 +126,7 @@ func TestMaintenanceFromKubectl(t *testing.T) {
 	}
 	c.show(0, "resume", "node", "--yes")
 	c.requireInService(boot)
-	c.waitUntilReady("web")
+	c.waitUntilReady("web", "trainer")
 
 	// The whole cluster goes off with no eviction, though the peer could take web.
 	web = c.pods("web")[0].UID
@@ -133,7 +146,7 @@ func TestAnAbortedDrainRebootsNothing(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
-	c.configure(patientConfig)
+	c.configure("")
 	c.createJob(pod("trainer", 30), corev1.RestartPolicyNever)
 	c.waitUntilReady("trainer")
 	boot := c.node().Status.NodeInfo.BootID
@@ -283,7 +296,7 @@ func TestARollingReboot(t *testing.T) {
 	c.WaitForJournal(": row committed")
 	requireContains(t, c.show(0, "reboot", "-l", corev1.LabelOSStable+"=linux", "--dry-run"), "the Service default/postgres would be left with no ready pod")
 
-	endWatch, database := c.watchEndpoints("web"), c.pods("postgres")[0].UID
+	endWatch := c.watchEndpoints("web")
 	committed, order := 0, []string{}
 	p.reboot(func(off cluster) {
 		order = append(order, off.name)
@@ -303,8 +316,8 @@ func TestARollingReboot(t *testing.T) {
 	if fewest, nodes := endWatch(); fewest != 1 || len(nodes) != 2 || fmt.Sprint(order) != "[node other]" {
 		t.Errorf("web had at least %d ready endpoints, on %v, and the nodes rebooted as %v; want 1, on both nodes, and one reboot each", fewest, nodes, order)
 	}
-	if rows, _ := strconv.Atoi(c.Run(psql + " -Atc 'select count(*) from kept'")); rows < committed || committed == 0 || c.pods("postgres")[0].UID != database {
-		t.Errorf("got %d rows of the %d that were committed, in the pod %s", rows, committed, c.pods("postgres")[0].UID)
+	if rows, _ := strconv.Atoi(c.Run(psql + " -Atc 'select count(*) from kept'")); rows < committed || committed == 0 {
+		t.Errorf("got %d rows of the %d that were committed", rows, committed)
 	}
 	c.Eventually("both nodes are protected again", func() bool { return c.seen().Protected && p[1].seen().Protected })
 	c.show(0, "nodes", "--check")

@@ -193,7 +193,7 @@ func TestANoticeThatWaitsAndIsWithdrawn(t *testing.T) {
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
 	c.removeIdlePod()
-	listenTo(c.Node, config.Azure, patientConfig)
+	listenTo(c.Node, config.Azure, "")
 	c.addPeer()
 	c.createDeployment(pod("web", 20))
 	c.create(readingDeadline(pod("bare", 20)))
@@ -233,7 +233,7 @@ func TestANoticeThatWaitsAndIsWithdrawn(t *testing.T) {
 	if posted() != "" {
 		t.Error("an event was approved unasked")
 	}
-	listenTo(c.Node, config.Azure, patientConfig+"approveAzureEvents: true")
+	listenTo(c.Node, config.Azure, "approveAzureEvents: true")
 	announce(15 * time.Minute)
 	c.Eventually("the event is approved", func() bool { return strings.Contains(posted(), "event-1") })
 	if r := lastReport(t, c.Node); r.Err() != nil || !c.Record("ingress").Has("done") {

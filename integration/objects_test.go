@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"maps"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -28,6 +29,7 @@ func ownedBy(owner *corev1.ConfigMap, p *corev1.Pod) *corev1.Pod {
 // template makes a controller's pods like p, labelled app=<its name>.
 func template(p *corev1.Pod) (*metav1.LabelSelector, corev1.PodTemplateSpec) {
 	labels := map[string]string{"app": p.Name}
+	maps.Copy(labels, p.Labels)
 	return &metav1.LabelSelector{MatchLabels: labels}, corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: p.Annotations}, Spec: p.Spec}
 }
 

@@ -38,7 +38,7 @@ func TestAnOwnerFindsThreeFaults(t *testing.T) {
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
 	c.removeIdlePod()
-	c.configure(patientConfig)
+	c.configure("")
 	shop := databasePod("shop", 5, "/bin/sh", "-c", "/workload -name shop -need=12s; echo stopped")
 	c.createDeployment(withPreStop(shop, corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"/flush"}}}))
 	// As tini does, this has no handler, and collects its signals with sigtimedwait.

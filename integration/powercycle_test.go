@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"gracebridge/integration/node"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
 
@@ -25,6 +26,22 @@ func mounting(p *corev1.Pod, volume corev1.Volume) *corev1.Pod {
 
 func withEmptyDir(p *corev1.Pod) *corev1.Pod {
 	return mounting(p, corev1.Volume{Name: "data", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+}
+
+// withTemporaryDir mounts an emptyDir at /tmp.
+func withTemporaryDir(p *corev1.Pod) *corev1.Pod {
+	return mounting(p, corev1.Volume{Name: "tmp", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+}
+
+// redisPod keeps its keys in memory, and saves them to an emptyDir only as it stops.
+func redisPod() *corev1.Pod {
+	p := withEmptyDir(databasePod("redis", 30, "/usr/bin/redis-server", "--dir", "/data", "--save", "3600 1"))
+	p.Annotations = map[string]string{plan.DisposableVolumesAnnotation: "records,bin,lib,lib64,usr,postgres"}
+	return p
+}
+
+func (c cluster) redis(command string) string {
+	return strings.TrimSpace(c.Try("chroot " + databases + " /usr/bin/redis-cli " + command).Stdout)
 }
 
 func (c cluster) uids(names ...string) (uids []types.UID) {
@@ -54,15 +71,15 @@ func TestAPowerCycleCostsNothingThatAStockNodeKeeps(t *testing.T) {
 			c.createDeployment(mounting(pod("local", 30), hostPath("data", "/srv/local")))
 			c.createStatefulSet(pod("ordered", 30))
 			check(t, c.kubectl("scale", "statefulset/ordered", "--replicas=2").Run())
-			c.createDeployment(withEmptyDir(pod("web", 30)))
-			c.waitUntilReady("scratch", "local", "web")
-			bothReady := func() bool {
-				return len(slices.DeleteFunc(c.pods("ordered"), func(p corev1.Pod) bool { return !holds(p, corev1.PodReady) })) == 2
-			}
+			c.createDeployment(withTemporaryDir(pod("web", 30)))
+			c.createDeployment(redisPod())
+			c.waitUntilReady("scratch", "local", "web", "redis")
+			c.Eventually("Redis has a key", func() bool { return c.redis("set unsaved precious") == "OK" })
+			bothReady := func() bool { return c.readyCount("ordered") == 2 }
 			c.Eventually("both replicas are ready", bothReady)
 			data := fmt.Sprintf("/var/lib/kubelet/pods/%s/volumes/kubernetes.io~empty-dir/data/rows", c.uids("scratch")[0])
 			c.WriteFile(data, "precious")
-			kept, web := c.uids("scratch", "local", "ordered"), c.uids("web")
+			kept, web := c.uids("scratch", "local", "ordered", "redis"), c.uids("web")
 			if base == idleNode {
 				requireContains(t, c.Run("gracebridge plan"), "moves\n", "stays: an eviction would delete the data in its volume data",
 					"stays: it can write to its hostPath volume data", "stays: another pod of its StatefulSet is on this node", "safe-to-evict-local-volumes")
@@ -70,14 +87,15 @@ func TestAPowerCycleCostsNothingThatAStockNodeKeeps(t *testing.T) {
 
 			c.Shutdown(powerOff)
 			if moved := !slices.Equal(c.uids("web"), web); moved != (base == idleNode) {
-				t.Errorf("the pod with an empty emptyDir has moved: %t", moved)
+				t.Errorf("the pod with an empty /tmp has moved: %t", moved)
 			}
 			c.comeBack("scratch", "local", "ordered")
 			c.Eventually("both replicas are ready again", bothReady)
-			if got := c.uids("scratch", "local", "ordered"); !slices.Equal(got, kept) {
+			if got := c.uids("scratch", "local", "ordered", "redis"); !slices.Equal(got, kept) {
 				t.Errorf("got the pods %v, want %v", got, kept)
 			}
 			requireSame(t, "the data", c.ReadFile(data), "precious")
+			c.Eventually("Redis has its key again", func() bool { return c.redis("get unsaved") == "precious" })
 		})
 	}
 }
@@ -115,6 +133,7 @@ func TestWhenEveryPodStays(t *testing.T) {
 	}
 }
 
+// The API server is away, so only kubelet can report the pods, after the boot.
 func TestAnInterruptedJobDoesNotSucceed(t *testing.T) {
 	t.Parallel()
 	long(t)
@@ -137,9 +156,15 @@ func TestAnInterruptedJobDoesNotSucceed(t *testing.T) {
 				c.waitUntilReady(job)
 				c.Eventually(job+" has begun", func() bool { return c.Try("test -s "+node.RecordDir+"/"+job).Status == 0 })
 			}
+			c.Forward("")
 			c.Shutdown("systemctl reboot")
+			c.Forward(c.api.Address)
 			c.PowerOn()
 			for job := range steps {
+				if job == "retrying" {
+					waitForRestart(c.Node, job)
+					continue
+				}
 				c.Eventually(job+" has ended", func() bool { return c.pods(job)[0].Status.Phase != corev1.PodRunning })
 				if phase := c.pods(job)[0].Status.Phase; phase != corev1.PodFailed {
 					t.Fatalf("%s: got the phase %s, want Failed", job, phase)

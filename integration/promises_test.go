@@ -19,7 +19,7 @@ func TestTheManualsAffinityEndsNoPod(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
-	c.configure(patientConfig)
+	c.configure("")
 	manual := must(os.ReadFile(filepath.Join(artifacts.Source, "docs/applications.md")))(t)
 	advised, required := pod("advised", 300), pod("required", 300)
 	check(t, yaml.UnmarshalStrict(regexp.MustCompile("(?s)```yaml\n(affinity:.*?)```").FindSubmatch(manual)[1], &advised.Spec))
@@ -44,7 +44,7 @@ func TestKubeletsOwnShutdownIsFoundInAContainer(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
-	c.configure(patientConfig)
+	c.configure("")
 	c.create(pod("needy", 120, "-need=80s"))
 	c.waitUntilReady("needy")
 	// It has another name, a scope, and a configuration file that the host does not see.

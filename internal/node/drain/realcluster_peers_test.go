@@ -26,7 +26,7 @@ func (n *realNode) runInPool(pool string) {
 	label := fmt.Appendf(nil, `{"metadata": {"labels": {"pool": %q}}}`, pool)
 	must(n.api.CoreV1().Nodes().Patch(n.t.Context(), n.name, types.MergePatchType, label, metav1.PatchOptions{}))(n.t)
 	n.eventually("the Node has no taint", func() bool { return len(n.node().Spec.Taints) == 0 })
-	n.pool = pool
+	n.selector = map[string]string{"pool": pool}
 	n.runReplicas(quickPod("web"), 1)
 }
 

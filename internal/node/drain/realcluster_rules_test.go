@@ -24,6 +24,7 @@ import (
 	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
+	"gracebridge/internal/wait"
 )
 
 var (
@@ -58,7 +59,10 @@ func TestWithARealControlPlane(t *testing.T) {
 	api.LetNodesListNodes()
 	// This runs by itself, as the load of the others would widen the gap between the two power-offs.
 	t.Run("nodes that go down together move nothing", func(t *testing.T) { nodesGoDown(1500*time.Millisecond, 0)(t, newRealNode(t, api)) })
+	standBy(t, api)
 	for name, rule := range map[string]func(*testing.T, *realNode){
+		"pods that share a claim stay together":                 podsThatShareAClaimStayTogether,
+		"a pod stays if no peer is in its volume's zone":        aPodStaysInItsZone,
 		"a budget that cannot be met holds up only its own pod": aBudgetHoldsUpOnlyItsPod,
 		"a pod that is pulling its image stays pending":         aPullingPodStaysPending,
 		"a pod fails with its reason":                           aPodFailsWithItsReason,
@@ -214,7 +218,7 @@ func (n *realNode) requireDetached() {
 
 func aVolumeMoves(fault func(*realNode) func(*http.Request) int) func(*testing.T, *realNode) {
 	return func(t *testing.T, n *realNode) {
-		n.runReplicas(quickPod("db"), 1, n.createVolume(corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: fakeDriver, VolumeHandle: n.name}}))
+		n.runReplicas(quickPod("db"), 1, n.createVolume(n.csiVolume()))
 		n.runBare(fakeContainer{name: "bare", grace: 1800, need: 2 * second}, corev1.RestartPolicyAlways)
 		n.attach()
 		n.publish(n.name, "db")
@@ -261,4 +265,44 @@ func aSlowAPIServerKillsNoPod(t *testing.T, n *realNode) {
 			t.Fatalf("%s was not evicted", pod)
 		}
 	}
+}
+
+// standBy adds a Node that stays ready, so that pods may move however many of the others have gone down.
+func standBy(t *testing.T, api *controlplane.ControlPlane) {
+	peer := newRealNode(t, api)
+	peer.eventually("the Node has no taint", func() bool { return len(peer.node().Spec.Taints) == 0 })
+	go func() {
+		for wait.For(t.Context(), 5*second) {
+			// The next heartbeat makes up for one that fails.
+			_ = peer.client.RenewLease(t.Context())
+		}
+	}()
+}
+
+func (n *realNode) csiVolume() corev1.PersistentVolumeSource {
+	return corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: fakeDriver, VolumeHandle: n.name}}
+}
+
+func (n *realNode) requireStayed(r *report.Report, names ...string) {
+	n.t.Helper()
+	requireClean(n.t, r)
+	for _, name := range names {
+		if pods := n.pods(name); len(pods) != 1 || string(pods[0].UID) != n.refs[name].UID || pods[0].DeletionTimestamp != nil {
+			n.t.Errorf("want %s to stay; got %v", name, n.reported(r, name).Eviction)
+		}
+	}
+}
+
+func podsThatShareAClaimStayTogether(t *testing.T, n *realNode) {
+	claim := n.createVolume(n.csiVolume())
+	n.runReplicas(quickPod("free"), 1, claim)
+	n.selector = map[string]string{corev1.LabelHostname: n.name}
+	n.runReplicas(quickPod("pinned"), 1, claim)
+	n.requireStayed(n.drain(atPowerOff, nil), "free", "pinned")
+}
+
+func aPodStaysInItsZone(t *testing.T, n *realNode) {
+	n.zone = "north"
+	n.runReplicas(quickPod("db"), 1, n.createVolume(n.csiVolume()))
+	n.requireStayed(n.drain(atPowerOff, nil), "db")
 }

@@ -55,8 +55,9 @@ type realNode struct {
 	api    *controlplane.ControlPlane
 	name   string
 	client *kube.Client
-	// pool, if set, is the label that its pods' nodeSelector asks for.
-	pool string
+	// selector is the nodeSelector of the pods that it makes, and zone the only one that reaches its volumes.
+	selector map[string]string
+	zone     string
 	// fault may delay a request, and returns a status to answer it with, or zero to pass it on.
 	fault atomic.Pointer[func(*http.Request) int]
 }
@@ -136,9 +137,7 @@ func (n *realNode) runBare(c fakeContainer, restart corev1.RestartPolicy) {
 
 func (n *realNode) runReplicas(c fakeContainer, count int, volumes ...corev1.Volume) {
 	template := templateOf(c, volumes...)
-	if n.pool != "" {
-		template.Spec.NodeSelector = map[string]string{"pool": n.pool}
-	}
+	template.Spec.NodeSelector = n.selector
 	must(n.api.AppsV1().ReplicaSets(n.name).Create(n.t.Context(), &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Name: c.name}, Spec: appsv1.ReplicaSetSpec{
 		Replicas: new(int32(count)), Selector: &metav1.LabelSelector{MatchLabels: template.Labels}, Template: template,
 	}}, create))(n.t)
@@ -180,8 +179,14 @@ func (n *realNode) createBudget(name string) {
 func (n *realNode) createVolume(source corev1.PersistentVolumeSource) corev1.Volume {
 	meta, size := metav1.ObjectMeta{Name: n.name}, corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Mi")}
 	once, claims := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}, n.api.CoreV1().PersistentVolumeClaims(n.name)
+	var affinity *corev1.VolumeNodeAffinity
+	if n.zone != "" {
+		inZone := corev1.NodeSelectorRequirement{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: []string{n.zone}}
+		term := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{inZone}}
+		affinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}}
+	}
 	must(n.api.CoreV1().PersistentVolumes().Create(n.t.Context(), &corev1.PersistentVolume{ObjectMeta: meta, Spec: corev1.PersistentVolumeSpec{
-		Capacity: size, AccessModes: once, PersistentVolumeSource: source,
+		Capacity: size, AccessModes: once, PersistentVolumeSource: source, NodeAffinity: affinity,
 	}}, create))(n.t)
 	must(claims.Create(n.t.Context(), &corev1.PersistentVolumeClaim{ObjectMeta: meta, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: once, VolumeName: n.name, Resources: corev1.VolumeResourceRequirements{Requests: size},
