@@ -168,7 +168,7 @@ func BenchmarkListNodes(b *testing.B) {
 		drained.Pods = append(drained.Pods, &report.Pod{Name: fmt.Sprint("pod-", i), Stopped: true, Containers: []*report.Container{{Outcome: report.Finished}}})
 	}
 	model := corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{nodeapi.GraceLabel: "1130"}, Annotations: map[string]string{
-		nodeapi.PlanAnnotation:   nodeapi.Summarise("v1", settings, nil, plan.Limits{}, planner.Plan(nil, time.Hour, plan.Limits{})).Encode(),
+		nodeapi.PlanAnnotation:   nodeapi.Summarise("v1", settings, nil, plan.Limits{}, planner.Plan(nil, nil, time.Hour, plan.Limits{})).Encode(),
 		nodeapi.ResultAnnotation: nodeapi.ResultFor(drained).Encode(),
 	}}}
 	for i := range 20 {

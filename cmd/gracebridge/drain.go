@@ -169,7 +169,7 @@ func (a *app) confirmDrain(command *cobra.Command, node trigger.Node, request ki
 // follow prints a drain's progress until it ends. afterInterrupt says what becomes of
 // the drain if the user presses Ctrl-C.
 func follow(command *cobra.Command, node trigger.Node, since clock.Instant, afterInterrupt string) (*report.Report, error) {
-	var progress report.Progress
+	progress := report.Progress{}
 	final, err := node.Follow(command.Context(), since, func(r *report.Report) {
 		for _, line := range progress.Next(r) {
 			command.Println(term.Clean(line))

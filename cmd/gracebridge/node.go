@@ -46,21 +46,13 @@ func needRoot() error {
 	return nil
 }
 
-func (a *app) dialRuntime(ctx context.Context, c config.Config) (*cri.Client, error) {
-	endpoint, err := host.RuntimeEndpoint(ctx, c, a.paths, nil)
-	if err != nil {
-		return nil, err
-	}
-	return host.Dial(endpoint)
-}
-
 // withRuntime runs a command that reads the node.
 func (a *app) withRuntime(ctx context.Context, read func(context.Context, config.Config, *cri.Client) error) error {
 	c, err := a.config()
 	if err != nil {
 		return err
 	}
-	client, err := a.dialRuntime(ctx, c)
+	client, err := host.DialRuntime(ctx, c, a.paths)
 	if err != nil {
 		return err
 	}

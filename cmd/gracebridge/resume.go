@@ -26,7 +26,7 @@ get their time. A reboot that was to follow does not happen. Needs root.`,
 			return err
 		}
 		if running, _ := node.Running(ctx); running && *abort {
-			known := node.Deadline()
+			known := node.Store.Deadline()
 			if err := node.Abort(ctx); err != nil {
 				return fmt.Errorf("the drain goes on: %w", err)
 			}
@@ -34,7 +34,7 @@ get their time. A reboot that was to follow does not happen. Needs root.`,
 			if _, err := follow(command, node, 0, "the drain is still being aborted: run 'gracebridge resume --abort' again to start kubelet"); err != nil {
 				return err
 			}
-			if latest := node.Deadline(); latest.Before(known) {
+			if latest := node.Store.Deadline(); latest.Before(known) {
 				return fmt.Errorf("the node stays drained, because a deadline came meanwhile: %s", latest.Reason)
 			}
 		}

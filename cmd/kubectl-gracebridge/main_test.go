@@ -44,7 +44,7 @@ func node(name string, status corev1.ConditionStatus, reason string, age time.Du
 	c := config.Default()
 	planner, _ := plan.NewPlanner(c)
 	live := []plan.Pod{plan.FromAPI(&pods[0]), {Profile: plan.Profile{Static: true}, Containers: []plan.Container{{Asked: 18 * time.Second}}}}
-	summary := nodeapi.Summarise("v1", c, live, plan.Limits{}, planner.Plan(live, c.ShutdownGracePeriod, plan.Limits{}))
+	summary := nodeapi.Summarise("v1", c, live, plan.Limits{}, planner.Plan(live, nil, c.ShutdownGracePeriod, plan.Limits{}))
 	summary.Mode = "proxy"
 	return corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{nodeapi.GraceLabel: "1130"}, Annotations: map[string]string{nodeapi.PlanAnnotation: summary.Encode()}},

@@ -56,7 +56,7 @@ func TestAReaderPlansEachPodAsItsNodeDoes(t *testing.T) {
 			}
 			pods, live = append(pods, pod), append(live, described)
 		}
-		want := planner.Plan(live, c.ShutdownGracePeriod, limits)
+		want := planner.Plan(live, nil, c.ShutdownGracePeriod, limits)
 		summary, err := SummaryOf(annotated(PlanAnnotation, Summarise("v1", c, live, limits, want).Encode()))
 		if err != nil {
 			t.Fatal(err)

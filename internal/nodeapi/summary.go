@@ -168,7 +168,7 @@ func (s Summary) plan(pods []*corev1.Pod, nodes []*corev1.Node, occasion func(pl
 		described[i] = in.describe(pod, nodes)
 		described[i].OtherNode = otherNode
 	}
-	return occasion(planner).PlanBeside(described, others, c.ShutdownGracePeriod, limits), nil
+	return occasion(planner).Plan(described, others, c.ShutdownGracePeriod, limits), nil
 }
 
 // describe adds what only the node knows to what a pod says of itself.

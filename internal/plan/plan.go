@@ -60,13 +60,9 @@ func (p Planner) Demand(pods []Pod) Demand {
 	return demand
 }
 
-// Plan sorts the pods into phases, and says how much time each gets.
-func (p Planner) Plan(pods []Pod, budget time.Duration, limits Limits) Plan {
-	return p.PlanBeside(pods, nil, budget, limits)
-}
-
-// PlanBeside is Plan for some of a node's pods, given what the others ask for.
-func (p Planner) PlanBeside(pods []Pod, others Demand, budget time.Duration, limits Limits) Plan {
+// Plan sorts the pods into phases, and says how much time each gets. If they are
+// only some of a node's pods, others has what the rest ask for.
+func (p Planner) Plan(pods []Pod, others Demand, budget time.Duration, limits Limits) Plan {
 	demand, byPhase := p.Demand(pods), map[string][]Pod{}
 	for phase, asked := range others {
 		demand.Add(phase, asked)
@@ -100,9 +96,8 @@ func (p Planner) place(pod Pod, today, worst Promise) PlannedPod {
 		Allowance: term.Seconds(min(usable, today.Time)),
 		WorstCase: term.Seconds(min(usable, worst.Time)),
 	}
-	planned.CutShort = pod.Asked() > today.Time
-	if planned.CutShort {
-		planned.LimitedBy = today.LimitedBy
+	if pod.Asked() > today.Time {
+		planned.CutShort, planned.LimitedBy = true, today.LimitedBy
 	}
 	for _, c := range pod.Containers {
 		if c.IgnoresStopSignal {
@@ -114,11 +109,9 @@ func (p Planner) place(pod Pod, today, worst Promise) PlannedPod {
 
 // CutShort counts the pods that get less than they ask for.
 func (p Plan) CutShort() (count int) {
-	for _, phase := range p.Phases {
-		for _, pod := range phase.Pods {
-			if pod.CutShort {
-				count++
-			}
+	for _, pod := range p.ByUID() {
+		if pod.CutShort {
+			count++
 		}
 	}
 	return count

@@ -40,7 +40,7 @@ func TestDefaultPhases(t *testing.T) {
 	}, factsByUID(map[string]Facts{"cni": {DaemonSet: true, Priority: config.SystemCritical + 1000}}))
 
 	var got string
-	plan := planner(t, "shutdownGracePeriodCriticalPods: 20s\nlastCall: off").Plan(pods, 100*time.Second, Limits{})
+	plan := planner(t, "shutdownGracePeriodCriticalPods: 20s\nlastCall: off").Plan(pods, nil, 100*time.Second, Limits{})
 	for _, phase := range plan.Phases {
 		got += fmt.Sprintf("%s by %s:", phase.Name, phase.Deadline)
 		for _, pod := range phase.Pods {
@@ -66,7 +66,7 @@ etcd by 1m40s: etcd 5s true
 func TestAReserveHoldsBackNoMoreThanItsPodsCanUse(t *testing.T) {
 	p := planner(t, "phases: [{name: training}, {name: databases, reserve: 5m, match: [{namespace: d}]}]")
 	pods := Live([]cri.Pod{listedPod("trainer", "api", 360, nil), listedPod("db", "api", 90, nil)}, factsByUID(nil))
-	plan := p.Plan(pods, 8*time.Minute, Limits{})
+	plan := p.Plan(pods, nil, 8*time.Minute, Limits{})
 	// The database can use its 90 s, the minimum after a hook, and the last call.
 	if got := fmt.Sprint(plan.Phases[1].Reserve, plan.Phases[0].Pods[0].Allowance, plan.Phases[0].Pods[0].WorstCase, plan.CutShort()); got != "1m42s 6m 2m50s 0" {
 		t.Error(got)
@@ -106,7 +106,7 @@ func TestPlannerKeepsItsRules(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		plan := planner.Plan(Live(listed, factsByUID(nil)), budget, Limits{})
+		plan := planner.Plan(Live(listed, factsByUID(nil)), nil, budget, Limits{})
 
 		var promised time.Duration
 		for _, phase := range c.Phases {

@@ -4,21 +4,11 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
 	"gracebridge/internal/config"
 )
-
-// Traits are the parts of a pod's spec that show its role.
-type Traits struct {
-	Labels map[string]string
-	// Containers has the names of its regular containers.
-	Containers []string
-	// SharesMounts is set if a mount that it makes reaches the host, through Bidirectional propagation.
-	SharesMounts  bool
-	HostNetwork   bool
-	ListensForNFS bool
-	// HostPaths are those of its hostPath volumes.
-	HostPaths []string
-}
 
 // storageLabels mark pods that serve volumes without mounting them: those of
 // Mountpoint for Amazon S3, Longhorn and Rook.
@@ -30,27 +20,31 @@ const (
 	nfsPort         = 2049
 )
 
-// Role returns "" for an ordinary pod.
-func (t Traits) Role() config.Role {
-	names := append([]string{t.Labels["component"], t.Labels["app"], t.Labels["k8s-app"], t.Labels["app.kubernetes.io/name"]}, t.Containers...)
-	hasLabel := func(key string) bool {
-		_, found := t.Labels[key]
-		return found
+// roleOf returns "" for an ordinary pod.
+func roleOf(pod *corev1.Pod) config.Role {
+	var names []string
+	for _, key := range []string{"component", "app", "k8s-app", "app.kubernetes.io/name"} {
+		names = append(names, pod.Labels[key])
 	}
+	for _, c := range pod.Spec.Containers {
+		names = append(names, c.Name)
+	}
+	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c corev1.Container) bool { return !isSidecar(c) })
 	switch {
 	case slices.ContainsFunc(names, namesEtcd):
 		return config.Etcd
 	case slices.Contains(names, "kube-apiserver"):
 		return config.APIServer
 	// A network's agent installs its CNI plugin or its configuration, and cannot use the network that it provides.
-	case t.HostNetwork && slices.ContainsFunc(t.HostPaths, inCNIFolder):
+	case pod.Spec.HostNetwork && slices.ContainsFunc(pod.Spec.Volumes, inCNIFolder):
 		return config.Network
 	// It serves NFS from a volume that Longhorn's other pods provide.
-	case t.Labels[longhornLabel] == "share-manager":
+	case pod.Labels[longhornLabel] == "share-manager":
 		return config.NFS
-	case t.SharesMounts || slices.ContainsFunc(storageLabels, hasLabel):
+	case slices.ContainsFunc(append(sidecars, pod.Spec.Containers...), sharesMounts),
+		slices.ContainsFunc(storageLabels, labels.Set(pod.Labels).Has):
 		return config.Storage
-	case t.ListensForNFS || slices.ContainsFunc(names, namesNFSServer):
+	case slices.ContainsFunc(pod.Spec.Containers, listensForNFS) || slices.ContainsFunc(names, namesNFSServer):
 		return config.NFS
 	default:
 		return ""
@@ -67,4 +61,17 @@ func namesNFSServer(name string) bool {
 	return strings.HasPrefix(name, "nfs-server") || strings.HasPrefix(name, "nfs-ganesha") || name == "nfs-provisioner"
 }
 
-func inCNIFolder(path string) bool { return slices.Contains(strings.Split(path, "/"), "cni") }
+func listensForNFS(c corev1.Container) bool {
+	return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.ContainerPort == nfsPort })
+}
+
+func inCNIFolder(v corev1.Volume) bool {
+	return v.HostPath != nil && slices.Contains(strings.Split(v.HostPath.Path, "/"), "cni")
+}
+
+// sharesMounts reports whether the container's mounts reach the host, as a CSI driver's do.
+func sharesMounts(c corev1.Container) bool {
+	return slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool {
+		return m.MountPropagation != nil && *m.MountPropagation == corev1.MountPropagationBidirectional
+	})
+}

@@ -58,7 +58,7 @@ func TestAPlanForEachOccasion(t *testing.T) {
 	for occasion, want := range map[Occasion]string{
 		PowerOff: "stays (no other Node could take it), cut short true", Reboot: "stays (a reboot moves no pods), cut short false", Maintenance: "moves (), cut short false",
 	} {
-		pod := planner.For(occasion).Plan(pods, time.Hour, Limits{Platform: Platform{Time: term.Seconds(time.Minute)}}).ByUID()["a"]
+		pod := planner.For(occasion).Plan(pods, nil, time.Hour, Limits{Platform: Platform{Time: term.Seconds(time.Minute)}}).ByUID()["a"]
 		if got := fmt.Sprintf("%s (%s), cut short %t", pod.Route, pod.RouteReason, pod.CutShort); got != want {
 			t.Errorf("%s: got %q, want %q", occasion, got, want)
 		}

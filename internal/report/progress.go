@@ -2,20 +2,18 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
 // Progress turns successive states of a report into lines, each given once.
-type Progress struct{ said map[string]bool }
+type Progress map[string]bool
 
 // Next returns what has happened since the last call.
-func (p *Progress) Next(r *Report) (lines []string) {
-	if p.said == nil {
-		p.said = map[string]bool{}
-	}
+func (p Progress) Next(r *Report) (lines []string) {
 	say := func(id, format string, args ...any) {
-		if key := r.ID + id + format; !p.said[key] {
-			p.said[key] = true
+		if key := r.ID + id + format; !p[key] {
+			p[key] = true
 			lines = append(lines, strings.TrimSuffix(fmt.Sprintf(format, args...), ": "))
 		}
 	}
@@ -67,26 +65,19 @@ func (p *Progress) Next(r *Report) (lines []string) {
 
 // Summary returns the state of the drain in one line, which accounts for every container.
 func (r *Report) Summary() string {
-	stopped := 0
-	for _, pod := range r.Pods {
-		if pod.Stopped {
-			stopped++
-		}
-	}
+	stopped := slices.DeleteFunc(slices.Clone(r.Pods), func(p *Pod) bool { return !p.Stopped })
 	text := fmt.Sprintf("%s after %s of %s: %d of %d pods stopped; containers: %d finished, %d killed",
-		r.Outcome, r.Took, r.Budget, stopped, len(r.Pods), r.Count(Finished), r.SentSIGKILL())
-	add := func(format string, outcome Outcome) {
-		if count := r.Count(outcome); count > 0 {
+		r.Outcome, r.Took, r.Budget, len(stopped), len(r.Pods), r.Count(Finished), r.SentSIGKILL())
+	add := func(format string, count int) {
+		if count > 0 {
 			text += fmt.Sprintf(format, count)
 		}
 	}
-	add(" (%d not seen to exit)", Survived)
-	add(", %d with an unknown exit status", Unknown)
-	add(", %d interrupted", Interrupted)
-	add(", %d spared", Spared)
-	add(", %d still stopping", Running)
-	if count := r.Overran(); count > 0 {
-		text += fmt.Sprintf("; %d finished late", count)
-	}
+	add(" (%d not seen to exit)", r.Count(Survived))
+	add(", %d with an unknown exit status", r.Count(Unknown))
+	add(", %d interrupted", r.Count(Interrupted))
+	add(", %d spared", r.Count(Spared))
+	add(", %d still stopping", r.Count(Running))
+	add("; %d finished late", r.Overran())
 	return text
 }

@@ -210,48 +210,34 @@ func (r *Report) EndedAt() time.Time {
 	return r.StartedAt.Add(time.Duration(r.Took)).Truncate(time.Second)
 }
 
-// Count returns how many containers had the outcome.
-func (r *Report) Count(outcome Outcome) (count int) {
+func (r *Report) containers() (all []*Container) {
 	for _, pod := range r.Pods {
-		for _, c := range pod.Containers {
-			if c.Outcome == outcome {
-				count++
-			}
-		}
+		all = append(all, pod.Containers...)
 	}
-	return count
+	return all
+}
+
+func (r *Report) count(counts func(*Container) bool) int {
+	return len(slices.DeleteFunc(r.containers(), func(c *Container) bool { return !counts(c) }))
+}
+
+// Count returns how many containers had the outcome.
+func (r *Report) Count(outcome Outcome) int {
+	return r.count(func(c *Container) bool { return c.Outcome == outcome })
 }
 
 // Overran counts the containers that finished only after their time was up.
-func (r *Report) Overran() (count int) {
-	for _, pod := range r.Pods {
-		for _, c := range pod.Containers {
-			if c.Overran {
-				count++
-			}
-		}
-	}
-	return count
-}
+func (r *Report) Overran() int { return r.count(func(c *Container) bool { return c.Overran }) }
 
 // SentSIGKILL counts the containers that were sent SIGKILL, whether or not they were seen to exit.
 func (r *Report) SentSIGKILL() int { return r.Count(Killed) + r.Count(Survived) }
 
 // TouchedAPod reports whether the drain did anything to a container but spare it.
-func (r *Report) TouchedAPod() bool {
-	return slices.ContainsFunc(r.Pods, func(p *Pod) bool {
-		return slices.ContainsFunc(p.Containers, func(c *Container) bool { return c.Outcome != Spared })
-	})
-}
+func (r *Report) TouchedAPod() bool { return r.Count(Spared) < len(r.containers()) }
 
 // Remaining returns the pods whose sandboxes have not stopped, and were meant to.
-func (r *Report) Remaining() (pods []*Pod) {
-	for _, pod := range r.Pods {
-		if !pod.Stopped && !pod.LeftRunning {
-			pods = append(pods, pod)
-		}
-	}
-	return pods
+func (r *Report) Remaining() []*Pod {
+	return slices.DeleteFunc(slices.Clone(r.Pods), func(p *Pod) bool { return p.Stopped || p.LeftRunning })
 }
 
 // Err says what a drain that has ended left undone, if anything.
@@ -287,12 +273,10 @@ func (r *Report) Abandon() {
 	for _, volume := range r.Volumes {
 		abandon(&volume.Outcome)
 	}
-	for _, pod := range r.Pods {
-		for _, c := range pod.Containers {
-			abandon(&c.Outcome)
-			if c.Hook != nil {
-				abandon(&c.Hook.Outcome)
-			}
+	for _, c := range r.containers() {
+		abandon(&c.Outcome)
+		if c.Hook != nil {
+			abandon(&c.Hook.Outcome)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,54 +33,49 @@ var fileName = regexp.MustCompile(`^([0-9]{8})-(.+)\.json$`)
 // Store is the directory of reports.
 type Store struct{ Dir string }
 
+type file struct {
+	path, id string
+	serial   int
+}
+
 // files are oldest first.
-func (s Store) files() ([]string, error) {
+func (s Store) files() (files []file, _ error) {
 	entries, err := os.ReadDir(s.Dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	var names []string
 	for _, entry := range entries {
-		if fileName.MatchString(entry.Name()) {
-			names = append(names, entry.Name())
+		if parts := fileName.FindStringSubmatch(entry.Name()); parts != nil {
+			serial, _ := strconv.Atoi(parts[1])
+			files = append(files, file{filepath.Join(s.Dir, entry.Name()), parts[2], serial})
 		}
 	}
-	return names, err
+	return files, err
 }
 
 // Save writes a report, in place of any earlier state of it.
 func (s Store) Save(r *Report) error {
-	encoded, err := json.Marshal(r)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
-		return err
-	}
-	names, err := s.files()
+	files, err := s.files()
 	if err != nil {
 		return err
 	}
 	serial := 1
-	for _, name := range names {
-		parts := fileName.FindStringSubmatch(name)
-		serial, _ = strconv.Atoi(parts[1])
-		if parts[2] == r.ID {
-			break
+	for _, f := range files {
+		if f.id == r.ID {
+			return safefile.WriteJSONDurably(f.path, r)
 		}
-		serial++
+		serial = f.serial + 1
 	}
-	return safefile.WriteDurably(filepath.Join(s.Dir, fmt.Sprintf("%08d-%s.json", serial, r.ID)), encoded, 0o600)
+	return safefile.WriteJSONDurably(filepath.Join(s.Dir, fmt.Sprintf("%08d-%s.json", serial, r.ID)), r)
 }
 
 // IDs are newest first.
-func (s Store) IDs() ([]string, error) {
-	names, err := s.files()
-	for i, name := range names {
-		names[i] = fileName.FindStringSubmatch(name)[2]
+func (s Store) IDs() (ids []string, _ error) {
+	files, err := s.files()
+	for _, f := range slices.Backward(files) {
+		ids = append(ids, f.id)
 	}
-	slices.Reverse(names)
-	return names, err
+	return ids, err
 }
 
 // LastWritten returns when any report last changed, or the zero time.
@@ -95,29 +91,24 @@ var ErrNone = errors.New("there is no report: this node has not been drained")
 
 // Load reads the report with that ID, or the latest if the ID is empty.
 func (s Store) Load(id string) (*Report, error) {
-	names, err := s.files()
+	files, err := s.files()
+	files = slices.DeleteFunc(files, func(f file) bool { return id != "" && f.id != id })
+	switch {
+	case len(files) == 0 && id != "":
+		return nil, cmp.Or(err, fmt.Errorf("there is no report %q in %s", id, s.Dir))
+	case len(files) == 0:
+		return nil, cmp.Or(err, ErrNone)
+	}
+	path := files[len(files)-1].path
+	content, err := safefile.Read(path, MaxSize)
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range slices.Backward(names) {
-		if id != "" && fileName.FindStringSubmatch(name)[2] != id {
-			continue
-		}
-		path := filepath.Join(s.Dir, name)
-		content, err := safefile.Read(path, MaxSize)
-		if err != nil {
-			return nil, err
-		}
-		r, err := Parse(content)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-		return r, nil
+	r, err := Parse(content)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	if id != "" {
-		return nil, fmt.Errorf("there is no report %q in %s", id, s.Dir)
-	}
-	return nil, ErrNone
+	return r, nil
 }
 
 // Parse reads a report's JSON.
@@ -160,18 +151,18 @@ func measure(content []byte) (objects, values int) {
 }
 
 func hasLongName(p *Pod) bool {
-	return max(len(p.Namespace), len(p.Name)) > maxNameLength || slices.ContainsFunc(p.Containers, func(c *Container) bool { return len(c.Name) > maxNameLength })
+	return max(len(p.Namespace), len(p.Name)) > maxNameLength ||
+		slices.ContainsFunc(p.Containers, func(c *Container) bool { return len(c.Name) > maxNameLength })
 }
 
 // Prune removes the reports that ended more than maxAge ago, and the oldest
 // beyond maxCount. It must not run during a drain.
 func (s Store) Prune(maxAge time.Duration, maxCount int) error {
-	names, err := s.files()
+	files, err := s.files()
 	errs := []error{err}
-	for i, name := range names {
-		path := filepath.Join(s.Dir, name)
-		if info, err := os.Stat(path); err == nil && (len(names)-i > maxCount || time.Since(info.ModTime()) > maxAge) {
-			errs = append(errs, os.Remove(path))
+	for i, f := range files {
+		if info, err := os.Stat(f.path); err == nil && (len(files)-i > maxCount || time.Since(info.ModTime()) > maxAge) {
+			errs = append(errs, os.Remove(f.path))
 		}
 	}
 	// A power cut in the middle of Save leaves its temporary file.

@@ -73,3 +73,15 @@ func AllWithin(ctx context.Context, limit time.Duration, channels ...<-chan stru
 	defer cancel()
 	return All(ctx, channels...)
 }
+
+// Call returns when ctx is done, even if work does not. Nobody waits for work after that.
+func Call(ctx context.Context, work func() error) error {
+	result := make(chan error, 1)
+	go func() { result <- work() }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -24,7 +24,7 @@ func pod(name, container string) plan.Pod {
 
 func (f *Facts) replan() {
 	planner, _ := plan.NewPlanner(f.Config)
-	f.Pods.Value.Plan = planner.Plan(f.Pods.Value.Live, f.Config.ShutdownGracePeriod, f.Pods.Value.Limits)
+	f.Pods.Value.Plan = planner.Plan(f.Pods.Value.Live, nil, f.Config.ShutdownGracePeriod, f.Pods.Value.Limits)
 }
 
 // healthy has a database whose volume a CSI driver serves.

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/kube"
@@ -49,10 +51,8 @@ type Cluster interface {
 // apiServer is what a drain knows of the cluster, and how long it may wait for it. Its writes are
 // in writes.go. On a node without a cluster, each of them succeeds at once and does nothing.
 type apiServer struct {
-	cluster Cluster
-	kubelet Kubelet
+	Drain
 	request kind.Request
-	journal *journal.Journal
 	routes  *routes
 	queue   *queue
 	// timeout is how long pods may be kept waiting for the API server, in all.
@@ -69,8 +69,7 @@ type apiServer struct {
 	leasing  sync.Once
 	progress progress
 
-	mu     sync.Mutex
-	latest kube.View
+	mu sync.Mutex
 	// unansweredSince is when a pod began to wait, if that was after the last answer. waitedUntil is when one last ceased to.
 	unansweredSince, waitedUntil time.Time
 	// waited is how long pods have been kept waiting, and finalWaited how long the drain itself has.
@@ -79,10 +78,12 @@ type apiServer struct {
 
 func newAPIServer(ctx context.Context, of *attempt) *apiServer {
 	a := &apiServer{
-		cluster: of.Cluster, kubelet: of.Kubelet, request: of.request, journal: of.Journal, routes: of.routes,
-		queue: newQueue(ctx, of.background), timeout: of.Journal.Progress().Shorten(of.APIServerTimeout),
-		ctx: ctx, background: of.background, firstView: make(chan struct{}), progress: progress{events: map[string]bool{}},
+		Drain: of.Drain, request: of.request, routes: of.routes,
+		timeout: of.Journal.Progress().Shorten(of.APIServerTimeout), ctx: ctx, background: of.background,
+		firstView: make(chan struct{}), progress: progress{events: map[string]bool{}},
 	}
+	a.queue = &queue{ctx: ctx, background: of.background, refused: a.noteRefusal}
+	a.queue.turns, a.queue.last = semaphore.NewWeighted(kube.MaxWrites), map[string]*write{}
 	a.cordoned.Store(of.Cluster != nil && of.MayCordon)
 	return a
 }
@@ -91,11 +92,11 @@ func newAPIServer(ctx context.Context, of *attempt) *apiServer {
 func (a *apiServer) start() {
 	a.cordon = a.cordonNode().done
 	a.peersFound = a.findPeers()
-	if a.cluster == nil {
+	if a.Cluster == nil {
 		close(a.firstView)
 		return
 	}
-	if !a.journal.KubeletRuns() {
+	if !a.Journal.KubeletRuns() {
 		a.renewLease()
 	}
 	a.background.Go(a.follow)
@@ -108,7 +109,7 @@ func (a *apiServer) follow() {
 		interval := pollInterval
 		if err := withTimeout(a.ctx, a.look); err == nil || a.noteRefusal(err) {
 			answered()
-			if !a.journal.KubeletRuns() {
+			if !a.Journal.KubeletRuns() {
 				interval = quietInterval
 			}
 		}
@@ -119,48 +120,47 @@ func (a *apiServer) follow() {
 }
 
 func (a *apiServer) look(ctx context.Context) error {
-	view, err := a.cluster.Look(ctx)
+	view, err := a.Cluster.Look(ctx)
 	if err != nil {
 		return err
 	}
-	a.routes.update(func() { maps.Copy(a.routes.seen, view.Pods) })
+	a.routes.update(func() {
+		a.routes.latest = view
+		maps.Copy(a.routes.seen, view.Pods)
+	})
 	// A pod that has finished before its turn is no part of the drain. Kubelet has reported how it ended.
-	for _, pod := range a.journal.State().Pods {
+	for _, pod := range a.Journal.State().Pods {
 		if view.Pods[pod.UID].Facts.Finished && !pod.Stopped() && !pod.Deleted && len(pod.Containers) == 0 {
-			a.journal.Change(func(s *journal.State) {
+			a.Journal.Change(func(s *journal.State) {
 				left := s.Pod(pod.UID)
 				left.SandboxesStopped, left.Eviction, left.Concluded = len(left.Sandboxes), journal.Eviction{}, true
 			})
 		}
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.latest = view
 	return nil
 }
 
-func (a *apiServer) view() kube.View {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.latest
+func (a *apiServer) view() (latest kube.View) {
+	a.routes.update(func() { latest = a.routes.latest })
+	return latest
 }
 
 // answering reports whether the API server has been heard from lately. It holds only while kubelet runs.
 func (a *apiServer) answering() bool {
-	return a.cluster != nil && time.Since(a.cluster.AnsweredAt()) < a.timeout+pollInterval
+	return a.Cluster != nil && time.Since(a.Cluster.AnsweredAt()) < a.timeout+pollInterval
 }
 
 // noteRefusal puts a refusal in the report, unless one is there already. It reports whether err is one.
 func (a *apiServer) noteRefusal(err error) bool {
 	if kube.Refused(err) {
-		a.progress.refused.Do(func() { a.journal.Note(fmt.Sprintf("The API server refused a request: %.512s", err)) })
+		a.progress.refused.Do(func() { a.Journal.Note(fmt.Sprintf("The API server refused a request: %.512s", err)) })
 	}
 	return kube.Refused(err)
 }
 
 // allowance returns for how much longer pods may be kept waiting.
 func (a *apiServer) allowance() time.Duration {
-	if a.cluster == nil {
+	if a.Cluster == nil {
 		return 0
 	}
 	a.mu.Lock()
@@ -187,7 +187,7 @@ func (a *apiServer) awaitWhileAnswering(ctx context.Context, answers ...<-chan s
 	for !wait.AllWithin(ctx, 0, answers...) {
 		left := a.timeout - a.silence()
 		if left <= 0 {
-			a.journal.Note(fmt.Sprintf("The API server did not answer within %s, so the drain went on without waiting for it", a.timeout))
+			a.Journal.Note(fmt.Sprintf("The API server did not answer within %s, so the drain went on without waiting for it", a.timeout))
 		}
 		if left <= 0 || ctx.Err() != nil {
 			return false
@@ -201,7 +201,7 @@ func (a *apiServer) awaitWhileAnswering(ctx context.Context, answers ...<-chan s
 func (a *apiServer) silence() time.Duration {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.cluster == nil || !a.unansweredSince.After(a.cluster.AnsweredAt()) {
+	if a.Cluster == nil || !a.unansweredSince.After(a.Cluster.AnsweredAt()) {
 		a.unansweredSince = time.Now()
 	}
 	return time.Since(a.unansweredSince)
@@ -209,42 +209,27 @@ func (a *apiServer) silence() time.Duration {
 
 // retry queues a write again after each refusal. It reports false if ctx ends before one has succeeded.
 func (a *apiServer) retry(ctx context.Context, queue func() *write) bool {
-	for {
-		w := queue()
-		if !wait.All(ctx, w.done) {
-			return false
-		}
-		if w.err == nil {
-			return true
-		}
-		if !wait.For(ctx, refusalInterval) {
-			return false
+	for w := queue(); wait.All(ctx, w.done); w = queue() {
+		if w.err == nil || !wait.For(ctx, refusalInterval) {
+			return w.err == nil
 		}
 	}
+	return false
 }
 
-// awaitWrites is for the drain's end. It waits for every write for as long as the API server keeps
-// answering, and longer for those that release something.
-func (a *apiServer) awaitWrites(ctx context.Context) {
-	began := time.Now()
-	a.awaitQueue(ctx, func(unanswered, releases bool) bool {
-		answeredAt := a.cluster.AnsweredAt()
-		return unanswered && min(time.Since(began), time.Since(answeredAt)) < a.timeout || releases && !answeredAt.IsZero()
-	})
-}
-
-// awaitReleases waits for the writes that release something, if the API server has answered at all.
-func (a *apiServer) awaitReleases(ctx context.Context) {
-	a.awaitQueue(ctx, func(_, releases bool) bool { return releases && !a.cluster.AnsweredAt().IsZero() })
-}
-
-// awaitQueue waits while worthWaiting holds. All its calls share finalWait, and each has at least timeout.
-func (a *apiServer) awaitQueue(ctx context.Context, worthWaiting func(unanswered, releases bool) bool) {
+// awaitWrites waits for the writes that release something, if the API server has answered at all. It waits for the
+// others until the server has been silent for that long. All its calls share finalWait, and each has at least timeout.
+func (a *apiServer) awaitWrites(ctx context.Context, patience time.Duration) {
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, max(finalWait-a.finalWaited, a.timeout))
 	defer cancel()
-	for a.cluster != nil && worthWaiting(a.queue.unanswered()) && wait.For(ctx, checkInterval/5) {
-		continue
+	for a.Cluster != nil {
+		unanswered, releases := a.queue.unanswered()
+		answeredAt := a.Cluster.AnsweredAt()
+		silent := min(time.Since(began), time.Since(answeredAt)) >= patience
+		if worth := unanswered && !silent || releases && !answeredAt.IsZero(); !worth || !wait.For(ctx, checkInterval/5) {
+			break
+		}
 	}
 	a.finalWaited += time.Since(began)
 }

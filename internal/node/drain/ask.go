@@ -148,13 +148,12 @@ func (a *attempt) awaitJob(ctx context.Context, uid string) bool {
 		return true
 	}
 	end := a.Journal.Time(a.request.At.Add(a.request.WaitForJobs))
-	limited, cancel := context.WithDeadline(ctx, end)
-	defer cancel()
 	marked := a.routes.lastSeen(uid).Facts.DoNotDisrupt
 	if marked {
-		limited, cancel = context.WithDeadline(ctx, a.timeout(later(end, time.Now())))
-		defer cancel()
+		end = a.timeout(later(end, time.Now()))
 	}
+	limited, cancel := context.WithDeadline(ctx, end)
+	defer cancel()
 	for atWork() && limited.Err() == nil {
 		if !a.Journal.Pod(uid).WaitingToFinish {
 			a.Journal.RecordPod(uid, func(p *journal.Pod) { p.WaitingToFinish = true })

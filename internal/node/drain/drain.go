@@ -110,8 +110,8 @@ func (d Drain) attempt(parent context.Context) error {
 	a := &attempt{Drain: d, request: d.Journal.Progress().Request, background: &background, hurried: hurried}
 	a.routes = newRoutes(d)
 	a.api = newAPIServer(ctx, a)
-	a.inventory = &inventory{runtime: d.Runtime, journal: d.Journal, planner: d.Planner, facts: a.routes.facts}
-	a.releaser = newReleaser(d, a.api.freeVolumes)
+	a.inventory = &inventory{Drain: d, routes: a.routes}
+	a.releaser = &releaser{Drain: d, free: a.api.freeVolumes}
 	background.Go(func() {
 		for ; ctx.Err() == nil; wait.For(ctx, checkInterval) {
 			if _, replaced := d.successor(); replaced {

@@ -231,7 +231,7 @@ func TestSlowCleanupCostsTheNextPhaseNothing(t *testing.T) {
 		)
 		n.mounts = map[string]string{"/stuck": "stuck"}
 		listed, _ := cri.ListPods(t.Context(), n)
-		promised := planner.Plan(plan.Live(listed, func(plan.Ref) (plan.Facts, bool) { return plan.Facts{}, true }), 2*time.Minute, plan.Limits{})
+		promised := planner.Plan(plan.Live(listed, func(plan.Ref) (plan.Facts, bool) { return plan.Facts{}, true }), nil, 2*time.Minute, plan.Limits{})
 		r := n.drain(2*time.Minute, func(d *Drain) {
 			d.Cluster, d.APIServerTimeout = &fakeCluster{fakeNode: n, upAt: never, fails: func() error { return nil }}, 3*second
 		})

@@ -389,9 +389,9 @@ const (
 	childPID
 )
 
-func (*fakeNode) Ignores(pid int, _ syscall.Signal) bool { return pid == deafPID }
-
-func (*fakeNode) Handles(pid int, _ syscall.Signal) bool { return pid == firstPID || pid == childPID }
+func (*fakeNode) Disposition(pid int, _ syscall.Signal) pod.Disposition {
+	return map[int]pod.Disposition{deafPID: pod.Dropped, firstPID: pod.Handled, childPID: pod.Handled}[pid]
+}
 
 func (n *fakeNode) Of(id string) (processes []pod.Process) {
 	n.set(func() {

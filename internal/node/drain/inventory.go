@@ -21,10 +21,8 @@ import (
 
 // inventory keeps the journal up to date with the pods that the runtime lists.
 type inventory struct {
-	runtime *pod.Runtime
-	journal *journal.Journal
-	planner plan.Planner
-	facts   plan.FactSource
+	Drain
+	routes *routes
 
 	mu sync.Mutex
 	// listed has the containers of the latest list, in any state, by their pod's UID. listedAt is when that list was asked for.
@@ -35,10 +33,10 @@ type inventory struct {
 // refresh lists the pods. If the runtime has died, the drain goes on with those in the journal.
 func (i *inventory) refresh(ctx context.Context) error {
 	asked := time.Now()
-	listed, err := i.runtime.List(ctx)
-	if errors.Is(err, pod.ErrRuntimeDead) && len(i.journal.State().Pods) > 0 {
-		if slices.ContainsFunc(i.journal.State().Pods, func(p journal.Pod) bool { return !p.Stopped() }) {
-			i.journal.Note("The runtime has died or does not answer, so the drain signals the remaining containers itself")
+	listed, err := i.Runtime.List(ctx)
+	if errors.Is(err, pod.ErrRuntimeDead) && len(i.Journal.State().Pods) > 0 {
+		if slices.ContainsFunc(i.Journal.State().Pods, func(p journal.Pod) bool { return !p.Stopped() }) {
+			i.Journal.Note("The runtime has died or does not answer, so the drain signals the remaining containers itself")
 		}
 		return nil
 	}
@@ -52,15 +50,15 @@ func (i *inventory) refresh(ctx context.Context) error {
 		uid := p.GetMetadata().GetUid()
 		i.listed[uid] = append(i.listed[uid], p.Containers...)
 	}
-	if leftOut := i.journal.Enter(plan.Live(listed, i.facts), i.planner); leftOut {
-		i.journal.Note("Kubelet keeps restarting some pods, so the drain leaves them for systemd to stop")
+	if leftOut := i.Journal.Enter(plan.Live(listed, i.routes.facts), i.Planner); leftOut {
+		i.Journal.Note("Kubelet keeps restarting some pods, so the drain leaves them for systemd to stop")
 	}
 	return nil
 }
 
 // follow notices new containers, and a runtime that has died.
 func (i *inventory) follow(ctx context.Context) {
-	for !i.runtime.Dead() && wait.For(ctx, pollInterval) {
+	for !i.Runtime.Dead() && wait.For(ctx, pollInterval) {
 		// It fails only if there is no pod to stop.
 		_ = i.refresh(ctx)
 	}
@@ -72,31 +70,16 @@ func (i *inventory) containers(uid string) []*runtimeapi.Container {
 	return i.listed[uid]
 }
 
-// container returns nil if the latest list does not have it.
-func (i *inventory) container(uid, id string) *runtimeapi.Container {
-	for _, listed := range i.containers(uid) {
-		if listed.GetId() == id {
-			return listed
-		}
-	}
-	return nil
-}
-
 // learnStopSignals asks for the stop signals of the later phases' containers now,
 // because the runtime may be dead when their turn comes.
 func (i *inventory) learnStopSignals(ctx context.Context) {
-	pods := i.journal.State().Pods
-	if len(pods) == 0 {
-		return
-	}
-	first := slices.MinFunc(pods, func(a, b journal.Pod) int { return cmp.Compare(a.PhaseIndex, b.PhaseIndex) }).PhaseIndex
+	pods := i.Journal.State().Pods
 	for _, p := range pods {
 		for _, c := range p.Containers {
-			if p.PhaseIndex == first || c.StopSignal != 0 || c.Exited() {
-				continue
+			if p.PhaseIndex > pods[0].PhaseIndex && c.StopSignal == 0 && !c.Exited() {
+				current, _ := i.Runtime.Status(ctx, c.ID, pod.Silence)
+				pod.LearnStopSignal(ctx, i.Runtime, i.Journal, c, current)
 			}
-			current, _ := i.runtime.Status(ctx, c.ID, pod.Silence)
-			pod.LearnStopSignal(ctx, i.runtime, i.journal, c, current)
 		}
 	}
 }
@@ -109,7 +92,7 @@ func (i *inventory) exits(ctx context.Context, uid string) (map[string]kube.Exit
 	}
 	exits := map[string]kube.Exit{}
 	for _, c := range slices.SortedFunc(slices.Values(i.containers(uid)), byAttempt) {
-		final, err := i.runtime.Status(ctx, c.GetId(), pod.Silence)
+		final, err := i.Runtime.Status(ctx, c.GetId(), pod.Silence)
 		if err != nil && status.Code(err) != codes.NotFound {
 			return nil, false
 		}
@@ -120,10 +103,10 @@ func (i *inventory) exits(ctx context.Context, uid string) (map[string]kube.Exit
 		}
 	}
 	// The drain may have removed these from the runtime.
-	for _, c := range i.journal.Pod(uid).Containers {
+	for _, c := range i.Journal.Pod(uid).Containers {
 		if c.CutOff() {
 			exits[c.Name] = kube.Exit{Message: exits[c.Name].Message, CutOff: true}
 		}
 	}
-	return exits, !i.runtime.Dead()
+	return exits, !i.Runtime.Dead()
 }

@@ -61,12 +61,9 @@ func (p *phase) watchContainers(ctx context.Context, pod journal.Pod) {
 func (p *phase) awaitRelease(ctx context.Context, uid string) bool {
 	ctx, cancel := context.WithDeadline(ctx, earlier(time.Now().Add(p.VolumeTimeout+kubeletCleanup), p.window.deadline))
 	defer cancel()
-	for p.api.answering() {
+	for waiting := true; waiting && p.api.answering(); waiting = wait.For(ctx, checkInterval) {
 		if p.releasedByKubelet(uid) {
 			return true
-		}
-		if !wait.For(ctx, checkInterval) {
-			break
 		}
 	}
 	return false

@@ -124,7 +124,12 @@ func (p *phase) stopContainers(ctx context.Context, uid string) (journal.Pod, bo
 
 // target takes a channel for each container that is being ended, which is closed when that is over.
 func (p *phase) target(of journal.Pod, c journal.Container, ended map[string]<-chan struct{}) pod.Target {
-	target := pod.Target{HostIP: p.routes.factsOf(of.Ref).HostIP, Listed: p.inventory.container(of.UID, c.ID)}
+	target := pod.Target{HostIP: p.routes.factsOf(of.Ref).HostIP}
+	for _, listed := range p.inventory.containers(of.UID) {
+		if listed.GetId() == c.ID {
+			target.Listed = listed
+		}
+	}
 	for _, earlier := range of.Containers {
 		if earlier.Turn < c.Turn && !earlier.Debugger && ended[earlier.ID] != nil {
 			target.After = append(target.After, ended[earlier.ID])

@@ -48,10 +48,10 @@ func (a *apiServer) publishEnd(outcome report.Outcome) {
 
 // report returns the report as the cluster should see it now.
 func (a *apiServer) report() *report.Report {
-	state := a.journal.State()
+	state := a.Journal.State()
 	// A reader takes a drain that is long past its budget for dead, and the budget has yet to begin.
 	if state.Progress.Asking() && !a.request.Deadline.Set() && a.progress.outcome.Load() == nil {
-		state.Took = a.journal.Now().Sub(state.Origin)
+		state.Took = a.Journal.Now().Sub(state.Origin)
 		state.Budget, state.Finished = state.Took+a.request.Budget, false
 	}
 	now := state.Report()
@@ -65,13 +65,13 @@ func (a *apiServer) publish() *write {
 	return a.add(write{lane: nodeLane, send: func(ctx context.Context) error {
 		result := nodeapi.ResultFor(a.report())
 		result.SignedOff = a.progress.signedOff.Load()
-		result.Asking = result.Report.Outcome == report.Running && a.journal.Progress().Asking()
-		return a.cluster.Publish(ctx, result)
+		result.Asking = result.Report.Outcome == report.Running && a.Journal.Progress().Asking()
+		return a.Cluster.Publish(ctx, result)
 	}})
 }
 
 func (a *apiServer) sendEvents() {
-	if a.cluster == nil {
+	if a.Cluster == nil {
 		return
 	}
 	a.progress.mu.Lock()
@@ -80,7 +80,7 @@ func (a *apiServer) sendEvents() {
 		if !a.progress.events[event.Key()] {
 			a.progress.events[event.Key()] = true
 			lane := fmt.Sprint("events ", len(a.progress.events)%eventLanes)
-			a.add(write{lane: lane, send: func(ctx context.Context) error { return a.cluster.SendEvent(ctx, event) }})
+			a.add(write{lane: lane, send: func(ctx context.Context) error { return a.Cluster.SendEvent(ctx, event) }})
 		}
 	}
 }

@@ -23,7 +23,9 @@ type write struct {
 	after []<-chan struct{}
 	// releases is set if another node is waiting for it, because it releases a volume or a pod.
 	releases bool
-	send     func(context.Context) error
+	// asks is set if a refusal is an answer to expect, and no fault to report.
+	asks bool
+	send func(context.Context) error
 
 	// done is closed once the write has been answered. err is then the refusal, if there was one.
 	done chan struct{}
@@ -35,15 +37,12 @@ type queue struct {
 	ctx        context.Context
 	background *sync.WaitGroup
 	turns      *semaphore.Weighted
+	refused    func(error) bool
 
 	mu sync.Mutex
 	// last has the latest write of each lane.
 	last    map[string]*write
-	pending map[*write]bool
-}
-
-func newQueue(ctx context.Context, background *sync.WaitGroup) *queue {
-	return &queue{ctx: ctx, background: background, turns: semaphore.NewWeighted(kube.MaxWrites), last: map[string]*write{}, pending: map[*write]bool{}}
+	pending []*write
 }
 
 func (q *queue) add(w write) *write {
@@ -53,7 +52,7 @@ func (q *queue) add(w write) *write {
 	if previous := q.last[w.lane]; previous != nil {
 		w.after = append(slices.Clip(w.after), previous.done)
 	}
-	q.last[w.lane], q.pending[&w] = &w, true
+	q.last[w.lane], q.pending = &w, append(q.pending, &w)
 	q.background.Go(func() {
 		if !wait.All(q.ctx, w.after...) {
 			return
@@ -63,9 +62,9 @@ func (q *queue) add(w write) *write {
 				return
 			}
 		}
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		delete(q.pending, &w)
+		if !w.asks {
+			q.refused(w.err)
+		}
 		close(w.done)
 	})
 	return &w
@@ -83,23 +82,13 @@ func (q *queue) try(w *write) error {
 func (q *queue) unanswered() (some, releases bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for w := range q.pending {
-		releases = releases || w.releases
-	}
-	return len(q.pending) > 0, releases
+	q.pending = slices.DeleteFunc(q.pending, func(w *write) bool { return wait.Closed(w.done) })
+	return len(q.pending) > 0, slices.ContainsFunc(q.pending, func(w *write) bool { return w.releases })
 }
 
-// withTimeout returns in time even if the request does not.
+// withTimeout returns in time even if the request does not, as when a credential plugin hangs.
 func withTimeout(ctx context.Context, request func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	result := make(chan error, 1)
-	// Nobody waits for this goroutine, because a credential plugin that hangs heeds no context.
-	go func() { result <- request(ctx) }()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return wait.Call(ctx, func() error { return request(ctx) })
 }

@@ -2,26 +2,28 @@ package drain
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/plan"
+	"gracebridge/internal/wait"
 )
 
 // routes gathers what plan's rules look at, and so answers what becomes of each pod.
 type routes struct {
-	planner plan.Planner
-	journal *journal.Journal
-	stored  plan.FactSource
-	volumes Volumes
+	Drain
 
 	mu        sync.Mutex
 	departure plan.Departure
-	// seen has every pod that the API server has shown, as it last had it.
-	seen map[string]kube.SeenPod
+	// seen has every pod that the API server has shown, as it last had it. latest has only those that it has now.
+	latest kube.View
+	seen   map[string]kube.SeenPod
 	// searched is set once peers has the result of the search for other Nodes.
 	searched  bool
 	peers     map[string]plan.Peer
@@ -33,8 +35,7 @@ type routes struct {
 type podVolume struct{ podUID, name string }
 
 func newRoutes(d Drain) *routes {
-	r := &routes{planner: d.Planner, journal: d.Journal, stored: d.Facts, volumes: d.Volumes}
-	r.seen, r.hadData = map[string]kube.SeenPod{}, map[podVolume]bool{}
+	r := &routes{Drain: d, seen: map[string]kube.SeenPod{}, hadData: map[podVolume]bool{}}
 	// Without a cordon, a pod that moved could come straight back.
 	if d.Cluster != nil && d.MayCordon {
 		r.departure = d.Journal.Progress().Departure
@@ -59,7 +60,7 @@ func (r *routes) facts(pod plan.Ref) (plan.Facts, bool) {
 	if seen := r.lastSeen(pod.UID); seen.Name != "" {
 		return seen.Facts, true
 	}
-	return r.stored(pod)
+	return r.Facts(pod)
 }
 
 // factsOf returns the zero value for a pod that is not known.
@@ -89,7 +90,7 @@ func (r *routes) endsForGood(pod journal.Pod) bool {
 func (r *routes) explain(pod plan.Ref) (plan.Route, plan.Reason) {
 	var departure plan.Departure
 	r.update(func() { departure = r.departure })
-	return r.planner.Route(r.describe(pod), r.neighbours, departure)
+	return r.Planner.Route(r.describe(pod), r.neighbours, departure)
 }
 
 func (r *routes) neighbours(yield func(plan.Pod) bool) {
@@ -104,7 +105,7 @@ func (r *routes) neighbours(yield func(plan.Pod) bool) {
 
 func (r *routes) describe(ref plan.Ref) plan.Pod {
 	facts, known := r.facts(ref)
-	entry := r.journal.Pod(ref.UID)
+	entry := r.Journal.Pod(ref.UID)
 	if entry.Unstarted || entry.UID == "" && r.lastSeen(ref.UID).Pending {
 		facts = facts.BeforeStart()
 	}
@@ -123,11 +124,51 @@ func (r *routes) describe(ref plan.Ref) plan.Pod {
 }
 
 func (r *routes) isEmpty(podUID, volume string) (empty bool) {
-	empty = r.volumes.IsEmpty(podUID, volume)
+	empty = r.Volumes.IsEmpty(podUID, volume)
 	r.update(func() {
 		key := podVolume{podUID, volume}
 		empty = empty && !r.hadData[key]
 		r.hadData[key] = !empty
 	})
 	return empty
+}
+
+// peerDelay lets the nodes that get a power-off within two seconds of this one cordon themselves first.
+const peerDelay = 2200 * time.Millisecond
+
+// findPeers looks, once the Node is cordoned, for Nodes that could take its pods. The result is closed when every route is settled.
+func (a *apiServer) findPeers() <-chan struct{} {
+	forEachPod := a.request.Departure.NeedsPeer() && a.cordoned.Load()
+	a.searchBegun = goDone(a.background, func() {
+		if wait.All(a.ctx, a.cordon) && forEachPod {
+			wait.For(a.ctx, peerDelay)
+		}
+	})
+	return a.add(write{lane: "peers", after: []<-chan struct{}{a.searchBegun, a.firstView}, send: func(ctx context.Context) error {
+		if a.request.Takes(kind.Ask) || a.request.Departure.IsPlanned() {
+			other, err := a.Cluster.FindOtherNode(ctx)
+			if err != nil && !kube.Refused(err) {
+				return err
+			}
+			a.routes.update(func() { a.routes.otherNode = other })
+		}
+		if forEachPod {
+			peers, err := a.Cluster.FindPeers(ctx)
+			if err != nil && !a.noteRefusal(err) {
+				return err
+			}
+			a.routes.update(func() { a.routes.peers, a.routes.searched = peers, true })
+		}
+		for _, pod := range a.Journal.State().Pods {
+			if _, reason := a.routes.explain(pod.Ref); reason.Cause.IsOtherNodes() {
+				a.Journal.Note("At least one pod stays because " + reason.String())
+			}
+		}
+		return nil
+	}}).done
+}
+
+// awaitPeers reports whether the routes have been settled. The API server is not to blame for peerDelay.
+func (a *apiServer) awaitPeers(ctx context.Context) bool {
+	return a.awaitWhileAnswering(ctx, a.cordon) && wait.All(ctx, a.searchBegun) && a.awaitWhileAnswering(ctx, a.peersFound)
 }

@@ -43,7 +43,6 @@ func (a *attempt) leaves(p journal.Pod) bool {
 // lastPhaseToLeave keeps the later phases running for a pod that stays, and has a volume which one of them may serve.
 func (a *attempt) lastPhaseToLeave() int {
 	pods, users := a.Journal.State().Pods, a.releaser.users()
-	slices.SortStableFunc(pods, func(x, y journal.Pod) int { return a.phaseOf(x) - a.phaseOf(y) })
 	i := slices.IndexFunc(pods, func(p journal.Pod) bool { return users[p.UID] && !p.Stopped() && !a.leaves(p) })
 	if i < 0 {
 		return a.lastPhase()

@@ -115,7 +115,7 @@ func (a *attempt) end(ctx context.Context, err error) {
 		writing, cancel = context.WithDeadline(ctx, cut.At.Add(-time.Second))
 		defer cancel()
 	}
-	a.api.awaitWrites(writing)
+	a.api.awaitWrites(writing, a.api.timeout)
 	if ctx.Err() == nil {
 		a.Journal.End(outcome)
 	}

@@ -30,30 +30,21 @@ var errHung = errors.New("it hung")
 
 // releaser releases the volumes of stopped pods, while the pods that serve them still run.
 type releaser struct {
-	volumes Volumes
-	kubelet Kubelet
-	journal *journal.Journal
-	timeout time.Duration
+	Drain
 	// free tells the cluster of the volumes that the journal has as released.
 	free func()
-
-	mu sync.Mutex
-	// busy has a lock for each volume's ID.
-	busy map[string]chan struct{}
-}
-
-func newReleaser(d Drain, free func()) *releaser {
-	return &releaser{volumes: d.Volumes, kubelet: d.Kubelet, journal: d.Journal, timeout: d.VolumeTimeout, free: free, busy: map[string]chan struct{}{}}
+	// turns has a channel for each volume's ID, which is full while a pod's goroutine is deciding about it.
+	turns sync.Map
 }
 
 func (r *releaser) record(mount report.Volume) {
-	r.journal.Record(func(s *journal.State) { s.SetVolume(mount) })
+	r.Journal.Record(func(s *journal.State) { s.SetVolume(mount) })
 }
 
 func (r *releaser) list() ([]volume.Volume, bool) {
-	all, err := r.volumes.List()
+	all, err := r.Volumes.List()
 	if err != nil {
-		r.journal.Note("Cannot look for volumes: " + err.Error())
+		r.Journal.Note("Cannot look for volumes: " + err.Error())
 	}
 	return all, err == nil
 }
@@ -76,15 +67,15 @@ func (r *releaser) releasePod(ctx context.Context, uid string, deleted bool) boo
 }
 
 // releaseIdle releases the volumes that belong to no pod in the journal. It returns the UIDs of the pods whose data is not safe.
-func (r *releaser) releaseIdle(ctx context.Context) (held map[string]bool) {
+func (r *releaser) releaseIdle(ctx context.Context) (held []string) {
 	all, _ := r.list()
-	idle := slices.DeleteFunc(all, func(v volume.Volume) bool { return r.journal.Pod(v.PodUID).UID != "" })
+	idle := slices.DeleteFunc(all, func(v volume.Volume) bool { return r.Journal.Pod(v.PodUID).UID != "" })
 	return r.releaseAll(ctx, idle, false)
 }
 
 // reconcile catches up with an earlier process that died. An unmount outlives the process that began it.
 func (r *releaser) reconcile() {
-	state := r.journal.State()
+	state := r.Journal.State()
 	all, ok := r.list()
 	listed := map[string]bool{}
 	for _, v := range all {
@@ -103,7 +94,7 @@ func (r *releaser) reconcile() {
 }
 
 // releaseAll works on the volumes side by side, and returns the UIDs of the pods whose data is not safe.
-func (r *releaser) releaseAll(ctx context.Context, volumes []volume.Volume, deleted bool) (held map[string]bool) {
+func (r *releaser) releaseAll(ctx context.Context, volumes []volume.Volume, deleted bool) (held []string) {
 	var work sync.WaitGroup
 	safe := make([]bool, len(volumes))
 	for i, v := range volumes {
@@ -114,10 +105,9 @@ func (r *releaser) releaseAll(ctx context.Context, volumes []volume.Volume, dele
 		work.Go(func() { safe[i] = r.release(ctx, v) })
 	}
 	work.Wait()
-	held = map[string]bool{}
 	for i, v := range volumes {
 		if !safe[i] {
-			held[v.PodUID] = true
+			held = append(held, v.PodUID)
 		}
 	}
 	return held
@@ -126,9 +116,9 @@ func (r *releaser) releaseAll(ctx context.Context, volumes []volume.Volume, dele
 // release undoes one pod's use of a volume. After the last pod it undoes the node's too, and frees the volume.
 func (r *releaser) release(ctx context.Context, v volume.Volume) (safe bool) {
 	if v.ID != "" {
-		r.journal.Change(func(s *journal.State) {
+		r.Journal.Change(func(s *journal.State) {
 			attachment := s.Attachment(v.PodUID, v.Name)
-			attachment.ID, attachment.Name = v.ID, v.NameInUse()
+			attachment.ID, attachment.CSI = v.ID, v.Driver != ""
 		})
 	}
 	if !r.undoAll(ctx, v, v.Own) {
@@ -156,33 +146,29 @@ func (r *releaser) release(ctx context.Context, v volume.Volume) (safe bool) {
 		v.Driver = ""
 	}
 	if r.undoAll(ctx, v, v.Shared) && confirmed && r.confirmed(v.Shared) {
-		r.journal.Change(func(s *journal.State) {
+		r.Journal.Change(func(s *journal.State) {
 			for i, a := range s.Attachments {
 				s.Attachments[i].Released = a.Released || a.ID == v.ID
 			}
 		})
 		// An unmounted iSCSI or Fibre Channel volume leaves no trace for a later process to find.
-		r.journal.Flush()
+		r.Journal.Flush()
 		r.free()
 	}
 	return true
 }
 
 func (r *releaser) lock(id string) (unlock func()) {
-	r.mu.Lock()
-	if r.busy[id] == nil {
-		r.busy[id] = make(chan struct{}, 1)
-	}
-	lock := r.busy[id]
-	r.mu.Unlock()
-	lock <- struct{}{}
-	return func() { <-lock }
+	stored, _ := r.turns.LoadOrStore(id, make(chan struct{}, 1))
+	turn := stored.(chan struct{})
+	turn <- struct{}{}
+	return func() { <-turn }
 }
 
 // unmounted reports whether none of these mounts is in place, and the drain has seen to each that a driver made.
 func (r *releaser) unmounted(mounts []volume.Mount) bool {
 	return !slices.ContainsFunc(mounts, func(m volume.Mount) bool {
-		record := r.journal.Volume(m.Path)
+		record := r.Journal.Volume(m.Path)
 		return m.Type != "" || m.Call != "" && (record.Outcome != report.Succeeded || record.LeftMounted)
 	})
 }
@@ -190,7 +176,7 @@ func (r *releaser) unmounted(mounts []volume.Mount) bool {
 // confirmed reports whether the drain has undone these mounts, each in the way that kubelet would have.
 func (r *releaser) confirmed(mounts []volume.Mount) bool {
 	return !slices.ContainsFunc(mounts, func(m volume.Mount) bool {
-		record := r.journal.Volume(m.Path)
+		record := r.Journal.Volume(m.Path)
 		return record.LeftMounted || m.Call != "" && record.Driver == ""
 	})
 }
@@ -208,7 +194,7 @@ func (r *releaser) undoAll(ctx context.Context, v volume.Volume, mounts []volume
 
 // undo flushes a mount, and has its driver undo it. If the driver fails, it unmounts it itself.
 func (r *releaser) undo(ctx context.Context, v volume.Volume, mount volume.Mount) report.Outcome {
-	byDriver, earlier := v.Driver != "" && mount.Call != "", r.journal.Volume(mount.Path)
+	byDriver, earlier := v.Driver != "" && mount.Call != "", r.Journal.Volume(mount.Path)
 	gone := mount.Type == "" && (!byDriver || earlier.Outcome == report.Succeeded && !earlier.LeftMounted)
 	switch {
 	case gone && earlier.Outcome != report.Running:
@@ -221,21 +207,21 @@ func (r *releaser) undo(ctx context.Context, v volume.Volume, mount volume.Mount
 	record := report.Volume{Path: mount.Path, Type: cmp.Or(mount.Type, earlier.Type, "csi"), Outcome: report.Running}
 	r.record(record)
 	// An unmount outlives a drain that is killed, and the next process must know to look for it.
-	r.journal.Flush()
+	r.Journal.Flush()
 	var err error
 	if mount.Type != "" {
-		err = r.timed(ctx, func(ctx context.Context) error { return r.volumes.Flush(ctx, mount) })
+		err = r.timed(ctx, func(ctx context.Context) error { return r.Volumes.Flush(ctx, mount) })
 	}
 	record.LeftMounted = !errors.Is(err, errHung) && r.inUse(ctx, v)
 	if err == nil && byDriver && !record.LeftMounted {
-		if failure := r.timed(ctx, func(ctx context.Context) error { return r.volumes.CallDriver(ctx, v, mount) }); failure == nil {
+		if failure := r.timed(ctx, func(ctx context.Context) error { return r.Volumes.CallDriver(ctx, v, mount) }); failure == nil {
 			record.Driver = v.Driver
 		} else {
 			record.DriverError, record.LeftMounted = fmt.Sprintf("%.512s", failure), r.inUse(ctx, v)
 		}
 	}
 	if !errors.Is(err, errHung) && mount.Type != "" && record.Driver == "" && !record.LeftMounted {
-		err = errors.Join(err, r.timed(ctx, func(ctx context.Context) error { return r.volumes.Unmount(ctx, mount) }))
+		err = errors.Join(err, r.timed(ctx, func(ctx context.Context) error { return r.Volumes.Unmount(ctx, mount) }))
 	}
 
 	switch {
@@ -256,18 +242,18 @@ func (r *releaser) undo(ctx context.Context, v volume.Volume, mount volume.Mount
 // inUse reports whether a volume must stay mounted. A process that survived its kill still has it open. A running
 // kubelet would start a pod on the bare directory, unlike one that starts later, which mounts the volume again first.
 func (r *releaser) inUse(ctx context.Context, v volume.Volume) bool {
-	if !r.journal.Pod(v.PodUID).Exited() {
+	if !r.Journal.Pod(v.PodUID).Exited() {
 		return true
 	}
-	canStart := r.kubelet.CanStartPods(ctx)
+	canStart := r.Kubelet.CanStartPods(ctx)
 	if canStart && ctx.Err() == nil {
-		r.journal.Note("Kubelet is still running and can start pods again, so their volumes are flushed and left mounted")
+		r.Journal.Note("Kubelet is still running and can start pods again, so their volumes are flushed and left mounted")
 	}
 	return canStart
 }
 
 func (r *releaser) timed(ctx context.Context, work func(context.Context) error) error {
-	within, cancel := context.WithTimeout(ctx, r.timeout)
+	within, cancel := context.WithTimeout(ctx, r.VolumeTimeout)
 	defer cancel()
 	if ctx.Err() != nil {
 		return ctx.Err()
@@ -283,11 +269,11 @@ func (r *releaser) timed(ctx context.Context, work func(context.Context) error) 
 func (r *releaser) flushAll(ctx context.Context, timeout time.Duration) {
 	within, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	switch err := r.volumes.FlushAll(within); {
+	switch err := r.Volumes.FlushAll(within); {
 	case err == nil || ctx.Err() != nil:
 	case within.Err() != nil:
-		r.journal.Note("Flushing the node's file systems took longer than " + timeout.String())
+		r.Journal.Note("Flushing the node's file systems took longer than " + timeout.String())
 	default:
-		r.journal.Note("Cannot flush the node's file systems: " + err.Error())
+		r.Journal.Note("Cannot flush the node's file systems: " + err.Error())
 	}
 }

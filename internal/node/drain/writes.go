@@ -16,36 +16,23 @@ import (
 // nodeLane has the writes to the Node, which would otherwise conflict. A pod's lane is its UID.
 const nodeLane = "node"
 
-// enqueue lets a write succeed at once on a node that has no cluster.
-func (a *apiServer) enqueue(w write) *write {
-	if a.cluster == nil {
-		w.done = make(chan struct{})
-		close(w.done)
-		return &w
+// add lets a write succeed on a node that has no cluster.
+func (a *apiServer) add(w write) *write {
+	if a.Cluster == nil {
+		w.send = func(context.Context) error { return nil }
 	}
 	return a.queue.add(w)
-}
-
-// add is enqueue for a write whose refusal belongs in the report's notes.
-func (a *apiServer) add(w write) *write {
-	send := w.send
-	w.send = func(ctx context.Context) error {
-		err := send(ctx)
-		a.noteRefusal(err)
-		return err
-	}
-	return a.enqueue(w)
 }
 
 func (a *apiServer) cordonNode() *write {
 	return a.add(write{lane: nodeLane, send: func(ctx context.Context) error {
 		if !a.cordoned.Load() {
 			if a.request.Departure != plan.InPlace {
-				a.journal.Note("No pod is moved, because the daemon is not enabled, and so nothing would lift a cordon at the next boot")
+				a.Journal.Note("No pod is moved, because the daemon is not enabled, and so nothing would lift a cordon at the next boot")
 			}
 			return nil
 		}
-		err := a.cluster.Cordon(ctx, a.request.Cause(), a.journal.Time(a.journal.Progress().BudgetEnd))
+		err := a.Cluster.Cordon(ctx, a.request.Cause(), a.Journal.Time(a.Journal.Progress().BudgetEnd))
 		if kube.Refused(err) {
 			a.loseCordon()
 		}
@@ -61,15 +48,15 @@ func (a *apiServer) loseCordon() {
 
 // uncordon leaves the cordon on a node whose kubelet has been stopped.
 func (a *apiServer) uncordon() {
-	if a.journal.KubeletRuns() {
+	if a.Journal.KubeletRuns() {
 		a.loseCordon()
-		a.add(write{lane: nodeLane, send: func(ctx context.Context) error { return a.cluster.Uncordon(ctx) }})
+		a.add(write{lane: nodeLane, send: func(ctx context.Context) error { return a.Cluster.Uncordon(ctx) }})
 	}
 }
 
 // renewLease keeps kubelet's Lease from now until the drain ends.
 func (a *apiServer) renewLease() {
-	renew := write{lane: "lease", send: func(ctx context.Context) error { return a.cluster.RenewLease(ctx) }}
+	renew := write{lane: "lease", send: func(ctx context.Context) error { return a.Cluster.RenewLease(ctx) }}
 	a.leasing.Do(func() {
 		a.background.Go(func() {
 			for wait.All(a.ctx, a.add(renew).done) && wait.For(a.ctx, quietInterval) {
@@ -80,7 +67,7 @@ func (a *apiServer) renewLease() {
 }
 
 func (a *apiServer) warn(pod plan.Ref, warning plan.Warning) *write {
-	return a.add(write{lane: pod.UID, send: func(ctx context.Context) error { return a.cluster.Warn(ctx, pod, warning) }})
+	return a.add(write{lane: pod.UID, send: func(ctx context.Context) error { return a.Cluster.Warn(ctx, pod, warning) }})
 }
 
 func (a *apiServer) markUnready(pod plan.Ref) *write {
@@ -88,7 +75,7 @@ func (a *apiServer) markUnready(pod plan.Ref) *write {
 }
 
 func (a *apiServer) sendUnready(ctx context.Context, pod plan.Ref) error {
-	return a.cluster.MarkUnready(ctx, pod, a.routes.describe(pod).NeverRestarts)
+	return a.Cluster.MarkUnready(ctx, pod, a.routes.describe(pod).NeverRestarts)
 }
 
 // removal returns a write that may take a pod off the node. That cannot be undone, so it waits until
@@ -97,15 +84,16 @@ func (a *apiServer) removal(lane string, send func(context.Context) error) write
 	return write{lane: lane, after: []<-chan struct{}{a.peersFound}, releases: true, send: send}
 }
 
-// evict puts a refusal in the pod's own record.
 func (a *apiServer) evict(pod plan.Ref, grace time.Duration) *write {
-	return a.enqueue(a.removal(pod.UID, func(ctx context.Context) error {
+	eviction := a.removal(pod.UID, func(ctx context.Context) error {
 		if !a.routes.of(pod).Moves() {
 			return nil
 		}
 		a.recordRequest(pod, grace, false)
-		return a.recordAnswer(pod, a.cluster.Evict(ctx, pod, grace))
-	}))
+		return a.recordAnswer(pod, a.Cluster.Evict(ctx, pod, grace))
+	})
+	eviction.asks = true
+	return a.add(eviction)
 }
 
 // deleteUnlessEvicted follows an eviction in the pod's lane. A pod that cannot be taken off the node is marked unready.
@@ -118,24 +106,24 @@ func (a *apiServer) deleteUnlessEvicted(pod plan.Ref, grace time.Duration) *writ
 			return a.sendUnready(ctx, pod)
 		}
 		a.recordRequest(pod, grace, true)
-		return a.recordAnswer(pod, a.cluster.Delete(ctx, pod, grace))
+		return a.recordAnswer(pod, a.Cluster.Delete(ctx, pod, grace))
 	}))
 }
 
 // mayEvict asks whether the pod's disruption budget would let it go.
 func (a *apiServer) mayEvict(pod plan.Ref) *write {
-	return a.enqueue(write{lane: pod.UID, send: func(ctx context.Context) error {
-		if err := a.cluster.MayEvict(ctx, pod); err != nil {
+	return a.add(write{lane: pod.UID, asks: true, send: func(ctx context.Context) error {
+		if err := a.Cluster.MayEvict(ctx, pod); err != nil {
 			return a.recordAnswer(pod, err)
 		}
-		a.journal.Change(func(s *journal.State) { s.Pod(pod.UID).Eviction = journal.Eviction{} })
+		a.Journal.Change(func(s *journal.State) { s.Pod(pod.UID).Eviction = journal.Eviction{} })
 		return nil
 	}})
 }
 
 func (a *apiServer) recordRequest(pod plan.Ref, grace time.Duration, overrides bool) {
-	a.journal.RecordPod(pod.UID, func(p *journal.Pod) {
-		p.Eviction.Began = cmp.Or(p.Eviction.Began, a.journal.Now())
+	a.Journal.RecordPod(pod.UID, func(p *journal.Pod) {
+		p.Eviction.Began = cmp.Or(p.Eviction.Began, a.Journal.Now())
 		p.Eviction.Grace, p.Eviction.Overridden, p.Eviction.Unanswered = grace, overrides, true
 	})
 }
@@ -143,10 +131,10 @@ func (a *apiServer) recordRequest(pod plan.Ref, grace time.Duration, overrides b
 // recordAnswer returns its argument.
 func (a *apiServer) recordAnswer(pod plan.Ref, err error) error {
 	if err == nil {
-		a.journal.RecordPod(pod.UID, func(p *journal.Pod) { p.Accept(a.journal.Now()) })
+		a.Journal.RecordPod(pod.UID, func(p *journal.Pod) { p.Accept(a.Journal.Now()) })
 	} else if kube.Refused(err) {
-		a.journal.RecordPod(pod.UID, func(p *journal.Pod) {
-			p.Eviction.Began = cmp.Or(p.Eviction.Began, a.journal.Now())
+		a.Journal.RecordPod(pod.UID, func(p *journal.Pod) {
+			p.Eviction.Began = cmp.Or(p.Eviction.Began, a.Journal.Now())
 			p.Eviction.Refusal, p.Eviction.Overridden, p.Eviction.Unanswered = fmt.Sprintf("%.512s", err), false, false
 		})
 	}
@@ -156,7 +144,7 @@ func (a *apiServer) recordAnswer(pod plan.Ref, err error) error {
 // conclude gives a stopped pod its final phase, and removes it if it moves or has been deleted.
 func (a *apiServer) conclude(pod plan.Ref, exits map[string]kube.Exit) *write {
 	return a.add(a.removal(pod.UID, func(ctx context.Context) error {
-		entry, route := a.journal.Pod(pod.UID), a.routes.of(pod)
+		entry, route := a.Journal.Pod(pod.UID), a.routes.of(pod)
 		if entry.Concluded || !entry.Exited() || !a.routes.endsForGood(entry) {
 			return nil
 		}
@@ -180,16 +168,16 @@ func exitedZero(facts plan.Facts, exits map[string]kube.Exit) bool {
 }
 
 func (a *apiServer) recordConclusion(uid string) {
-	hasController := a.routes.factsOf(a.journal.Pod(uid).Ref).Controller != ""
-	a.journal.Change(func(s *journal.State) { s.Pod(uid).Concluded, s.Pod(uid).HandedOver = true, hasController })
+	hasController := a.routes.factsOf(a.Journal.Pod(uid).Ref).Controller != ""
+	a.Journal.Change(func(s *journal.State) { s.Pod(uid).Concluded, s.Pod(uid).HandedOver = true, hasController })
 }
 
 // removeIdlePods removes the pods without a sandbox that were deleted, or that can start on another node.
 // It leaves those that are held, by their UID.
-func (a *apiServer) removeIdlePods(held map[string]bool) {
+func (a *apiServer) removeIdlePods(held []string) {
 	a.add(a.removal("idle pods", func(ctx context.Context) error {
 		for uid, seen := range a.view().Pods {
-			if held[uid] || a.journal.Pod(uid).UID != "" {
+			if slices.Contains(held, uid) || a.Journal.Pod(uid).UID != "" {
 				continue
 			}
 			route := a.routes.of(seen.Ref)
@@ -208,11 +196,11 @@ func (a *apiServer) removeIdlePods(held map[string]bool) {
 // finish removes the pod before it writes the final phase, which only a finalizer then keeps.
 func (a *apiServer) finish(ctx context.Context, pod plan.Ref, remove bool, exits map[string]kube.Exit) error {
 	if remove {
-		if err := a.cluster.Delete(ctx, pod, 0); err != nil {
+		if err := a.Cluster.Delete(ctx, pod, 0); err != nil {
 			return err
 		}
 	}
-	return a.cluster.Finish(ctx, pod, exits)
+	return a.Cluster.Finish(ctx, pod, exits)
 }
 
 // freeVolumes takes the volumes that have been released out of the Node's volumesInUse. Those
@@ -221,7 +209,7 @@ func (a *apiServer) freeVolumes() {
 	a.add(write{lane: nodeLane, after: []<-chan struct{}{a.firstView}, releases: true, send: func(ctx context.Context) error {
 		var released []journal.Attachment
 		var names []string
-		for _, attachment := range a.journal.State().Attachments {
+		for _, attachment := range a.Journal.State().Attachments {
 			if name := a.nameInUse(attachment); attachment.Released && attachment.Free == 0 && name != "" {
 				released, names = append(released, attachment), append(names, name)
 			}
@@ -230,12 +218,12 @@ func (a *apiServer) freeVolumes() {
 			return nil
 		}
 		// A kubelet that has been started again may have mounted them since.
-		freed, err := a.cluster.FreeVolumes(ctx, names, func() bool { return !a.kubelet.CanStartPods(ctx) })
+		freed, err := a.Cluster.FreeVolumes(ctx, names, func() bool { return !a.Kubelet.CanStartPods(ctx) })
 		if !freed {
 			return err
 		}
 		for _, attachment := range released {
-			a.journal.Change(func(s *journal.State) { s.Free(attachment.PodUID, attachment.Volume, a.journal.Now()) })
+			a.Journal.Change(func(s *journal.State) { s.Free(attachment.PodUID, attachment.Volume, a.Journal.Now()) })
 		}
 		return nil
 	}})
@@ -243,8 +231,8 @@ func (a *apiServer) freeVolumes() {
 
 // nameInUse returns a volume's name in volumesInUse, or "" if that is not known. Only for a CSI volume is it on the node's disk.
 func (a *apiServer) nameInUse(attachment journal.Attachment) string {
-	if attachment.Name != "" {
-		return attachment.Name
+	if attachment.CSI {
+		return attachment.ID
 	}
 	for _, volume := range a.routes.lastSeen(attachment.PodUID).Volumes {
 		if volume.Name == attachment.Volume {
@@ -256,7 +244,7 @@ func (a *apiServer) nameInUse(attachment journal.Attachment) string {
 
 // signOff makes the remaining pods and the Node unready.
 func (a *apiServer) signOff() *write {
-	return a.add(write{lane: nodeLane, send: func(ctx context.Context) error { return a.cluster.SignOff(ctx) }})
+	return a.add(write{lane: nodeLane, send: func(ctx context.Context) error { return a.Cluster.SignOff(ctx) }})
 }
 
 // signOffEarly is for the moment after which the API server may be out of reach. It waits no longer than until latest.
@@ -266,7 +254,7 @@ func (a *apiServer) signOffEarly(ctx context.Context, latest time.Time) {
 	}
 	within, cancel := context.WithDeadline(ctx, latest)
 	defer cancel()
-	a.awaitReleases(within)
+	a.awaitWrites(within, 0)
 	a.sendEvents()
 	a.await(ctx, latest, a.signOff().done, a.publish().done)
 }

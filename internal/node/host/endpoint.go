@@ -117,3 +117,12 @@ func IsProxy(endpoint cri.Endpoint, c config.Config, paths config.Paths) bool {
 	}
 	return strings.HasPrefix(path, paths.RunDir()+"/") || c.Listen != "" && endpoint.Is(cri.Endpoint(c.Listen))
 }
+
+// DialRuntime connects to the runtime that RuntimeEndpoint finds.
+func DialRuntime(ctx context.Context, c config.Config, paths config.Paths) (*cri.Client, error) {
+	endpoint, err := RuntimeEndpoint(ctx, c, paths, nil)
+	if err != nil {
+		return nil, err
+	}
+	return Dial(endpoint)
+}

@@ -3,10 +3,9 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -74,26 +73,14 @@ func File(paths config.Paths) string { return filepath.Join(paths.StateDir, "lif
 // Load must be called first.
 func (m *Machine) Load() {
 	m.begun = wait.NewBell()
-	content, err := safefile.Read(File(m.Paths), maxMemorySize)
-	if err == nil {
-		err = json.Unmarshal(content, &m.memory)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		m.memory = memory{}
+	stored, err := safefile.ReadJSON[memory](File(m.Paths), maxMemorySize)
+	m.memory = *cmp.Or(stored, &memory{})
+	if err != nil {
 		m.Log.WithError(err).Warn("The node's stored state is unreadable, so the daemon goes by what the Node says")
 	}
 }
 
-func (m *Machine) save() error {
-	content, err := json.Marshal(m.memory)
-	if err != nil || safefile.Holds(File(m.Paths), content) {
-		return err
-	}
-	if err := os.MkdirAll(m.Paths.StateDir, 0o700); err != nil {
-		return err
-	}
-	return safefile.Write(File(m.Paths), content, 0o600)
-}
+func (m *Machine) save() error { return safefile.WriteJSONDurably(File(m.Paths), m.memory) }
 
 // bootID is the one that kubelet puts on the Node too. It is empty if it cannot be read.
 func (m *Machine) bootID() string {

@@ -4,6 +4,7 @@ package forecast
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -13,7 +14,9 @@ import (
 	"gracebridge/internal/node/drain/pod"
 	"gracebridge/internal/node/drain/volume"
 	"gracebridge/internal/node/host"
+	"gracebridge/internal/node/host/systemd"
 	"gracebridge/internal/node/kube"
+	"gracebridge/internal/node/notice"
 	"gracebridge/internal/plan"
 )
 
@@ -32,11 +35,10 @@ type Forecast struct {
 // Take asks the runtime for its pods, and plans their drain. It changes nothing.
 func Take(ctx context.Context, client *cri.Client, c config.Config, paths config.Paths, budget time.Duration) (Forecast, error) {
 	f, err := Sketch(ctx, client, c, paths, budget, Limits(ctx, c, paths))
-	if err != nil {
-		return f, err
+	if err == nil {
+		f.InspectSignals(ctx, client, paths, func(string) bool { return true })
 	}
-	f.InspectSignals(ctx, client, paths, func(string) bool { return true })
-	return f, nil
+	return f, err
 }
 
 // InspectSignals plans again, knowing which of the chosen containers ignore their stop signal. It returns the IDs of those that it could look at.
@@ -49,7 +51,8 @@ func (f *Forecast) InspectSignals(ctx context.Context, client *cri.Client, paths
 			}
 			if reply, err := runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container.ID}); err == nil {
 				signal := pod.StopSignal(ctx, runtime, reply.GetStatus())
-				live.Containers[i].IgnoresStopSignal, inspected[container.ID] = pod.IgnoresStopSignal(processes, processes.Of(container.ID), signal), signal != 0
+				live.Containers[i].IgnoresStopSignal = pod.IgnoresStopSignal(processes, processes.Of(container.ID), signal)
+				inspected[container.ID] = signal != 0
 			}
 		}
 	}
@@ -57,7 +60,9 @@ func (f *Forecast) InspectSignals(ctx context.Context, client *cri.Client, paths
 	return inspected
 }
 
-func (f *Forecast) replan() { f.Plan = f.planner.Plan(f.Live, time.Duration(f.Plan.Budget), f.Limits) }
+func (f *Forecast) replan() {
+	f.Plan = f.planner.Plan(f.Live, nil, time.Duration(f.Plan.Budget), f.Limits)
+}
 
 // Sketch is Take without a call for each container, so it does not know which ignore their stop signal.
 func Sketch(ctx context.Context, client *cri.Client, c config.Config, paths config.Paths, budget time.Duration, limits plan.Limits) (f Forecast, err error) {
@@ -74,7 +79,7 @@ func Sketch(ctx context.Context, client *cri.Client, c config.Config, paths conf
 	for i, live := range f.Live {
 		f.Live[i] = live.WithData(volumes.IsEmpty)
 	}
-	f.Plan = f.planner.Plan(f.Live, budget, f.Limits)
+	f.Plan = f.planner.Plan(f.Live, nil, budget, f.Limits)
 	return f, nil
 }
 
@@ -106,17 +111,34 @@ func (f *Forecast) For(occasion plan.Occasion) {
 	f.replan()
 }
 
-// Longest returns how long the pods that are running now could take, within the whole budget.
-func Longest(ctx context.Context, c config.Config, paths config.Paths) (time.Duration, error) {
-	endpoint, err := host.RuntimeEndpoint(ctx, c, paths, nil)
-	if err != nil {
-		return 0, err
+// KubeletSettles is how long after its start kubelet may take to get its inhibitor.
+const KubeletSettles = time.Minute
+
+// Limits finds out what would end a pod's time at a shutdown, besides the budget.
+func Limits(ctx context.Context, c config.Config, paths config.Paths) plan.Limits {
+	limits := plan.Limits{ForcedAfter: systemd.DefaultForcedAfter, Platform: notice.Platform(c, paths)}
+	_ = systemd.With(ctx, paths.Root, 30*time.Second, func(ctx context.Context, manager *systemd.Manager) error {
+		limits.ForcedAfter = manager.ForcedAfter(ctx)
+		return nil
+	})
+	// Kubelet's graceful shutdown does nothing unless kubelet holds an inhibitor.
+	if pid, held := kubeletsInhibitor(ctx, paths); held {
+		limits.Kubelet, limits.KubeletUnread = host.KubeletShutdownIn(paths, pid)
+	} else if kubelet, _ := host.FindKubelet(paths); kubelet != nil && time.Since(kubelet.Started) < KubeletSettles {
+		limits.Kubelet = kubelet.ShutdownLevels()
 	}
-	client, err := cri.Dial(endpoint)
-	if err != nil {
-		return 0, err
+	if limits.KubeletUnread != nil {
+		limits.KubeletUnread = fmt.Errorf("kubelet's own graceful shutdown goes first, and the time that it gives pods cannot be read: %w", limits.KubeletUnread)
 	}
-	defer client.Close()
-	f, err := Sketch(ctx, client, c, paths, c.ShutdownGracePeriod, plan.Limits{})
-	return time.Duration(f.Plan.Longest), err
+	return limits
+}
+
+func kubeletsInhibitor(ctx context.Context, paths config.Paths) (pid int, held bool) {
+	logind, err := systemd.ConnectLogind(ctx, paths.Root)
+	if err != nil {
+		return 0, false
+	}
+	defer logind.Close()
+	pid, held, _ = logind.Delayer(ctx, "kubelet")
+	return pid, held
 }

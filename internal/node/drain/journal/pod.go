@@ -16,7 +16,7 @@ type Pod struct {
 	plan.Ref
 	DaemonSet, Unstarted bool
 	Phase                string
-	// PhaseIndex only orders the report. The phases may be changed between two requests.
+	// PhaseIndex only orders the pods. The phases may be changed between two requests.
 	PhaseIndex int
 	// Sandboxes are oldest first. The first SandboxesStopped of them have stopped, and Error says why the others have not.
 	Sandboxes        []string
@@ -85,12 +85,7 @@ func (p Pod) Exited() bool {
 func (p Pod) CutOff() bool { return slices.ContainsFunc(p.Containers, Container.CutOff) }
 
 func (p *Pod) container(id string) *Container {
-	for i := range p.Containers {
-		if p.Containers[i].ID == id {
-			return &p.Containers[i]
-		}
-	}
-	return nil
+	return find(p.Containers, func(c Container) bool { return c.ID == id })
 }
 
 func (p Pod) clone() Pod {

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"gracebridge/internal/node/drain/clock"
@@ -11,7 +10,7 @@ import (
 	"gracebridge/internal/term"
 )
 
-// Report derives the drain's report. Its pods are in the order of their phases.
+// Report derives the drain's report.
 func (s State) Report() *report.Report {
 	r := &report.Report{
 		FormatVersion: report.FormatVersion,
@@ -30,8 +29,7 @@ func (s State) Report() *report.Report {
 	if s.Finished {
 		r.Outcome = report.Completed
 	}
-	byPhase := func(a, b Pod) int { return cmp.Compare(a.PhaseIndex, b.PhaseIndex) }
-	for _, pod := range slices.SortedStableFunc(slices.Values(s.Pods), byPhase) {
+	for _, pod := range s.Pods {
 		r.Pods = append(r.Pods, s.reportOn(pod))
 	}
 	for _, volume := range s.Volumes {
@@ -54,13 +52,13 @@ func (s State) reportOn(pod Pod) *report.Pod {
 	}
 	if e := pod.Eviction; e.Began != 0 {
 		r.Eviction = &report.Eviction{
-			Began: s.since(e.Began), Refusal: e.Refusal, Accepted: s.sinceIfSet(e.Accepted),
+			Began: term.Seconds(e.Began.Sub(s.Origin)), Refusal: e.Refusal, Accepted: sinceIfSet(s.Origin, e.Accepted),
 			Deleted: e.Overridden && e.Accepted != 0,
 		}
 	}
 	for _, a := range s.Attachments {
 		if a.PodUID == pod.UID {
-			r.Attachments = append(r.Attachments, report.Attachment{Volume: a.Volume, Free: s.sinceIfSet(a.Free)})
+			r.Attachments = append(r.Attachments, report.Attachment{Volume: a.Volume, Free: sinceIfSet(s.Origin, a.Free)})
 		}
 	}
 	for _, c := range pod.Containers {
@@ -78,13 +76,11 @@ func (s State) why() (reason string, deadline time.Time) {
 	return cmp.Or(s.Progress.Reason, s.Reason), cmp.Or(s.Progress.Deadline.At, s.Deadline).UTC().Truncate(time.Second)
 }
 
-func (s State) since(at clock.Instant) term.Seconds { return term.Seconds(at.Sub(s.Origin)) }
-
-func (s State) sinceIfSet(at clock.Instant) *term.Seconds {
+func sinceIfSet(origin, at clock.Instant) *term.Seconds {
 	if at == 0 {
 		return nil
 	}
-	return new(s.since(at))
+	return new(term.Seconds(at.Sub(origin)))
 }
 
 func (c Container) report(origin clock.Instant, spared bool) *report.Container {
@@ -100,14 +96,9 @@ func (c Container) report(origin clock.Instant, spared bool) *report.Container {
 		r.Outcome = report.Spared
 	}
 	r.IgnoredStopSignal = c.Signal != nil && c.Signal.Ignored
-	if c.PassedDown != 0 {
-		r.PassedDown = new(term.Seconds(c.PassedDown.Sub(c.Time.Began)))
-	}
+	r.PassedDown, r.LastCall = sinceIfSet(c.Time.Began, c.PassedDown), sinceIfSet(c.Time.Began, c.LastCall)
 	if c.CutOff() {
 		r.Reason = "its work was interrupted, so its pod counts as failed although it exited 0"
-	}
-	if c.LastCall != 0 {
-		r.LastCall = new(term.Seconds(c.LastCall.Sub(c.Time.Began)))
 	}
 	if c.Hook != nil {
 		r.Hook = new(c.Hook.Hook)

@@ -3,6 +3,7 @@
 package journal
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -35,7 +36,8 @@ type State struct {
 	Reason   string
 	Deadline time.Time
 
-	Progress    Progress
+	Progress Progress
+	// Pods are in the order of their phases.
 	Pods        []Pod
 	Volumes     []report.Volume
 	Attachments []Attachment
@@ -76,25 +78,16 @@ func (p Progress) Shorten(usual time.Duration) time.Duration {
 	return min(usual, max(p.BudgetEnd.Sub(p.BudgetStart)/8, time.Second))
 }
 
-// Attachment is a pod's claim on a volume that only so many nodes can attach.
-type Attachment struct {
-	PodUID, Volume string
-	// ID is the same for every pod that has the volume. Name is the one in the Node's volumesInUse, if that is known.
-	ID, Name string
-	// Released is set once the node no longer uses the volume, and Free once the API server knows that.
-	Released bool
-	Free     clock.Instant
-}
-
-// Pod returns nil if the journal has no pod with that UID.
-func (s *State) Pod(uid string) *Pod {
-	for i := range s.Pods {
-		if s.Pods[i].UID == uid {
-			return &s.Pods[i]
-		}
+// find returns nil if no item matches.
+func find[T any](items []T, matches func(T) bool) *T {
+	if i := slices.IndexFunc(items, matches); i >= 0 {
+		return &items[i]
 	}
 	return nil
 }
+
+// Pod returns nil if the journal has no pod with that UID.
+func (s *State) Pod(uid string) *Pod { return find(s.Pods, func(p Pod) bool { return p.UID == uid }) }
 
 // Container returns nil if the journal has no container with that ID.
 func (s *State) Container(id string) *Container {
@@ -127,4 +120,50 @@ func (s State) clone() State {
 		s.Pods[i] = pod.clone()
 	}
 	return s
+}
+
+// Volume returns the record of a mount, which is zero if the drain has not touched it.
+func (j *Journal) Volume(path string) report.Volume {
+	return read(j, func(s *State) report.Volume { return *cmp.Or(s.volume(path), &report.Volume{}) })
+}
+
+func (s *State) volume(path string) *report.Volume {
+	return find(s.Volumes, func(v report.Volume) bool { return v.Path == path })
+}
+
+// SetVolume records how far the release of a mount has got.
+func (s *State) SetVolume(volume report.Volume) {
+	if known := s.volume(volume.Path); known != nil {
+		*known = volume
+	} else {
+		s.Volumes = append(s.Volumes, volume)
+	}
+}
+
+// Attachment returns the record of a pod's volume, which it adds if need be.
+func (s *State) Attachment(podUID, volume string) *Attachment {
+	i := slices.IndexFunc(s.Attachments, func(a Attachment) bool { return a.PodUID == podUID && a.Volume == volume })
+	if i < 0 {
+		i = len(s.Attachments)
+		s.Attachments = append(s.Attachments, Attachment{PodUID: podUID, Volume: volume})
+	}
+	return &s.Attachments[i]
+}
+
+// Free records that another node may attach a pod's volume.
+func (s *State) Free(podUID, volume string, now clock.Instant) {
+	if a := s.Attachment(podUID, volume); a.Free == 0 {
+		a.Free, s.Took = now, now.Sub(s.Origin)
+	}
+}
+
+// Attachment is a pod's claim on a volume that only so many nodes can attach.
+type Attachment struct {
+	PodUID, Volume string
+	// ID is the same for every pod that has the volume. For a CSI volume it is the name in the Node's volumesInUse.
+	ID  string
+	CSI bool
+	// Released is set once the node no longer uses the volume, and Free once the API server knows that.
+	Released bool
+	Free     clock.Instant
 }

@@ -2,13 +2,10 @@ package journal
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -26,8 +23,8 @@ type Store struct{ dir string }
 // StoreAt returns a node's store.
 func StoreAt(paths config.Paths) Store { return Store{paths.RunDir()} }
 
-func (s Store) journalFile() string { return filepath.Join(s.dir, "journal.json") }
-func (s Store) lockFile() string    { return filepath.Join(s.dir, "drain.lock") }
+func (s Store) file(name string) string { return filepath.Join(s.dir, name+".json") }
+func (s Store) lockFile() string        { return filepath.Join(s.dir, "drain.lock") }
 
 // Lock waits until no other process is draining. Only its holder may save the
 // journal. The kernel frees the lock of a process that dies.
@@ -50,14 +47,7 @@ func (s Store) Draining() bool {
 
 // Load returns nil, and no error, if there is no journal.
 func (s Store) Load() (*State, error) {
-	content, err := safefile.Read(s.journalFile(), report.MaxSize)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	state := new(State)
-	if err == nil {
-		err = json.Unmarshal(content, state)
-	}
+	state, err := safefile.ReadJSON[State](s.file("journal"), report.MaxSize)
 	if err != nil {
 		return nil, fmt.Errorf("read the drain's journal: %w", err)
 	}
@@ -65,17 +55,11 @@ func (s Store) Load() (*State, error) {
 }
 
 // Save replaces the journal.
-func (s Store) Save(state State) error {
-	encoded, err := json.Marshal(state)
-	if err != nil {
-		return err
-	}
-	return safefile.Write(s.journalFile(), encoded, 0o600)
-}
+func (s Store) Save(state State) error { return safefile.WriteJSON(s.file("journal"), state) }
 
 // Forget removes the journal, any request to abort its drain, and every deadline but a cloud's.
 func (s Store) Forget() error {
-	return errors.Join(safefile.Remove(s.journalFile()), safefile.Remove(filepath.Join(s.dir, string(Abort))),
+	return errors.Join(safefile.Remove(s.file("journal")), safefile.Remove(s.file(string(Abort))),
 		s.SetDeadline(report.ByHand, kind.Deadline{}), s.SetDeadline(report.AtShutdown, kind.Deadline{}))
 }
 
@@ -93,19 +77,18 @@ const (
 
 // Tell leaves a message.
 func (s Store) Tell(message Message, now clock.Instant) error {
-	return s.write(filepath.Join(s.dir, string(message)), strconv.AppendInt(nil, int64(now), 10))
+	return safefile.WriteJSON(s.file(string(message)), now)
 }
 
 // Told reports whether the message applies to the request.
 func (s Store) Told(message Message, request kind.Request) bool {
-	text, _ := os.ReadFile(filepath.Join(s.dir, string(message)))
-	at, err := strconv.ParseInt(string(text), 10, 64)
-	return err == nil && clock.Instant(at) >= request.At
+	at, _ := safefile.ReadJSON[clock.Instant](s.file(string(message)), report.MaxSize)
+	return at != nil && *at >= request.At
 }
 
 // Each source has a file of its own, so that a cloud that withdraws its notice leaves a UPS's deadline in force.
 func (s Store) deadlineFile(source report.Trigger) string {
-	return filepath.Join(s.dir, "deadline-"+string(source)+".json")
+	return s.file("deadline-" + string(source))
 }
 
 // SetDeadline replaces a source's deadline. The drain that is running keeps to it, and so does any that follows.
@@ -113,20 +96,16 @@ func (s Store) SetDeadline(source report.Trigger, d kind.Deadline) error {
 	if !d.Set() {
 		return safefile.Remove(s.deadlineFile(source))
 	}
-	encoded, err := json.Marshal(d)
-	if err != nil {
-		return err
-	}
-	return s.write(s.deadlineFile(source), encoded)
+	return safefile.WriteJSON(s.deadlineFile(source), d)
 }
 
 // DeadlineFrom returns a source's deadline, unless that has passed. The power has then stayed on after all.
-func (s Store) DeadlineFrom(source report.Trigger) (d kind.Deadline) {
-	content, err := os.ReadFile(s.deadlineFile(source))
-	if err != nil || json.Unmarshal(content, &d) != nil || !d.At.After(time.Now()) {
+func (s Store) DeadlineFrom(source report.Trigger) kind.Deadline {
+	d, _ := safefile.ReadJSON[kind.Deadline](s.deadlineFile(source), report.MaxSize)
+	if d == nil || !d.At.After(time.Now()) {
 		return kind.Deadline{}
 	}
-	return d
+	return *d
 }
 
 // Deadline returns the earliest of any source.
@@ -139,9 +118,59 @@ func (s Store) Deadline() (earliest kind.Deadline) {
 	return earliest
 }
 
-func (s Store) write(file string, content []byte) error {
-	if err := os.MkdirAll(s.dir, 0o755); err != nil {
-		return err
+// History reads the stored reports. A report on disk cannot say that its drain has
+// died, so History checks it against the journal and the lock.
+type History struct {
+	report.Store
+	journal Store
+}
+
+// HistoryAt returns a node's history.
+func HistoryAt(paths config.Paths) History {
+	return History{report.Store{Dir: paths.Reports()}, StoreAt(paths)}
+}
+
+// Load reads the report with that ID, or the latest if the ID is empty.
+func (h History) Load(id string) (*report.Report, error) {
+	r, err := h.Store.Load(id)
+	if err != nil {
+		return nil, err
 	}
-	return safefile.Write(file, content, 0o600)
+	// The lock is read first, so that a drain that ends meanwhile is not taken for dead.
+	draining := h.journal.Draining()
+	if state, _ := h.journal.Load(); state != nil && state.ID == r.ID {
+		r = state.Report()
+		if draining {
+			return r, nil
+		}
+	}
+	r.Abandon()
+	return r, nil
+}
+
+// LastToStopPods returns the latest report of a drain that began to stop a container.
+func (h History) LastToStopPods() (*report.Report, error) {
+	ids, err := h.IDs()
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range ids {
+		if r, err := h.Load(id); err != nil || r.TouchedAPod() {
+			return r, err
+		}
+	}
+	return nil, report.ErrNone
+}
+
+// Stopping returns the sandbox IDs of the pods that a running drain is stopping now.
+func (s Store) Stopping() map[string]bool {
+	sandboxes := map[string]bool{}
+	if state, _ := s.Load(); state != nil && s.Draining() {
+		for _, pod := range state.Pods {
+			for _, id := range pod.Sandboxes[pod.SandboxesStopped:] {
+				sandboxes[id] = pod.Terminating() && !state.spares(pod)
+			}
+		}
+	}
+	return sandboxes
 }

@@ -4,9 +4,15 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -73,10 +79,8 @@ func (s Stopper) exec(ctx context.Context, id string, command []string) error {
 	if status.Code(err) == codes.Unavailable || err != nil && s.Runtime.Dead() {
 		// The hook's process outlives a runtime that dies, so wait for it to exit.
 		isHook := func(p Process) bool { return p.FromOutside && !slices.Contains(earlier, p) }
-		for slices.ContainsFunc(s.Processes.Of(id), isHook) {
-			if !wait.For(ctx, retryInterval) {
-				break
-			}
+		for ctx.Err() == nil && slices.ContainsFunc(s.Processes.Of(id), isHook) {
+			wait.For(ctx, retryInterval)
 		}
 		return errors.New("the runtime went away, so the hook's result is not known")
 	}
@@ -112,4 +116,58 @@ func (s Stopper) sleep(ctx context.Context, id string, began time.Time, length t
 		}
 	}
 	return ctx.Err()
+}
+
+// hookClient is as lenient and as careful as kubelet's: no proxy, no check of
+// certificates, and no redirect to another host.
+var hookClient = &http.Client{
+	Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true},
+	CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
+		if next.URL.Hostname() != earlier[0].URL.Hostname() {
+			return http.ErrUseLastResponse
+		}
+		if len(earlier) >= 10 {
+			return errors.New("stopped after 10 redirects")
+		}
+		return nil
+	},
+}
+
+// httpGet succeeds whatever the response's status is.
+func httpGet(ctx context.Context, action *corev1.HTTPGetAction) error {
+	target, err := url.Parse(action.Path)
+	if err != nil {
+		target = &url.URL{Path: action.Path}
+	}
+	target.Scheme = strings.ToLower(cmp.Or(string(action.Scheme), "http"))
+	target.Host = net.JoinHostPort(action.Host, action.Port.String())
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
+	if err != nil {
+		return err
+	}
+	for _, header := range action.HTTPHeaders {
+		request.Header.Add(header.Name, header.Value)
+	}
+	for name, value := range map[string]string{"User-Agent": "kube-lifecycle/gracebridge", "Accept": "*/*"} {
+		if _, set := request.Header[name]; !set {
+			request.Header.Set(name, value)
+		}
+	}
+	request.Host = request.Header.Get("Host")
+
+	response, err := hookClient.Do(request)
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		request = request.Clone(ctx)
+		request.URL.Scheme = "http"
+		request.Header.Del("Authorization")
+		response, err = hookClient.Do(request)
+	}
+	if err != nil {
+		// Its text would put the URL, which may hold a token, in the journal.
+		return cmp.Or(errors.Unwrap(err), err)
+	}
+	defer response.Body.Close()
+	// A server may send its header at once, and its body when it is done.
+	_, _ = io.CopyN(io.Discard, response.Body, 10<<10)
+	return nil
 }

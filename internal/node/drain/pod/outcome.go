@@ -3,6 +3,10 @@ package pod
 import (
 	"context"
 	"fmt"
+	"io"
+	"os"
+	"slices"
+	"syscall"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -107,4 +111,24 @@ func whyTimeRanOut(c journal.Container) string {
 		return fmt.Sprintf("the budget allowed %s of the %s that it asked for", term.Seconds(c.Time.Allowance), term.Seconds(c.Asked))
 	}
 	return fmt.Sprintf("its grace period of %s ran out", term.Seconds(c.Asked))
+}
+
+// TerminationMessage returns what a container wrote to its terminationMessagePath,
+// within the 4 KiB that Kubernetes allows. It returns "" if there is no such file.
+func TerminationMessage(container *runtimeapi.ContainerStatus) string {
+	path := container.GetAnnotations()["io.kubernetes.container.terminationMessagePath"]
+	// Kubelet adds its own mount last, after any volume that the pod has at the same path.
+	for _, mount := range slices.Backward(container.GetMounts()) {
+		if mount.GetContainerPath() != path {
+			continue
+		}
+		file, err := os.OpenFile(mount.GetHostPath(), os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
+		if err != nil {
+			return ""
+		}
+		message, _ := io.ReadAll(io.LimitReader(file, 4<<10))
+		_ = file.Close()
+		return string(message)
+	}
+	return ""
 }

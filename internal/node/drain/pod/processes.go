@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"gracebridge/grace"
 )
@@ -30,10 +31,7 @@ type Processes interface {
 	Of(containerID string) []Process
 	// Signal does nothing if the process is no longer in the container.
 	Signal(containerID string, pid int, signal syscall.Signal)
-	// Ignores reports whether it is certain that the signal would have no effect on the process.
-	Ignores(pid int, signal syscall.Signal) bool
-	// Handles reports whether the process would act on the signal itself.
-	Handles(pid int, signal syscall.Signal) bool
+	Disposition(pid int, signal syscall.Signal) Disposition
 }
 
 // Cgroups finds processes by their container's cgroup, under either cgroup driver.
@@ -146,4 +144,61 @@ func (c *Cgroups) Signal(containerID string, pid int, signal syscall.Signal) {
 		// It can only fail because the process has exited.
 		_ = process.Signal(signal)
 	}
+}
+
+// Disposition is what a signal does to a process.
+type Disposition int
+
+// The dispositions. Dropped is certain to have no effect.
+const (
+	Fatal Disposition = iota
+	Dropped
+	Handled
+)
+
+// Disposition implements Processes.
+func (c *Cgroups) Disposition(pid int, signal syscall.Signal) Disposition {
+	// procfs reads neither the signal masks nor the current system call.
+	read := func(name string) string {
+		text, _ := os.ReadFile(filepath.Join(c.Root, "proc", strconv.Itoa(pid), name))
+		return string(text)
+	}
+	switch before, status, after := read("syscall"), read("status"), read("syscall"); {
+	case signal == syscall.SIGKILL:
+		return Fatal
+	case mayAwaitSignals(before) || mayAwaitSignals(after):
+		return Handled
+	default:
+		return dispositionIn(status, signal)
+	}
+}
+
+// dispositionIn takes the text of /proc/PID/status. The kernel drops a signal that a process
+// ignores. It also drops one that process 1 of a PID namespace neither catches nor blocks.
+func dispositionIn(status string, signal syscall.Signal) Disposition {
+	last := map[string]string{}
+	for line := range strings.Lines(status) {
+		if fields := strings.Fields(line); len(fields) > 1 {
+			last[fields[0]] = fields[len(fields)-1]
+		}
+	}
+	in := func(name string) bool {
+		mask, _ := strconv.ParseUint(last[name], 16, 64)
+		return mask>>(signal-1)&1 == 1
+	}
+	switch {
+	case in("SigBlk:") || in("SigCgt:"):
+		return Handled
+	case in("SigIgn:") || last["NSpid:"] == "1":
+		return Dropped
+	default:
+		return Fatal
+	}
+}
+
+// mayAwaitSignals takes the text of /proc/PID/syscall. An init such as tini has no
+// handlers: it blocks its signals and collects them with sigtimedwait. During that call
+// its status shows them as not blocked, so it would pass for a process that drops them.
+func mayAwaitSignals(call string) bool {
+	return call == "" || strings.HasPrefix(call, strconv.Itoa(unix.SYS_RT_SIGTIMEDWAIT)+" ")
 }

@@ -93,7 +93,7 @@ func TestWhichProcessesIgnoreTheirStopSignal(t *testing.T) {
 		tr := hostFiles{t, t.TempDir()}
 		tr.append("proc/77/status", fmt.Sprintf("Name:\tx\nNSpid:\t%s\nSigBlk:\t%s\nSigIgn:\t%s\nSigCgt:\t%s\n", c.pids, c.blocked, c.ignored, c.caught))
 		tr.append("proc/77/syscall", c.call)
-		if got := (&Cgroups{Root: tr.root}).Ignores(77, syscall.SIGTERM); got != c.want {
+		if got := (&Cgroups{Root: tr.root}).Disposition(77, syscall.SIGTERM) == Dropped; got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}

@@ -21,12 +21,8 @@ const watchInterval = 500 * time.Millisecond
 // exitWatch follows a container that has had its signal. It goes by the container's processes as well as by
 // the runtime, because a busy runtime can take a long time to report an exit.
 type exitWatch struct {
-	runtime   *Runtime
-	processes Processes
-	clock     clock.Clock
-	id        string
-	signal    journal.Signal
-
+	Stopper
+	journal.Container
 	// running ends when the container has exited, or the drain no longer cares.
 	running context.Context
 	end     context.CancelFunc
@@ -36,7 +32,7 @@ type exitWatch struct {
 // watchExit also has the runtime send the signal, if that is its job. The runtime's own kill
 // comes a second after killAt, in case the drain has died by then.
 func (s Stopper) watchExit(ctx context.Context, c journal.Container, killAt clock.Instant) *exitWatch {
-	w := &exitWatch{runtime: s.Runtime, processes: s.Processes, clock: s.Journal.Clock, id: c.ID, signal: *c.Signal}
+	w := &exitWatch{Stopper: s, Container: c}
 	w.running, w.end = context.WithCancel(ctx)
 	w.work.Go(func() { w.askRuntime(killAt.Add(time.Second)) })
 	w.work.Go(func() {
@@ -54,25 +50,26 @@ func (w *exitWatch) close() {
 
 // runsAt waits until that time, and reports whether the container is still running then.
 func (w *exitWatch) runsAt(at clock.Instant) bool {
-	if wait.For(w.running, at.Sub(w.clock.Now())) {
+	if wait.For(w.running, at.Sub(w.Journal.Now())) {
 		w.lookAtProcesses()
 	}
 	return w.running.Err() == nil
 }
 
 func (w *exitWatch) lookAtProcesses() {
-	if w.signal.Visible && len(w.processes.Of(w.id)) == 0 {
+	if w.Signal.Visible && len(w.Processes.Of(w.ID)) == 0 {
 		w.end()
 	}
 }
 
 func (w *exitWatch) askRuntime(killAt clock.Instant) {
-	ctx, cancel := w.runtime.whileAlive(w.running)
+	ctx, cancel := w.Runtime.whileAlive(w.running)
 	defer cancel()
 	for ; ctx.Err() == nil; wait.For(ctx, watchInterval) {
 		// A runtime that has restarted has forgotten the signal, and would send a second.
-		pid, _ := w.runtime.pid()
-		if w.signal.ByRuntime && w.signal.Sender == pid && w.stop(ctx, max(roundUp(killAt.Sub(w.clock.Now())), 0)) || hasExited(w.runtime.Status(ctx, w.id, Silence)) {
+		pid, _ := w.Runtime.pid()
+		sends, left := w.Signal.ByRuntime && w.Signal.Sender == pid, max(roundUp(killAt.Sub(w.Journal.Now())), 0)
+		if sends && w.stop(ctx, left) || hasExited(w.Runtime.Status(ctx, w.ID, Silence)) {
 			w.end()
 		}
 	}
@@ -80,17 +77,17 @@ func (w *exitWatch) askRuntime(killAt clock.Instant) {
 
 // stop reports whether the runtime has seen the container exit.
 func (w *exitWatch) stop(ctx context.Context, timeout time.Duration) bool {
-	_, err := w.runtime.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: w.id, Timeout: int64(timeout / time.Second)})
+	_, err := w.Runtime.StopContainer(ctx, &runtimeapi.StopContainerRequest{ContainerId: w.ID, Timeout: int64(timeout / time.Second)})
 	return err == nil || status.Code(err) == codes.NotFound
 }
 
 // kill does not depend on the runtime, unless the processes cannot be seen.
 func (w *exitWatch) kill() {
-	for _, process := range w.processes.Of(w.id) {
-		w.processes.Signal(w.id, process.PID, syscall.SIGKILL)
+	for _, process := range w.Processes.Of(w.ID) {
+		w.Processes.Signal(w.ID, process.PID, syscall.SIGKILL)
 	}
 	w.work.Go(func() {
-		ctx, cancel := w.runtime.whileAlive(w.running)
+		ctx, cancel := w.Runtime.whileAlive(w.running)
 		defer cancel()
 		if w.stop(ctx, 0) {
 			w.end()

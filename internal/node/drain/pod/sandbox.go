@@ -52,15 +52,14 @@ func (s Stopper) stopSandbox(ctx context.Context, id string) error {
 	defer cancel()
 	for !s.Runtime.Dead() {
 		_, err := s.Runtime.StopPodSandbox(ctx, &runtimeapi.StopPodSandboxRequest{PodSandboxId: id})
+		switch code := status.Code(err); {
 		// Kubelet may have removed it.
-		if status.Code(err) == codes.NotFound {
+		case err == nil || code == codes.NotFound:
 			return nil
-		}
 		// A busy containerd gives up on a shim well before our own timeout.
-		if code := status.Code(err); ctx.Err() == nil && code != codes.Unavailable && code != codes.DeadlineExceeded || err == nil {
+		case ctx.Err() == nil && code != codes.Unavailable && code != codes.DeadlineExceeded:
 			return err
-		}
-		if !wait.For(ctx, pollInterval) && !s.Runtime.Dead() {
+		case !wait.For(ctx, pollInterval) && !s.Runtime.Dead():
 			return errors.New("the runtime did not stop it in time")
 		}
 	}

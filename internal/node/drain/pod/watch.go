@@ -103,7 +103,8 @@ func (s Stopper) awaitKubeletsHook(ctx context.Context, c journal.Container, tar
 	case hook.Exec != nil:
 		// A hook that was too quick to be seen is over once it would have started.
 		for seen := false; wait.For(ctx, retryInterval); {
-			running := s.runsHook(c.ID)
+			// The first process comes from outside too, and any other that does was started by exec.
+			running := len(slices.DeleteFunc(s.Processes.Of(c.ID), func(p Process) bool { return !p.FromOutside })) > 1
 			seen = seen || running
 			if !running && (seen || time.Since(began) > hookStart) {
 				break
@@ -113,10 +114,4 @@ func (s Stopper) awaitKubeletsHook(ctx context.Context, c journal.Container, tar
 		// Nothing shows when an httpGet hook has returned.
 		<-ctx.Done()
 	}
-}
-
-// runsHook reports whether the container has a process that exec started.
-func (s Stopper) runsHook(id string) bool {
-	processes := s.Processes.Of(id)
-	return len(processes) > 1 && slices.ContainsFunc(processes[1:], func(p Process) bool { return p.FromOutside })
 }

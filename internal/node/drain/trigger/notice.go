@@ -9,7 +9,9 @@ import (
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/worker"
+	"gracebridge/internal/node/host"
 	"gracebridge/internal/node/notice"
+	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
 
@@ -19,11 +21,13 @@ import (
 func (n Node) Longest(ctx context.Context) time.Duration {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	longest, err := forecast.Longest(ctx, n.Config, n.Paths)
-	if err != nil {
-		return n.Config.ShutdownGracePeriod
+	if client, err := host.DialRuntime(ctx, n.Config, n.Paths); err == nil {
+		defer client.Close()
+		if f, err := forecast.Sketch(ctx, client, n.Config, n.Paths, n.Config.ShutdownGracePeriod, plan.Limits{}); err == nil {
+			return time.Duration(f.Plan.Longest)
+		}
 	}
-	return longest
+	return n.Config.ShutdownGracePeriod
 }
 
 // KeepTo sets the cloud's deadline.
@@ -101,4 +105,20 @@ func (n Node) CallOff(ctx context.Context) (done bool, err error) {
 	}
 	n.Log.Warn("The notice has gone, so the node is back in service")
 	return true, nil
+}
+
+// longestPreemption is the most notice that a cloud gives of a preemption. The power may go sooner than such a notice says.
+const longestPreemption = 2 * time.Minute
+
+// deadlineOf returns a notice's power cut, and what may move before it.
+func (n Node) deadlineOf(given notice.Notice) kind.Deadline {
+	deadline := kind.Deadline{At: given.Deadline, Reason: given.Reason, LeavesTime: time.Until(given.Deadline) > longestPreemption}
+	switch {
+	case !n.Config.HandOver.Applies(true):
+	case given.Final:
+		deadline.Departure = plan.Final
+	default:
+		deadline.Departure = plan.Expected
+	}
+	return deadline
 }

@@ -51,7 +51,7 @@ func (n Node) Begin(ctx context.Context, r nodeapi.Request) error {
 }
 
 func (n Node) goingDown(ctx context.Context) error {
-	if deadline := n.Deadline(); deadline.Set() {
+	if deadline := n.Store.Deadline(); deadline.Set() {
 		return fmt.Errorf("the node's power will be cut at %s: %s", deadline.At.UTC().Format(time.RFC3339), deadline.Reason)
 	}
 	shutdown, err := n.Shutdown(ctx)

@@ -32,9 +32,7 @@ func readCSIVolume(file string) (v Volume, ok bool) {
 	return v, true
 }
 
-// csiVolumes goes by kubelet's files and not by the mounts, because a driver need not mount anything.
-func (l layout) csiVolumes() []Volume { return slices.Concat(l.csiFileSystems(), l.csiBlockVolumes()) }
-
+// csiFileSystems goes by kubelet's files and not by the mounts, because a driver need not mount anything.
 func (l layout) csiFileSystems() (volumes []Volume) {
 	for _, file := range l.glob("pods/*/volumes/kubernetes.io~csi/*", dataFile) {
 		v, ok := readCSIVolume(file)

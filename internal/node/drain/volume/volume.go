@@ -28,14 +28,6 @@ type Volume struct {
 	Own, Shared []Mount
 }
 
-// NameInUse returns the volume's name in the Node's volumesInUse, or "" if the node's disk does not tell.
-func (v Volume) NameInUse() string {
-	if v.Driver == "" {
-		return ""
-	}
-	return v.ID
-}
-
 // Mount is a path at which a volume was set up.
 type Mount struct {
 	Path string
@@ -107,20 +99,15 @@ func deviceOf(m *mountinfo.Info) string { return fmt.Sprintf("%d:%d", m.Major, m
 
 // volumes returns those of every pod, by pod and name.
 func (l layout) volumes() []Volume {
-	found := map[[2]string]*Volume{}
+	found := map[string]*Volume{}
 	volumeOf := func(uid, name string) *Volume {
-		key := [2]string{uid, name}
-		if found[key] == nil {
-			found[key] = &Volume{PodUID: uid, Name: name}
-		}
-		return found[key]
+		found[uid+" "+name] = cmp.Or(found[uid+" "+name], &Volume{PodUID: uid, Name: name})
+		return found[uid+" "+name]
 	}
-	for _, v := range l.csiVolumes() {
-		found[[2]string{v.PodUID, v.Name}] = &v
+	for _, v := range slices.Concat(l.csiFileSystems(), l.csiBlockVolumes()) {
+		*volumeOf(v.PodUID, v.Name) = v
 	}
-	isCSI := func(uid, name string) bool {
-		return found[[2]string{uid, name}] != nil && found[[2]string{uid, name}].Driver != ""
-	}
+	isCSI := func(uid, name string) bool { return cmp.Or(found[uid+" "+name], &Volume{}).Driver != "" }
 	subPaths := map[*Volume][]Mount{}
 	for _, m := range l.mounts {
 		switch parts := l.split(m.Path); {
@@ -142,7 +129,7 @@ func (l layout) volumes() []Volume {
 		}
 	}
 	var all []Volume
-	for _, key := range slices.SortedFunc(maps.Keys(found), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
+	for _, key := range slices.Sorted(maps.Keys(found)) {
 		v := *found[key]
 		v.Own = slices.Concat(subPaths[found[key]], v.Own)
 		all = append(all, v)

@@ -34,11 +34,9 @@ func (w Worker) notify(ctx context.Context, j *journal.Journal) {
 		return
 	}
 	name, result := kube.NodeName(w.Config, w.Paths), nodeapi.ResultFor(j.State().Report())
-	body, err := json.Marshal(notification{Node: name, Text: fmt.Sprintf("Drain of node %s: %s", name, result.Summary), Result: result})
-	if err == nil {
-		err = post(ctx, w.Config.Notify.URL, body, j.Progress().Shorten(notifyTimeout))
-	}
-	if err != nil {
+	// This type cannot fail to encode.
+	body, _ := json.Marshal(notification{Node: name, Text: fmt.Sprintf("Drain of node %s: %s", name, result.Summary), Result: result})
+	if err := post(ctx, w.Config.Notify.URL, body, j.Progress().Shorten(notifyTimeout)); err != nil {
 		j.Note("The result was not posted to notify.url: " + err.Error())
 	}
 }

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -99,18 +100,13 @@ func (w Worker) drain(ctx context.Context, j *journal.Journal) error {
 }
 
 func (w Worker) lock(ctx context.Context, request kind.Request) (unlock func(), err error) {
-	longest := request.Budget
 	if w.Store.Draining() {
 		w.Log.Info("Waiting for the drain that is under way")
 		w.Hurry()
-		if other, _ := w.Store.Load(); other != nil {
-			longest = max(longest, other.Progress.BudgetEnd.Sub(w.Clock.Now()))
-			if other.Progress.Asking() {
-				longest = max(longest, other.Progress.Budget)
-			}
-		}
 	}
-	defer exitAfter(longest)()
+	other, _ := w.Store.Load()
+	end := w.Clock.Now().Add(max(request.Budget, cmp.Or(other, &journal.State{}).Progress.Budget))
+	defer exitPast(func() time.Time { return w.Clock.Time(end) })()
 	unlock, err = w.Store.Lock(ctx)
 	// At a shutdown the pods need their drain even if /run is full or read-only.
 	if err != nil && ctx.Err() == nil && request.Shutdown != "" {
@@ -127,7 +123,7 @@ func (w Worker) openJournal(ctx context.Context, request kind.Request) *journal.
 		w.Log.WithError(err).Warn("Beginning a new drain, as the journal of the last one cannot be read")
 	}
 	state := journal.Accept(found, request, w.Starts(ctx), w.Clock.Now())
-	var progress report.Progress
+	progress := report.Progress{}
 	if found != nil && found.ID == state.ID {
 		// What an earlier process has logged is not logged again.
 		progress.Next(found.Report())
@@ -238,9 +234,4 @@ func exitPast(end func() time.Time) (cancel func()) {
 		}
 	}()
 	return cancel
-}
-
-func exitAfter(left time.Duration) (cancel func()) {
-	end := time.Now().Add(left)
-	return exitPast(func() time.Time { return end })
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/node/bridge"
 	"gracebridge/internal/node/bridge/survey"
@@ -24,7 +23,7 @@ func (w Worker) SettleScopes(ctx context.Context) error {
 	if shutdown, err := w.Shutdown(ctx); err != nil || !shutdown.Queued() {
 		return err
 	}
-	defer exitAfter(0)()
+	defer exitPast(func() time.Time { return time.Time{} })()
 	dropIns := bridge.DropIns{Dir: w.Paths.RuntimeUnits()}
 	running, runtimeErr := w.survey(ctx)
 
@@ -76,11 +75,7 @@ func cutToWhatIsLeft(targets []bridge.Target, pods []journal.Pod, now clock.Inst
 }
 
 func (w Worker) survey(ctx context.Context) (survey.Survey, error) {
-	endpoint, err := host.RuntimeEndpoint(ctx, w.Config, w.Paths, nil)
-	if err != nil {
-		return survey.Survey{}, err
-	}
-	client, err := cri.Dial(endpoint)
+	client, err := host.DialRuntime(ctx, w.Config, w.Paths)
 	if err != nil {
 		return survey.Survey{}, err
 	}

@@ -1,8 +1,15 @@
 package pod
 
 import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"strings"
 	"syscall"
 	"time"
+
+	"github.com/moby/sys/signal"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"gracebridge/internal/node/drain/journal"
 )
@@ -29,7 +36,7 @@ func (s Stopper) schedule(c journal.Container, processes []Process, grace time.D
 // IgnoresStopSignal reports whether it is certain that the first of a container's
 // processes would not react to its stop signal, which is zero if it is not known.
 func IgnoresStopSignal(all Processes, container []Process, signal syscall.Signal) bool {
-	return len(container) > 0 && signal != 0 && all.Ignores(container[0].PID, signal)
+	return len(container) > 0 && signal != 0 && all.Disposition(container[0].PID, signal) == Dropped
 }
 
 // passDown gives a stop signal that the first process has ignored to those that it was meant for. It does so once.
@@ -50,7 +57,8 @@ func (s Stopper) signalChosen(c journal.Container, signal syscall.Signal, choose
 	if len(processes) < 2 {
 		return false
 	}
-	chosen := choose(tree{processes: processes, job: c.RunsToCompletion, handles: func(pid int) bool { return s.Processes.Handles(pid, signal) }})
+	handles := func(pid int) bool { return s.Processes.Disposition(pid, signal) == Handled }
+	chosen := choose(tree{processes: processes, job: c.RunsToCompletion, handles: handles})
 	if len(chosen) > 0 {
 		s.Journal.RecordContainer(c.ID, record)
 		s.Journal.Flush()
@@ -59,4 +67,46 @@ func (s Stopper) signalChosen(c journal.Container, signal syscall.Signal, choose
 		s.Processes.Signal(c.ID, process.PID, signal)
 	}
 	return len(chosen) > 0
+}
+
+// LearnStopSignal keeps a container's stop signal in the journal, for the case that the runtime dies.
+func LearnStopSignal(ctx context.Context, r *Runtime, j *journal.Journal, c journal.Container, current *runtimeapi.ContainerStatus) {
+	if c.StopSignal != 0 || current == nil {
+		return
+	}
+	ctx, cancel := r.whileAlive(ctx)
+	defer cancel()
+	ctx, cancel = context.WithTimeout(ctx, Silence)
+	defer cancel()
+	signal := StopSignal(ctx, r, current)
+	j.Change(func(s *journal.State) {
+		if known := s.Container(c.ID); known != nil {
+			known.StopSignal = cmp.Or(signal, known.StopSignal)
+		}
+	})
+	j.WriteNow()
+}
+
+// StopSignal returns the signal that the runtime stops a container with, or zero if
+// it will not say. CRI-O, and containerd before 2.1, name it only in the image.
+func StopSignal(ctx context.Context, runtime CRI, container *runtimeapi.ContainerStatus) syscall.Signal {
+	name := strings.NewReplacer("PLUS", "+", "MINUS", "-", "SIGNAL_", "").Replace(container.GetStopSignal().String())
+	if container.GetStopSignal() == 0 {
+		reply, _ := runtime.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: container.GetImageRef()}, Verbose: true})
+		var info struct {
+			ImageSpec struct{ Config struct{ StopSignal string } }
+		}
+		if json.Unmarshal([]byte(reply.GetInfo()["info"]), &info) != nil {
+			return 0
+		}
+		name = info.ImageSpec.Config.StopSignal
+		if name == "" {
+			return syscall.SIGTERM
+		}
+	}
+	parsed, err := signal.ParseSignal(name)
+	if err != nil {
+		return 0
+	}
+	return parsed
 }
