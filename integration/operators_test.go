@@ -158,7 +158,7 @@ func TestFUSEServersHoldNothingUp(t *testing.T) {
 	// A FUSE mount whose device has been closed is one whose server has exited.
 	c.Run(`modprobe fuse; target=$(echo /var/lib/kubelet/pods/*/volumes/kubernetes.io~csi/data/mount); umount $target
 		mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 dead $target 3<>/dev/fuse`)
-	requireContains(t, c.Try("ls /var/lib/kubelet/pods/*/volumes/kubernetes.io~csi/data/mount 2>&1").Stdout, "not connected")
+	requireContains(t, c.Try("cd /var/lib/kubelet/pods/*/volumes/kubernetes.io~csi/data && ls mount 2>&1").Stdout, "not connected")
 	db := c.uids("db")
 
 	c.Shutdown(powerOff)

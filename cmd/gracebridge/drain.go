@@ -37,9 +37,9 @@ back afterwards, and 'gracebridge resume --abort' aborts a drain that is under
 way. Needs root.
 
 --hand-over, --keep-kubelet, --then and --wait-for-jobs make it a planned drain,
-which first gives the cluster its say while kubelet is still running. It waits
-until each pod's disruption budget would let the pod go. After --timeout it fails
-instead, names the budget, and puts the node back in service. A pod that would lose
+which first gives the cluster its say. It evicts what kubectl drain would, and waits
+until each pod's disruption budget lets the pod go. After --timeout it fails
+instead, names the budget, and puts the node back in service. A pod that could lose
 the data in an emptyDir does not move, unless --delete-emptydir-data is given.
 
 --deadline is for a power cut that is coming. The drain begins now, and has every

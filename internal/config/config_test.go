@@ -197,3 +197,22 @@ func TestADamagedDetectedFileCostsNoSetting(t *testing.T) {
 		t.Errorf("got %s, %s and the error %v; want 7s, k3s.service and ErrDetected", c.MinGracePeriod, c.Machine().KubeletUnit, err)
 	}
 }
+
+func TestTheKeysOfLaterReleasesOpenWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/0.1.0.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := Parse(stored, Detected{})
+	want := Default()
+	want.LastCall, want.LatePhase, want.RemoteControl = LastCall(5*time.Second), false, true
+	want.HandOver, want.HandOverKinds, want.DisruptionBudgetWait = Always, []Kind{"CloneSet.apps.kruise.io"}, 2*time.Minute
+	want.Notices = Notices{
+		Cloud: AWS, Endpoint: "http://127.0.0.1:8080", DrainOnRebalance: true, ApproveAzure: true, GooglePreemption: 2 * time.Minute,
+	}
+	want.PlatformGracePeriod, want.Notify.URL = 90*time.Second, "http://127.0.0.1:8081/hook"
+	want.Phases = []Phase{{Name: "workloads"}, {Name: "storage", Match: []Rule{{Role: Storage}}}}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
+	}
+}

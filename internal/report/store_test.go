@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"gracebridge/internal/testkit/stores"
 )
 
 func check(t *testing.T, err error) {
@@ -79,5 +81,16 @@ func TestAReportOfTheFirstReleaseOpensWhole(t *testing.T) {
 	check(t, err)
 	if again, _ := json.Marshal(r); string(again) != string(stored) || !strings.HasSuffix(r.Summary(), "6 of 7 pods stopped; containers: 6 finished, 1 killed (1 not seen to exit)") {
 		t.Errorf("%s: %s", r.Summary(), again)
+	}
+}
+
+// Each file in testdata/fields was written by the release that it is named after, with every field set.
+func TestEveryFieldOfEveryReleaseIsKept(t *testing.T) {
+	for _, release := range []string{"ebd0f39", "48c8950", "803c54c"} {
+		stored, err := os.ReadFile("testdata/fields/" + release + ".json")
+		check(t, err)
+		r, err := Parse(stored)
+		check(t, err)
+		stores.RequireKept(t, stored, r)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"gracebridge/grace"
 	"gracebridge/internal/config"
 	"gracebridge/internal/node/host"
+	"gracebridge/internal/testkit/stores"
 )
 
 func check(t *testing.T, err error) {
@@ -221,5 +222,17 @@ func TestAKubeletThatWasOnTheProxyBeforeInstall(t *testing.T) {
 	check(t, err)
 	if wanted[path].text() != "a: unix:///runtime.sock" {
 		t.Errorf("got %q", wanted[path].text())
+	}
+}
+
+// Each folder in testdata/fields has a record of the release that it is named after, with every field set.
+func TestEveryFieldOfEveryReleasesRecordIsKept(t *testing.T) {
+	for _, release := range []string{"ebd0f39", "48c8950", "803c54c"} {
+		in := &Installer{Paths: config.Paths{StateDir: "testdata/fields/" + release}}
+		stored, err := os.ReadFile(in.recordFile())
+		check(t, err)
+		r, err := in.loadRecord()
+		check(t, err)
+		stores.RequireKept(t, stored, r)
 	}
 }
