@@ -38,7 +38,7 @@ func TestANodesCredentialsSuffice(t *testing.T) {
 	}
 	web, job, stays := run("web"), run("job"), run("stays")
 
-	check(t, client.Cordon(ctx, "poweroff", time.Now()))
+	must(client.Cordon(ctx, kube.Cordon{Cause: "poweroff"}))(t)
 	check(t, client.RenewLease(ctx))
 	if view := must(client.Look(ctx))(t); len(view.Pods) != 3 || view.Pods[web.UID].Facts.Pin != "" || !c.node().Spec.Unschedulable || !c.excluded() {
 		t.Errorf("%+v\n%+v", view, c.node())
@@ -80,7 +80,7 @@ func TestANodesCredentialsSuffice(t *testing.T) {
 	if c.node().Spec.Unschedulable || c.excluded() || must(client.Cordoned(ctx))(t) {
 		t.Errorf("our own cordon was not lifted: %+v", c.node())
 	}
-	check(t, client.Cordon(ctx, "reboot", time.Now()))
+	must(client.Cordon(ctx, kube.Cordon{Cause: "reboot", ComesBack: true}))(t)
 	check(t, c.kubectl("uncordon", c.name).Run())
 	check(t, c.kubectl("cordon", c.name).Run())
 	check(t, client.RemoveMarks(ctx))

@@ -47,6 +47,8 @@ type Config struct {
 	HandOverKinds []Kind   `yaml:"handOverKinds"`
 	// DisruptionBudgetWait is zero if a refused eviction is not tried again.
 	DisruptionBudgetWait time.Duration `yaml:"disruptionBudgetWait"`
+	// LoadBalancerWait is the least time from the exclusion label to a planned drain's first eviction or signal.
+	LoadBalancerWait time.Duration `yaml:"loadBalancerWait"`
 
 	// RemoteControl lets whoever may patch the Node drain, reboot and power off the node.
 	RemoteControl bool `yaml:"remoteControl"`

@@ -69,7 +69,7 @@ func TestErrorsNameTheKeyAndWhatWasExpected(t *testing.T) {
 		"keepRunning: a.service":                                   "keepRunning: expected a list",
 		"keepRunning:\n- a.service\n-\n":                           "keepRunning[1]: expected a value",
 		"lastCall: never":                                          "lastCall: expected a duration such as 90s, 5m or 720h, or off",
-		"handOver: poweroff":                                       "handOver: expected one of powerOff, always, never",
+		"handOver: shutdown":                                       "handOver: expected one of powerOff, always, never",
 		"handOverKinds: [CloneSet, statefulsets]":                  "handOverKinds[1]: expected a kind such as",
 		"logging.colour: red":                                      `line 1: "logging.colour": unknown key, expected one of format, level`,
 		"a.b-c: 1":                                                 "unknown key, expected one of apiServerTimeout",
@@ -214,5 +214,12 @@ func TestTheKeysOfLaterReleasesOpenWhole(t *testing.T) {
 	want.Phases = []Phase{{Name: "workloads"}, {Name: "storage", Match: []Rule{{Role: Storage}}}}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
+	}
+}
+
+func TestAChoiceMayBeWrittenInAnyCase(t *testing.T) {
+	got, err := Parse([]byte("handOver: poweroff\nnotices: AWS\nloadBalancerWait: 30s"), Detected{})
+	if err != nil || got.HandOver != AtPowerOff || got.Notices.Cloud != AWS || got.LoadBalancerWait != 30*time.Second {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }

@@ -147,11 +147,13 @@ func (l *LogLevel) String() string { return string(*l) }
 // Type names the value in a command's help.
 func (*LogLevel) Type() string { return "LEVEL" }
 
+// oneOf ignores case, since nobody remembers whether it is powerOff or poweroff.
 func oneOf[T ~string](target *T, text string, choices ...string) error {
-	if !slices.Contains(choices, text) {
+	i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, text) })
+	if i < 0 {
 		return fmt.Errorf("expected one of %s", strings.Join(choices, ", "))
 	}
-	*target = T(text)
+	*target = T(choices[i])
 	return nil
 }
 

@@ -3,6 +3,7 @@ package nodeapi
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -15,7 +16,9 @@ const (
 	AvailabilityAnnotation = "gracebridge.io/service"
 	// DrainAnnotation is on the Node from the start of a drain until its cordon is lifted.
 	DrainAnnotation = "gracebridge.io/drain"
-	// RebootsAnnotation is the plugin's record of the node's place in its latest rollouts.
+	// RolloutAnnotation is the plugin's mark on a node that a rollout has yet to finish with.
+	RolloutAnnotation = "gracebridge.io/rollout"
+	// RebootsAnnotation is the plugin's record of the latest rollouts that have finished with the node.
 	RebootsAnnotation = "gracebridge.io/reboots"
 )
 
@@ -34,11 +37,13 @@ const (
 
 // Availability is what the daemon says of the node's way out of service and back.
 type Availability struct {
-	FormatVersion int    `json:"formatVersion"`
-	RemoteControl bool   `json:"remoteControl"`
-	BootID        string `json:"bootID"`
-	State         State  `json:"state"`
-	Return        Return `json:"return,omitzero"`
+	FormatVersion int  `json:"formatVersion"`
+	RemoteControl bool `json:"remoteControl"`
+	// HoldPoints are those at which the node can wait.
+	HoldPoints []HoldPoint `json:"holdPoints,omitempty"`
+	BootID     string      `json:"bootID"`
+	State      State       `json:"state"`
+	Return     Return      `json:"return,omitzero"`
 	// Answer is to the latest request.
 	Answer Answer `json:"answer,omitzero"`
 }
@@ -50,6 +55,16 @@ type Return struct {
 	// Missing names the first few of the pods that were ready before and are not ready again. MissingCount counts them all.
 	Missing      []string `json:"missing,omitempty"`
 	MissingCount int      `json:"missingCount,omitempty"`
+	// Crashing counts those of them that have run since the return, and then crashed.
+	Crashing  int   `json:"crashing,omitempty"`
+	LastCrash Crash `json:"lastCrash,omitzero"`
+}
+
+// Crash is the exit of a container that should have kept running.
+type Crash struct {
+	// Pod is NAMESPACE/NAME, and At is by the node's clock.
+	Pod string    `json:"pod"`
+	At  time.Time `json:"at"`
 }
 
 // DescribeMissing returns "" if no pod is missing.
@@ -58,6 +73,9 @@ func (r Return) DescribeMissing() string {
 	text := fmt.Sprintf("%.200s", strings.Join(named, ", "))
 	if more := r.MissingCount - len(named); more > 0 {
 		text += fmt.Sprintf(" and %d more", more)
+	}
+	if r.Crashing > 0 {
+		text += fmt.Sprintf(" (%.200s has crashed)", r.LastCrash.Pod)
 	}
 	return text
 }

@@ -48,7 +48,7 @@ type Verdict struct {
 // ErrAbsent means that the Node does not have the annotation.
 var ErrAbsent = errors.New("the Node has no such annotation")
 
-func encode[T Summary | Result | Availability | Request | Faults](value T) string {
+func encode[T Summary | Result | Availability | Request | Faults | Released](value T) string {
 	// These types cannot fail to encode.
 	text, _ := json.Marshal(value)
 	return string(text)

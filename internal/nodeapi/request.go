@@ -43,6 +43,8 @@ type Request struct {
 	BootID        string    `json:"bootID"`
 	Expires       time.Time `json:"expires"`
 	Options
+	Holds    []HoldPoint `json:"holds,omitempty"`
+	Renewals int         `json:"renewals,omitempty"`
 }
 
 // Options say how a node is to be drained.
@@ -94,6 +96,8 @@ func ParseRequest(text string) (Request, error) {
 		err = fmt.Errorf("the request is malformed: %.200w", err)
 	case !slices.Contains([]Action{Reboot, PowerOff, Drain, Resume}, r.Action):
 		err = fmt.Errorf("the request has the action %.40q; expected reboot, poweroff, drain or resume", r.Action)
+	case slices.ContainsFunc(r.Holds, func(point HoldPoint) bool { return !slices.Contains(HoldPoints, point) }):
+		err = fmt.Errorf("the request has the holds %.40q; expected some of %q", r.Holds, HoldPoints)
 	case r.Timeout < 0 || r.WaitForJobs < 0:
 		err = errors.New("the request has a negative time")
 	}

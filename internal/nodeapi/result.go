@@ -23,6 +23,8 @@ type Result struct {
 	SignedOff bool `json:"signedOff,omitempty"`
 	// Asking is set while a planned drain waits for the cluster.
 	Asking bool `json:"asking,omitempty"`
+	// Hold is set while it waits for the plugin.
+	Hold *Hold `json:"hold,omitempty"`
 	// OmittedPods counts those that did not fit. The pods that ended well are the first to be left out.
 	OmittedPods int `json:"omittedPods,omitempty"`
 	// Report has no IDs of pods or containers, and only the volumes that were not released.
@@ -30,7 +32,10 @@ type Result struct {
 }
 
 // ResultFor returns the result of a drain, which may still be running.
-func ResultFor(whole *report.Report) Result {
+func ResultFor(whole *report.Report) Result { return HeldResultFor(whole, nil) }
+
+// HeldResultFor is ResultFor for a drain that may be at a hold.
+func HeldResultFor(whole *report.Report, hold *Hold) Result {
 	// The room leaves space for SignedOff and Asking.
 	const most, room = 4, MaxSize - 48
 	r := *whole
@@ -55,7 +60,10 @@ func ResultFor(whole *report.Report) Result {
 				part.Pods = append(part.Pods, withoutIDs(*pod))
 			}
 		}
-		return Result{FormatVersion: FormatVersion, Summary: whole.Summary(), Killed: whole.SentSIGKILL(), OmittedPods: len(whole.Pods) - count, Report: &part}
+		return Result{
+			FormatVersion: FormatVersion, Summary: whole.Summary(), Killed: whole.SentSIGKILL(),
+			Hold: hold, OmittedPods: len(whole.Pods) - count, Report: &part,
+		}
 	}
 	// No pod takes less than 64 bytes.
 	result := keeping(sort.Search(min(len(whole.Pods), MaxSize/64), func(count int) bool { return len(encode(keeping(count+1))) > room }))

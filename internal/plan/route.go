@@ -76,7 +76,7 @@ func (p Planner) obstacle(pod Pod, neighbours iter.Seq[Pod], departure Departure
 	forced, planned := labelledToMove(pod.Labels), departure.IsPlanned()
 	knownKind := pod.Controller == JobKind || slices.Contains(runsServices, pod.Controller) || p.listsKind(pod.Controller)
 	// Operators lift a budget only when a pod has really gone, even if its replacement can only wait for this node.
-	evictedToWait := planned && pod.waitsForNode()
+	evictedToWait := planned && pod.WaitsForNode()
 	// A pod that cannot restart loses as much by staying.
 	guardsData := !forced && !pod.NeverRestarts && departure != Final
 	switch {
@@ -120,8 +120,8 @@ func (p Planner) listsKind(controller config.Kind) bool {
 	return slices.ContainsFunc(p.handOverKinds, func(kind config.Kind) bool { return kind.Matches(controller) })
 }
 
-// waitsForNode reports whether a replacement could run only on this node, and only once its cordon is lifted.
-func (p Pod) waitsForNode() bool {
+// WaitsForNode reports whether a replacement could run only on this node, and only once its cordon is lifted.
+func (p Pod) WaitsForNode() bool {
 	return (p.Pin == SelectsNode || p.Pin == LocalVolume) && !labelledToMove(p.Labels)
 }
 
@@ -151,7 +151,7 @@ func (p Planner) sharedClaim(pod Pod, neighbours iter.Seq[Pod], departure Depart
 			return Reason{}
 		}
 		other := others[i]
-		if p.obstacle(other, neighbours, departure).Cause != "" || other.waitsForNode() != pod.waitsForNode() {
+		if p.obstacle(other, neighbours, departure).Cause != "" || other.WaitsForNode() != pod.WaitsForNode() {
 			return Reason{SharedClaim, other.Name}
 		}
 		claims, others = append(claims, other.Claims...), slices.Delete(others, i, i+1)

@@ -31,7 +31,7 @@ const (
 type Cluster interface {
 	AnsweredAt() time.Time
 	Look(ctx context.Context) (kube.View, error)
-	Cordon(ctx context.Context, cause string, until time.Time) error
+	Cordon(ctx context.Context, cordon kube.Cordon) (excludedAt time.Time, _ error)
 	Uncordon(ctx context.Context) error
 	FindPeers(ctx context.Context) (map[string]plan.Peer, error)
 	FindOtherNode(ctx context.Context) (plan.Peer, error)
@@ -66,8 +66,10 @@ type apiServer struct {
 	firstView                       chan struct{}
 	// cordoned is set unless it is certain that the Node has no cordon of ours.
 	cordoned atomic.Bool
-	leasing  sync.Once
-	progress progress
+	// excludedAt is when load balancers were told.
+	excludedAt atomic.Pointer[time.Time]
+	leasing    sync.Once
+	progress   progress
 
 	mu sync.Mutex
 	// unansweredSince is when a pod began to wait, if that was after the last answer. waitedUntil is when one last ceased to.

@@ -30,18 +30,8 @@ func (a *attempt) ask(ctx context.Context, phase int) error {
 		return nil
 	}
 	a.Journal.Change(func(s *journal.State) { s.Progress.AskingSince = cmp.Or(s.Progress.AskingSince, a.Journal.Now()) })
-	unhurried, hurry := context.WithCancel(a.hurried)
-	defer hurry()
-	if a.slack() <= stopMargin {
-		hurry()
-	}
-	a.background.Go(func() {
-		defer hurry()
-		for wait.For(unhurried, pollInterval) && a.slack() > stopMargin {
-			continue
-		}
-	})
-
+	unhurried, cancel := a.whileThereIsTime()
+	defer cancel()
 	last, err := a.askFrom(unhurried, phase)
 	switch {
 	case ctx.Err() != nil:
@@ -61,6 +51,21 @@ func (a *attempt) ask(ctx context.Context, phase int) error {
 		}
 	})
 	return nil
+}
+
+// whileThereIsTime returns a context that ends when a shutdown waits for the drain, or a power cut is near.
+func (a *attempt) whileThereIsTime() (context.Context, context.CancelFunc) {
+	unhurried, hurry := context.WithCancel(a.hurried)
+	if a.slack() <= stopMargin {
+		hurry()
+	}
+	a.background.Go(func() {
+		defer hurry()
+		for wait.For(unhurried, pollInterval) && a.slack() > stopMargin {
+			continue
+		}
+	})
+	return unhurried, hurry
 }
 
 // askFrom goes phase by phase, and returns the last one that it has asked about.

@@ -113,9 +113,9 @@ func TestAShutdown(t *testing.T) {
 // lateRefusal refuses the cordon, after the drain has stopped waiting for it.
 type lateRefusal struct{ *fakeCluster }
 
-func (lateRefusal) Cordon(context.Context, string, time.Time) error {
+func (lateRefusal) Cordon(context.Context, kube.Cordon) (time.Time, error) {
 	time.Sleep(5 * second)
-	return apierrors.NewBadRequest("a webhook says no")
+	return time.Time{}, apierrors.NewBadRequest("a webhook says no")
 }
 
 func TestAStaticPodOutlivesTheWritesThatMayGoThroughIt(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/pod"
@@ -40,12 +41,16 @@ type Drain struct {
 	// Deadline returns the power cut that is known now, if there is one.
 	Deadline func() kind.Deadline
 
+	// HeldUntil reports whether the plugin holds the request, and until when.
+	HeldUntil func() (clock.Instant, bool)
+
 	// Cluster is nil on a node that has none.
 	Cluster Cluster
 	// MayCordon is false if nothing would lift a cordon at the next boot. No pod is moved then.
 	MayCordon            bool
 	APIServerTimeout     time.Duration
 	DisruptionBudgetWait time.Duration
+	LoadBalancerWait     time.Duration
 	Volumes              Volumes
 	VolumeTimeout        time.Duration
 }

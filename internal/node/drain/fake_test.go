@@ -511,6 +511,7 @@ func (n *fakeNode) serve(ctx context.Context, request kind.Request, adjust ...fu
 		Kubelet:      noKubelet{},
 		AskedToAbort: func() bool { return false },
 		AskedToHurry: func() bool { return false },
+		HeldUntil:    func() (clock.Instant, bool) { return 0, false },
 		Deadline:     func() kind.Deadline { return kind.Deadline{} },
 	}
 	for _, change := range adjust {

@@ -54,6 +54,8 @@ type fakeCluster struct {
 	warnings map[string]plan.Warning
 	// missedWarnings is how many of a pod's first warnings kubelet fails to write to its files.
 	missedWarnings int
+	// hold is that of the latest result.
+	hold *nodeapi.Hold
 }
 
 func factsByName(name string) (facts plan.Facts) {
@@ -200,8 +202,8 @@ func (c *fakeCluster) Look(ctx context.Context) (kube.View, error) {
 	})
 }
 
-func (c *fakeCluster) Cordon(ctx context.Context, _ string, _ time.Time) error {
-	return c.answer(ctx, 2, "cordon", "node", func() {})
+func (c *fakeCluster) Cordon(ctx context.Context, _ kube.Cordon) (time.Time, error) {
+	return c.start, c.answer(ctx, 2, "cordon", "node", func() {})
 }
 
 func (c *fakeCluster) FindPeers(ctx context.Context) (map[string]plan.Peer, error) {
@@ -308,7 +310,7 @@ func (c *fakeCluster) SendEvent(ctx context.Context, event kube.Event) error {
 }
 
 func (c *fakeCluster) Publish(ctx context.Context, result nodeapi.Result) error {
-	return c.answer(ctx, 1, "publish", string(result.Report.Outcome), func() {})
+	return c.answer(ctx, 1, "publish", string(result.Report.Outcome), func() { c.hold = result.Hold })
 }
 
 func (c *fakeCluster) SignOff(ctx context.Context) error {

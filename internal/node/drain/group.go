@@ -54,14 +54,18 @@ func (g *group) hasStarted(pod journal.Pod) bool {
 	return started && (!wait.Closed(earlier.done) || pod.Stopped() || len(pod.Sandboxes) == earlier.sandboxes)
 }
 
+func (g *group) startDue(due []journal.Pod, work func(context.Context, plan.Ref)) {
+	for _, pod := range slices.DeleteFunc(due, g.hasStarted) {
+		g.lives[pod.UID] = life{g.start(func(ctx context.Context) { work(ctx, pod.Ref) }), len(pod.Sandboxes)}
+	}
+}
+
 // run starts every pod that is due, and any that becomes due meanwhile, and waits for them.
 // If within ends first, it returns, and they go on.
 func (g *group) run(within context.Context, due func() []journal.Pod, work func(context.Context, plan.Ref)) error {
 	defer func() { g.awaited = len(g.all) }()
 	for g.ctx.Err() == nil {
-		for _, pod := range slices.DeleteFunc(due(), g.hasStarted) {
-			g.lives[pod.UID] = life{g.start(func(ctx context.Context) { work(ctx, pod.Ref) }), len(pod.Sandboxes)}
-		}
+		g.startDue(due(), work)
 		if g.awaited == len(g.all) || within.Err() != nil {
 			break
 		}

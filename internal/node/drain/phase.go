@@ -36,6 +36,11 @@ func (a *attempt) newPhase(w window) *phase {
 
 // endPods ends the pods in the request's scope, phase by phase.
 func (a *attempt) endPods(ctx context.Context) error {
+	return a.endPhases(ctx, len(a.Planner.Phases()))
+}
+
+// endPhases is endPods for the first few phases.
+func (a *attempt) endPhases(ctx context.Context, count int) error {
 	if err := a.inventory.refresh(ctx); err != nil {
 		return err
 	}
@@ -48,7 +53,7 @@ func (a *attempt) endPods(ctx context.Context) error {
 		pods.start(a.endIdlePods)
 	}
 	var end time.Time
-	for i := range a.Planner.Phases() {
+	for i := range count {
 		if err := a.ask(ctx, i); err != nil {
 			return err
 		}

@@ -22,6 +22,7 @@ type progress struct {
 	signedOff atomic.Bool
 	outcome   atomic.Pointer[report.Outcome]
 	refused   sync.Once
+	holding   atomic.Bool
 
 	mu     sync.Mutex
 	events map[string]bool
@@ -63,7 +64,7 @@ func (a *apiServer) report() *report.Report {
 
 func (a *apiServer) publish() *write {
 	return a.add(write{lane: nodeLane, send: func(ctx context.Context) error {
-		result := nodeapi.ResultFor(a.report())
+		result := nodeapi.HeldResultFor(a.report(), a.describeHold())
 		result.SignedOff = a.progress.signedOff.Load()
 		result.Asking = result.Report.Outcome == report.Running && a.Journal.Progress().Asking()
 		return a.Cluster.Publish(ctx, result)

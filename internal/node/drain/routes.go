@@ -81,6 +81,11 @@ func (r *routes) of(pod plan.Ref) plan.Route {
 	return route
 }
 
+// goesElsewhere reports whether the pod is to be evicted, and its replacement need not wait for this node.
+func (r *routes) goesElsewhere(pod plan.Ref) bool {
+	return r.of(pod) == plan.Moves && !r.describe(pod).WaitsForNode()
+}
+
 // endsForGood reports whether a pod that has stopped is to be given a final phase. One that can
 // restart is not unless it is going, as some operators would keep it for ever.
 func (r *routes) endsForGood(pod journal.Pod) bool {

@@ -26,12 +26,15 @@ func (a *attempt) takeSteps(ctx context.Context) error {
 	a.api.start()
 
 	steps := map[kind.Step]func(context.Context) error{
-		kind.Announce:    a.announce,
-		kind.Ask:         func(ctx context.Context) error { return a.ask(ctx, 0) },
-		kind.StopKubelet: a.stopKubelet,
-		kind.EndPods:     a.endPods,
-		kind.HandOver:    a.handOver,
-		kind.SignOff:     a.signOff,
+		kind.Announce:           a.announce,
+		kind.LeaveLoadBalancers: a.leaveLoadBalancers,
+		kind.AwaitMove:          a.awaitMove,
+		kind.AwaitOtherNodes:    a.awaitOtherNodes,
+		kind.Ask:                func(ctx context.Context) error { return a.ask(ctx, 0) },
+		kind.StopKubelet:        a.stopKubelet,
+		kind.EndPods:            a.endPods,
+		kind.HandOver:           a.handOver,
+		kind.SignOff:            a.signOff,
 	}
 	for _, step := range a.request.Steps() {
 		if err := steps[step](ctx); err != nil {

@@ -10,6 +10,7 @@ import (
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/plan"
+	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 
@@ -32,8 +33,12 @@ func (a *apiServer) cordonNode() *write {
 			}
 			return nil
 		}
-		err := a.Cluster.Cordon(ctx, a.request.Cause(), a.Journal.Time(a.Journal.Progress().BudgetEnd))
-		if kube.Refused(err) {
+		excludedAt, err := a.Cluster.Cordon(ctx, kube.Cordon{
+			Cause: a.request.Cause(), Until: a.Journal.Time(a.Journal.Progress().BudgetEnd), ComesBack: a.request.Then == report.Reboot,
+		})
+		if err == nil {
+			a.excludedAt.Store(&excludedAt)
+		} else if kube.Refused(err) {
 			a.loseCordon()
 		}
 		return err

@@ -117,7 +117,10 @@ func (c *Client) RemoveMarks(ctx context.Context) error {
 	}
 	conditions := Conditions{corev1.NodeMaintenancePlanned: "", corev1.NodeDrainInProgress: "", corev1.NodeDrained: ""}.changes(node)
 	annotations := object{}
-	for _, key := range []string{nodeapi.PlanAnnotation, nodeapi.ResultAnnotation, nodeapi.AvailabilityAnnotation, nodeapi.RequestAnnotation, nodeapi.RebootsAnnotation, PendingAnnotation} {
+	for _, key := range []string{
+		nodeapi.PlanAnnotation, nodeapi.ResultAnnotation, nodeapi.AvailabilityAnnotation, nodeapi.RequestAnnotation,
+		nodeapi.RolloutAnnotation, nodeapi.RebootsAnnotation, PendingAnnotation,
+	} {
 		annotations[key] = nil
 	}
 	if err := c.patch(ctx, c.thisNodesStatus, object{

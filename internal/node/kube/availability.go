@@ -15,7 +15,7 @@ type Lifecycle interface {
 	Sync(ctx context.Context, client *Client, node *corev1.Node, pods []*corev1.Pod, result func() string) error
 	// SyncDuringDrain only answers a request, which may abort the drain.
 	SyncDuringDrain(ctx context.Context, read ReadNode) error
-	// Busy reports whether a request is being carried out.
+	// Busy reports whether the state may change although the Node and its pods do not.
 	Busy() bool
 }
 

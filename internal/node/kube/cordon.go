@@ -27,6 +27,21 @@ type announcement struct {
 	// Cordoned and Excluded say that it was a drain that set the cordon and the load balancer label.
 	Cordoned bool `json:"cordoned"`
 	Excluded bool `json:"excludedFromLoadBalancers"`
+	// ExcludedAt is when it set that label.
+	ExcludedAt time.Time `json:"excludedAt,omitzero"`
+	// Guards are those of autoscalerGuards that a drain has set.
+	Guards []string `json:"guards,omitempty"`
+}
+
+// autoscalerGuards are the annotations that keep Karpenter and cluster-autoscaler from removing an empty node.
+var autoscalerGuards = []string{"karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled"}
+
+// Cordon says why a node leaves service, and until when.
+type Cordon struct {
+	Cause string
+	Until time.Time
+	// ComesBack is set for a reboot that has been asked for. No autoscaler should remove the node meanwhile.
+	ComesBack bool
 }
 
 // managedFields is the part of a manager's list of fields that we look at.
@@ -62,17 +77,26 @@ func ours(node *corev1.Node) (own announcement) {
 	return own
 }
 
-func cordonPatch(node *corev1.Node, cause string, until time.Time) object {
-	own, labels := ours(node), object{}
+// cordonPatch also returns when a drain set the load balancer label, which is zero if someone else did.
+func cordonPatch(node *corev1.Node, cordon Cordon) (object, time.Time) {
+	own, labels, annotations := ours(node), object{}, object{}
 	if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; !excluded {
-		own.Excluded, labels[corev1.LabelNodeExcludeBalancers] = true, "true"
+		own.Excluded, own.ExcludedAt = true, time.Now().UTC()
+		labels[corev1.LabelNodeExcludeBalancers] = "true"
 	}
-	own.Cause, own.Until, own.Cordoned = cause, until.UTC().Truncate(time.Second), own.Cordoned || !node.Spec.Unschedulable
+	for _, guard := range autoscalerGuards {
+		if _, set := node.Annotations[guard]; cordon.ComesBack && !set {
+			own.Guards, annotations[guard] = append(own.Guards, guard), "true"
+		}
+	}
+	own.Cause, own.Until = cordon.Cause, cordon.Until.UTC().Truncate(time.Second)
+	own.Cordoned = own.Cordoned || !node.Spec.Unschedulable
 	text, _ := json.Marshal(own)
+	annotations[nodeapi.DrainAnnotation] = string(text)
 	return object{
-		"metadata": object{"resourceVersion": node.ResourceVersion, "labels": labels, "annotations": object{nodeapi.DrainAnnotation: string(text)}},
+		"metadata": object{"resourceVersion": node.ResourceVersion, "labels": labels, "annotations": annotations},
 		"spec":     object{"unschedulable": true},
-	}
+	}, own.ExcludedAt
 }
 
 func uncordonPatch(node *corev1.Node) object {
@@ -86,21 +110,30 @@ func uncordonPatch(node *corev1.Node) object {
 	if own.Excluded && !tainted(karpenterTaint) {
 		labels[corev1.LabelNodeExcludeBalancers] = nil
 	}
+	annotations := object{nodeapi.DrainAnnotation: nil}
+	for _, guard := range autoscalerGuards {
+		if slices.Contains(own.Guards, guard) {
+			annotations[guard] = nil
+		}
+	}
 	return object{
-		"metadata": object{"resourceVersion": node.ResourceVersion, "labels": labels, "annotations": object{nodeapi.DrainAnnotation: nil}},
+		"metadata": object{"resourceVersion": node.ResourceVersion, "labels": labels, "annotations": annotations},
 		"spec":     spec,
 	}
 }
 
-// Cordon keeps new pods and load balancers away, and says on the Node why and until when.
-func (c *Client) Cordon(ctx context.Context, cause string, until time.Time) error {
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+// Cordon keeps new pods and load balancers away. It returns when load balancers were told, or zero if that was not a drain's doing.
+func (c *Client) Cordon(ctx context.Context, cordon Cordon) (excludedAt time.Time, err error) {
+	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		node, err := c.getNode(ctx)
 		if err != nil {
 			return err
 		}
-		return c.patch(ctx, c.thisNode, cordonPatch(node, cause, until)).Error()
+		var patch object
+		patch, excludedAt = cordonPatch(node, cordon)
+		return c.patch(ctx, c.thisNode, patch).Error()
 	})
+	return excludedAt, err
 }
 
 // Uncordon undoes Cordon. It leaves a cordon or a label that is someone else's.

@@ -2,8 +2,8 @@ package kube
 
 import (
 	"encoding/json"
+	"fmt"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -51,7 +51,8 @@ func TestOnlyOurOwnCordonIsLifted(t *testing.T) {
 		c.before(node)
 		// A second drain, such as a shutdown after a drain by hand, must not forget whose they are.
 		for range 2 {
-			node = apply(t, node, cordonPatch(node, "poweroff", time.Now()))
+			patch, _ := cordonPatch(node, Cordon{Cause: "poweroff"})
+			node = apply(t, node, patch)
 		}
 		if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; !node.Spec.Unschedulable || !excluded {
 			t.Errorf("%s: after the cordon: %+v", name, node)
@@ -61,5 +62,23 @@ func TestOnlyOurOwnCordonIsLifted(t *testing.T) {
 		if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; node.Spec.Unschedulable != c.cordoned || excluded != c.excluded || nodeapi.HasDrainCordon(node) {
 			t.Errorf("%s: %+v", name, node)
 		}
+	}
+}
+
+func TestAutoscalersAreKeptOffANodeThatComesBack(t *testing.T) {
+	karpenter, autoscaler := autoscalerGuards[0], autoscalerGuards[1]
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{autoscaler: "true"}}}
+	if patch, _ := cordonPatch(node, Cordon{}); apply(t, node, patch).Annotations[karpenter] != "" {
+		t.Error("a node that may stay off is guarded")
+	}
+	patch, excludedAt := cordonPatch(node, Cordon{ComesBack: true})
+	node = apply(t, node, patch)
+	// The shutdown that follows cordons it again.
+	patch, again := cordonPatch(node, Cordon{})
+	if node = apply(t, node, patch); node.Annotations[karpenter] != "true" || excludedAt.IsZero() || !again.Equal(excludedAt) {
+		t.Errorf("got %v, excluded at %s and then at %s; want the guard, and one time", node.Annotations, excludedAt, again)
+	}
+	if node = apply(t, node, uncordonPatch(node)); fmt.Sprint(node.Annotations) != "map["+autoscaler+":true]" {
+		t.Errorf("got %v, want only the guard that someone else had set", node.Annotations)
 	}
 }

@@ -8,13 +8,13 @@ import (
 	"strings"
 	"time"
 
-	"gracebridge/internal/plan"
-
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"gracebridge/internal/plan"
 )
 
 // MaxWrites limits the writes that are under way at once. An API server takes 100 requests
@@ -120,4 +120,10 @@ func (c *Client) findPod(ctx context.Context, pod plan.Ref) (*corev1.Pod, error)
 		return nil, err
 	}
 	return &list.Items[0], nil
+}
+
+// EvictAsItAsks is Evict with the pod's own grace period.
+func (c *Client) EvictAsItAsks(ctx context.Context, pod *corev1.Pod) error {
+	described := plan.FromAPI(pod)
+	return c.Evict(ctx, plan.Ref{Namespace: pod.Namespace, Name: pod.Name, UID: described.UID}, described.Asked())
 }

@@ -37,6 +37,8 @@ type Host interface {
 	Drained(ctx context.Context) bool
 	// Begin returns once the work on a request has begun.
 	Begin(ctx context.Context, request nodeapi.Request) error
+	// Hold renews the holds that the request has, and ends any other.
+	Hold(request nodeapi.Request) error
 	// Finish must be called until it reports true. Its error then says why the request has failed.
 	Finish(ctx context.Context, request nodeapi.Request) (ended bool, err error)
 }
@@ -59,6 +61,8 @@ type Machine struct {
 	mu     sync.Mutex
 	memory memory
 	begun  wait.Bell
+	// crashing is set while a pod has yet to show that it keeps running, which no change to it will tell.
+	crashing bool
 }
 
 // memory outlives a reboot.
@@ -132,14 +136,15 @@ func (m *Machine) finishRequest(ctx context.Context) (idle bool) {
 func (m *Machine) Busy() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.memory.Requests.Active != nil
+	return m.memory.Requests.Active != nil || m.crashing
 }
 
 // Sync implements kube.Lifecycle.
 func (m *Machine) Sync(ctx context.Context, client *kube.Client, node *corev1.Node, pods []*corev1.Pod, result func() string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	o, draining := observation{bootID: m.bootID(), uptime: m.Uptime(), node: node, pods: pods}, m.Host.Draining()
+	o := observation{bootID: m.bootID(), uptime: m.Uptime(), now: time.Now(), node: node, pods: pods}
+	draining := m.Host.Draining()
 	// The pods were read first. So any that a drain has made unready count as missing.
 	o.drained = draining || o.cordoned() && m.Host.Drained(ctx)
 	m.memory.State = m.memory.State.next(o)
@@ -149,7 +154,8 @@ func (m *Machine) Sync(ctx context.Context, client *kube.Client, node *corev1.No
 	}
 
 	status := kube.Status{Conditions: kube.Conditions{corev1.NodeMaintenancePlanned: m.plannedMaintenance()}}
-	status.State, status.Return = m.memory.State.Name, m.memory.State.describeReturn(pods)
+	status.State, status.Return = m.memory.State.Name, m.memory.State.describeReturn(o)
+	m.crashing = status.Return.Crashing > 0
 	// The drain sets these two, and publishes its own result. Whoever sees that the node is back must also see that.
 	if !draining {
 		status.Conditions[corev1.NodeDrainInProgress], status.Result = "", result()
@@ -157,7 +163,18 @@ func (m *Machine) Sync(ctx context.Context, client *kube.Client, node *corev1.No
 	if !o.drained {
 		status.Conditions[corev1.NodeDrained] = ""
 	}
-	return errors.Join(m.answer(ctx, client, node, status), m.save())
+	return errors.Join(m.answer(ctx, client, node, status), m.save(), m.evictAbandoned(ctx, client, o))
+}
+
+// evictAbandoned is for the pods that a plugin took from their ReplicaSets, and never came back for.
+func (m *Machine) evictAbandoned(ctx context.Context, client *kube.Client, o observation) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	for _, pod := range m.memory.State.abandoned(o) {
+		m.Log.WithField("pod", pod.Namespace+"/"+pod.Name).Warn("Evicting a pod that a rollout has left without its controller")
+		err = errors.Join(err, client.EvictAsItAsks(ctx, pod))
+	}
+	return err
 }
 
 // SyncDuringDrain implements kube.Lifecycle.
@@ -200,9 +217,12 @@ func (m *Machine) uncordon(ctx context.Context, client *kube.Client, node *corev
 // has succeeded, so a request that the plugin has withdrawn meanwhile does nothing.
 func (m *Machine) answer(ctx context.Context, client *kube.Client, node *corev1.Node, status kube.Status) error {
 	text := node.Annotations[nodeapi.RequestAnnotation]
+	if err := m.amend(text); err != nil {
+		return err
+	}
 	considered, accepted := m.memory.Requests.recall(node).consider(text, m.RemoteControl, m.bootID(), time.Now())
 	status.FormatVersion, status.BootID = nodeapi.FormatVersion, m.bootID()
-	status.RemoteControl, status.Answer = m.RemoteControl, considered.Answer
+	status.RemoteControl, status.Answer, status.HoldPoints = m.RemoteControl, considered.Answer, nodeapi.HoldPoints
 
 	writing, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -216,6 +236,19 @@ func (m *Machine) answer(ctx context.Context, client *kube.Client, node *corev1.
 	if m.memory.Requests.Active != nil {
 		m.begun.Ring()
 	}
+	return nil
+}
+
+// amend takes in a change to the holds of the request that is being carried out. Nothing else in it can be changed.
+func (m *Machine) amend(text string) error {
+	amended, changed := m.memory.Requests.amended(text)
+	if !changed {
+		return nil
+	}
+	if err := m.Host.Hold(amended); err != nil {
+		return err
+	}
+	m.memory.Requests.Active = &amended
 	return nil
 }
 

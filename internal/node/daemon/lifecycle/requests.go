@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,6 +39,19 @@ func (r requests) recall(node *corev1.Node) requests {
 
 func digestOf(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
 
+// amended returns the active request with the holds that the annotation has, if those are new.
+func (r requests) amended(text string) (_ nodeapi.Request, changed bool) {
+	written, err := nodeapi.ParseRequest(text)
+	if err != nil || r.Active == nil || written.ID != r.Active.ID {
+		return nodeapi.Request{}, false
+	}
+	amended := *r.Active
+	// A hold that has been ended stays so.
+	amended.Holds = slices.DeleteFunc(slices.Clone(amended.Holds), func(p nodeapi.HoldPoint) bool { return !written.HoldsAt(p) })
+	amended.Renewals = written.Renewals
+	return amended, amended.Renewals != r.Active.Renewals || len(amended.Holds) != len(r.Active.Holds)
+}
+
 // consider answers the annotation, unless that has been done. It also returns the request if it has accepted one.
 func (r requests) consider(text string, obeys bool, bootID string, now time.Time) (requests, *nodeapi.Request) {
 	digest := digestOf(text)
@@ -45,6 +59,10 @@ func (r requests) consider(text string, obeys bool, bootID string, now time.Time
 		return r, nil
 	}
 	request, err := nodeapi.ParseRequest(text)
+	// A request keeps its answer when its holds change.
+	if err == nil && request.ID == r.Answer.ID && r.Answer.Status != nodeapi.Refused {
+		return r, nil
+	}
 	_, repeated := r.Taken[request.ID]
 	switch {
 	case !obeys:

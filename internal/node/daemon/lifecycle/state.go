@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/nodeapi"
@@ -37,12 +38,16 @@ type readyPod struct {
 	Container string `json:"container"`
 	// Missing is set if it has not been ready since the node went down.
 	Missing bool `json:"missing,omitempty"`
+	// Shaky is set if it had crashed shortly before that. Watched is set on any other that has gone down, until it has proved itself.
+	Shaky   bool `json:"shaky,omitempty"`
+	Watched bool `json:"watched,omitempty"`
 }
 
 // observation is the node at one moment.
 type observation struct {
 	bootID string
 	uptime time.Duration
+	now    time.Time
 	node   *corev1.Node
 	pods   []*corev1.Pod
 	// drained is set from a drain's start until its node is resumed.
@@ -83,12 +88,18 @@ func (s state) nextPods(o observation) map[string]readyPod {
 		now := readyPod{BootID: o.bootID, Container: kube.FirstContainerID(pod)}
 		// Until kubelet has reported, the API server has the status from before the boot.
 		stale := known && was.BootID != now.BootID && was.Container == now.Container
+		was.Watched = was.Watched && !s.hasProvedItself(pod, o)
 		switch {
 		case plan.IsFinished(pod) || pod.DeletionTimestamp != nil:
 		case plan.IsPodReady(pod) && !stale:
+			// A pod can be ready again before the daemon has seen it down.
+			wentDown := known && was.BootID != now.BootID && !was.Shaky
+			now.Watched, now.Shaky = was.Watched || wentDown, failedLately(pod, o.now)
 			pods[string(pod.UID)] = now
 		case known && (s.Name != nodeapi.InService || was.Missing):
-			was.Missing = true
+			was.Missing, was.Watched = true, was.Watched || !was.Shaky
+			pods[string(pod.UID)] = was
+		case was.Watched:
 			pods[string(pod.UID)] = was
 		}
 	}
@@ -105,13 +116,36 @@ func (s state) mayUncordon(o observation) bool {
 }
 
 // describeReturn returns the zero value for a node that is drained.
-func (s state) describeReturn(pods []*corev1.Pod) nodeapi.Return {
-	var missing []string
-	for _, pod := range pods {
-		if s.Pods[string(pod.UID)].Missing && s.Name != nodeapi.Drained {
-			missing = append(missing, pod.Namespace+"/"+pod.Name)
+func (s state) describeReturn(o observation) (r nodeapi.Return) {
+	if s.Name == nodeapi.Drained {
+		return r
+	}
+	for _, pod := range o.pods {
+		name, known := pod.Namespace+"/"+pod.Name, s.Pods[string(pod.UID)]
+		crash := lastCrash(pod, s.returnBegan(o))
+		crashing := known.Watched && !crash.IsZero() && !runsSteadily(pod, o.now)
+		if known.Missing || crashing {
+			r.Missing = append(r.Missing, name)
+		}
+		if crashing {
+			r.Crashing++
+		}
+		if crashing && crash.After(r.LastCrash.At) {
+			r.LastCrash = nodeapi.Crash{Pod: name, At: crash.UTC()}
 		}
 	}
-	slices.Sort(missing)
-	return nodeapi.Return{Took: term.Seconds(s.Took), Missing: missing[:min(len(missing), namedMissing)], MissingCount: len(missing)}
+	slices.Sort(r.Missing)
+	r.Took, r.MissingCount, r.Missing = term.Seconds(s.Took), len(r.Missing), r.Missing[:min(len(r.Missing), namedMissing)]
+	return r
+}
+
+// abandoned returns the released pods of a node that has been in service for long. Any hold would have drained it.
+func (s state) abandoned(o observation) []*corev1.Pod {
+	if s.Name != nodeapi.InService || o.uptime-s.Noticed < nodeapi.ReleasedTime {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(o.pods), func(pod *corev1.Pod) bool {
+		_, released := nodeapi.ReleasedOf(pod)
+		return !released || metav1.GetControllerOf(pod) != nil || pod.DeletionTimestamp != nil
+	})
 }

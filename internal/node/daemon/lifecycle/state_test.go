@@ -84,7 +84,7 @@ func TestANodeComesBack(t *testing.T) {
 			stored, _ := json.Marshal(c.next(s))
 			c = state{}
 			_ = json.Unmarshal(stored, &c)
-			progress := c.describeReturn(s.pods)
+			progress := c.describeReturn(s)
 			got := fmt.Sprint(c.Name, " ", progress.Took, " ", progress.Missing)
 			if c.mayUncordon(s) {
 				got = "uncordon"
@@ -145,5 +145,72 @@ func TestADaemonWithoutItsMemoryRepeatsNoRequest(t *testing.T) {
 	}}}
 	if r, accepted := (requests{}).recall(node).consider(request.Encode(), true, "1", time.Now()); accepted != nil || r.Answer != failed {
 		t.Errorf("got the answer %+v, want the earlier one", r.Answer)
+	}
+}
+
+func TestAPodThatCrashesAfterTheBootIsMissing(t *testing.T) {
+	boot := time.Now()
+	at := func(seconds int) metav1.Time { return metav1.NewTime(boot.Add(time.Duration(seconds) * time.Second)) }
+	// A moment has the agent's container running since a time, and the one before it as having run from one time to another.
+	type moment struct{ now, since, began, ended int }
+	for name, test := range map[string]struct {
+		before, after moment
+		missing       bool
+	}{
+		"it keeps running":             {moment{0, -900, -5000, -4000}, moment{70, 30, -900, -10}, false},
+		"it crashes 20 s after":        {moment{0, -900, -5000, -4000}, moment{70, 51, 30, 50}, true},
+		"and then runs for a minute":   {moment{0, -900, -5000, -4000}, moment{112, 51, 30, 50}, false},
+		"it crashes a day later":       {moment{0, -900, -5000, -4000}, moment{86400, 86399, 30, 86398}, false},
+		"it crashed before the reboot": {moment{0, -10, -40, -20}, moment{70, 51, 30, 50}, false},
+	} {
+		observe := func(words string, uptime int, m moment) observation {
+			o := observationOf(time.Duration(uptime)*time.Second, words)
+			o.now = at(m.now).Time
+			status := &o.pods[0].Status.ContainerStatuses[0]
+			status.State.Running = &corev1.ContainerStateRunning{StartedAt: at(m.since)}
+			status.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: 1, StartedAt: at(m.began), FinishedAt: at(m.ended)}
+			return o
+		}
+		s := state{}.next(observe("1 ready@1 agent=a", 9000, test.before))
+		s = s.next(observe("2 ready@2 agent=b", 31, moment{31, 30, -900, -10}))
+		s = s.next(observe("2 ready@2 agent=b", test.after.now-5, moment{test.after.now - 5, 30, -900, -10}))
+		last := observe("2 ready@2 agent=c", test.after.now, test.after)
+		got := s.next(last).describeReturn(last)
+		if (got.MissingCount == 1) != test.missing || (got.LastCrash.Pod == "a/agent") != test.missing {
+			t.Errorf("%s: got %+v, want it missing: %t", name, got, test.missing)
+		}
+	}
+}
+
+func TestAReleasedPodIsEvictedAnHourAfterTheHold(t *testing.T) {
+	s := state{}.next(observationOf(time.Hour, "1 drained web=a db=a"))
+	s = s.next(observationOf(2*time.Hour, "1 cordoned ready@1 web=a db=a"))
+	for uptime, want := range map[time.Duration]int{3*time.Hour - time.Second: 0, 3 * time.Hour: 1} {
+		o := observationOf(uptime, "1 ready@1 web=a db=a")
+		o.pods[0].Annotations = map[string]string{nodeapi.ReleasedAnnotation: nodeapi.Released{Deployment: "web", Hash: "1"}.Encode()}
+		if got := s.next(o).abandoned(o); len(got) != want {
+			t.Errorf("at %s: got %d pods to evict, want %d", uptime, len(got), want)
+		}
+	}
+}
+
+func TestOnlyTheHoldsOfARequestCanChange(t *testing.T) {
+	now := time.Now()
+	first := nodeapi.Request{FormatVersion: 1, ID: "a", Action: nodeapi.Drain, BootID: "1", Expires: now.Add(time.Minute)}
+	first.Holds = []nodeapi.HoldPoint{nodeapi.AfterCordon}
+	var r requests
+	r, accepted := r.consider(first.Encode(), true, "1", now)
+	r.Active = accepted
+	renewed := first
+	renewed.Renewals, renewed.Action, renewed.Holds = 1, nodeapi.PowerOff, nodeapi.HoldPoints
+	if got, changed := r.amended(renewed.Encode()); !changed || got.Action != nodeapi.Drain || len(got.Holds) != 1 {
+		t.Errorf("got %+v, want the same request, renewed", got)
+	}
+	if _, changed := r.amended(first.Encode()); changed {
+		t.Error("a hold renews itself")
+	}
+	// The request itself has expired by now.
+	if later, accepted := r.consider(renewed.Encode(), true, "1", now.Add(time.Hour)); accepted != nil || later.Answer != r.Answer {
+		t.Errorf("got the answer %+v to a renewal, want %+v", later.Answer, r.Answer)
 	}
 }

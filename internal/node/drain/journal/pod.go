@@ -26,7 +26,7 @@ type Pod struct {
 	Containers []Container
 
 	WaitingToFinish, LeftRunning bool
-	// Eviction is zero until the drain first asks the API server to take the pod off the node.
+	// Eviction has not begun until the API server is first asked to take the pod off the node.
 	Eviction Eviction
 	// Deleted is set once the API server has shown the pod as deleted, by the drain or by anyone else.
 	Deleted bool
@@ -45,14 +45,14 @@ type Eviction struct {
 	// Accepted is zero until the pod is terminating. Overridden says that this took a plain deletion.
 	Accepted   clock.Instant
 	Overridden bool
-	// Grace is the grace period that the request named.
+	// Grace is the grace period that the request named, or that the plugin was told to name.
 	Grace time.Duration
 }
 
 // Accept records that the drain's eviction or deletion has gone through.
 func (p *Pod) Accept(now clock.Instant) {
 	p.Deleted, p.Eviction.Unanswered = true, false
-	p.Eviction.Accepted = cmp.Or(p.Eviction.Accepted, now)
+	p.Eviction.Began, p.Eviction.Accepted = cmp.Or(p.Eviction.Began, now), cmp.Or(p.Eviction.Accepted, now)
 }
 
 // Asked returns the longest grace period among the pod's containers.

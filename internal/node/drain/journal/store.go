@@ -86,6 +86,29 @@ func (s Store) Told(message Message, request kind.Request) bool {
 	return at != nil && *at >= request.At
 }
 
+// hold keeps the drain of one request waiting for the plugin.
+type hold struct {
+	Request string
+	Until   clock.Instant
+}
+
+// Hold begins or renews a hold.
+func (s Store) Hold(request string, until clock.Instant) error {
+	return safefile.WriteJSON(s.file("hold"), hold{request, until})
+}
+
+// Release lets a drain that is held go on.
+func (s Store) Release() error { return safefile.Remove(s.file("hold")) }
+
+// HeldUntil reports false if the request is not held. A time that has passed is that of a hold which has expired.
+func (s Store) HeldUntil(request string) (clock.Instant, bool) {
+	h, _ := safefile.ReadJSON[hold](s.file("hold"), report.MaxSize)
+	if h == nil || h.Request != request {
+		return 0, false
+	}
+	return h.Until, true
+}
+
 // Each source has a file of its own, so that a cloud that withdraws its notice leaves a UPS's deadline in force.
 func (s Store) deadlineFile(source report.Trigger) string {
 	return s.file("deadline-" + string(source))

@@ -18,9 +18,15 @@ type Step int
 const (
 	// Announce cordons the Node and warns its pods.
 	Announce Step = iota
+	// LeaveLoadBalancers gives them time to drop the node.
+	LeaveLoadBalancers
+	// AwaitMove lets the plugin move the node's workloads, if it holds the request.
+	AwaitMove
 	// Ask gives the cluster its say while kubelet runs.
 	Ask
 	StopKubelet
+	// AwaitOtherNodes ends only the clients, and waits for those of the other nodes, if the plugin holds the request.
+	AwaitOtherNodes
 	// EndPods ends the pods in the request's Scope, phase by phase.
 	EndPods
 	// HandOver is EndPods, but gives way to a shutdown, which then ends the pods that stay too.
@@ -58,10 +64,10 @@ var kinds = map[Kind]struct {
 	scope Scope
 }{
 	shutdown:    {[]Step{Announce, StopKubelet, EndPods, SignOff}, EveryPod},
-	immediate:   {[]Step{Announce, StopKubelet, EndPods, SignOff}, EveryPod},
-	planned:     {[]Step{Announce, Ask, StopKubelet, EndPods, SignOff}, EveryPod},
-	keepKubelet: {[]Step{Announce, Ask, HandOver}, LeavingPods},
-	handOver:    {[]Step{Announce, HandOver}, LeavingPods},
+	immediate:   {[]Step{Announce, StopKubelet, AwaitOtherNodes, EndPods, SignOff}, EveryPod},
+	planned:     {[]Step{Announce, LeaveLoadBalancers, AwaitMove, Ask, StopKubelet, EndPods, SignOff}, EveryPod},
+	keepKubelet: {[]Step{Announce, LeaveLoadBalancers, AwaitMove, Ask, HandOver}, LeavingPods},
+	handOver:    {[]Step{Announce, AwaitOtherNodes, HandOver}, LeavingPods},
 	abort:       {[]Step{EndPods}, DoomedPods},
 }
 

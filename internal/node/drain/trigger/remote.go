@@ -9,6 +9,7 @@ import (
 
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/drain/kind"
+	"gracebridge/internal/node/drain/worker"
 	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/report"
 )
@@ -18,12 +19,10 @@ import (
 // Draining goes by the drain's lock.
 func (n Node) Draining() bool { return n.Store.Draining() }
 
-func drainID(r nodeapi.Request) string { return "kubectl-" + r.ID }
-
 // drainFor returns the drain that a request asks for.
 func (n Node) drainFor(r nodeapi.Request) kind.Request {
 	basis := n.NewBasis(report.ByKubectl, r.Departure())
-	basis.ID, basis.Reason = drainID(r), "planned "+string(r.Action)
+	basis.ID, basis.Reason = r.DrainID(), "planned "+string(r.Action)
 	basis.Then = map[nodeapi.Action]report.Shutdown{nodeapi.Reboot: report.Reboot, nodeapi.PowerOff: report.PowerOff}[r.Action]
 	terms := kind.Terms{Timeout: time.Duration(r.Timeout), WaitForJobs: time.Duration(r.WaitForJobs), Force: r.Force, NeedsCordon: !r.Force}
 	switch {
@@ -41,13 +40,29 @@ func (n Node) Begin(ctx context.Context, r nodeapi.Request) error {
 	if err := n.goingDown(ctx); err != nil {
 		return err
 	}
-	if r.Action != nodeapi.Resume {
-		return n.Start(ctx, n.drainFor(r))
+	running, err := n.Running(ctx)
+	switch {
+	case err != nil:
+		return err
+	case r.Action == nodeapi.Resume && running:
+		return n.Abort(ctx)
+	case r.Action == nodeapi.Resume:
+		return nil
+	case running:
+		return worker.ErrUnderWay
 	}
-	if running, err := n.Running(ctx); err != nil || !running {
+	if err := n.Hold(r); err != nil {
 		return err
 	}
-	return n.Abort(ctx)
+	return n.Start(ctx, n.drainFor(r))
+}
+
+// Hold passes the request's holds on to its drain.
+func (n Node) Hold(r nodeapi.Request) error {
+	if len(r.Holds) == 0 {
+		return n.Store.Release()
+	}
+	return n.Store.Hold(r.DrainID(), n.Clock.Now().Add(nodeapi.HoldTime))
 }
 
 func (n Node) goingDown(ctx context.Context) error {
@@ -75,7 +90,7 @@ func (n Node) Finish(ctx context.Context, r nodeapi.Request) (ended bool, _ erro
 	}
 	state, err := n.Store.Load()
 	switch {
-	case state == nil || state.Progress.ID != drainID(r):
+	case state == nil || state.Progress.ID != r.DrainID():
 		return true, cmp.Or(err, errors.New("its drain did not begin, or was taken back on the node; see 'journalctl -u gracebridge-drain-now' there"))
 	case state.Progress.Outcome == report.Completed && r.Action == nodeapi.Drain:
 		return true, state.Report().Err()
@@ -84,6 +99,9 @@ func (n Node) Finish(ctx context.Context, r nodeapi.Request) (ended bool, _ erro
 	// Whoever has aborted the drain resumes the node.
 	case n.Store.Told(journal.Abort, state.Progress.Request):
 		return true, errors.New("its drain was aborted")
+	}
+	if until, held := n.Store.HeldUntil(r.DrainID()); held && until <= n.Clock.Now() {
+		return true, errors.Join(errors.New("its hold has expired, since the plugin did not renew it"), n.bringBack(ctx))
 	}
 	result := state.Report()
 	result.Outcome = state.Progress.Outcome

@@ -14,6 +14,7 @@ import (
 	"gracebridge/cri"
 	"gracebridge/grace"
 	"gracebridge/internal/node/drain"
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/pod"
@@ -192,6 +193,8 @@ func (w Worker) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain
 		AskedToAbort:         func() bool { return w.Store.Told(journal.Abort, j.Progress().Request) },
 		AskedToHurry:         func() bool { return w.Store.Told(journal.Hurry, request) },
 		Deadline:             w.Store.Deadline,
+		HeldUntil:            func() (clock.Instant, bool) { return w.Store.HeldUntil(request.ID) },
+		LoadBalancerWait:     w.Config.LoadBalancerWait,
 		APIServerTimeout:     w.Config.APIServerTimeout,
 		Volumes:              volume.Host{KubeletRoot: w.Paths.Host(string(w.Config.Machine().KubeletRootDir))},
 		VolumeTimeout:        w.Config.VolumeTimeout,
