@@ -46,7 +46,7 @@ test: ## Run the tests that need no root, with the race detector
 
 test-cluster: ## Run the drain, the plugin and the chart against a real API server and controllers, with stand-ins for the nodes
 	go test -tags e2e -count=1 -parallel 100 -run '^Test(WithARealControlPlane|FindingAPeer)' ./internal/node/drain
-	go test -tags e2e -count=1 -p 1 ./cmd/kubectl-gracebridge ./deploy
+	go test -tags e2e -count=1 -p 1 -parallel 4 -timeout 30m ./cmd/kubectl-gracebridge ./deploy
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	go vet -tags e2e,manual ./...
@@ -67,7 +67,7 @@ conformance: node-tools ## Run critest on the node: directly, through the proxy,
 	$(E2E) -run '^TestConformance$$' -conformance
 
 bench: node-tools ## Measure speed and memory beside the peers; BENCH picks some
-	go test -tags e2e -timeout 3h -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./integration ./internal/node/drain ./internal/node/bridge
+	go test -tags e2e -timeout 3h -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -p 1 ./integration ./internal/node/drain ./internal/node/bridge ./cmd/kubectl-gracebridge
 
 demo-node: node-tools ## Power off a stock node and bridged ones, and print the scoreboard
 	$(E2E) -run '^TestScoreboard$$'

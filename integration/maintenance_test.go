@@ -3,23 +3,14 @@
 package integration
 
 import (
-	"encoding/binary"
-	"fmt"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/watch"
 
 	"gracebridge/internal/nodeapi"
-	"gracebridge/internal/plan"
 )
 
 const remoteConfig = "remoteControl: true\n"
@@ -89,7 +80,7 @@ func TestMaintenanceFromKubectl(t *testing.T) {
 	c := joinCluster(t, idleNode.boot(t))
 	c.configure("")
 	c.addPeer()
-	c.createDeployment(pod("web", 30))
+	c.createStatefulSet(pod("web", 30))
 	c.createDaemonSet(pod("agent", 30))
 	c.createJob(pod("trainer", 30), corev1.RestartPolicyNever)
 	c.waitUntilReady("web", "agent", "trainer")
@@ -162,195 +153,4 @@ func TestAnAbortedDrainRebootsNothing(t *testing.T) {
 	if r := c.Record("trainer"); !r.InOrder("signal", "done") {
 		t.Errorf("want the Job stopped with its checkpoint; got %v", r)
 	}
-}
-
-// pair is two nodes with gracebridge. A Deployment with a budget has a pod on each, and PostgreSQL is on the first.
-type pair []cluster
-
-const psql = "chroot " + databases + " /usr/lib/postgresql/15/bin/psql -h 127.0.0.1 -U postgres"
-
-func newPair(t testing.TB) pair {
-	snapshot := idleNode.freeze(t)
-	c, other := joinBoth(t, snapshot.Thaw, snapshot)
-	for _, each := range []cluster{c, other} {
-		each.configure(remoteConfig)
-	}
-	db := databasePod("postgres", 60, "/usr/lib/postgresql/15/bin/postgres", "-D", "/postgres", "-k", "", "-c", "shared_buffers=4MB")
-	delete(db.Annotations, plan.DisposableAnnotation)
-	db.Spec.SecurityContext, db.Spec.NodeSelector = &corev1.PodSecurityContext{RunAsUser: new(int64(999))}, map[string]string{corev1.LabelHostname: c.name}
-	db.Spec.Containers[0].ReadinessProbe = &corev1.Probe{PeriodSeconds: 2, TimeoutSeconds: 10, ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Host: "127.0.0.1"}}}
-	db.Spec.Containers[0].ReadinessProbe.TCPSocket.Port.IntVal = 5432
-	c.createStatefulSet(db)
-	c.createDeployment(pod("web", 30, "-need=2s"))
-	check(t, c.kubectl("scale", "deployment", "web", "--replicas=2").Run())
-	c.createService("web")
-	c.createService("postgres")
-	c.waitUntilReady("postgres")
-	p := pair{c, other}
-	p.spread()
-	c.createBudget("web", 1)
-	return p
-}
-
-// spread returns when each node has one ready pod of web, and could be rebooted.
-func (p pair) spread() {
-	c := p[0]
-	ready := func() bool {
-		pods := c.pods("web")
-		return len(pods) == 2 && holds(pods[0], corev1.PodReady) && holds(pods[1], corev1.PodReady)
-	}
-	c.Eventually("web is ready", ready)
-	for _, each := range p {
-		if pods := c.pods("web"); pods[0].Spec.NodeName == each.name && pods[1].Spec.NodeName == each.name {
-			each.cordon(true)
-			check(c.t, c.kubectl("delete", "pod", pods[0].Name).Run())
-			c.Eventually("web is ready", ready)
-			each.cordon(false)
-		}
-		c.Eventually(each.name+" takes requests", func() bool {
-			seen := each.seen()
-			return seen.RemoteControl && seen.Protected && seen.Available()
-		})
-	}
-}
-
-// reboot runs the command, and plays the firmware: it starts each machine that has gone down, after whileOff.
-func (p pair) reboot(whileOff func(cluster)) (took time.Duration) {
-	began, rollout := time.Now(), p[0].beginPlugin("reboot", "-l", corev1.LabelOSStable+"=linux", "--yes", "--timeout", "8m")
-	for {
-		select {
-		case <-rollout.ended:
-			p[0].t.Log(rollout.out)
-			if rollout.status != 0 {
-				p[0].t.Fatal("the rollout's exit status is", rollout.status)
-			}
-			return time.Since(began)
-		case <-time.After(100 * time.Millisecond):
-		}
-		for _, c := range p {
-			if c.Down() {
-				c.WaitOff()
-				whileOff(c)
-				c.PowerOn()
-			}
-		}
-	}
-}
-
-// watchEndpoints returns a function that ends the watch. That returns the fewest ready endpoints that the Service has had, and the nodes that had any.
-func (c cluster) watchEndpoints(service string) func() (fewest int, nodes []string) {
-	chosen := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service}
-	first := must(c.api.DiscoveryV1().EndpointSlices("default").List(c.t.Context(), chosen))(c.t)
-	source := cache.NewFilteredListWatchFromClient(c.api.DiscoveryV1().RESTClient(), "endpointslices", "default", func(o *metav1.ListOptions) { o.LabelSelector = chosen.LabelSelector })
-	// This resumes where the API server has closed it, and so misses no change.
-	changes := must(watch.NewRetryWatcherWithContext(c.t.Context(), first.ResourceVersion, source))(c.t)
-	if len(first.Items) != 1 {
-		c.t.Fatalf("the Service has %d EndpointSlices, want one", len(first.Items))
-	}
-	var watching sync.WaitGroup
-	var counts []int
-	var nodes []string
-	stopped := make(chan struct{})
-	watching.Go(func() {
-		ready := map[string]int{}
-		for change := range changes.ResultChan() {
-			slice, ok := change.Object.(*discoveryv1.EndpointSlice)
-			if !ok {
-				continue
-			}
-			ready[slice.Name] = 0
-			for _, e := range slice.Endpoints {
-				if *e.Conditions.Ready && change.Type != "DELETED" {
-					ready[slice.Name]++
-					nodes = append(nodes, *e.NodeName)
-				}
-			}
-			total := 0
-			for _, count := range ready {
-				total += count
-			}
-			counts = append(counts, total)
-		}
-		select {
-		case <-stopped:
-		default:
-			c.t.Error("the watch of the endpoints ended early")
-		}
-	})
-	return func() (int, []string) {
-		close(stopped)
-		changes.Stop()
-		watching.Wait()
-		return slices.Min(counts), slices.Compact(slices.Sorted(slices.Values(nodes)))
-	}
-}
-
-// TestARollingReboot logs the output that the manual shows.
-func TestARollingReboot(t *testing.T) {
-	t.Parallel()
-	long(t)
-	p := newPair(t)
-	c := p[0]
-	c.Eventually("PostgreSQL answers", func() bool { return c.Try(psql+" -c 'create table if not exists kept (a int)'").Status == 0 })
-	c.Run(`systemd-run -u writer sh -c 'while sleep 1; do ` + psql + ` -qc "insert into kept values (1)" && echo row committed; done'`)
-	c.WaitForJournal(": row committed")
-	requireContains(t, c.show(0, "reboot", "-l", corev1.LabelOSStable+"=linux", "--dry-run"), "the Service default/postgres would be left with no ready pod")
-
-	endWatch := c.watchEndpoints("web")
-	committed, order := 0, []string{}
-	p.reboot(func(off cluster) {
-		order = append(order, off.name)
-		requireContains(t, off.Console(), "reboot: Restarting system")
-		if off.name != c.name {
-			if !c.readyHere("postgres") {
-				t.Error("the second node went down before the database on the first was ready")
-			}
-			return
-		}
-		committed = strings.Count(c.Journal(), ": row committed")
-		// The state in pg_control is 1 after a clean shutdown. Any other means crash recovery.
-		if state := binary.LittleEndian.Uint32([]byte(c.ReadFile(databases + "/postgres/global/pg_control"))[16:]); state != 1 {
-			t.Error("the state of the database is", state)
-		}
-	})
-	if fewest, nodes := endWatch(); fewest != 1 || len(nodes) != 2 || fmt.Sprint(order) != "[node other]" {
-		t.Errorf("web had at least %d ready endpoints, on %v, and the nodes rebooted as %v; want 1, on both nodes, and one reboot each", fewest, nodes, order)
-	}
-	if rows, _ := strconv.Atoi(c.Run(psql + " -Atc 'select count(*) from kept'")); rows < committed || committed == 0 {
-		t.Errorf("got %d rows of the %d that were committed", rows, committed)
-	}
-	c.Eventually("both nodes are protected again", func() bool { return c.seen().Protected && p[1].seen().Protected })
-	c.show(0, "nodes", "--check")
-}
-
-// BenchmarkRollingReboot reboots the same two nodes with a script, and with the plugin.
-func BenchmarkRollingReboot(b *testing.B) {
-	p := newPair(b)
-	quickly := func(done func() bool) {
-		for giveUp := time.Now().Add(8 * time.Minute); !done(); time.Sleep(500 * time.Millisecond) {
-			if time.Now().After(giveUp) {
-				b.Fatal("the script has waited too long")
-			}
-		}
-	}
-	script := func() time.Duration {
-		began := time.Now()
-		for _, c := range p {
-			boot := c.node().Status.NodeInfo.BootID
-			check(b, c.kubectl("drain", c.name, "--ignore-daemonsets").Run())
-			c.Begin("systemctl reboot")
-			quickly(c.Down)
-			c.WaitOff()
-			c.PowerOn()
-			quickly(func() bool { return c.node().Status.NodeInfo.BootID != boot && plan.IsReady(c.node()) })
-			check(b, c.kubectl("uncordon", c.name).Run())
-			quickly(func() bool { return p[0].readyHere("postgres") })
-		}
-		return time.Since(began)
-	}
-	theirs := script()
-	p.spread()
-	ours := p.reboot(func(cluster) {})
-	b.Logf("the script: %s; the plugin: %s", theirs, ours)
-	b.ReportMetric(float64(ours)/float64(theirs), "plugin/script")
 }

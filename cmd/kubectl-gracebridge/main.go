@@ -3,12 +3,17 @@ package main
 
 import (
 	"context"
+	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"strings"
 	"syscall"
+
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,6 +41,8 @@ type plugin struct {
 func run(args []string, stdout, stderr io.Writer) (status int) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	// A second Ctrl-C does not wait for the nodes to be put back.
+	context.AfterFunc(ctx, stop)
 	p, parsed := &plugin{kubectl: genericclioptions.NewConfigFlags(true)}, false
 	root := &cobra.Command{
 		Use:              "kubectl-gracebridge",
@@ -48,6 +55,7 @@ func run(args []string, stdout, stderr io.Writer) (status int) {
 	}
 	flags := root.PersistentFlags()
 	p.kubectl.AddFlags(flags)
+	addVerbosity(flags)
 	flags.VarP(&p.format, "output", "o", "the output's format (default: a table)")
 	flags.Int64Var(&p.chunkSize, "chunk-size", 500, "list this many objects in each request, or all at once if 0")
 	root.AddCommand(p.nodesCommand(), p.planCommand(), p.reportCommand(), p.podsCommand(), p.rehearseCommand(),
@@ -62,14 +70,37 @@ func run(args []string, stdout, stderr io.Writer) (status int) {
 	if err == nil {
 		return 0
 	}
-	for line := range strings.SplitSeq("error: "+err.Error(), "\n") {
-		fmt.Fprintln(stderr, term.Clean(line))
-	}
 	if !parsed {
+		for line := range strings.SplitSeq("error: "+err.Error(), "\n") {
+			fmt.Fprintln(stderr, term.Clean(line))
+		}
 		fmt.Fprintf(stderr, "See '%s --help'.\n", command.CommandPath())
 		return 2
 	}
+	// An error may quote a node or a webhook, so a newline inside one begins no line.
+	for _, part := range partsOf(err) {
+		fmt.Fprintln(stderr, "error:", term.Clean(part.Error()))
+	}
 	return 1
+}
+
+// partsOf undoes errors.Join.
+func partsOf(err error) (parts []error) {
+	joined, isJoined := err.(interface{ Unwrap() []error }) //nolint:errorlint // What a single error wraps is part of its text.
+	if !isJoined || errors.Join(joined.Unwrap()...).Error() != err.Error() {
+		return []error{err}
+	}
+	for _, part := range joined.Unwrap() {
+		parts = append(parts, partsOf(part)...)
+	}
+	return parts
+}
+
+// addVerbosity adds kubectl's -v, which logs the requests.
+func addVerbosity(flags *pflag.FlagSet) {
+	var all flag.FlagSet
+	klog.InitFlags(&all)
+	flags.AddGoFlag(all.Lookup("v"))
 }
 
 func (p *plugin) connect() (cluster.Client, error) {

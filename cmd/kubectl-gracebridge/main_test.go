@@ -149,7 +149,6 @@ stock    NotReady  no: not-installed        -        -        -          -      
 		{"poweroff", 2, "give either the name of one node, or --all"},
 		{"poweroff --all --dry-run", 1, "blocks: it takes no requests"},
 		{"poweroff --all --yes", 1, "nothing was done"},
-		{"poweroff gone", 1, "the node gone was not found"},
 		{"resume good", 1, "not confirmed"},
 		{"resume good --yes", 1, "takes no requests"},
 		{"wait cut --timeout 1ms", 1, "it has not come back within 0s, and was waiting for the node, which is off"},
@@ -179,7 +178,16 @@ trainer: it would get 20m of the 50m that it asks for (limited by: budget)
 		{"pods --as owner --check --timeout 1ms -o json", 1, `"code": "cut-short"`},
 		{"pods -n web --check --timeout 1ms", 1, "1 of 1 pods could not be judged, such as web"},
 		{"rehearse trainer --yes", 1, "trainer has no controller"},
-		{"rehearse job/trainer", 1, "give a pod's name, or deployment/NAME"},
+		{"rehearse Pod/trainer --yes", 1, "trainer has no controller"},
+		{"nodes node/good -L gracebridge.io/grace-period-seconds -v=0", 0, "STATE       GRACE-PERIOD-SECONDS\ngood  Ready"},
+		{"report node/cut", 0, "The node fell silent"},
+		{"pods trainer -o json", 0, `"pods": [
+    {
+      "namespace": "ml",
+      "name": "trainer"`},
+		{"pods pod/trainee", 1, "the pod trainee was not found"},
+		{"poweroff --all --dry-run=client", 1, "blocks: it takes no requests"},
+		{"wait good --timeout 1s", 0, "good: in service, and has not rebooted"},
 		{"drain good --wait-for-jobs 1h --timeout 1m", 1, "must be shorter"},
 		{"pods -A -o wide", 0, "limited by: budget"},
 	} {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,6 +21,9 @@ import (
 
 type nodeList struct {
 	Nodes []nodeapi.Node `json:"nodes"`
+	// columns are the labels to show, and labels has those of each node.
+	columns []string
+	labels  map[string]map[string]string
 }
 
 func (p *plugin) nodesCommand() *cobra.Command {
@@ -36,15 +40,17 @@ says whether the node is in service, and which pods it is missing since it came 
 	}
 	options := selectorFlags(command)
 	check := command.Flags().Bool("check", false, "exit with the status 1 if any node is not protected or not in service, or if no node is found")
-	command.RunE = func(command *cobra.Command, names []string) error {
+	columns := command.Flags().StringSliceP("label-columns", "L", nil, "show these labels, each in a column")
+	command.RunE = func(command *cobra.Command, args []string) error {
+		names := namesIn(nodeKinds, args...)
 		c, err := p.connect()
 		if err != nil {
 			return err
 		}
-		list, now := nodeList{[]nodeapi.Node{}}, time.Now()
+		list := nodeList{Nodes: []nodeapi.Node{}, columns: *columns, labels: map[string]map[string]string{}}
 		if err := cluster.Each(command.Context(), c, c.Core.Nodes().List, *options, func(node *corev1.Node) {
-			if len(names) == 0 || slices.Contains(names, node.Name) {
-				list.Nodes = append(list.Nodes, nodeapi.Read(node, now))
+			if len(args) == 0 || slices.Contains(names, node.Name) {
+				list.Nodes, list.labels[node.Name] = append(list.Nodes, nodeapi.Read(node, c.Now())), node.Labels
 			}
 		}); err != nil {
 			return err
@@ -54,7 +60,7 @@ says whether the node is in service, and which pods it is missing since it came 
 				command.PrintErrln("No nodes found.")
 				return nil
 			}
-			return printNodes(out, list.Nodes, p.format == wide, now)
+			return printNodes(out, list, p.format == wide, c.Now())
 		})}
 		for _, name := range names {
 			if !slices.ContainsFunc(list.Nodes, func(n nodeapi.Node) bool { return n.Name == name }) {
@@ -93,7 +99,8 @@ func describeProtection(protected bool, reason string) string {
 	return "no: " + reason
 }
 
-func printNodes(out term.Terminal, nodes []nodeapi.Node, wide bool, now time.Time) error {
+func printNodes(out term.Terminal, list nodeList, wide bool, now time.Time) error {
+	nodes := list.Nodes
 	header := []string{"NAME", "STATUS", "PROTECTED", "PROMISE", "LONGEST", "CUT SHORT", "LAST DRAIN", "STATE"}
 	if wide {
 		header = append(header, "VERSION", "MODE", "HEARTBEAT", "MESSAGE")
@@ -127,6 +134,12 @@ func printNodes(out term.Terminal, nodes []nodeapi.Node, wide bool, now time.Tim
 		// One node's long reason must not widen every row.
 		protection := describeProtection(n.Protected, fmt.Sprintf("%.40s", n.Reason))
 		rows[i].Cells = []string{n.Name, status, protection, promise, longest, cutShort, last, n.DescribeState(), version, fmt.Sprintf("%.10s", cmp.Or(n.Mode, none)), heartbeat, message}[:len(header)]
+		for _, key := range list.columns {
+			rows[i].Cells = append(rows[i].Cells, list.labels[n.Name][key])
+		}
+	}
+	for _, key := range list.columns {
+		header = append(header, strings.ToUpper(path.Base(key)))
 	}
 	return out.Print(header, rows)
 }

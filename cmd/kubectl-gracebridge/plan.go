@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -23,14 +22,14 @@ func (p *plugin) planCommand() *cobra.Command {
 		Long: `Show the phases of a node's drain, their pods, and the time that each pod gets, as
 'gracebridge plan' does on the node. It needs to list pods in every namespace.`,
 		Example:           "  kubectl gracebridge plan worker-1\n  kubectl gracebridge plan worker-1 --for maintenance",
-		Args:              cobra.ExactArgs(1),
+		Args:              oneNode,
 		ValidArgsFunction: firstOnly(p.completeNodes),
 		RunE: func(command *cobra.Command, args []string) error {
 			c, err := p.connect()
 			if err != nil {
 				return err
 			}
-			node, err := c.Node(command.Context(), args[0])
+			node, err := c.Node(command.Context(), nodeIn(args))
 			if err != nil {
 				return err
 			}
@@ -44,7 +43,7 @@ func (p *plugin) planCommand() *cobra.Command {
 			} else if err != nil {
 				return err
 			}
-			state := nodeapi.Read(node, time.Now())
+			state := nodeapi.Read(node, c.Now())
 			planned, err := planFor(occasion, node, state, pods, nodes)
 			if err != nil {
 				return fmt.Errorf("the node %s has no plan to show: %w", node.Name, err)

@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"k8s.io/apimachinery/pkg/types"
 
 	"gracebridge/internal/nodeapi"
@@ -25,7 +24,7 @@ import (
 
 func (p *plugin) podsCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:     "pods",
+		Use:     "pods [POD...]",
 		Aliases: []string{"pod"},
 		Short:   "Show how each pod of a namespace would end if its node shut down",
 		Long: `Show the time that each pod would get, whether it moves to another node, and what is
@@ -33,16 +32,15 @@ wrong with it. ALLOWANCE is with the pods that its node has now, and WORST CASE 
 whatever other pods come. It needs only the right to list the pods. With the right to
 list Nodes, it also knows each node's settings, and whether the node is protected.`,
 		Example:           "  kubectl gracebridge pods -n training --check",
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
+		ValidArgsFunction: p.completePods,
 	}
 	options := selectorFlags(command)
 	all := command.Flags().BoolP("all-namespaces", "A", false, "show the pods of every namespace")
 	check := command.Flags().Bool("check", false, "exit with the status 1 if any pod has a problem, or if no pod is found")
 	timeout := 5 * time.Minute
 	command.Flags().Var((*term.PositiveDuration)(&timeout), "timeout", "how long --check waits for new pods to be ready, and for their nodes to look at them")
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		ctx := command.Context()
+	command.RunE = func(command *cobra.Command, args []string) error {
+		ctx, names := command.Context(), namesIn(podKinds, args...)
 		c, namespace, err := p.connectToNamespace()
 		if err != nil {
 			return err
@@ -50,11 +48,17 @@ list Nodes, it also knows each node's settings, and whether the node is protecte
 		if *all {
 			namespace = metav1.NamespaceAll
 		}
-		list := func() ([]*corev1.Pod, error) { return c.LivePods(ctx, namespace, *options) }
+		list := func() ([]*corev1.Pod, error) {
+			pods, err := c.LivePods(ctx, namespace, *options)
+			if err != nil || len(args) == 0 {
+				return pods, err
+			}
+			return named(pods, names)
+		}
 		pods, err := list()
 		var unjudged []string
 		if *check && err == nil {
-			pods, unjudged, err = awaitJudgement(command, pods, list, timeout)
+			pods, unjudged, err = awaitJudgement(command, pods, list, timeout, c.Now)
 		}
 		if err != nil {
 			return err
@@ -64,7 +68,7 @@ list Nodes, it also knows each node's settings, and whether the node is protecte
 		if err != nil && !hidden {
 			return err
 		}
-		rows := describePods(pods, nodes, hidden, time.Now())
+		rows := describePods(pods, nodes, hidden, c.Now())
 		err = write(command, p.format, podList{rows}, func(out term.Terminal, _ podList) error {
 			if len(rows) == 0 {
 				command.PrintErrln("No pods found.")
@@ -80,9 +84,18 @@ list Nodes, it also knows each node's settings, and whether the node is protecte
 	return command
 }
 
+func named(pods []*corev1.Pod, names []string) ([]*corev1.Pod, error) {
+	for _, name := range names {
+		if !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == name }) {
+			return nil, fmt.Errorf("the pod %s was not found, or has finished", name)
+		}
+	}
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !slices.Contains(names, pod.Name) }), nil
+}
+
 // awaitJudgement returns the latest list, and names those of the first that are still not judged. It
 // does not wait for pods that come later, or it would never end in a namespace that is busy.
-func awaitJudgement(command *cobra.Command, first []*corev1.Pod, list func() ([]*corev1.Pod, error), timeout time.Duration) (pods []*corev1.Pod, unjudged []string, err error) {
+func awaitJudgement(command *cobra.Command, first []*corev1.Pod, list func() ([]*corev1.Pod, error), timeout time.Duration, now func() time.Time) (pods []*corev1.Pod, unjudged []string, err error) {
 	ctx, cancel := context.WithTimeout(command.Context(), timeout)
 	defer cancel()
 	awaited := map[types.UID]bool{}
@@ -93,7 +106,7 @@ func awaitJudgement(command *cobra.Command, first []*corev1.Pod, list func() ([]
 	for pods = first; err == nil; pods, err = list() {
 		unjudged = nil
 		for _, pod := range pods {
-			if awaited[pod.UID] && pod.DeletionTimestamp == nil && !isJudged(pod, time.Now()) {
+			if awaited[pod.UID] && pod.DeletionTimestamp == nil && !isJudged(pod, now()) {
 				unjudged = append(unjudged, pod.Name)
 			}
 		}

@@ -1,28 +1,61 @@
 package main
 
 import (
+	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"gracebridge/internal/plugin/rollout"
 	"gracebridge/internal/term"
+	"gracebridge/internal/wait"
 )
 
 // mostLive keeps the lines that are redrawn within a small terminal.
 const mostLive = 15
 
-// board shows the nodes' progress. On a terminal each node that is under way has one
-// line, which is redrawn. In a pipe each change is a line of its own.
+// board shows the nodes' progress. On a terminal the nodes that are under way are
+// redrawn, below a count and a clock. In a pipe each change is a line of its own.
 type board struct {
-	out  term.Terminal
-	live []rollout.Progress
+	out   term.Terminal
+	began time.Time
+	stop  context.CancelFunc
+
+	mu          sync.Mutex
+	live        []rollout.Progress
+	done, total int
 	// drawn is how many lines the next change must draw over.
 	drawn int
 }
 
+func newBoard(out term.Terminal, order rollout.Result) *board {
+	ctx, stop := context.WithCancel(context.Background())
+	b := &board{out: out, began: time.Now(), stop: stop, done: order.Done(), total: max(len(order.Nodes), 1)}
+	go func() {
+		for out.Redraws() && wait.For(ctx, time.Second) {
+			b.mu.Lock()
+			if ctx.Err() == nil {
+				b.redraw()
+			}
+			b.mu.Unlock()
+		}
+	}()
+	return b
+}
+
+// close leaves the nodes that are still under way on the screen.
+func (b *board) close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.stop()
+}
+
 func (b *board) show(p rollout.Progress) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	i := slices.IndexFunc(b.live, func(other rollout.Progress) bool { return other.Node == p.Node })
 	switch {
 	case i >= 0 && b.live[i].Step == p.Step && b.live[i].Detail == p.Detail:
@@ -31,34 +64,59 @@ func (b *board) show(p rollout.Progress) {
 		i, b.live = len(b.live), append(b.live, p)
 	}
 	b.live[i] = p
+	var kept []string
+	for _, f := range p.Findings {
+		kept = append(kept, term.Clean(fmt.Sprintf("%s: %s: %s", p.Node, f.Severity, f.Text)))
+	}
+	if p.Step.Last() || !b.out.Redraws() {
+		kept = append(kept, describeProgress(p))
+	}
 	if p.Step.Last() {
 		b.live = slices.Delete(b.live, i, i+1)
 	}
-	stamped := time.Now().Format(time.TimeOnly) + "  " + describeProgress(p)
-	if !b.out.Redraws() {
-		fmt.Fprintln(b.out, stamped)
-		return
+	if p.Step.Last() && p.Step != rollout.Failed {
+		b.done++
 	}
-	b.out.Erase(b.drawn)
-	if p.Step.Last() {
-		fmt.Fprintln(b.out, stamped)
+	b.redraw(kept...)
+}
+
+// redraw first prints the lines that are to stay.
+func (b *board) redraw(kept ...string) {
+	if b.drawn > 0 {
+		b.out.Erase(b.drawn)
 	}
-	lines := make([]string, min(len(b.live), mostLive))
-	for i := range lines {
-		lines[i] = describeProgress(b.live[i])
+	for _, line := range kept {
+		fmt.Fprintln(b.out, time.Now().Format(time.TimeOnly)+"  "+line)
 	}
-	if more := len(b.live) - mostLive; more > 0 {
-		lines = append(lines, fmt.Sprintf("and %d more", more))
+	if b.drawn = 0; b.out.Redraws() && len(b.live) > 0 {
+		lines := b.liveLines(time.Since(b.began))
+		fmt.Fprintln(b.out, strings.Join(lines, "\n"))
+		b.drawn = len(lines)
 	}
-	for _, line := range lines {
-		// A line that wraps would leave a part of itself behind.
-		fmt.Fprintf(b.out, "%.*s\n", b.out.Width-1, line)
+}
+
+// liveLines breaks a long line itself. One that the terminal broke would leave a part of itself behind.
+func (b *board) liveLines(elapsed time.Duration) (lines []string) {
+	add := func(text string) {
+		for part := range slices.Chunk([]rune(text), b.out.Width-1) {
+			lines = append(lines, string(part))
+		}
 	}
-	b.drawn = len(lines)
+	add(fmt.Sprintf("%d of %s done after %s", b.done, countNodes(b.total), term.Seconds(elapsed.Truncate(time.Second))))
+	for i, p := range b.live {
+		if len(lines) >= mostLive {
+			add(fmt.Sprintf("and %d more", len(b.live)-i))
+			break
+		}
+		add(describeProgress(p))
+	}
+	return lines
 }
 
 var stepNames = map[rollout.Step]string{
-	rollout.Asking: "asking its pods to leave", rollout.Stopping: "stopping its pods", rollout.GoingDown: "going down",
+	rollout.Moving: "moving its workloads", rollout.Holding: "keeping its storage up", rollout.Verifying: "up again",
+	rollout.InService: "in service, and has not rebooted",
+	rollout.Asking:    "asking its pods to leave", rollout.Stopping: "stopping its pods", rollout.GoingDown: "going down",
 	rollout.Returning: "coming back", rollout.PoweringOff: "powering off", rollout.Waiting: "next", rollout.Gone: "no longer exists",
 }
 
@@ -69,20 +127,23 @@ func describeProgress(p rollout.Progress) string {
 	}
 	switch {
 	case p.Step == rollout.Failed:
-		text += ": " + strings.ReplaceAll(p.Detail, "\n", "; ")
+		text += ": " + p.Detail
 	case p.Detail != "":
 		text += ", waiting for " + p.Detail
-	case p.Took > 0:
+	case p.Took > 0 && p.Step != rollout.InService:
 		text += " after " + p.Took.String()
 	}
 	if p.Killed > 0 {
 		text += fmt.Sprintf(", with %d killed", p.Killed)
 	}
+	if p.AlwaysKilled > 0 {
+		text += fmt.Sprintf(" (%d as at any stop)", p.AlwaysKilled)
+	}
 	return term.Clean(p.Node + ": " + text)
 }
 
 // printOrder shows what a rollout would do, and what stands in its way.
-func printOrder(out term.Terminal, r rollout.Result) error {
+func printOrder(out term.Terminal, r rollout.Result, withMoves bool) {
 	if !r.Continues.IsZero() {
 		fmt.Fprintf(out, "This continues the rollout that began at %s. Add --restart to reboot every node again.\n", r.Continues.Format(time.RFC3339))
 	}
@@ -98,6 +159,27 @@ func printOrder(out term.Terminal, r rollout.Result) error {
 			colour := map[rollout.Severity]term.Colour{rollout.Blocks: term.Red, rollout.Outage: term.Yellow}[f.Severity]
 			fmt.Fprintf(out, "   %s %s\n", out.Paint(colour, string(f.Severity)+":"), term.Clean(f.Text))
 		}
+		if withMoves {
+			printMoves(out, p.Moves)
+		}
 	}
+	if r.Estimate > 0 {
+		fmt.Fprintf(out, "This takes about %s, to go by the nodes' last drains.\n", term.Seconds(max(time.Duration(r.Estimate).Round(time.Minute), time.Minute)))
+	}
+}
+
+func printDryRun(out term.Terminal, r rollout.Result) error {
+	printOrder(out, r, true)
 	return nil
+}
+
+// printMoves gives the workloads that move alike one line.
+func printMoves(out term.Terminal, moves []rollout.Move) {
+	alike := map[string][]string{}
+	for _, move := range moves {
+		alike[move.How] = append(alike[move.How], string(move.Workload))
+	}
+	for _, how := range slices.Sorted(maps.Keys(alike)) {
+		fmt.Fprintln(out, term.Clean(fmt.Sprintf("   %s: %s", how, strings.Join(alike[how], ", "))))
+	}
 }

@@ -2,21 +2,28 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/cli-runtime/pkg/resource"
 
 	"gracebridge/internal/plan"
+	"gracebridge/internal/plugin/cluster"
 	"gracebridge/internal/plugin/rehearsal"
 	"gracebridge/internal/term"
 )
 
 func (p *plugin) rehearseCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "rehearse (POD | deployment/NAME)",
+		Use:   "rehearse (POD | KIND/NAME)",
 		Short: "Evict one pod, and show how it ended",
 		Long: `Evict one real pod, and show how it ended and when its replacement was ready. It
 honours disruption budgets, and refuses a pod that has no controller or that would
@@ -36,7 +43,7 @@ rights of the role edit in the pod's namespace, and nothing on the node.`,
 		if err != nil {
 			return err
 		}
-		pod, err := rehearsal.Find(ctx, c, namespace, args[0])
+		pod, err := p.findPod(ctx, c, namespace, args[0])
 		if err != nil {
 			return err
 		}
@@ -70,6 +77,23 @@ rights of the role edit in the pod's namespace, and nothing on the node.`,
 		return errors.New("the pod did not end well")
 	}
 	return command
+}
+
+// findPod takes a pod's name, or a workload in any of the ways that kubectl does.
+func (p *plugin) findPod(ctx context.Context, c cluster.Client, namespace, target string) (*corev1.Pod, error) {
+	if names := namesIn(podKinds, target); len(names) == 1 && !strings.Contains(names[0], "/") {
+		return c.Core.Pods(namespace).Get(ctx, names[0], metav1.GetOptions{})
+	}
+	found, err := resource.NewBuilder(p.kubectl).Unstructured().NamespaceParam(namespace).DefaultNamespace().
+		ResourceTypeOrNameArgs(false, target).SingleResourceType().Do().Object()
+	if err != nil {
+		return nil, err
+	}
+	owner, isOne := found.(*unstructured.Unstructured)
+	if !isOne {
+		return nil, errors.New("give a pod's name, or KIND/NAME")
+	}
+	return rehearsal.PodOf(ctx, c, owner)
 }
 
 func printRehearsal(out term.Terminal, r rehearsal.Result) error {

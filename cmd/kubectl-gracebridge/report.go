@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -22,18 +21,18 @@ func (p *plugin) reportCommand() *cobra.Command {
 preStop hook and █ is the time from then to the container's end. ▒ is a wait for an
 eviction or for a volume. With -n, only that namespace's pods are shown.`,
 		Example:           "  kubectl gracebridge report worker-1",
-		Args:              cobra.ExactArgs(1),
+		Args:              oneNode,
 		ValidArgsFunction: firstOnly(p.completeNodes),
 		RunE: func(command *cobra.Command, args []string) error {
 			c, err := p.connect()
 			if err != nil {
 				return err
 			}
-			node, err := c.Node(command.Context(), args[0])
+			node, err := c.Node(command.Context(), nodeIn(args))
 			if err != nil {
 				return err
 			}
-			result, err := nodeapi.LastResult(node, time.Now())
+			result, err := nodeapi.LastResult(node, c.Now())
 			if errors.Is(err, nodeapi.ErrAbsent) {
 				return fmt.Errorf("the node %s has published no drain", node.Name)
 			} else if err != nil {

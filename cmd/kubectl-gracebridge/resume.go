@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -18,28 +19,32 @@ func (p *plugin) resumeCommand() *cobra.Command {
 		Short: "Bring a drained node back, or abort its drain",
 		Long: `Put a node back in service, and wait until it is. A drain that is under way is
 aborted first, along with a reboot that was to follow it. The pods that have had no
-signal keep running. The node needs remoteControl.`,
+signal keep running, and a pod that a rollout took from its ReplicaSet is given back.
+The node needs remoteControl.`,
 		Example:           "  kubectl gracebridge resume worker-1",
-		Args:              cobra.ExactArgs(1),
+		Args:              oneNode,
 		ValidArgsFunction: firstOnly(p.completeNodes),
 	}
 	var timeout time.Duration
 	timeoutFlag(command, &timeout, "how long the node may take to come back")
 	yes := command.Flags().BoolP("yes", "y", false, "do not ask first")
-	dryRun := command.Flags().Bool("dry-run", false, "show the node's state, and change nothing")
+	var dryRun dryRun
+	dryRun.addTo(command, "show the node's state, and change nothing")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		c, err := p.connect()
 		if err != nil {
 			return err
 		}
-		node, err := c.Node(command.Context(), args[0])
+		reading, cancel := context.WithTimeout(command.Context(), timeout)
+		defer cancel()
+		node, err := c.Node(reading, nodeIn(args))
 		if err != nil {
 			return err
 		}
-		seen := nodeapi.Read(node, time.Now())
-		if *dryRun {
-			return write(command, p.format, nodeList{[]nodeapi.Node{seen}}, func(out term.Terminal, list nodeList) error {
-				return printNodes(out, list.Nodes, p.format == wide, time.Now())
+		seen := nodeapi.Read(node, c.Now())
+		if dryRun {
+			return write(command, p.format, nodeList{Nodes: []nodeapi.Node{seen}}, func(out term.Terminal, list nodeList) error {
+				return printNodes(out, list, p.format == wide, c.Now())
 			})
 		}
 		if !*yes {
@@ -59,10 +64,11 @@ func (p *plugin) waitCommand() *cobra.Command {
 		Use:   "wait NODE",
 		Short: "Wait until a node is back",
 		Long: `Return when the node is ready, its cordon is lifted, and the pods that stayed on it
-are ready again. A node that is in service is watched for 10 s, in case its reboot
-has only just been asked for. It changes nothing.`,
+have been ready again for a minute. It fails if one of them crashes. A node that is in
+service is watched for 10 s, in case its reboot has only just been asked for. It
+changes nothing.`,
 		Example:           "  ssh worker-1 systemctl reboot; kubectl gracebridge wait worker-1",
-		Args:              cobra.ExactArgs(1),
+		Args:              oneNode,
 		ValidArgsFunction: firstOnly(p.completeNodes),
 	}
 	var timeout time.Duration
@@ -74,7 +80,7 @@ has only just been asked for. It changes nothing.`,
 			return err
 		}
 		return p.await(command, "wait", func(show func(rollout.Progress)) (rollout.Progress, error) {
-			return rollout.Wait(command.Context(), c, args[0], *next, timeout, show)
+			return rollout.Wait(command.Context(), c, nodeIn(args), *next, timeout, show)
 		})
 	}
 	return command
@@ -82,14 +88,18 @@ has only just been asked for. It changes nothing.`,
 
 // await shows one node's way back.
 func (p *plugin) await(command *cobra.Command, action nodeapi.Action, follow func(show func(rollout.Progress)) (rollout.Progress, error)) error {
-	progress := &board{out: p.commentary(command)}
+	progress := newBoard(p.commentary(command), rollout.Result{})
 	last, err := follow(progress.show)
-	if err != nil {
+	if err == nil {
+		progress.show(last)
+	}
+	if progress.close(); err != nil {
 		return err
 	}
-	progress.show(last)
 	switch last.Step {
-	case rollout.Back:
+	case rollout.Back, rollout.InService:
+	case rollout.Gone:
+		err = fmt.Errorf("%s: its Node has been deleted", last.Node)
 	case rollout.Failed:
 		err = fmt.Errorf("%s: %s", last.Node, last.Detail)
 	default:

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,8 +17,10 @@ import (
 
 // rolloutFlags are those of the commands that take nodes out of service.
 type rolloutFlags struct {
-	task        rollout.Task
-	yes, dryRun bool
+	task   rollout.Task
+	skip   []string
+	yes    bool
+	dryRun dryRun
 }
 
 func timeoutFlag(command *cobra.Command, timeout *time.Duration, usage string) {
@@ -25,14 +29,15 @@ func timeoutFlag(command *cobra.Command, timeout *time.Duration, usage string) {
 }
 
 func newRolloutFlags(command *cobra.Command, action nodeapi.Action) *rolloutFlags {
-	f := &rolloutFlags{task: rollout.Task{Action: action, Selector: labels.Everything(), MaxUnavailable: 1}}
+	f := &rolloutFlags{task: rollout.Task{Action: action, Selector: labels.Everything(), MaxUnavailable: rollout.Share{Count: 1}}}
 	flags := command.Flags()
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask first")
-	flags.BoolVar(&f.dryRun, "dry-run", false, "show the order and all that stands in the way, and change nothing")
-	flags.BoolVar(&f.task.Force, "force", false, "go on past disruption budgets, marked Jobs and the checks")
+	f.dryRun.addTo(command, "show the order, how each workload would move and all that stands in the way, and change nothing")
+	flags.BoolVar(&f.task.Force, "force", false, "go on past disruption budgets, marked Jobs, workloads that do not recover, and the checks")
+	flags.BoolVar(&f.task.AllowKilled, "allow-killed", false, "do not fail because a drain killed a container")
 	flags.BoolVar(&f.task.DeleteEmptyDirData, "delete-emptydir-data", false, "also move the pods whose emptyDir data would be deleted")
 	flags.Var((*term.PositiveDuration)(&f.task.WaitForJobs), "wait-for-jobs", "let a node's running Jobs go on for this long before they are stopped; it adds to the default timeout")
-	flags.StringSliceVar(&f.task.Skip, "skip", nil, "leave out these `NODES`, and do not wait for them")
+	flags.StringArrayVar(&f.skip, "skip", nil, "leave out these `NODES`, and do not wait for them")
 	timeoutFlag(command, (*time.Duration)(&f.task.Timeout), "how long a node may wait for its turn, for its pods to be let go, and to come back")
 	return f
 }
@@ -41,38 +46,38 @@ func (p *plugin) rebootCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "reboot (NODE... | -l SELECTOR)",
 		Short: "Drain and reboot nodes in turn",
-		Long: `Drain and reboot the nodes in turn, and go on only when a node is back. Two nodes of
-the control plane are never down at once. The rollout stops at --timeout, at a
-container that was killed, and at a node that does not come back. The same command
-then continues it, as it does after Ctrl-C. The nodes need remoteControl.`,
+		Long: `Reboot the nodes in turn. Each workload leaves a node at the pace of its own rolling
+update, and the rollout goes on only when the node and its workloads are back. The
+first node goes alone, and the control plane last. The rollout stops at --timeout, at a
+container that was killed, and at a pod that crashes after the reboot. Run the command
+again to continue it, as after Ctrl-C. The nodes need remoteControl.`,
 		Example:           "  kubectl gracebridge reboot -l pool=db --dry-run\n  kubectl gracebridge reboot -l kubernetes.io/os=linux --max-unavailable 3 --yes",
 		ValidArgsFunction: p.completeNodes,
 	}
 	f := newRolloutFlags(command, nodeapi.Reboot)
 	flags := command.Flags()
 	selector := flags.StringP("selector", "l", "", "reboot the nodes that have these labels")
-	flags.IntVar(&f.task.MaxUnavailable, "max-unavailable", 1, "how many of the nodes may be down at once")
+	flags.Var(&f.task.MaxUnavailable, "max-unavailable", "how many of the nodes may be down at once, all in one zone")
 	flags.BoolVar(&f.task.InPlace, "in-place", false, "move no pods: each stops, and starts again on its node")
-	flags.BoolVar(&f.task.AllowKilled, "allow-killed", false, "go on after a node whose drain killed a container")
 	flags.BoolVar(&f.task.Restart, "restart", false, "begin again, and do not continue an unfinished rollout")
 	command.MarkFlagsMutuallyExclusive("in-place", "delete-emptydir-data")
 	command.Args = func(command *cobra.Command, names []string) (err error) {
-		f.task.Names = names
+		f.task.Names = namesIn(nodeKinds, names...)
 		f.task.Selector, err = labels.Parse(*selector)
 		switch {
 		case err != nil:
 			return fmt.Errorf("--selector: %w", err)
 		// A variable that is empty by mistake must not choose every node.
-		case (len(names) > 0) == !f.task.Selector.Empty():
+		case (len(f.task.Names) > 0) == !f.task.Selector.Empty():
 			return errors.New("give either the names of nodes, or --selector")
-		case f.task.MaxUnavailable < 1:
-			return errors.New("--max-unavailable: expected at least 1")
 		default:
 			return command.ValidateFlagGroups()
 		}
 	}
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		return p.roll(command, f, fmt.Sprintf("Reboot %%s, %d at a time?", f.task.MaxUnavailable))
+		return p.roll(command, f, func(order rollout.Result) string {
+			return fmt.Sprintf("Reboot %s, %d at a time?", countNodes(order.Left()), order.MaxUnavailable)
+		})
 	}
 	return command
 }
@@ -81,17 +86,18 @@ func (p *plugin) drainCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "drain NODE",
 		Short: "Take a node out of service, with kubelet running",
-		Long: `Cordon the node, move the pods that can move, and stop its Jobs. Kubelet and the
+		Long: `Cordon the node, move each workload at its own pace, and stop its Jobs. Kubelet and the
 other pods keep running. The node stays out of service until 'resume', or until it
 reboots. It needs remoteControl.`,
 		Example:           "  kubectl gracebridge drain worker-1 --wait-for-jobs 1h",
-		Args:              cobra.ExactArgs(1),
+		Args:              oneNode,
 		ValidArgsFunction: firstOnly(p.completeNodes),
 	}
 	f := newRolloutFlags(command, nodeapi.Drain)
+	command.Flags().Bool("ignore-daemonsets", true, "accepted as kubectl drain does; DaemonSet pods always keep running")
 	command.RunE = func(command *cobra.Command, names []string) error {
-		f.task.Names = names
-		return p.roll(command, f, "Drain %s?")
+		f.task.Names = []string{nodeIn(names)}
+		return p.roll(command, f, func(rollout.Result) string { return "Drain 1 node?" })
 	}
 	return command
 }
@@ -101,9 +107,9 @@ func (p *plugin) powerOffCommand() *cobra.Command {
 		Use:   "poweroff (NODE | --all)",
 		Short: "Drain a node and power it off, or shut the whole cluster down",
 		Long: `Drain one node, and power it off. With --all, shut every node down with no eviction:
-the workers together, and then the control plane. Each pod gets its grace period, and
-no disruption budget is asked. Powered on again, the nodes come back by themselves.
-They need remoteControl.`,
+first the ordinary pods of all nodes, then the workers with their storage, and then the
+control plane. Each pod gets its grace period, and no disruption budget is asked.
+Powered on again, the nodes come back by themselves. They need remoteControl.`,
 		Example:           "  kubectl gracebridge poweroff worker-1\n  kubectl gracebridge poweroff --all",
 		ValidArgsFunction: firstOnly(p.completeNodes),
 	}
@@ -112,21 +118,26 @@ They need remoteControl.`,
 	command.MarkFlagsMutuallyExclusive("all", "delete-emptydir-data")
 	command.MarkFlagsMutuallyExclusive("all", "wait-for-jobs")
 	command.Args = func(command *cobra.Command, names []string) error {
-		if len(names) > 1 || (len(names) == 1) == *all {
+		f.task.Names = namesIn(nodeKinds, names...)
+		if count := len(f.task.Names); count > 1 || (count == 1) == *all {
 			return errors.New("give either the name of one node, or --all")
 		}
 		return command.ValidateFlagGroups()
 	}
-	command.RunE = func(command *cobra.Command, names []string) error {
-		// A cluster that is half off is worse than a container that was killed.
-		f.task.Names, f.task.Immediate, f.task.InPlace, f.task.AllowKilled = names, *all, *all, *all
-		return p.roll(command, f, "Power off %s? No command can turn a node on again.")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		f.task.Immediate, f.task.InPlace = *all, *all
+		return p.roll(command, f, func(order rollout.Result) string {
+			return fmt.Sprintf("Power off %s? No command can turn a node on again.", countNodes(order.Left()))
+		})
 	}
 	return command
 }
 
-// roll takes a question with a place for the nodes.
-func (p *plugin) roll(command *cobra.Command, f *rolloutFlags, question string) error {
+var errInterrupted = errors.New("interrupted. Nodes that had begun to go down go on by themselves, and the same command continues from there")
+
+func (p *plugin) roll(command *cobra.Command, f *rolloutFlags, question func(rollout.Result) string) error {
+	ctx := command.Context()
+	f.task.Skip = namesIn(nodeKinds, f.skip...)
 	if !command.Flags().Changed("timeout") {
 		f.task.Timeout += f.task.WaitForJobs
 	} else if f.task.WaitForJobs >= f.task.Timeout {
@@ -136,28 +147,36 @@ func (p *plugin) roll(command *cobra.Command, f *rolloutFlags, question string) 
 	if err != nil {
 		return err
 	}
-	r, err := rollout.Prepare(command.Context(), c, f.task)
+	r, err := rollout.Prepare(ctx, c, f.task)
 	if err != nil {
 		return err
 	}
 	order, out := r.Result(), p.commentary(command)
 	if f.dryRun {
-		return errors.Join(write(command, p.format, order, printOrder), order.Blocked())
+		return errors.Join(write(command, p.format, order, printDryRun), order.Blocked())
 	}
-	if err = errors.Join(printOrder(out, order), order.Blocked()); err == nil && !f.yes && order.Left() > 0 {
-		nodes := fmt.Sprintf("%d nodes", order.Left())
-		if order.Left() == 1 {
-			nodes = "1 node"
-		}
-		err = confirm(command, fmt.Sprintf(question, nodes))
+	printOrder(out, order, false)
+	if err = order.Blocked(); err == nil && !f.yes && order.Left() > 0 {
+		err = confirm(command, question(order))
 	}
 	if err == nil {
-		err = r.Run(command.Context(), (&board{out: out}).show)
+		progress := newBoard(out, order)
+		err = r.Run(ctx, progress.show)
+		progress.close()
 	}
-	if err != nil && command.Context().Err() != nil {
-		err = errors.New("interrupted. The nodes that are under way go on by themselves, and the same command continues from there")
+	// What had failed before the interruption stays in the error.
+	if err != nil && ctx.Err() != nil {
+		causes := slices.DeleteFunc(partsOf(err), func(part error) bool { return errors.Is(part, context.Cause(ctx)) || errors.Is(part, ctx.Err()) })
+		err = errors.Join(append(causes, errInterrupted)...)
 	}
 	return p.conclude(command, r.Result(), err)
+}
+
+func countNodes(count int) string {
+	if count == 1 {
+		return "1 node"
+	}
+	return fmt.Sprintf("%d nodes", count)
 }
 
 // commentary is where progress goes. A program that reads the result must get nothing else.
@@ -173,14 +192,8 @@ func (p *plugin) conclude(command *cobra.Command, result rollout.Result, failure
 		result.Error = failure.Error()
 	}
 	return errors.Join(failure, write(command, p.format, result, func(out term.Terminal, result rollout.Result) error {
-		done := 0
-		for _, node := range result.Nodes {
-			if node.Step.Last() && node.Step != rollout.Failed {
-				done++
-			}
-		}
 		if len(result.Nodes) > 1 {
-			fmt.Fprintf(out, "%d of %d nodes are done.\n", done, len(result.Nodes))
+			fmt.Fprintf(out, "%d of %d nodes are done.\n", result.Done(), len(result.Nodes))
 		}
 		return nil
 	}))

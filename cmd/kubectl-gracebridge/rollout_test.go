@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"flag"
@@ -11,12 +10,10 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -35,45 +32,6 @@ import (
 )
 
 var seed = flag.Uint64("seed", 1, "of the faults in a rollout")
-
-// asPlugin makes the test's binary the plugin, so that it can be killed.
-const asPlugin = "GRACEBRIDGE_TEST_PLUGIN"
-
-func TestMain(m *testing.M) {
-	if os.Getenv(asPlugin) != "" {
-		main()
-	}
-	m.Run()
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for giveUp := time.Now().Add(3 * time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(giveUp) {
-			t.Fatal("it never happened that ", what)
-		}
-	}
-}
-
-// process is one run of the plugin.
-type process struct {
-	*exec.Cmd
-	stdout, stderr bytes.Buffer
-	ended          atomic.Bool
-}
-
-func (p *process) lastWords() []byte { return p.stderr.Bytes()[max(0, p.stderr.Len()-3000):] }
-
-func startPlugin(t *testing.T, kubeconfig, args string) *process {
-	p := &process{Cmd: exec.CommandContext(t.Context(), os.Args[0], append(strings.Fields(args), "--kubeconfig", kubeconfig)...)}
-	p.Env, p.Stdout, p.Stderr = append(os.Environ(), asPlugin+"=1"), &p.stdout, &p.stderr
-	check(t, p.Start())
-	go func() {
-		_ = p.Wait()
-		p.ended.Store(true)
-	}()
-	return p
-}
 
 // cable forwards connections to the API server. The function that it returns breaks them all, and refuses new ones for a while.
 func cable(t *testing.T, to string) (address string, cut func(time.Duration)) {
@@ -136,27 +94,20 @@ func watchDown(t *testing.T, api *controlplane.ControlPlane, allowed int) *atomi
 
 // TestARolloutOf300Nodes has a real API server and the daemons' own code. --timeout is short only so that a node that stays off fails soon.
 func TestARolloutOf300Nodes(t *testing.T) {
+	t.Parallel()
 	const count, inPoolB, allowed = 300, 20, 10
 	t.Log("seed", *seed)
 	random, api := rand.New(rand.NewPCG(*seed, 0)), controlplane.StartAPIServer(t, controlplane.Programs(t))
-	root, err := os.MkdirTemp("/dev/shm", "fleet")
-	check(t, err)
-	var work sync.WaitGroup
-	t.Cleanup(func() {
-		work.Wait()
-		_ = os.RemoveAll(root)
-	})
-	machines := make([]*machine, count)
-	for i := range machines {
-		meta := metav1.ObjectMeta{Name: fmt.Sprintf("worker-%03d", i), Labels: map[string]string{"pool": "a"}}
+	nodes := make([]metav1.ObjectMeta, count)
+	for i := range nodes {
+		nodes[i] = metav1.ObjectMeta{Name: fmt.Sprintf("worker-%03d", i), Labels: map[string]string{"pool": "a"}}
 		if i < 3 {
-			meta.Name, meta.Labels["node-role.kubernetes.io/control-plane"] = fmt.Sprint("control-", i), ""
+			nodes[i].Name, nodes[i].Labels["node-role.kubernetes.io/control-plane"] = fmt.Sprint("control-", i), ""
 		} else if i >= count-inPoolB {
-			meta.Labels["pool"] = "b"
+			nodes[i].Labels["pool"] = "b"
 		}
-		machines[i] = newMachine(t, api, filepath.Join(root, meta.Name), meta, &work)
-		machines[i].boot()
 	}
+	machines := newMachines(t, api, nodes)
 	setPace := func(least time.Duration) {
 		for _, m := range machines {
 			m.pause.Store(int64(least + time.Duration(random.IntN(400))*time.Millisecond))
@@ -164,7 +115,7 @@ func TestARolloutOf300Nodes(t *testing.T) {
 	}
 	setPace(0)
 	address, cut := cable(t, api.Address)
-	kubeconfig := writeKubeconfig(t, api, root, address, "operator", "system:masters")
+	kubeconfig := writeKubeconfig(t, api, t.TempDir(), address, "operator", "system:masters")
 	eventually(t, "every node is fit", func() bool {
 		return run([]string{"reboot", "-l", "pool", "--dry-run", "--kubeconfig", kubeconfig}, io.Discard, io.Discard) == 0
 	})
@@ -191,13 +142,6 @@ func TestARolloutOf300Nodes(t *testing.T) {
 		}
 		time.Sleep(time.Duration(random.IntN(500)) * time.Millisecond)
 	}
-	require := func(p *process, status int, want string) {
-		t.Helper()
-		eventually(t, "the plugin has ended", p.ended.Load)
-		if p.ProcessState.ExitCode() != status || !strings.Contains(p.stderr.String(), want) {
-			t.Fatalf("want the status %d and %q; got %d and:\n%s", status, want, p.ProcessState.ExitCode(), p.lastWords())
-		}
-	}
 	ahead := func(by int) *machine {
 		return slices.DeleteFunc(slices.Clone(machines[3:]), func(m *machine) bool { return m.reboots.Load() > 0 })[allowed+by]
 	}
@@ -205,7 +149,7 @@ func TestARolloutOf300Nodes(t *testing.T) {
 	// A second rollout is turned away, and one that is killed or cut off is continued.
 	first := start("a")
 	afterSomeNodes(first)
-	require(start("b"), 1, "another rollout is under way")
+	start("b").require(1, "another rollout is under way")
 	check(t, first.Process.Kill())
 	first = start("a")
 	afterSomeNodes(first)
@@ -214,21 +158,21 @@ func TestARolloutOf300Nodes(t *testing.T) {
 
 	// After Ctrl-C, another rollout counts the nodes that are still under way.
 	check(t, first.Process.Signal(syscall.SIGINT))
-	require(first, 1, "interrupted")
-	require(start("b"), 0, "")
+	first.require(1, "interrupted")
+	start("b").require(0, "")
 
 	// A container that was killed stops the rollout, and so do a drain that fails and a node that stays off.
 	killing := ahead(random.IntN(10))
 	killing.fault.Store(int32(killsAContainer))
-	require(start("a"), 1, killing.name+": its drain killed 1 of its containers")
+	start("a").require(1, killing.name+": its drain killed 1 of its containers")
 	failing := ahead(random.IntN(10))
 	failing.fault.Store(int32(drainFails))
-	require(start("a"), 1, failing.name+": a budget did not let its pod go")
+	start("a").require(1, failing.name+": a budget did not let its pod go")
 	stuck := ahead(random.IntN(10))
 	stuck.fault.Store(int32(staysOff))
 	// The rollout goes on meanwhile, and must leave nodes for the next part.
 	setPace(2 * time.Second)
-	require(start("a"), 1, stuck.name+": it has not come back within 25s")
+	start("a").require(1, stuck.name+": it has not come back within 25s")
 
 	// Those that are off count as down, whoever has taken them down.
 	setPace(0)
@@ -238,7 +182,7 @@ func TestARolloutOf300Nodes(t *testing.T) {
 	afterSomeNodes(first)
 	stuck.boot()
 	crashed.boot()
-	require(first, 0, "This continues the rollout")
+	first.require(0, "This continues the rollout")
 
 	var result rollout.Result
 	check(t, json.Unmarshal(first.stdout.Bytes(), &result))
@@ -282,6 +226,9 @@ func TestTheExamplePolicyNarrowsWhoMayAsk(t *testing.T) {
 	eventually(t, "the policy is in force", func() bool { return denied(annotate(other, nodeapi.RequestAnnotation, "1", "--dry-run=server")) })
 	check(t, annotate(operator, nodeapi.RequestAnnotation, "2"))
 	check(t, annotate(other, "unrelated", "3"))
+	takesRequests := nodeapi.Availability{FormatVersion: 1, RemoteControl: true}.Encode()
+	check(t, annotate(other, nodeapi.AvailabilityAnnotation, takesRequests))
+	startPlugin(t, other, "reboot n --dry-run").require(1, "would refuse its request: ")
 	if err := annotate(other, nodeapi.RequestAnnotation, "4", "--subresource=status"); !denied(err) {
 		t.Errorf("through the Node's status: got %v, want it denied", err)
 	}

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -29,13 +30,6 @@ import (
 	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // fault is what goes wrong at a machine's next reboot.
 type fault int32
@@ -61,11 +55,18 @@ type machine struct {
 	fault            atomic.Int32
 	reboots          atomic.Int32
 	draining, failed atomic.Bool
-	stopDaemon       atomic.Pointer[func()]
+	// drained is set after a drain that keeps kubelet, and aborted by a resume.
+	drained, aborted atomic.Bool
+	// heldUntil is nil unless its request has a hold.
+	heldUntil atomic.Pointer[time.Time]
+	holdTime  time.Duration
+	// bootID is nil while kubelet does not run.
+	bootID     atomic.Pointer[string]
+	stopDaemon atomic.Pointer[func()]
 }
 
 func newMachine(t *testing.T, api *controlplane.ControlPlane, root string, meta metav1.ObjectMeta, work *sync.WaitGroup) *machine {
-	m := &machine{t: t, api: api, name: meta.Name, settings: config.Default(), paths: config.PathsUnder(root), work: work}
+	m := &machine{t: t, api: api, name: meta.Name, settings: config.Default(), paths: config.PathsUnder(root), work: work, holdTime: nodeapi.HoldTime}
 	m.settings.NodeName, m.settings.RemoteControl, m.settings.Chosen.Kubeconfig = m.name, true, "/kubeconfig"
 	check(t, os.MkdirAll(m.paths.Host("/proc/sys/kernel/random"), 0o755))
 	writeKubeconfig(t, api, root, api.Address, "system:node:"+m.name, "system:nodes")
@@ -90,7 +91,7 @@ func (m *machine) must(err error) {
 
 func (m *machine) setReady(status corev1.ConditionStatus, nodeInfo string) {
 	_, err := m.api.CoreV1().Nodes().PatchStatus(m.t.Context(), m.name,
-		fmt.Appendf(nil, `{"status": {"nodeInfo": {%s}, "conditions": [{"type": "Ready", "status": %q}]}}`, nodeInfo, status))
+		fmt.Appendf(nil, `{"status": {"allocatable": {"pods": "110"}, "nodeInfo": {%s}, "conditions": [{"type": "Ready", "status": %q}]}}`, nodeInfo, status))
 	m.must(err)
 }
 
@@ -124,6 +125,7 @@ func (m *machine) boot() {
 	})
 	wait.For(ctx, time.Duration(m.pause.Load()))
 	m.setReady(corev1.ConditionTrue, fmt.Sprintf(`"bootID": %q`, id))
+	m.bootID.Store(&id)
 }
 
 // crash leaves it off.
@@ -134,43 +136,113 @@ func (m *machine) crash() {
 
 func (m *machine) Draining() bool { return m.draining.Load() }
 
-func (m *machine) Drained(context.Context) bool { return m.draining.Load() }
+func (m *machine) Drained(context.Context) bool { return m.draining.Load() || m.drained.Load() }
 
-func (m *machine) Begin(context.Context, nodeapi.Request) error {
-	if m.draining.Swap(true) {
-		return errors.New("a drain is already under way")
+func (m *machine) Hold(request nodeapi.Request) error {
+	if m.heldUntil.Store(nil); len(request.Holds) > 0 {
+		m.heldUntil.Store(new(time.Now().Add(m.holdTime)))
 	}
-	m.work.Go(func() {
-		ctx, happens := m.t.Context(), fault(m.fault.Swap(int32(noFault)))
-		client, err := kube.Connect(m.settings, m.paths)
-		for m.must(err); ctx.Err() == nil && client.Cordon(ctx, "kubectl", time.Now()) != nil; {
-			continue
-		}
-		wait.For(ctx, time.Duration(m.pause.Load()))
-		if happens == drainFails {
-			m.failed.Store(true)
-			m.draining.Store(false)
-			return
-		}
-		if happens == killsAContainer {
-			killed := &report.Pod{Namespace: "shop", Name: "db", Stopped: true, Containers: []*report.Container{{Name: "db", Outcome: report.Killed}}}
-			m.must(journal.HistoryAt(m.paths).Save(&report.Report{FormatVersion: 1, ID: "drain", StartedAt: time.Now(), Outcome: report.Completed, Pods: []*report.Pod{killed}}))
-		}
-		m.reboots.Add(1)
-		if happens == staysOff {
-			m.crash()
-			return
-		}
-		(*m.stopDaemon.Load())()
-		m.must(client.SignOff(ctx))
-		m.boot()
-	})
 	return nil
 }
 
-func (m *machine) Finish(context.Context, nodeapi.Request) (bool, error) {
-	if !m.draining.Load() && m.failed.Swap(false) {
-		return true, errors.New("a budget did not let its pod go")
+func (m *machine) Begin(_ context.Context, request nodeapi.Request) error {
+	if m.aborted.Store(request.Action == nodeapi.Resume); m.aborted.Load() {
+		return nil
 	}
-	return false, nil
+	if m.draining.Swap(true) {
+		return errors.New("a drain is already under way")
+	}
+	m.must(m.Hold(request))
+	m.work.Go(func() { m.drain(m.t.Context(), request, fault(m.fault.Swap(int32(noFault)))) })
+	return nil
+}
+
+func (m *machine) drain(ctx context.Context, request nodeapi.Request, happens fault) {
+	client, err := kube.Connect(m.settings, m.paths)
+	m.must(err)
+	for _, err := client.Cordon(ctx, kube.Cordon{}); err != nil && ctx.Err() == nil; {
+		_, err = client.Cordon(ctx, kube.Cordon{})
+	}
+	result := &report.Report{FormatVersion: 1, ID: "drain", StartedAt: time.Now(), Outcome: report.Running}
+	letGo := m.awaitMove(ctx, client, request, result)
+	for letGo && ctx.Err() == nil && len(m.movable(ctx)) > 0 {
+		for _, pod := range m.movable(ctx) {
+			_ = client.EvictAsItAsks(ctx, &pod)
+		}
+		wait.For(ctx, 200*time.Millisecond)
+	}
+	wait.For(ctx, time.Duration(m.pause.Load()))
+	if result.Outcome = report.Completed; happens == killsAContainer {
+		killed := []*report.Container{{Name: "db", Outcome: report.Killed}}
+		result.Pods = []*report.Pod{{Namespace: "shop", Name: "db", Stopped: true, Containers: killed}}
+	}
+	m.must(client.Publish(ctx, nodeapi.ResultFor(result)))
+	if failed := !letGo || happens == drainFails; failed || request.Action == nodeapi.Drain {
+		m.failed.Store(failed)
+		m.drained.Store(!failed)
+		m.draining.Store(false)
+		return
+	}
+	m.bootID.Store(nil)
+	if m.reboots.Add(1); happens == staysOff {
+		m.crash()
+		return
+	}
+	(*m.stopDaemon.Load())()
+	m.must(client.SignOff(ctx))
+	m.boot()
+}
+
+// awaitMove reports false if the hold has expired, or the drain was aborted.
+func (m *machine) awaitMove(ctx context.Context, client *kube.Client, request nodeapi.Request, result *report.Report) bool {
+	hold := &nodeapi.Hold{Drain: request.DrainID()}
+	for _, pod := range m.movable(ctx) {
+		hold.Offer(string(pod.UID), 30*time.Second)
+	}
+	m.must(client.Publish(ctx, nodeapi.HeldResultFor(result, hold)))
+	for until := m.heldUntil.Load(); until != nil; until = m.heldUntil.Load() {
+		if time.Now().After(*until) || m.aborted.Load() || !wait.For(ctx, 50*time.Millisecond) {
+			return false
+		}
+	}
+	return true
+}
+
+// movable are its pods that have a controller, or are terminating.
+func (m *machine) movable(ctx context.Context) []corev1.Pod {
+	pods, err := m.api.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + m.name})
+	m.must(err)
+	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return metav1.GetControllerOf(&pod) == nil && pod.DeletionTimestamp == nil })
+}
+
+func (m *machine) Finish(_ context.Context, request nodeapi.Request) (bool, error) {
+	switch {
+	case m.draining.Load():
+		return false, nil
+	case request.Action == nodeapi.Resume:
+		m.drained.Store(false)
+		m.failed.Store(false)
+		return true, nil
+	case m.failed.Swap(false):
+		return true, errors.New("a budget did not let its pod go")
+	default:
+		return request.Action == nodeapi.Drain, nil
+	}
+}
+
+// newMachines boots them. Their files are in memory, as hundreds of daemons would otherwise wait for one disk.
+func newMachines(t *testing.T, api *controlplane.ControlPlane, nodes []metav1.ObjectMeta) (machines []*machine) {
+	root, err := os.MkdirTemp("/dev/shm", "fleet")
+	check(t, err)
+	var work sync.WaitGroup
+	t.Cleanup(func() {
+		work.Wait()
+		_ = os.RemoveAll(root)
+	})
+	for _, meta := range nodes {
+		m := newMachine(t, api, filepath.Join(root, meta.Name), meta, &work)
+		m.boot()
+		machines = append(machines, m)
+	}
+	return machines
 }

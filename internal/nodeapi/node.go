@@ -73,6 +73,12 @@ func LastTransition(node *corev1.Node, status corev1.ConditionStatus, now time.T
 	return now
 }
 
+// LastChange returns when any of the Node's conditions took its status, or zero if the Node lacks it.
+func LastChange(node *corev1.Node, kind corev1.NodeConditionType) time.Time {
+	condition, _ := conditionOf(node, kind)
+	return condition.LastTransitionTime.Time
+}
+
 // Read never fails. What it cannot read is in Unreadable.
 func Read(node *corev1.Node, now time.Time) Node {
 	ready, _ := conditionOf(node, corev1.NodeReady)

@@ -194,6 +194,20 @@ func (in *Inputs) describe(pod *corev1.Pod, nodes []*corev1.Node) plan.Pod {
 	return described.WithData(func(uid, _ string) bool { return !slices.Contains(in.WithData, shortUID(uid)) })
 }
 
+// Placement says where a pod's replacement could run, as far as the node has published what ties it.
+type Placement struct {
+	// WaitsForNode is set if it could run only on this node.
+	WaitsForNode bool
+	// Fits reports whether another node is in service, and suits the pod and its volumes.
+	Fits func(*corev1.Node) bool
+}
+
+// PlacementOf takes one of the node's pods.
+func (s Summary) PlacementOf(pod *corev1.Pod) Placement {
+	described := cmp.Or(s.Inputs, &Inputs{}).describe(pod, nil)
+	return Placement{described.WaitsForNode(), func(node *corev1.Node) bool { return plan.IsPeer(node, pod, described.VolumeAffinity) }}
+}
+
 // DefaultPlan is Plan for a node whose settings are not known.
 func DefaultPlan(occasion plan.Occasion, pods []*corev1.Pod) plan.Plan {
 	// The default settings are valid.

@@ -89,7 +89,9 @@ func (a *attempt) prepareEvictions(ctx context.Context) {
 
 // deletedPods does not wait for the next list, since a pod's grace period is running.
 func (a *attempt) deletedPods(ctx context.Context) []journal.Pod {
-	isNew := func(p journal.Pod) bool { return !p.Deleted && !p.Stopped() && a.routes.of(p.Ref) == plan.Terminating }
+	isNew := func(p journal.Pod) bool {
+		return !p.Deleted && !p.Stopped() && a.routes.lastSeen(p.UID).Facts.Deletion != nil
+	}
 	if slices.ContainsFunc(a.Journal.State().Pods, isNew) && wait.For(ctx, checkInterval) {
 		// It fails only if there is no pod to stop.
 		_ = a.inventory.refresh(ctx)
@@ -99,7 +101,8 @@ func (a *attempt) deletedPods(ctx context.Context) []journal.Pod {
 
 // awaitOtherNodes ends the phases before the first that has a server, or a static pod, which may be the way to the API server.
 func (a *attempt) awaitOtherNodes(ctx context.Context) error {
-	if a.holdState() != held {
+	// An earlier process may have died at the hold, and left the budget standing still.
+	if a.holdState() != held && !a.Journal.Progress().Asking() {
 		return nil
 	}
 	phases := len(a.Planner.Phases())

@@ -2,14 +2,14 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -33,19 +33,25 @@ type Client struct {
 	Discovery    discovery.DiscoveryV1Interface
 	Coordination coordination.CoordinationV1Interface
 	chunkSize    int64
+	transport    *transport
 }
 
 // Connect asks the API server nothing. Lists come in pages of chunkSize objects.
 func Connect(settings *rest.Config, chunkSize int64) (Client, error) {
-	// The rate matters only when every node of a large cluster is followed at once.
+	// The rate matters only when a rollout marks every node of a large cluster.
 	settings.ContentType, settings.QPS, settings.Burst = runtime.ContentTypeProtobuf, 200, 400
-	c := Client{chunkSize: chunkSize}
+	authenticated, err := rest.HTTPClientFor(settings)
+	if err != nil {
+		return Client{}, err
+	}
+	c := Client{chunkSize: chunkSize, transport: &transport{next: cmp.Or(authenticated.Transport, http.DefaultTransport)}}
+	shared := &http.Client{Transport: c.transport, Timeout: authenticated.Timeout}
 	var errs [5]error
-	c.Core, errs[0] = core.NewForConfig(settings)
-	c.Policy, errs[1] = policy.NewForConfig(settings)
-	c.Discovery, errs[2] = discovery.NewForConfig(settings)
-	c.Coordination, errs[3] = coordination.NewForConfig(settings)
-	c.Apps, errs[4] = apps.NewForConfig(settings)
+	c.Core, errs[0] = core.NewForConfigAndClient(settings, shared)
+	c.Policy, errs[1] = policy.NewForConfigAndClient(settings, shared)
+	c.Discovery, errs[2] = discovery.NewForConfigAndClient(settings, shared)
+	c.Coordination, errs[3] = coordination.NewForConfigAndClient(settings, shared)
+	c.Apps, errs[4] = apps.NewForConfigAndClient(settings, shared)
 	return c, errors.Join(errs[:]...)
 }
 
@@ -82,18 +88,6 @@ func (c Client) Nodes(ctx context.Context) (nodes []*corev1.Node, err error) {
 	return nodes, err
 }
 
-// Annotate fails if the Node has changed since it was read. A nil value removes its annotation.
-func (c Client) Annotate(ctx context.Context, node *corev1.Node, annotations map[string]*string) error {
-	type metadata struct {
-		ResourceVersion string             `json:"resourceVersion"`
-		Annotations     map[string]*string `json:"annotations"`
-	}
-	// These types cannot fail to encode.
-	patch, _ := json.Marshal(map[string]metadata{"metadata": {node.ResourceVersion, annotations}})
-	_, err := c.Core.Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-	return err
-}
-
 // LivePods leaves out the pods that have finished, as a drain has nothing to stop in them.
 func (c Client) LivePods(ctx context.Context, namespace string, options metav1.ListOptions) (pods []*corev1.Pod, err error) {
 	err = Each(ctx, c, c.Core.Pods(namespace).List, options, func(pod *corev1.Pod) {
@@ -111,28 +105,27 @@ func (c Client) PodsOn(ctx context.Context, node string) ([]*corev1.Pod, error) 
 	return c.LivePods(ctx, metav1.NamespaceAll, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
 }
 
-// Budgets lists the disruption budgets of every namespace.
-func (c Client) Budgets(ctx context.Context) (budgets []*policyv1.PodDisruptionBudget, err error) {
-	err = Each(ctx, c, c.Policy.PodDisruptionBudgets(metav1.NamespaceAll).List, metav1.ListOptions{}, func(budget *policyv1.PodDisruptionBudget) {
-		budgets = append(budgets, budget)
-	})
-	return budgets, err
-}
-
 // ReadyEndpoints returns the pods that are ready behind each Service, which it names as NAMESPACE/NAME.
 func (c Client) ReadyEndpoints(ctx context.Context, namespace string) (map[string]map[types.UID]bool, error) {
 	ready := map[string]map[types.UID]bool{}
 	err := Each(ctx, c, c.Discovery.EndpointSlices(namespace).List, metav1.ListOptions{}, func(slice *discoveryv1.EndpointSlice) {
 		service := slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]
-		for _, endpoint := range slice.Endpoints {
-			if endpoint.TargetRef == nil || endpoint.Conditions.Ready != nil && !*endpoint.Conditions.Ready {
-				continue
-			}
+		for _, uid := range ReadyPods(slice) {
 			if ready[service] == nil {
 				ready[service] = map[types.UID]bool{}
 			}
-			ready[service][endpoint.TargetRef.UID] = true
+			ready[service][uid] = true
 		}
 	})
 	return ready, err
+}
+
+// ReadyPods returns those behind a slice's ready endpoints.
+func ReadyPods(slice *discoveryv1.EndpointSlice) (pods []types.UID) {
+	for _, endpoint := range slice.Endpoints {
+		if ready := endpoint.Conditions.Ready; endpoint.TargetRef != nil && (ready == nil || *ready) {
+			pods = append(pods, endpoint.TargetRef.UID)
+		}
+	}
+	return pods
 }

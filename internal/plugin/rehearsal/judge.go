@@ -86,7 +86,7 @@ func judge(seen observation) Result {
 		}
 	}
 	if seen.replacementReady == 0 {
-		r.Faults = append(r.Faults, "No replacement became ready in time.")
+		r.Faults = append(r.Faults, strings.TrimSpace("No replacement became ready in time. "+seen.trouble))
 	}
 	r.Passed = len(r.Faults) == 0
 	return r

@@ -9,8 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
@@ -20,6 +18,7 @@ import (
 
 	"gracebridge/internal/plan"
 	"gracebridge/internal/plugin/cluster"
+	"gracebridge/internal/plugin/workload"
 	"gracebridge/internal/wait"
 )
 
@@ -40,7 +39,7 @@ type Rehearsal struct {
 // Prepare changes nothing. It fails if a disruption budget or a webhook would refuse the eviction.
 func Prepare(ctx context.Context, c cluster.Client, pod *corev1.Pod) (*Rehearsal, error) {
 	r := &Rehearsal{cluster: c, pod: pod}
-	if err := r.evict(ctx, metav1.DryRunAll); err != nil {
+	if err := r.evict(ctx, cluster.Eviction{DryRun: true}); err != nil {
 		return nil, err
 	}
 	var err error
@@ -64,20 +63,8 @@ func (r *Rehearsal) readServices(ctx context.Context) (map[string]int, error) {
 	return services, err
 }
 
-func (r *Rehearsal) evict(ctx context.Context, dryRun ...string) error {
-	eviction := &policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Namespace: r.pod.Namespace, Name: r.pod.Name},
-		DeleteOptions: &metav1.DeleteOptions{DryRun: dryRun, Preconditions: metav1.NewUIDPreconditions(string(r.pod.UID))},
-	}
-	request := r.cluster.Policy.RESTClient().Post().AbsPath("/api/v1").Namespace(r.pod.Namespace).Resource("pods").Name(r.pod.Name).SubResource("eviction")
-	// A webhook learns of a dry run only from the query.
-	for _, stage := range dryRun {
-		request.Param("dryRun", stage)
-	}
-	err := request.MaxRetries(0).Body(eviction).Do(ctx).Error()
-	if cause, found := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); found {
-		return fmt.Errorf("%s was not evicted: %s", r.pod.Name, cause.Message)
-	} else if err != nil {
+func (r *Rehearsal) evict(ctx context.Context, how cluster.Eviction) error {
+	if err := r.cluster.Evict(ctx, r.pod, how); err != nil {
 		return fmt.Errorf("%s was not evicted: %w", r.pod.Name, err)
 	}
 	return nil
@@ -92,7 +79,9 @@ type observation struct {
 	left             map[string]time.Duration
 	replacement      string
 	replacementReady time.Duration
-	events           []corev1.Event
+	// trouble is the scheduler's or kubelet's reason why the replacement is not ready.
+	trouble string
+	events  []corev1.Event
 }
 
 // Run evicts the pod, and waits until it has gone and its replacement is ready. That may take its grace period, and then the timeout.
@@ -118,7 +107,7 @@ func (r *Rehearsal) Run(ctx context.Context, timeout time.Duration, evicted func
 	defer changes.Stop()
 
 	began := time.Now()
-	if err := r.evict(ctx); err != nil {
+	if err := r.evict(ctx, cluster.Eviction{}); err != nil {
 		return Result{}, err
 	}
 	evicted()
@@ -181,10 +170,11 @@ func (o *observation) take(pod *corev1.Pod, deleted bool, known map[types.UID]bo
 			o.gone = at
 		}
 	case known[pod.UID] || owner == nil || owner.UID != metav1.GetControllerOf(o.before).UID || o.replacementReady != 0:
-	case plan.IsPodReady(pod):
-		o.replacement, o.replacementReady = pod.Name, at
 	default:
-		o.replacement = pod.Name
+		state := workload.PodOf(pod)
+		if o.replacement, o.trouble = pod.Name, state.Trouble; state.Ready {
+			o.replacementReady = at
+		}
 	}
 }
 

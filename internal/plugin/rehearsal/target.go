@@ -5,41 +5,30 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"gracebridge/internal/plan"
 	"gracebridge/internal/plugin/cluster"
+	"gracebridge/internal/plugin/workload"
 )
 
-// Find takes a pod's name, pod/NAME or deployment/NAME. Of a Deployment's pods it takes the newest that is ready.
-func Find(ctx context.Context, c cluster.Client, namespace, target string) (*corev1.Pod, error) {
-	kind, name, qualified := strings.Cut(target, "/")
-	switch {
-	case !qualified:
-		return c.Core.Pods(namespace).Get(ctx, target, metav1.GetOptions{})
-	case slices.Contains([]string{"pod", "pods", "po"}, kind):
-		return c.Core.Pods(namespace).Get(ctx, name, metav1.GetOptions{})
-	case !slices.Contains([]string{"deployment", "deployments", "deploy"}, strings.TrimSuffix(kind, ".apps")):
-		return nil, fmt.Errorf("cannot rehearse a %s: give a pod's name, or deployment/NAME", kind)
-	}
-	deployment, err := c.Apps.Deployments(namespace).Get(ctx, name, metav1.GetOptions{})
+// PodOf returns the newest of a workload's pods that is ready.
+func PodOf(ctx context.Context, c cluster.Client, owner *unstructured.Unstructured) (*corev1.Pod, error) {
+	pods, err := c.LivePods(ctx, owner.GetNamespace(), metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
-	pods, err := c.LivePods(ctx, namespace, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(deployment.Spec.Selector)})
-	if err != nil {
-		return nil, err
-	}
-	// Another controller's pods may have the same labels.
+	id := workload.NewID(owner.GetKind(), owner.GetNamespace(), owner.GetName())
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
-		owner := metav1.GetControllerOf(pod)
-		return owner == nil || owner.Name != name+"-"+pod.Labels["pod-template-hash"] || pod.DeletionTimestamp != nil || !plan.IsPodReady(pod)
+		belongs := metav1.IsControlledBy(pod, owner) || workload.Of(pod) == id
+		state := workload.PodOf(pod)
+		return !belongs || !state.Ready || state.Deleted || state.Released
 	})
 	if len(pods) == 0 {
-		return nil, fmt.Errorf("the deployment %s has no pod that is ready", name)
+		return nil, fmt.Errorf("the %s has no pod that is ready", id)
 	}
 	return slices.MaxFunc(pods, func(a, b *corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) }), nil
 }

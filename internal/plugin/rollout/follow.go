@@ -2,180 +2,125 @@ package rollout
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"gracebridge/internal/nodeapi"
-	"gracebridge/internal/plan"
-	"gracebridge/internal/plugin/cluster"
 	"gracebridge/internal/term"
 	"gracebridge/internal/wait"
 )
 
 const (
-	pollInterval = 500 * time.Millisecond
-	// requestTimeout keeps a connection that has gone silent from holding a rollout for ever.
-	requestTimeout = 30 * time.Second
+	// viewInterval is how often a turn looks at the view, which costs the API server nothing.
+	viewInterval = 200 * time.Millisecond
 	// answerWait outlasts the longest pause between a daemon's attempts to reach the API server.
 	answerWait = 2 * time.Minute
-	// lateStart is how long a shutdown that has just been asked for may take to show.
-	lateStart = 10 * time.Second
 )
+
+var errGone = errors.New("its Node has been deleted")
 
 // follower watches one node.
 type follower struct {
-	cluster cluster.Client
-	node    string
-	timeout time.Duration
-	show    func(Progress)
-	// takesAPIServer is set if the whole cluster is going down, so that silence from the control plane is the end.
-	takesAPIServer bool
+	name     string
+	timeout  time.Duration
+	interval time.Duration
+	// read returns errGone, or an error that says why the API server cannot be read.
+	read func(context.Context) (*member, error)
+	show func(Progress)
+
+	began time.Time
+	// progress is the latest, and shown the latest that show has been given.
+	progress, shown Progress
 }
 
-// stage is a few steps that share a time limit.
-type stage int
-
-const (
-	toAnswer stage = iota
-	toDrain
-	toReturn
-)
-
-func stageOf(step Step) stage {
-	return map[Step]stage{Asking: toDrain, Stopping: toDrain, GoingDown: toReturn, Returning: toReturn}[step]
-}
-
-// limit leaves a drain to keep its own timeout and its budget, since it can name what holds it up.
-func (f follower) limit(s stage, node *corev1.Node) time.Duration {
-	switch s {
-	case toAnswer:
-		return answerWait
-	case toDrain:
-		summary, _ := nodeapi.SummaryOf(node)
-		// An evicted pod can take one budget, and the pods that stay another.
-		return f.timeout + 2*min(time.Duration(summary.Budget), 24*time.Hour) + 2*plan.MaxOverrun
-	default:
-		return f.timeout
+func newFollower(node string, timeout time.Duration, read func(context.Context) (*member, error), show func(Progress)) follower {
+	return follower{
+		name: node, timeout: timeout, interval: viewInterval, read: read, show: show,
+		began: time.Now(), progress: Progress{Node: node, Step: Requested},
 	}
 }
 
-// follow returns the node's last step, or the one that it had when ctx ended. It outlasts an API
-// server that is away, as the only one is while its node reboots.
-func (f follower) follow(ctx context.Context, judge func(*corev1.Node) Progress) Progress {
-	began, staged, answered := time.Now(), time.Now(), time.Now()
-	last, current := new(corev1.Node), Progress{Node: f.node, Step: Requested}
-	for wasAway := false; ; wait.For(ctx, pollInterval) {
-		node, err := f.read(ctx)
-		before := current.Step
-		switch {
-		case ctx.Err() != nil:
-			return current
-		case apierrors.IsNotFound(err):
-			return Progress{Node: f.node, Step: Failed, Detail: "its Node has been deleted"}
-		case err == nil:
-			last, current, answered = node, judge(node), time.Now()
-		case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
-			current.Detail = fmt.Sprintf("the API server, which says: %.200s", err)
-		case f.takesAPIServer && inControlPlane(last) && current.Step == Stopping && time.Since(answered) > lateStart:
-			current = Progress{Node: f.node, Step: PoweringOff}
-		default:
-			current.Detail = "the API server, which does not answer"
-		}
-		// The daemon cannot answer while the API server is away.
-		if stageOf(current.Step) != stageOf(before) || wasAway && err == nil && current.Step == Requested {
-			staged = time.Now()
-		}
-		limit := f.limit(stageOf(current.Step), last)
-		wasAway = err != nil
-		if wasAway {
-			limit = max(limit, f.timeout)
-		}
-		if !current.Step.Last() && time.Since(staged) > limit {
-			current = f.giveUp(ctx, last, current, limit)
-		}
-		if current.Step.Last() {
-			current.Took = term.Seconds(time.Since(began).Round(time.Second))
-			return current
-		}
-		f.show(current)
-	}
-}
+// look says how a node stands, and whether that is what was waited for.
+type look func(*member) (_ Progress, reached bool)
 
-func (f follower) read(ctx context.Context) (*corev1.Node, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	return f.cluster.Node(ctx, f.node)
-}
-
-// giveUp leaves the progress as it is if the Node has changed since it was read, as it may have gone on after all.
-func (f follower) giveUp(ctx context.Context, node *corev1.Node, p Progress, limit time.Duration) Progress {
-	failed := Progress{Node: p.Node, Step: Failed, Detail: overdue(p, limit)}
-	switch err := f.takeBack(ctx, node, p.Step); {
-	case apierrors.IsConflict(err):
-		return p
-	case err != nil:
-		failed.Detail += fmt.Sprintf(". It may yet go down, as its request could not be taken back: %.200s", err)
-	}
-	return failed
-}
-
-// takeBack keeps a node that has been given up on from going down later, with nobody watching. It fails if the Node has changed.
-func (f follower) takeBack(ctx context.Context, node *corev1.Node, step Step) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	switch stageOf(step) {
-	case toAnswer:
-		return f.cluster.Annotate(ctx, node, map[string]*string{nodeapi.RequestAnnotation: nil})
-	case toDrain:
-		return f.cluster.Annotate(ctx, node, map[string]*string{nodeapi.RequestAnnotation: new(newRequest(nodeapi.Resume, nodeapi.Options{}, node, time.Now()).Encode())})
-	default:
-		return nil
-	}
-}
-
-func overdue(p Progress, limit time.Duration) string {
-	what := map[stage]string{toAnswer: "answered", toDrain: "ended its drain", toReturn: "come back"}[stageOf(p.Step)]
-	if p.Detail == "" {
-		return fmt.Sprintf("it has not %s within %s", what, term.Seconds(limit))
-	}
-	return fmt.Sprintf("it has not %s within %s, and was waiting for %s", what, term.Seconds(limit), p.Detail)
-}
-
-// Resume aborts the node's drain if one is under way, and returns when the node is back.
-func Resume(ctx context.Context, c cluster.Client, name string, timeout time.Duration, show func(Progress)) (Progress, error) {
-	var request nodeapi.Request
-	err := retryOnConflict(ctx, c, name, func(node *corev1.Node) error {
-		if !nodeapi.Read(node, time.Now()).RemoteControl {
-			return fmt.Errorf("the node %s takes no requests: turn remoteControl on, or run 'gracebridge resume --abort' there", name)
-		}
-		request = newRequest(nodeapi.Resume, nodeapi.Options{}, node, time.Now())
-		return c.Annotate(ctx, node, map[string]*string{nodeapi.RequestAnnotation: new(request.Encode())})
-	})
-	if err != nil {
-		return Progress{}, err
-	}
-	return follower{cluster: c, node: name, timeout: timeout, show: show}.follow(ctx, func(node *corev1.Node) Progress { return judge(request, node, time.Now()) }), nil
-}
-
-// Wait returns when the node is back. With next, a node that is in service must first reboot.
-func Wait(ctx context.Context, c cluster.Client, name string, next bool, timeout time.Duration, show func(Progress)) (Progress, error) {
-	first, err := c.Node(ctx, name)
-	if err != nil {
-		return Progress{}, err
-	}
+// await fails if the node has not reached the goal, such as "come back", within the limit. It outlasts an
+// API server that is away for up to the timeout, as the only one is while its node reboots.
+func (f *follower) await(ctx context.Context, goal string, limit time.Duration, look look) error {
 	began := time.Now()
-	left := !nodeapi.Read(first, began).Available()
-	return follower{cluster: c, node: name, timeout: timeout, show: show}.follow(ctx, func(node *corev1.Node) Progress {
-		seen := nodeapi.Read(node, time.Now())
-		left = left || !seen.Available() && !next || node.Status.NodeInfo.BootID != first.Status.NodeInfo.BootID
-		if !left && (next || time.Since(began) < lateStart) {
-			return Progress{Node: name, Step: GoingDown, Detail: "its reboot"}
+	deadline, latest := began.Add(limit), began.Add(max(limit, f.timeout))
+	for ; ctx.Err() == nil; wait.For(ctx, f.interval) {
+		reading, cancel := context.WithDeadline(ctx, latest.Add(time.Second))
+		node, err := f.read(reading)
+		cancel()
+		p, reached := f.progress, false
+		switch {
+		case errors.Is(err, errGone):
+			return err
+		case err != nil:
+			// No node can get on meanwhile.
+			p.Detail, deadline = describeTrouble(err), time.Now().Add(limit)
+		default:
+			p, reached = look(node)
 		}
-		p := Progress{Node: name}
-		p.Step, p.Detail = comingBack(seen)
-		return p
-	}), nil
+		if p.Step == Failed {
+			return errors.New(p.Detail)
+		}
+		f.set(p, reached)
+		if reached {
+			return nil
+		}
+		if now := time.Now(); now.After(deadline) || now.After(latest) {
+			return overdue(goal, min(now.Sub(began), max(limit, f.timeout)).Round(time.Second), p.Detail)
+		}
+	}
+	return context.Cause(ctx)
 }
+
+// set shows the progress if that is new, unless the next wait is about to show its own.
+func (f *follower) set(p Progress, reached bool) {
+	p.Node = f.name
+	isNew := p.Step != f.shown.Step || p.Detail != f.shown.Detail
+	if f.progress = p; isNew && !reached {
+		f.shown = p
+		f.show(p)
+	}
+}
+
+// end returns the node's last step, or the one that it had when ctx ended.
+func (f *follower) end(ctx context.Context, err error) Progress {
+	p := f.progress
+	switch {
+	case errors.Is(err, errGone):
+		p = Progress{Node: p.Node, Step: Gone}
+	case err != nil && ctx.Err() == nil:
+		p.Step, p.Detail = Failed, oneLine(err.Error())
+	case err != nil && p.Step.Last():
+		p.Step = Verifying
+	}
+	p.ended = true
+	if p.Step.Last() {
+		p.Took = term.Seconds(time.Since(f.began).Round(time.Second))
+	}
+	return p
+}
+
+func overdue(goal string, limit time.Duration, waitedFor string) error {
+	if waitedFor == "" {
+		return fmt.Errorf("it has not %s within %s", goal, term.Seconds(limit))
+	}
+	return fmt.Errorf("it has not %s within %s, and was waiting for %s", goal, term.Seconds(limit), waitedFor)
+}
+
+func describeTrouble(err error) string {
+	if apierrors.ReasonForError(err) != metav1.StatusReasonUnknown {
+		return oneLine(fmt.Sprintf("the API server, which says: %.200s", err))
+	}
+	return "the API server, which does not answer"
+}
+
+// oneLine keeps what others have written from passing for a line of our own.
+func oneLine(text string) string { return strings.ReplaceAll(text, "\n", "; ") }

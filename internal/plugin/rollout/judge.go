@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
@@ -14,18 +16,24 @@ import (
 )
 
 // judge says how far a node has got with a request.
-func judge(request nodeapi.Request, node *corev1.Node, now time.Time) Progress {
-	seen := nodeapi.Read(node, now)
+func judge(request nodeapi.Request, node *member, now time.Time) Progress {
+	seen, answer, rebooted := node.seen, node.seen.Answer, node.hasLeft(request.BootID)
+	if answer.ID != request.ID {
+		answer = nodeapi.Answer{}
+	}
+	result := sync.OnceValue(func() nodeapi.Result {
+		result, _ := nodeapi.LastResult(node.Node, now)
+		return result
+	})
 	at := func(step Step, detail string) Progress {
-		p := Progress{Node: node.Name, Step: step, Detail: detail}
-		if (step == Back || step == Drained || step == Off) && request.Action != nodeapi.Resume && seen.LastDrain != nil {
-			p.Killed = seen.LastDrain.Killed
+		p := Progress{Node: node.Name, Step: step, Detail: oneLine(detail)}
+		if step.Last() && step != Failed && request.Action != nodeapi.Resume && seen.LastDrain != nil {
+			p.Killed, p.AlwaysKilled = seen.LastDrain.Killed, alwaysKilled(result().Report)
 		}
 		return p
 	}
-	answer, rebooted := seen.Answer, bootOf(node) != request.BootID && bootOf(node) != ""
-	if answer.ID != request.ID {
-		answer = nodeapi.Answer{}
+	waits := func(point nodeapi.HoldPoint) bool {
+		return seen.State == nodeapi.Draining && node.request.HoldsAt(point) && cmp.Or(result().Hold, &nodeapi.Hold{}).Drain == request.DrainID()
 	}
 	switch {
 	case rebooted && request.Action == nodeapi.Drain:
@@ -38,7 +46,7 @@ func judge(request nodeapi.Request, node *corev1.Node, now time.Time) Progress {
 		return at(Failed, fmt.Sprintf("%.600s", answer.Why))
 	case answer.Status == nodeapi.Done && request.Action == nodeapi.Drain:
 		return at(Drained, "")
-	case answer.Status == "" && node.Annotations[nodeapi.RequestAnnotation] != request.Encode():
+	case answer.Status == "" && node.request.ID != request.ID:
 		return at(Failed, "someone has replaced its request")
 	case answer.Status == "":
 		return at(Requested, "its daemon's answer")
@@ -46,13 +54,18 @@ func judge(request nodeapi.Request, node *corev1.Node, now time.Time) Progress {
 		return at(Returning, "its drain to be aborted")
 	case request.Action == nodeapi.Resume:
 		return at(Returning, "kubelet")
-	case request.Immediate && inControlPlane(node) && seen.State != nodeapi.InService:
+	case waits(nodeapi.AfterCordon):
+		return at(Moving, "")
+	case waits(nodeapi.BeforeStorage):
+		return at(Holding, "")
+	case request.Immediate && node.inControlPlane && len(node.request.Holds) == 0:
 		return at(PoweringOff, "")
-	case request.Action == nodeapi.PowerOff && hasPoweredOff(node, true):
+	case request.Action == nodeapi.PowerOff && node.isOff(now):
 		return at(Off, "")
+	case seen.State == nodeapi.Draining && !request.Immediate:
+		return at(draining(result()))
 	case seen.State == nodeapi.Draining:
-		result, _ := nodeapi.LastResult(node, now)
-		return at(draining(result))
+		return at(Stopping, stopping(result().Report))
 	case !seen.Ready && request.Action != nodeapi.Drain:
 		return at(GoingDown, "")
 	case request.Immediate:
@@ -60,6 +73,20 @@ func judge(request nodeapi.Request, node *corev1.Node, now time.Time) Progress {
 	default:
 		return at(Asking, "")
 	}
+}
+
+// alwaysKilled counts the kills that say nothing of a node or of its drain, because any stop would end in them.
+func alwaysKilled(r *report.Report) (count int) {
+	for _, pod := range r.Pods {
+		for _, c := range pod.Containers {
+			// An API server waits a minute for the other nodes' watches to close, and kubeadm gives it half of that.
+			holdsOut := c.IgnoredStopSignal || pod.Namespace == metav1.NamespaceSystem && c.Name == "kube-apiserver"
+			if c.Outcome == report.Killed && holdsOut {
+				count++
+			}
+		}
+	}
+	return count
 }
 
 // hasPoweredOff wants proof, since a node that is silent may only have lost its kubelet. If the node has
@@ -95,18 +122,23 @@ func comingBack(seen nodeapi.Node) (Step, string) {
 
 // draining says what a drain that is under way is waiting for.
 func draining(result nodeapi.Result) (Step, string) {
-	step := Stopping
-	if result.Asking {
-		step = Asking
+	if !result.Asking {
+		return Stopping, stopping(result.Report)
 	}
-	var stopping []string
 	for _, pod := range result.Report.Remaining() {
-		if e := pod.Eviction; result.Asking && (pod.WaitingToFinish || e != nil && e.Accepted == nil && e.Refusal != "") {
-			return step, fmt.Sprintf("%s, as %.300s", pod, pod.Obstacle())
-		}
-		if slices.ContainsFunc(pod.Containers, func(c *report.Container) bool { return c.Outcome == report.Running }) {
-			stopping = append(stopping, pod.String())
+		if e := pod.Eviction; pod.WaitingToFinish || e != nil && e.Accepted == nil && e.Refusal != "" {
+			return Asking, fmt.Sprintf("%s, as %.300s", pod, pod.Obstacle())
 		}
 	}
-	return step, some("these pods to stop", stopping)
+	return Asking, stopping(result.Report)
+}
+
+func stopping(r *report.Report) string {
+	var names []string
+	for _, pod := range r.Remaining() {
+		if slices.ContainsFunc(pod.Containers, func(c *report.Container) bool { return c.Outcome == report.Running }) {
+			names = append(names, pod.String())
+		}
+	}
+	return some("these pods to stop", names)
 }

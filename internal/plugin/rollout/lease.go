@@ -1,14 +1,13 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -16,57 +15,48 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
+	"gracebridge/internal/plugin/cluster"
 	"gracebridge/internal/wait"
 )
 
 const (
 	leaseNamespace, leaseName = metav1.NamespaceSystem, "gracebridge-rollout"
-	leaseDuration             = 15 * time.Second
-	renewInterval             = leaseDuration / 5
-
-	// unfinishedPrefix and a task's key name an annotation of the Lease.
-	unfinishedPrefix = "unfinished.gracebridge.io/"
-	// continueWithin keeps next month's patching from passing over the nodes of a rollout that was given up.
-	continueWithin = 24 * time.Hour
+	leaseDuration             = 20 * time.Second
+	renewInterval             = 2 * time.Second
+	// leaseRequestTime is the least that a request gets while the Lease is certain to be ours.
+	leaseRequestTime = 8 * time.Second
 )
 
-var errLeaseLost = errors.New("another rollout has taken the Lease, because this one could not renew it")
-
-// unfinished is a rollout that the same command would continue.
-type unfinished struct {
-	ID     string    `json:"id"`
-	Began  time.Time `json:"began"`
-	Active time.Time `json:"active"`
-}
-
-func parseUnfinished(text string, now time.Time) (u unfinished) {
-	if json.Unmarshal([]byte(text), &u) != nil || now.Sub(u.Active) > continueWithin {
-		return unfinished{}
-	}
-	return u
-}
+var (
+	errLeaseLost  = errors.New("another rollout has taken the Lease, because this one could not renew it")
+	errLeaseStale = errors.New("the Lease has not been renewed lately")
+)
 
 // lease keeps two rollouts apart. It is not client-go's leader election, which gives up when the
 // API server is away. A rollout must outlast that, and need only hold the Lease as it takes a node down.
 type lease struct {
-	api         coordination.LeaseInterface
-	holder, key string
-	// peeked is the ID of the rollout that peek has found.
-	peeked string
-
-	mu      sync.Mutex
-	rollout unfinished
+	api    coordination.LeaseInterface
+	holder string
+	// written is the Lease as this rollout last wrote it, or nil if it must be read again.
+	written *coordinationv1.Lease
+	renewal atomic.Pointer[renewal]
 }
 
-func newLease(api coordination.CoordinationV1Interface, key string) *lease {
+// renewal says when the latest write that succeeded was sent, and why any later one has failed.
+type renewal struct {
+	sent time.Time
+	err  error
+}
+
+func newLease(api coordination.CoordinationV1Interface) *lease {
 	host, _ := os.Hostname()
-	return &lease{api: api.Leases(leaseNamespace), holder: host + "-" + newID(), key: unfinishedPrefix + key}
+	return &lease{api: api.Leases(leaseNamespace), holder: host + "-" + newID()}
 }
 
 // read returns a Lease with no resourceVersion if there is none yet.
 func (l *lease) read(ctx context.Context) (_ *coordinationv1.Lease, holder string, _ error) {
 	found, err := l.api.Get(ctx, leaseName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+	if cluster.IsGone(err) {
 		return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: leaseName}}, "", nil
 	}
 	if err == nil && found.Spec.HolderIdentity != nil {
@@ -75,32 +65,17 @@ func (l *lease) read(ctx context.Context) (_ *coordinationv1.Lease, holder strin
 	return found, holder, err
 }
 
-// peek returns the rollout that the task would continue, or the zero value.
-func (l *lease) peek(ctx context.Context) (unfinished, error) {
-	found, _, err := l.read(ctx)
-	if err != nil {
-		return unfinished{}, err
-	}
-	rollout := parseUnfinished(found.Annotations[l.key], time.Now())
-	l.peeked = rollout.ID
-	return rollout, nil
-}
-
 // acquire takes a Lease that is free, or that nobody renews. It goes by no clock but its own.
-func (l *lease) acquire(ctx context.Context, rollout unfinished, waiting func(holder string)) error {
-	first, _, err := l.read(ctx)
-	if err != nil {
-		return err
-	}
-	l.rollout = rollout
+func (l *lease) acquire(ctx context.Context, waiting func(holder string)) error {
+	var first *coordinationv1.Lease
 	for began := time.Now(); ; wait.For(ctx, pollInterval) {
 		found, holder, err := l.read(ctx)
+		first = cmp.Or(first, found)
 		switch {
 		case err != nil:
-			return err
-		// The same command may have run while the operator was being asked.
-		case found.ResourceVersion != first.ResourceVersion || parseUnfinished(found.Annotations[l.key], time.Now()).ID != l.peeked:
-			return heldBy(holder)
+			return fmt.Errorf("read the Lease that keeps rollouts apart: %w", err)
+		case holder != "" && found.ResourceVersion != first.ResourceVersion:
+			return fmt.Errorf("another rollout is under way: %.100s holds the Lease %s/%s", holder, leaseNamespace, leaseName)
 		case holder != "" && time.Since(began) < leaseDuration:
 			waiting(holder)
 			continue
@@ -111,38 +86,28 @@ func (l *lease) acquire(ctx context.Context, rollout unfinished, waiting func(ho
 	}
 }
 
-func heldBy(holder string) error {
-	if holder == "" {
-		return errors.New("another rollout has just run, so run the command again if it is still wanted")
-	}
-	return fmt.Errorf("another rollout is under way: %.100s holds the Lease %s/%s", holder, leaseNamespace, leaseName)
-}
-
 func (l *lease) write(ctx context.Context, found *coordinationv1.Lease, holder string) (err error) {
 	now := metav1.NowMicro()
 	found.Spec = coordinationv1.LeaseSpec{HolderIdentity: &holder, RenewTime: &now, LeaseDurationSeconds: new(int32(leaseDuration / time.Second))}
-	maps.DeleteFunc(found.Annotations, func(key, text string) bool {
-		return key == l.key || strings.HasPrefix(key, unfinishedPrefix) && parseUnfinished(text, now.Time).ID == ""
-	})
-	if l.rollout.ID != "" {
-		l.rollout.Active = now.UTC().Truncate(time.Second)
-		text, _ := json.Marshal(l.rollout)
-		metav1.SetMetaDataAnnotation(&found.ObjectMeta, l.key, string(text))
-	}
 	if found.ResourceVersion == "" {
-		_, err = l.api.Create(ctx, found, metav1.CreateOptions{})
+		found, err = l.api.Create(ctx, found, metav1.CreateOptions{})
 	} else {
-		_, err = l.api.Update(ctx, found, metav1.UpdateOptions{})
+		found, err = l.api.Update(ctx, found, metav1.UpdateOptions{})
+	}
+	if l.written = nil; err == nil {
+		l.written = found
+		l.renewal.Store(&renewal{sent: now.Time})
 	}
 	return err
 }
 
 // hand passes the Lease to a holder, if it is still ours.
 func (l *lease) hand(ctx context.Context, to string) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, leaseDuration/3)
+	ctx, cancel := context.WithTimeout(ctx, leaseRequestTime)
 	defer cancel()
+	if l.written != nil {
+		return l.write(ctx, l.written, to)
+	}
 	found, holder, err := l.read(ctx)
 	if err == nil && holder != l.holder {
 		err = errLeaseLost
@@ -153,35 +118,38 @@ func (l *lease) hand(ctx context.Context, to string) error {
 	return l.write(ctx, found, to)
 }
 
-// whileHeld renews the Lease, and gives the work less time than anyone else would wait for it.
+// whileHeld ends the work before anyone else would take the Lease.
 func (l *lease) whileHeld(ctx context.Context, work func(context.Context) error) error {
-	if err := l.hand(ctx, l.holder); err != nil {
-		return err
+	last := l.renewal.Load()
+	end := last.sent.Add(leaseDuration)
+	if time.Until(end) < leaseRequestTime {
+		return cmp.Or(last.err, errLeaseStale)
 	}
-	ctx, cancel := context.WithTimeout(ctx, leaseDuration/2)
+	ctx, cancel := context.WithDeadline(ctx, end)
 	defer cancel()
 	return work(ctx)
 }
 
-// keep renews the Lease until ctx ends, or until it has been lost.
-func (l *lease) keep(ctx context.Context, lost context.CancelCauseFunc) {
-	for wait.For(ctx, renewInterval) {
-		if err := l.hand(ctx, l.holder); errors.Is(err, errLeaseLost) {
-			lost(err)
+// keep renews the Lease until the function that it returns is called. That gives the Lease up.
+func (l *lease) keep(ctx context.Context, lost context.CancelCauseFunc) (release func()) {
+	renewing, stop := context.WithCancel(ctx)
+	var work sync.WaitGroup
+	work.Go(func() {
+		for wait.For(renewing, renewInterval) {
+			err := l.hand(renewing, l.holder)
+			if errors.Is(err, errLeaseLost) {
+				lost(err)
+			} else if err != nil {
+				l.renewal.Store(&renewal{l.renewal.Load().sent, err})
+			}
+		}
+	})
+	return func() {
+		stop()
+		work.Wait()
+		// A renewal that was cancelled may arrive late. A Lease that is left behind expires.
+		for attempt := 0; attempt < 3 && apierrors.IsConflict(l.hand(ctx, "")); attempt++ {
+			continue
 		}
 	}
-}
-
-// release must not be called before keep has returned. If the rollout is finished, the same command starts a new one from then on.
-func (l *lease) release(ctx context.Context, finished bool) (err error) {
-	if finished {
-		l.rollout = unfinished{}
-	}
-	// A renewal that was cancelled may have arrived late.
-	for range 3 {
-		if err = l.hand(ctx, ""); !apierrors.IsConflict(err) {
-			break
-		}
-	}
-	return err
 }

@@ -8,70 +8,107 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/plugin/cluster"
+	"gracebridge/internal/plugin/workload"
 )
 
-// keptMarks lets a few other rollouts pass over a node while one is unfinished.
-const keptMarks = 8
+const (
+	// maxMarkSize allows for the workloads of a full node. A mark has those only during its node's turn.
+	maxMarkSize = 64 << 10
+	// keptRecords lets a few other rollouts pass over a node while one is unfinished.
+	keptRecords = 8
+)
 
-// mark is written with a request for a reboot. Once the node has left that boot, the rollout never asks it again.
+// mark is on a Node from the start of a rollout until that has finished with the node.
 type mark struct {
-	Rollout string `json:"rollout"`
-	BootID  string `json:"bootID"`
-	// Back is set once the rollout has seen the node return, and has reported how its drain went.
-	Back bool `json:"back,omitempty"`
+	FormatVersion int       `json:"formatVersion"`
+	Rollout       string    `json:"rollout"`
+	Began         time.Time `json:"began"`
+	// BootID is the boot that the node is to leave. Once it has, the rollout never asks it again.
+	BootID string `json:"bootID"`
+	// Before is set at the start of the node's turn.
+	Before baseline `json:"before,omitzero"`
 }
 
-// marksOf returns the newest first. An annotation that is damaged has none.
-func marksOf(node *corev1.Node) (marks []mark) {
-	text := node.Annotations[nodeapi.RebootsAnnotation]
-	if len(text) > nodeapi.MaxSize || json.Unmarshal([]byte(text), &marks) != nil {
+// baseline is what a node's turn must leave as it found it.
+type baseline struct {
+	// Ready counts the ready pods, on all nodes, of each workload that the node had.
+	Ready       map[workload.ID]int `json:"ready,omitempty"`
+	Allocatable corev1.ResourceList `json:"allocatable,omitempty"`
+}
+
+// markOf returns nil for a mark that is damaged.
+func markOf(node *corev1.Node) *mark {
+	var m mark
+	text := node.Annotations[nodeapi.RolloutAnnotation]
+	if len(text) > maxMarkSize || json.Unmarshal([]byte(text), &m) != nil || m.FormatVersion != nodeapi.FormatVersion {
 		return nil
 	}
-	return marks
+	return &m
 }
 
-func markOf(node *corev1.Node, rollout string) (mark, bool) {
-	marks := marksOf(node)
-	if i := slices.IndexFunc(marks, func(m mark) bool { return m.Rollout == rollout }); i >= 0 {
-		return marks[i], true
-	}
-	return mark{}, false
-}
-
-// withMark returns the value of the Node's annotation with that mark.
-func withMark(node *corev1.Node, m mark) *string {
-	others := slices.DeleteFunc(marksOf(node), func(other mark) bool { return other.Rollout == m.Rollout })
-	text, _ := json.Marshal(append([]mark{m}, others[:min(len(others), keptMarks-1)]...))
+func (m mark) encode() *string {
+	m.FormatVersion = nodeapi.FormatVersion
+	// These types cannot fail to encode.
+	text, _ := json.Marshal(m)
 	return new(string(text))
 }
 
-// liveRequest returns the request that the node is carrying out, or may yet.
-func liveRequest(node *corev1.Node, now time.Time) (nodeapi.Request, bool) {
-	request, err := nodeapi.ParseRequest(node.Annotations[nodeapi.RequestAnnotation])
-	service, _ := nodeapi.AvailabilityOf(node)
-	if err != nil || request.BootID != service.BootID {
-		return request, false
-	}
-	if service.Answer.ID == request.ID {
-		return request, service.Answer.Status == nodeapi.Accepted
-	}
-	return request, now.Before(request.Expires)
+// record takes the place of a mark. It tells a node that a rollout has finished with from one that it never had.
+type record struct {
+	Rollout string `json:"rollout"`
+	BootID  string `json:"bootID"`
+	Back    bool   `json:"back,omitempty"`
 }
 
-// begun returns the request with which an earlier run of the rollout has left the node, and whether that run saw it to its end.
-func (t Task) begun(rollout string, node *corev1.Node, now time.Time) (request *nodeapi.Request, ended Step) {
-	m, marked := markOf(node, rollout)
-	live, isLive := liveRequest(node, now)
-	switch {
-	case marked && m.Back:
-		return nil, Back
-	case marked && m.BootID != bootOf(node):
-		return &nodeapi.Request{Action: nodeapi.Reboot, BootID: m.BootID}, ""
-	case t.Action == nodeapi.PowerOff && hasPoweredOff(node, isLive && live.Action == nodeapi.PowerOff):
-		return nil, Off
-	case isLive && live.Action == t.Action:
-		return &live, ""
-	default:
-		return nil, ""
+// recordsOf returns the newest first. An annotation that is damaged has none.
+func recordsOf(node *corev1.Node) (records []record) {
+	text := node.Annotations[nodeapi.RebootsAnnotation]
+	if len(text) > nodeapi.MaxSize || json.Unmarshal([]byte(text), &records) != nil {
+		return nil
 	}
+	return records
+}
+
+// finished returns the annotations that replace a node's mark with its record.
+func finished(node *corev1.Node, m mark) cluster.Values {
+	others := slices.DeleteFunc(recordsOf(node), func(r record) bool { return r.Rollout == m.Rollout })
+	records := append([]record{{Rollout: m.Rollout, BootID: m.BootID, Back: true}}, others...)
+	text, _ := json.Marshal(records[:min(len(records), keptRecords)])
+	return cluster.Values{nodeapi.RolloutAnnotation: nil, nodeapi.RebootsAnnotation: new(string(text))}
+}
+
+// unfinished has one mark of each rollout that the task continues, the oldest first.
+type unfinished []mark
+
+// unfinishedOf counts the marks of nodes that are skipped, or their rollout would be forgotten.
+func (t Task) unfinishedOf(all []*member) (rollouts unfinished) {
+	// Only a reboot leaves a node looking as it did before.
+	if t.Action != nodeapi.Reboot || t.Restart {
+		return nil
+	}
+	for _, node := range all {
+		if node.mark != nil && t.selects(node) && !rollouts.has(node.mark.Rollout) {
+			rollouts = append(rollouts, *node.mark)
+		}
+	}
+	slices.SortFunc(rollouts, func(a, b mark) int { return a.Began.Compare(b.Began) })
+	return rollouts
+}
+
+func (u unfinished) has(rollout string) bool {
+	return slices.ContainsFunc(u, func(m mark) bool { return m.Rollout == rollout })
+}
+
+// isDoneWith reports whether one of the rollouts has rebooted the node, and none has yet to.
+func (u unfinished) isDoneWith(node *member) bool {
+	return node.mark == nil && slices.ContainsFunc(recordsOf(node.Node), func(r record) bool { return r.Back && u.has(r.Rollout) })
+}
+
+// begun returns the request with which an earlier run has left the node, if it has.
+func (t Task) begun(node *member, m mark, now time.Time) (nodeapi.Request, bool) {
+	if t.Action == nodeapi.Reboot && node.hasLeft(m.BootID) {
+		return nodeapi.Request{Action: nodeapi.Reboot, BootID: m.BootID}, true
+	}
+	return node.request, node.obeys(now) && node.request.Action == t.Action
 }

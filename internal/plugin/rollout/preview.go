@@ -7,160 +7,185 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plugin/cluster"
+	"gracebridge/internal/report"
+	"gracebridge/internal/term"
 )
-
-// Result is a rollout as it stands: before it has begun, or when it has stopped.
-type Result struct {
-	Action    nodeapi.Action `json:"action"`
-	Completed bool           `json:"completed"`
-	Error     string         `json:"error,omitempty"`
-	// Continues is when the unfinished rollout began that this one carries on.
-	Continues time.Time `json:"continues,omitzero"`
-	// Nodes are in their order.
-	Nodes []Progress `json:"nodes"`
-}
-
-// Left counts the nodes that have yet to reach their last step.
-func (r Result) Left() (count int) {
-	for _, p := range r.Nodes {
-		if !p.Step.Last() {
-			count++
-		}
-	}
-	return count
-}
-
-// Blocked says why the rollout must not begin, if it must not.
-func (r Result) Blocked() error {
-	var blocked []string
-	for _, p := range r.Nodes {
-		// What blocks the others now may be this node's doing, and will pass. They are checked again at their turns.
-		if p.Step != Waiting && !p.Step.Last() {
-			return nil
-		}
-		if slices.ContainsFunc(p.Findings, func(f Finding) bool { return f.Severity == Blocks }) {
-			blocked = append(blocked, p.Node)
-		}
-	}
-	if len(blocked) == 0 {
-		return nil
-	}
-	return errors.New(some("nothing was done. Fix these nodes, or leave them out with --skip", blocked))
-}
 
 // Rollout is one run of a task.
 type Rollout struct {
 	task    Task
 	cluster cluster.Client
-	lease   *lease
-	record  unfinished
+	view    *view
 	result  Result
+	// marks has the mark that each node which is left has, or is to get. Only a reboot writes them.
+	marks map[string]mark
 	// accepted has the outages that the operator has seen, by their subject.
 	accepted map[string]bool
 }
 
 // Prepare chooses the nodes and checks them. It changes nothing.
 func Prepare(ctx context.Context, c cluster.Client, task Task) (*Rollout, error) {
-	r := &Rollout{task: task, cluster: c, lease: newLease(c.Coordination, task.key()), result: Result{Action: task.Action}, accepted: map[string]bool{}}
-	// Only a reboot leaves a node looking as it did before.
-	if task.Action == nodeapi.Reboot {
-		if err := r.findRecord(ctx); err != nil {
-			return nil, err
-		}
-	}
-	all, err := c.Nodes(ctx)
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(task.Timeout))
+	defer cancel()
+	v, err := readView(ctx, c, task.Immediate)
 	if err != nil {
 		return nil, err
 	}
-	chosen, err := task.choose(all, time.Now())
+	r, err := preview(task, v)
 	if err != nil {
 		return nil, err
 	}
-	s, err := r.survey(ctx, chosen)
-	if err != nil {
-		return nil, err
+	r.cluster = c
+	return r, r.checkOperator(ctx)
+}
+
+// Result returns the rollout as it stands.
+func (r *Rollout) Result() Result {
+	result := r.result
+	result.Nodes = slices.Clone(result.Nodes)
+	return result
+}
+
+func preview(task Task, v *view) (*Rollout, error) {
+	all := v.nodes.All()
+	chosen, continued := task.choose(all), task.unfinishedOf(all)
+	// A name that a rollout began with may be that of a Node which has been deleted since. A mistake
+	// in a name to skip would have that node rebooted, so it is never passed over.
+	unknown := missing(task.Skip, all)
+	if len(continued) == 0 {
+		unknown = append(unknown, missing(task.Names, all)...)
 	}
-	s.nodes = all
+	if len(unknown) > 0 {
+		return nil, fmt.Errorf("the node %s was not found", unknown[0])
+	}
+	if len(chosen) == 0 {
+		return nil, errors.New("no node was chosen")
+	}
+	r := &Rollout{task: task, view: v, marks: map[string]mark{}, accepted: map[string]bool{}}
+	r.result = Result{Action: task.Action, MaxUnavailable: task.MaxUnavailable.of(len(chosen))}
+	fresh := mark{Rollout: newID(), Began: v.now().UTC().Truncate(time.Second)}
+	if len(continued) > 0 {
+		fresh = mark{Rollout: continued[0].Rollout, Began: continued[0].Began}
+		r.result.Continues = fresh.Began
+	}
+	s := newSurvey(v, all, func(*member) bool { return false })
 	for _, node := range chosen {
-		p := Progress{Node: node.Name, Step: Waiting}
-		switch request, ended := task.begun(r.record.ID, node, s.now); {
-		case ended != "":
-			p.Step = ended
-		case request != nil:
-			p.Step = Requested
-		default:
-			p.Findings = task.inspect(node, s)
+		m := fresh
+		if m.BootID = node.availability.BootID; node.mark != nil && continued.has(node.mark.Rollout) {
+			m = *node.mark
 		}
-		for _, f := range p.Findings {
-			if f.Severity == Outage {
-				r.accepted[f.Subject] = true
-			}
-		}
-		r.result.Nodes = append(r.result.Nodes, p)
+		r.result.Nodes = append(r.result.Nodes, r.previewNode(node, m, continued, s))
 	}
-	r.noteFirstWait(all, chosen, s.now)
+	for _, name := range missing(task.Names, all) {
+		r.result.Nodes = append(r.result.Nodes, Progress{Node: name, Step: Gone})
+	}
+	r.noteFirstWait(all)
+	r.result.Estimate = r.estimate(chosen)
 	return r, nil
 }
 
-// noteFirstWait says so if other nodes keep the rollout from beginning.
-func (r *Rollout) noteFirstWait(nodes, chosen []*corev1.Node, now time.Time) {
-	first := slices.IndexFunc(r.result.Nodes, func(p Progress) bool { return p.Step == Waiting })
-	if first < 0 {
-		return
+func (r *Rollout) previewNode(node *member, m mark, continued unfinished, s *survey) Progress {
+	switch {
+	case continued.isDoneWith(node):
+		return Progress{Node: node.Name, Step: Back}
+	case r.task.Action == nodeapi.PowerOff && node.isOff(s.now):
+		return Progress{Node: node.Name, Step: Off}
 	}
-	all := make([]candidate, len(nodes))
-	for i, node := range nodes {
-		all[i] = candidateOf(node, slices.Contains(chosen, node), false, now)
+	r.marks[node.Name] = m
+	if _, begun := r.task.begun(node, m, s.now); begun {
+		return Progress{Node: node.Name, Step: Requested}
 	}
-	if others := r.task.waitsFor(all[slices.Index(nodes, chosen[first])], all); others != "" {
-		p := &r.result.Nodes[first]
-		p.Findings = append(p.Findings, Finding{Check: "turn", Severity: Note, Text: "it will wait for " + others})
+	inspected := r.task.inspect(node, s)
+	for _, f := range inspected.findings {
+		if f.Severity == Outage {
+			r.accepted[f.Subject] = true
+		}
 	}
+	return Progress{Node: node.Name, Step: Waiting, Findings: inspected.findings, Moves: inspected.moves()}
 }
 
-func (r *Rollout) findRecord(ctx context.Context) (err error) {
-	if r.record, err = r.lease.peek(ctx); err != nil {
-		return fmt.Errorf("read the Lease that keeps rollouts apart: %w", err)
-	}
-	if r.record.ID == "" || r.task.Restart {
-		r.record = unfinished{ID: newID(), Began: time.Now().UTC().Truncate(time.Second)}
-	} else {
-		r.result.Continues = r.record.Began
+// firstWaiting returns nil if every node's turn has begun.
+func (r *Rollout) firstWaiting() *Progress {
+	if i := slices.IndexFunc(r.result.Nodes, func(p Progress) bool { return p.Step == Waiting }); i >= 0 {
+		return &r.result.Nodes[i]
 	}
 	return nil
 }
 
-// Result returns the rollout as it stands.
-func (r *Rollout) Result() Result { return r.result }
-
-// survey reads what the checks need for these nodes.
-func (r *Rollout) survey(ctx context.Context, nodes []*corev1.Node) (s survey, err error) {
-	// From this many nodes on, one list of all pods is cheaper than one for each.
-	const many = 25
-	s = survey{now: time.Now(), pods: map[string][]*corev1.Pod{}}
-	if r.task.Immediate {
-		return s, nil
+func (r *Rollout) newSchedule() schedule {
+	s := schedule{Task: r.task, limit: r.result.MaxUnavailable, chosen: map[string]bool{}, underWay: map[string]bool{}, now: r.view.now()}
+	for _, p := range r.result.Nodes {
+		s.chosen[p.Node] = true
 	}
-	if len(nodes) >= many {
-		var pods []*corev1.Pod
-		pods, err = r.cluster.LivePods(ctx, metav1.NamespaceAll, metav1.ListOptions{})
-		for _, pod := range pods {
-			s.pods[pod.Spec.NodeName] = append(s.pods[pod.Spec.NodeName], pod)
+	return s
+}
+
+// noteFirstWait says so if other nodes keep the rollout from beginning.
+func (r *Rollout) noteFirstWait(all []*member) {
+	if first := r.firstWaiting(); first != nil {
+		node, _ := r.view.nodes.Get(first.Node)
+		if others := r.newSchedule().waitsFor(node, all); others != "" {
+			first.Findings = append(first.Findings, Finding{Check: "turn", Severity: Note, Text: "it will wait for " + others})
 		}
 	}
-	for i := 0; len(nodes) < many && i < len(nodes) && err == nil; i++ {
-		s.pods[nodes[i].Name], err = r.cluster.PodsOn(ctx, nodes[i].Name)
+}
+
+// checkOperator adds to the first node's findings what is wrong on the operator's side.
+func (r *Rollout) checkOperator(ctx context.Context) error {
+	first := r.firstWaiting()
+	if first == nil {
+		return nil
 	}
-	if err == nil {
-		s.budgets, err = r.cluster.Budgets(ctx)
+	if skew := r.cluster.Skew(); skew.Abs() > time.Minute {
+		text := fmt.Sprintf("this machine's clock is %s off the API server's, so the rollout goes by that", term.Seconds(skew.Abs().Round(time.Second)))
+		first.Findings = append(first.Findings, Finding{Check: "clock", Severity: Note, Text: text})
 	}
-	if err == nil {
-		s.endpoints, err = r.cluster.ReadyEndpoints(ctx, metav1.NamespaceAll)
+	node, _ := r.view.nodes.Get(first.Node)
+	if !node.seen.RemoteControl {
+		return nil
 	}
-	return s, err
+	request := newRequest(r.task.Action, r.task.Options, node, r.view.now())
+	change := cluster.Change{Annotations: cluster.Values{nodeapi.RequestAnnotation: new(request.Encode())}}
+	err := r.cluster.ChangeNode(ctx, node.Name, change, metav1.DryRunAll)
+	if cluster.IsRefusal(err) {
+		text := fmt.Sprintf("the API server would refuse its request: %.400s", err)
+		first.Findings = append(first.Findings, Finding{Check: "admission", Severity: Blocks, Text: text})
+		return nil
+	}
+	return err
+}
+
+// estimate takes the median of the nodes' last drains and returns, since a node may have been left drained for hours.
+func (r *Rollout) estimate(chosen []*member) term.Seconds {
+	var turns []time.Duration
+	for _, node := range chosen {
+		if last := node.seen.LastDrain; last != nil && last.Outcome != report.TimedOut {
+			turn := last.EndedAt.Sub(last.StartedAt)
+			if r.task.Action == nodeapi.Reboot {
+				turn += time.Duration(node.seen.Return.Took)
+			}
+			turns = append(turns, turn)
+		}
+	}
+	if len(turns) == 0 || len(r.marks) == 0 {
+		return 0
+	}
+	slices.Sort(turns)
+	typical := turns[len(turns)/2]
+	if r.task.Action != nodeapi.Reboot {
+		return term.Seconds(typical)
+	}
+	alone := 1
+	for _, node := range chosen[1:] {
+		if _, left := r.marks[node.Name]; left && node.inControlPlane {
+			alone++
+		}
+	}
+	limit := r.result.MaxUnavailable
+	rounds := alone + (max(len(r.marks)-alone, 0)+limit-1)/limit
+	return term.Seconds(time.Duration(rounds)*typical + canaryTime)
 }

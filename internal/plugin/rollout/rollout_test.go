@@ -7,14 +7,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 
 	"gracebridge/internal/nodeapi"
-	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
+	"gracebridge/internal/testkit/stores"
 )
 
 var now = time.Now()
@@ -25,10 +24,11 @@ func newNode(name string, edits ...func(*corev1.Node, *nodeapi.Availability)) *c
 	node.Status.NodeInfo.BootID, node.Status.Conditions = "1", []corev1.NodeCondition{
 		{Type: corev1.NodeReady, Status: corev1.ConditionTrue}, {Type: nodeapi.Condition, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.NewTime(now)},
 	}
-	if strings.HasPrefix(name, "cp") {
-		node.Labels = map[string]string{controlPlaneLabels[0]: ""}
+	if node.Labels = map[string]string{}; strings.HasPrefix(name, "cp") {
+		node.Labels[controlPlaneLabels[0]] = ""
 	}
-	service := nodeapi.Availability{FormatVersion: 1, RemoteControl: true, BootID: "1", State: nodeapi.InService}
+	service := nodeapi.Availability{FormatVersion: 1, RemoteControl: true, BootID: "1", State: nodeapi.InService, HoldPoints: nodeapi.HoldPoints}
+	node.Status.Allocatable = corev1.ResourceList{"pods": resource.MustParse("110"), "cpu": resource.MustParse("2")}
 	for _, edit := range edits {
 		edit(node, &service)
 	}
@@ -82,55 +82,6 @@ func TestANodeIsOffOnlyWithProof(t *testing.T) {
 	}
 }
 
-func TestTheOrder(t *testing.T) {
-	nodes, err := Task{Selector: labels.Everything(), Skip: []string{"c"}}.choose([]*corev1.Node{newNode("cp"), newNode("z", cordoned), newNode("d"), newNode("c"), newNode("b")}, now)
-	var names []string
-	for _, node := range nodes {
-		names = append(names, node.Name)
-	}
-	if got := fmt.Sprint(names, err); got != "[z b d cp] <nil>" {
-		t.Errorf("got %s, want the drained node first and the control plane last", got)
-	}
-}
-
-func TestWhoseTurnItIs(t *testing.T) {
-	one, two := Task{MaxUnavailable: 1}, Task{MaxUnavailable: 2}
-	whole, skipping := Task{Options: nodeapi.Options{Immediate: true}}, Task{MaxUnavailable: 1, Skip: []string{"b", "cp2"}}
-	chosen := func(node *corev1.Node) candidate { return candidateOf(node, true, false, now) }
-	other := func(node *corev1.Node) candidate { return candidateOf(node, false, false, now) }
-	followed := func(node *corev1.Node) candidate { return candidateOf(node, true, true, now) }
-	for name, test := range map[string]struct {
-		task  Task
-		next  *corev1.Node
-		other candidate
-		waits bool
-	}{
-		"all is well":                          {one, newNode("a"), chosen(newNode("b")), false},
-		"one is under way":                     {one, newNode("a"), followed(newNode("b")), true},
-		"and two may be":                       {two, newNode("a"), followed(newNode("b")), false},
-		"one has died":                         {one, newNode("a"), chosen(newNode("b", silent)), true},
-		"and is skipped":                       {skipping, newNode("a"), other(newNode("b", silent)), false},
-		"and is not among the chosen":          {one, newNode("a"), other(newNode("b", silent)), false},
-		"one lacks its database":               {one, newNode("a"), chosen(newNode("b", lacksDB)), true},
-		"another rollout has left one":         {one, newNode("a"), other(newNode("b", requested)), true},
-		"which has refused":                    {one, newNode("a"), other(newNode("b", answered(nodeapi.Refused))), false},
-		"both are drained":                     {one, newNode("a", cordoned), chosen(newNode("b", cordoned)), false},
-		"one is off, and the next lacks a pod": {one, newNode("a", lacksDB), chosen(newNode("b", silent)), true},
-		"each lacks a pod":                     {one, newNode("a", lacksDB), chosen(newNode("b", lacksDB)), false},
-		"another was powered off":              {one, newNode("a"), other(newNode("b", answered(nodeapi.Accepted), cordoned, silent, drainedFor(report.PowerOff))), false},
-		"two of the control plane":             {two, newNode("cp1"), followed(newNode("cp2")), true},
-		"and one is dead and skipped":          {skipping, newNode("cp1"), other(newNode("cp2", silent)), true},
-		"all workers go off together":          {whole, newNode("a"), followed(newNode("b")), false},
-		"the control plane waits for them":     {whole, newNode("cp1"), followed(newNode("b")), true},
-		"and then it goes off together too":    {whole, newNode("cp1"), followed(newNode("cp2")), false},
-	} {
-		next := chosen(test.next)
-		if got := test.task.waitsFor(next, []candidate{next, test.other}); (got != "") != test.waits {
-			t.Errorf("%s: got %q, want it to wait: %t", name, got, test.waits)
-		}
-	}
-}
-
 func TestHowFarANodeHasGot(t *testing.T) {
 	for want, node := range map[string]*corev1.Node{
 		"requested its daemon's answer":             newNode("a", requested),
@@ -143,117 +94,189 @@ func TestHowFarANodeHasGot(t *testing.T) {
 		"returning the node, which is off":          newNode("a", rebooted, silent),
 		"back ":                                     newNode("a", rebooted),
 	} {
-		if p := judge(reboot, node, now); fmt.Sprint(p.Step, " ", p.Detail) != want {
+		if p := judge(reboot, memberOf(node, now), now); fmt.Sprint(p.Step, " ", p.Detail) != want {
 			t.Errorf("got %+v, want %q", p, want)
 		}
 	}
 }
 
-func TestAContinuedRolloutAsksNoNodeTwice(t *testing.T) {
-	marked := func(m mark) func(*corev1.Node, *nodeapi.Availability) {
-		return func(n *corev1.Node, _ *nodeapi.Availability) {
-			n.Annotations[nodeapi.RebootsAnnotation] = *withMark(n, m)
-		}
+type edit = func(*corev1.Node, *nodeapi.Availability)
+
+func inZone(zone string) edit {
+	return func(n *corev1.Node, _ *nodeapi.Availability) { n.Labels[corev1.LabelTopologyZone] = zone }
+}
+
+func marked(rollout string, began time.Time) edit {
+	return func(n *corev1.Node, _ *nodeapi.Availability) {
+		n.Annotations[nodeapi.RolloutAnnotation] = *mark{Rollout: rollout, Began: began, BootID: "1"}.encode()
 	}
-	ours := marked(mark{Rollout: "ours", BootID: "1"})
+}
+
+func doneBy(rollout string) edit {
+	return func(n *corev1.Node, s *nodeapi.Availability) {
+		rebooted(n, s)
+		n.Annotations[nodeapi.RebootsAnnotation] = *finished(n, mark{Rollout: rollout})[nodeapi.RebootsAnnotation]
+	}
+}
+
+func viewOf(nodes ...*corev1.Node) *view {
+	v := newView(func() time.Time { return now })
+	for _, node := range nodes {
+		v.nodes.Put(node.Name, memberOf(node, now))
+	}
+	return v
+}
+
+func rebootAll() Task { return Task{Action: nodeapi.Reboot, Selector: labels.Everything()} }
+
+func stepsOf(task Task, v *view) string {
+	r, err := preview(task, v)
+	if err != nil {
+		return err.Error()
+	}
+	var steps []string
+	for _, p := range r.result.Nodes {
+		steps = append(steps, p.Node+" "+string(p.Step))
+	}
+	return strings.Join(steps, ", ")
+}
+
+func TestTheOrder(t *testing.T) {
+	task := rebootAll()
+	task.Skip = []string{"c"}
+	v := viewOf(newNode("cp"), newNode("z", cordoned), newNode("a", inZone("2")), newNode("b", inZone("1")), newNode("c"), newNode("d", inZone("1")))
+	if got := strings.ReplaceAll(stepsOf(task, v), " waiting", ""); got != "z, b, d, a, cp" {
+		t.Errorf("got %s, want the drained node first, the zones one after the other, and the control plane last", got)
+	}
+}
+
+func TestWhatIsLeftOfARollout(t *testing.T) {
+	ours := marked("ours", now.AddDate(0, -1, 0))
+	a, b := newNode("a", doneBy("ours")), newNode("b", ours)
+	with := func(change func(*Task)) Task {
+		task := rebootAll()
+		change(&task)
+		return task
+	}
+	named := func(names ...string) Task { return with(func(task *Task) { task.Names = names }) }
 	for name, test := range map[string]struct {
-		node     *corev1.Node
-		followed bool
-		ended    Step
+		task Task
+		view *view
+		want string
 	}{
-		"it was not asked":             {newNode("a"), false, ""},
-		"it is draining":               {newNode("a", ours, answered(nodeapi.Accepted)), true, ""},
-		"its drain has failed":         {newNode("a", ours, answered(nodeapi.Failed)), false, ""},
-		"it has rebooted unseen":       {newNode("a", ours, rebooted), true, ""},
-		"it was seen to be back":       {newNode("a", marked(mark{Rollout: "ours", BootID: "1", Back: true}), rebooted), false, Back},
-		"another rollout came between": {newNode("a", ours, marked(mark{Rollout: "theirs", BootID: "2"}), rebooted), true, ""},
-		"only another has rebooted it": {newNode("a", marked(mark{Rollout: "theirs", BootID: "1", Back: true}), rebooted), false, ""},
+		"a month later":            {rebootAll(), viewOf(a, b), "a back, b waiting"},
+		"under other names":        {named("b", "a"), viewOf(a, b), "a back, b waiting"},
+		"finished with --skip":     {with(func(task *Task) { task.Skip = []string{"b"} }), viewOf(a, b), "a back"},
+		"a named Node has gone":    {named("a", "b", "c"), viewOf(a, b), "a back, b waiting, c gone"},
+		"a mistaken name":          {named("a", "c"), viewOf(a), "the node c was not found"},
+		"a mistaken name to skip":  {with(func(task *Task) { task.Skip = []string{"B"} }), viewOf(a, b), "the node B was not found"},
+		"with --restart":           {with(func(task *Task) { task.Restart = true }), viewOf(a, b), "a waiting, b waiting"},
+		"a rollout that has ended": {rebootAll(), viewOf(a), "a waiting"},
+		"a node that it never had": {rebootAll(), viewOf(newNode("a", doneBy("theirs")), b), "a waiting, b waiting"},
+		"it is draining":           {rebootAll(), viewOf(newNode("b", ours, answered(nodeapi.Accepted))), "b requested"},
+		"its drain has failed":     {rebootAll(), viewOf(newNode("b", ours, answered(nodeapi.Failed))), "b waiting"},
+		"it has rebooted unseen":   {rebootAll(), viewOf(newNode("b", ours, rebooted)), "b requested"},
 	} {
-		request, ended := Task{Action: nodeapi.Reboot}.begun("ours", test.node, now)
-		if (request != nil) != test.followed || ended != test.ended {
-			t.Errorf("%s: got the request %+v and the step %q; want a request: %t, and %q", name, request, ended, test.followed, test.ended)
+		if got := stepsOf(test.task, test.view); got != test.want {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
 		}
 	}
 }
 
-// surveyOf takes pods as NODE/KIND, all of one Service. A budget that allows a negative number does not exist.
-func surveyOf(allowed int32, pods ...string) survey {
-	s := survey{now: now, pods: map[string][]*corev1.Pod{}, endpoints: map[string]map[types.UID]bool{"a/web": {}}}
-	for i, spec := range pods {
-		node, kind, _ := strings.Cut(spec, "/")
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: fmt.Sprint("pod", i), UID: types.UID(fmt.Sprint(i))}}
-		pod.Spec.NodeName = node
-		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
-		if kind != "bare" {
-			pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Controller: new(true)}}
-		}
-		if kind == "data" {
-			pod.Spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/srv"}}}}
-			pod.Spec.Containers = []corev1.Container{{VolumeMounts: []corev1.VolumeMount{{Name: "v"}}}}
-		}
-		if node == "leaving" {
-			s.leaving = []*corev1.Node{newNode(node)}
-		}
-		s.pods[node], s.endpoints["a/web"][pod.UID] = append(s.pods[node], pod), true
-	}
-	if allowed >= 0 {
-		budget := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "guard"}}
-		budget.Spec.Selector, budget.Status.DisruptionsAllowed = &metav1.LabelSelector{}, allowed
-		s.budgets = append(s.budgets, budget)
-	}
-	return s
+func TestTheRecordOf010OpensWhole(t *testing.T) {
+	const stored = `[{"rollout":"b","bootID":"2"},{"rollout":"a","bootID":"1","back":true}]`
+	node := newNode("a")
+	node.Annotations[nodeapi.RebootsAnnotation] = stored
+	stores.RequireKept(t, []byte(stored), recordsOf(node))
 }
 
-func TestWhatStandsInTheWay(t *testing.T) {
-	plain := Task{Action: nodeapi.Reboot}
-	inPlace, forced := Task{Action: nodeapi.Reboot, Options: nodeapi.Options{InPlace: true}}, Task{Action: nodeapi.Reboot, Options: nodeapi.Options{InPlace: true, Force: true}}
-	a := newNode("a")
-	alone := func(s survey) survey {
-		s.nodes = []*corev1.Node{a, newNode("b", silent)}
-		return s
+func TestWhoseTurnItIs(t *testing.T) {
+	const chosen, notChosen, underWay, skipped = 0, 1, 2, 3
+	draining := func(n *corev1.Node, s *nodeapi.Availability) {
+		answered(nodeapi.Accepted)(n, s)
+		n.Annotations[nodeapi.RequestAnnotation] = strings.Replace(reboot.Encode(), "reboot", "drain", 1)
 	}
-	// The node has published that its pods select it, as Rook's do.
-	pinned := newNode("a", func(n *corev1.Node, _ *nodeapi.Availability) {
-		inputs := &nodeapi.Inputs{Pinned: map[plan.Pin][]string{plan.SelectsNode: {"a/pod0", "a/pod1"}}}
-		n.Annotations[nodeapi.PlanAnnotation] = nodeapi.Summary{FormatVersion: 1, Inputs: inputs}.Encode()
-	})
 	for name, test := range map[string]struct {
-		task   Task
-		node   *corev1.Node
-		survey survey
-		want   string
+		limit       int
+		next, other *corev1.Node
+		place       int
+		waits       bool
 	}{
-		"nothing":                            {plain, a, surveyOf(1, "a/web", "b/web"), "[]"},
-		"a spent budget":                     {plain, a, surveyOf(0, "a/web", "b/web"), "[budget note]"},
-		"the only replica":                   {plain, a, surveyOf(-1, "a/web"), "[last-replica outage]"},
-		"both replicas":                      {plain, a, surveyOf(-1, "a/web", "a/web"), "[last-replica outage]"},
-		"both, paced by a budget":            {plain, a, surveyOf(1, "a/web", "a/web"), "[]"},
-		"both, stopped in place":             {inPlace, a, surveyOf(1, "a/web", "a/web", "b/web"), "[budget blocks]"},
-		"both, evicted to wait for the node": {plain, pinned, surveyOf(1, "a/data", "a/data", "b/web"), "[]"},
-		"both, on a node that is alone":      {plain, a, alone(surveyOf(1, "a/web", "a/web")), "[lone-node outage last-replica outage]"},
-		"with --force":                       {forced, a, surveyOf(1, "a/web", "a/web", "b/web"), "[budget note]"},
-		"the other is leaving":               {plain, a, surveyOf(-1, "a/web", "leaving/web"), "[last-replica outage]"},
-		"two nodes in one budget":            {inPlace, a, surveyOf(1, "a/web", "leaving/web", "b/web"), "[budget blocks]"},
-		"that has room for both":             {inPlace, a, surveyOf(2, "a/web", "leaving/web", "b/web"), "[]"},
-		"local data":                         {plain, a, surveyOf(-1, "a/data", "b/web"), "[local-data note]"},
-		"a pod that a drain leaves":          {Task{Action: nodeapi.Drain}, a, surveyOf(0, "a/bare"), "[]"},
-		"a node that is off":                 {plain, newNode("a", silent), surveyOf(-1), "[state blocks]"},
-		"a node that is unprotected":         {plain, newNode("a", func(n *corev1.Node, _ *nodeapi.Availability) { n.Status.Conditions[1].Status = "False" }), surveyOf(-1), "[unprotected blocks]"},
-		"a node with no remoteControl":       {forced, newNode("a", func(_ *corev1.Node, s *nodeapi.Availability) { s.RemoteControl = false }), surveyOf(-1), "[remote-control blocks]"},
+		"all is well":                           {1, newNode("a"), newNode("b"), chosen, false},
+		"one is under way":                      {1, newNode("a"), newNode("b"), underWay, true},
+		"and two may be":                        {2, newNode("a"), newNode("b"), underWay, false},
+		"but not in two zones":                  {2, newNode("a", inZone("1")), newNode("b", inZone("2")), underWay, true},
+		"nor beside a dead node of another":     {2, newNode("a", inZone("1")), newNode("b", inZone("2"), silent), chosen, true},
+		"one has died":                          {1, newNode("a"), newNode("b", silent), chosen, true},
+		"and is skipped":                        {1, newNode("a"), newNode("b", silent), skipped, false},
+		"and is not among the chosen":           {1, newNode("a"), newNode("b", silent), notChosen, false},
+		"one lacks its database":                {1, newNode("a"), newNode("b", lacksDB), chosen, true},
+		"another rollout has left one":          {1, newNode("a"), newNode("b", requested), notChosen, true},
+		"which has refused":                     {1, newNode("a"), newNode("b", answered(nodeapi.Refused)), notChosen, false},
+		"one of another pool is being drained":  {1, newNode("a"), newNode("b", draining, cordoned), notChosen, false},
+		"and one of the control plane has been": {1, newNode("cp1"), newNode("cp2", cordoned), notChosen, false},
+		"both are drained":                      {1, newNode("a", cordoned), newNode("b", cordoned), chosen, false},
+		"one is off, and the next lacks a pod":  {1, newNode("a", lacksDB), newNode("b", silent), chosen, true},
+		"each lacks a pod":                      {1, newNode("a", lacksDB), newNode("b", lacksDB), chosen, false},
+		"another was powered off":               {1, newNode("a"), newNode("b", answered(nodeapi.Accepted), cordoned, silent, drainedFor(report.PowerOff)), notChosen, false},
+		"two of the control plane":              {2, newNode("cp1"), newNode("cp2"), underWay, true},
+		"and one is dead and skipped":           {2, newNode("cp1"), newNode("cp2", silent), skipped, true},
+		"the control plane and a worker":        {2, newNode("cp1"), newNode("b"), underWay, true},
 	} {
-		var got []string
-		for _, f := range test.task.inspect(test.node, test.survey) {
-			got = append(got, f.Check+" "+string(f.Severity))
+		s := schedule{limit: test.limit, now: now, chosen: map[string]bool{}, underWay: map[string]bool{}}
+		s.chosen[test.other.Name] = test.place == chosen || test.place == underWay
+		if test.place == underWay {
+			s.underWay[test.other.Name] = true
+		} else if test.place == skipped {
+			s.Skip = []string{test.other.Name}
 		}
-		if fmt.Sprint(got) != test.want {
-			t.Errorf("%s: got %v, want %s", name, got, test.want)
+		next := memberOf(test.next, now)
+		if got := s.waitsFor(next, []*member{next, memberOf(test.other, now)}); (got != "") != test.waits {
+			t.Errorf("%s: got %q, want it to wait: %t", name, got, test.waits)
 		}
 	}
 }
 
-func TestARolloutThatWasGivenUpIsNotContinued(t *testing.T) {
-	record := fmt.Sprintf(`{"id": "a", "active": %q}`, now.Format(time.RFC3339))
-	if soon, late := parseUnfinished(record, now.Add(23*time.Hour)), parseUnfinished(record, now.Add(25*time.Hour)); soon.ID != "a" || late.ID != "" {
-		t.Errorf("got %+v after 23 hours, and %+v after 25; want only the first", soon, late)
+func TestAShareOfTheNodes(t *testing.T) {
+	for text, want := range map[string]int{"010": 10, "10%": 2, "1%": 1, "0": 0, "0x10": 0, "101%": 0} {
+		var s Share
+		if err := s.Set(text); (err != nil) != (want == 0) || err == nil && s.of(25) != want {
+			t.Errorf("%s: got %d of 25 nodes, and %v; want %d", text, s.of(25), err, want)
+		}
+	}
+}
+
+func TestAClusterGoesOffInOrder(t *testing.T) {
+	held := func(n *corev1.Node, _ *nodeapi.Availability) {
+		request := reboot
+		request.Holds = []nodeapi.HoldPoint{nodeapi.BeforeStorage}
+		n.Annotations[nodeapi.RequestAnnotation] = request.Encode()
+	}
+	v := viewOf(newNode("a", held), newNode("b", held), newNode("cp", held))
+	worker, _ := v.nodes.Get("a")
+	controlPlane, _ := v.nodes.Get("cp")
+	for steps, want := range map[[3]Step]string{
+		{Holding, Stopping, Holding}: "waits waits", {Holding, Holding, Stopping}: "waits waits",
+		{Holding, Holding, Holding}: "goes waits", {Off, Gone, Holding}: "goes goes", {Off, Failed, Holding}: "stays stays",
+	} {
+		var order shutdownOrder
+		order.update([]Progress{{Node: "a", Step: steps[0]}, {Node: "b", Step: steps[1]}, {Node: "cp", Step: steps[2]}}, v, false)
+		does := func(node *member) string {
+			others, err := order.waitsFor(node)
+			return map[[2]bool]string{{false, false}: "goes", {true, false}: "waits", {false, true}: "stays"}[[2]bool{others != "", err != nil}]
+		}
+		if got := does(worker) + " " + does(controlPlane); got != want {
+			t.Errorf("at %v: the worker and the control plane: got %q, want %q", steps, got, want)
+		}
+	}
+}
+
+func TestKillsThatAnyStopWouldEndIn(t *testing.T) {
+	r := &report.Report{Pods: []*report.Pod{
+		{Namespace: "a", Containers: []*report.Container{{Outcome: report.Killed, IgnoredStopSignal: true}, {Outcome: report.Killed}}},
+		{Namespace: "kube-system", Containers: []*report.Container{{Name: "kube-apiserver", Outcome: report.Killed}, {Name: "etcd", Outcome: report.Killed}}},
+	}}
+	if got := alwaysKilled(r); got != 2 {
+		t.Errorf("got %d, want the one that ignores its signal, and the API server", got)
 	}
 }

@@ -6,28 +6,36 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/retry"
 
 	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plugin/cluster"
+	"gracebridge/internal/wait"
 )
 
-// lookInterval is how often a node that is waiting for its turn is looked at again.
-const lookInterval = 2 * time.Second
+// lookInterval is how often a node that is waiting for its turn is checked again.
+const lookInterval = 500 * time.Millisecond
 
 // run is a rollout while it holds the Lease. Each node that is under way has a goroutine, which only sends to updates.
 type run struct {
 	*Rollout
+	lease   *lease
+	pacer   *pacer
 	show    func(Progress)
 	updates chan Progress
-	work    sync.WaitGroup
+	turns   sync.WaitGroup
+	order   shutdownOrder
 
-	following map[string]bool
+	schedule schedule
+	// proven is set once a node has come through its turn. Until then one goes at a time.
+	proven bool
+	// done has the latest crash that each finished node had by then.
+	done map[string]nodeapi.Crash
 	// waitingSince is when the next node began to wait for something other than a node of this rollout.
 	waitingSince time.Time
 	failures     []error
@@ -35,229 +43,251 @@ type run struct {
 
 // Run takes the nodes through the task, and calls show with their progress. After a failure it
 // starts no further node, and returns when those that are under way have ended.
-func (r *Rollout) Run(parent context.Context, show func(Progress)) error {
-	err := r.lease.acquire(parent, r.record, func(holder string) {
-		show(Progress{Node: r.result.Nodes[0].Node, Step: Waiting, Detail: fmt.Sprintf("the Lease, unless %.100s renews it", holder)})
-	})
-	if err != nil {
+func (r *Rollout) Run(parent context.Context, show func(Progress)) (err error) {
+	// An interrupted turn still needs its view, and the Lease, to put its node back.
+	lasting, end := context.WithCancel(context.WithoutCancel(parent))
+	defer end()
+	ctx, cancel := context.WithCancelCause(parent)
+	defer cancel(nil)
+	active := &run{
+		Rollout: r, lease: newLease(r.cluster.Coordination), pacer: newPacer(), show: show,
+		updates: make(chan Progress), schedule: r.newSchedule(), done: map[string]nodeapi.Crash{},
+	}
+	starting, started := context.WithTimeout(ctx, time.Duration(r.task.Timeout)+leaseDuration)
+	defer started()
+	if err := active.lease.acquire(starting, active.showWaitForLease); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancelCause(parent)
-	active := &run{Rollout: r, show: show, updates: make(chan Progress), following: map[string]bool{}, waitingSince: time.Now()}
-	active.work.Go(func() { r.lease.keep(ctx, cancel) })
-	err = active.takeTurns(ctx)
-	cancel(nil)
-	active.work.Wait()
-
-	r.result.Completed = err == nil
-	// A Lease that is left behind expires, but a record that is left behind would be continued.
-	if failed := r.lease.release(context.WithoutCancel(parent), r.result.Completed); failed != nil && err == nil && r.record.ID != "" {
-		return fmt.Errorf("every node is back, but the rollout is not recorded as finished, so run the same command once more: %w", failed)
+	defer active.lease.keep(lasting, cancel)()
+	if err := wait.Call(starting, func() error { return r.view.watch(lasting) }); err != nil {
+		return err
 	}
+	if err := active.markNodes(starting); err != nil {
+		return err
+	}
+	err = active.takeTurns(ctx)
+	r.result.Completed = err == nil
 	return err
+}
+
+func (r *run) showWaitForLease(holder string) {
+	r.show(Progress{Node: r.result.Nodes[0].Node, Step: Waiting, Detail: fmt.Sprintf("the Lease, unless %.100s renews it", holder)})
+}
+
+// markNodes names the boot that each node had when the operator agreed. If another run has rebooted one since, this one does not.
+func (r *run) markNodes(ctx context.Context) error {
+	const atOnce = 16
+	var work errgroup.Group
+	work.SetLimit(atOnce)
+	for _, node := range r.view.nodes.All() {
+		var text *string
+		switch m, left := r.marks[node.Name]; {
+		case r.task.Action != nodeapi.Reboot:
+			continue
+		case left && (node.mark == nil || node.mark.Rollout != m.Rollout):
+			text = m.encode()
+		case !left && node.mark != nil && r.task.Restart && r.task.selects(node):
+		default:
+			continue
+		}
+		work.Go(func() error {
+			err := r.cluster.ChangeNode(ctx, node.Name, cluster.Change{Annotations: cluster.Values{nodeapi.RolloutAnnotation: text}})
+			if err != nil && !cluster.IsGone(err) {
+				return fmt.Errorf("mark the node %s: %w", node.Name, err)
+			}
+			return nil
+		})
+	}
+	return work.Wait()
 }
 
 func (r *run) takeTurns(ctx context.Context) error {
 	for i, p := range r.result.Nodes {
+		r.proven = r.proven || p.Step == Back
 		if !p.Step.Last() {
 			r.result.Nodes[i].Step = Waiting
 		}
 	}
-	for look := time.After(0); len(r.following) > 0 || r.result.Left() > 0 && len(r.failures) == 0; {
+	r.waitingSince = time.Now()
+	for look := time.After(0); len(r.schedule.underWay) > 0 || r.goesOn(ctx); {
 		select {
 		case <-look:
-			look = nil
-			if len(r.failures) == 0 && r.advance(ctx) {
-				look = time.After(lookInterval)
+			r.watchDoneNodes()
+			if r.goesOn(ctx) {
+				r.advance(ctx)
 			}
+			look = time.After(lookInterval)
 		case p := <-r.updates:
 			r.update(p)
-			if p.Step.Last() {
+			if p.ended {
 				r.ended(p)
-				look, r.waitingSince = time.After(0), time.Now()
+				look = time.After(0)
 			}
-		case <-ctx.Done():
-			return errors.Join(append(r.failures, context.Cause(ctx))...)
 		}
+		if r.task.Immediate {
+			r.order.update(r.result.Nodes, r.view, len(r.failures) > 0 && r.firstWaiting() != nil)
+		}
+	}
+	r.watchDoneNodes()
+	r.turns.Wait()
+	if r.result.Left() > 0 {
+		r.failures = append(r.failures, context.Cause(ctx))
 	}
 	return errors.Join(r.failures...)
 }
 
+// goesOn reports whether further nodes are to start.
+func (r *run) goesOn(ctx context.Context) bool {
+	return ctx.Err() == nil && len(r.failures) == 0 && r.firstWaiting() != nil
+}
+
+// update shows only the findings that are new.
 func (r *run) update(p Progress) {
 	known := &r.result.Nodes[slices.IndexFunc(r.result.Nodes, func(other Progress) bool { return other.Node == p.Node })]
-	p.Findings = known.Findings
-	*known = p
+	p.Findings = slices.DeleteFunc(p.Findings, func(f Finding) bool { return slices.Contains(known.Findings, f) })
 	r.show(p)
+	p.Findings, p.Moves = append(known.Findings, p.Findings...), known.Moves
+	*known = p
 }
 
 func (r *run) ended(p Progress) {
-	delete(r.following, p.Node)
-	switch {
+	delete(r.schedule.underWay, p.Node)
+	r.waitingSince = time.Now()
+	if node, found := r.view.nodes.Get(p.Node); found && p.Step == Back {
+		r.proven, r.done[p.Node] = true, node.seen.Return.LastCrash
+	}
+	switch killed := p.Killed - p.AlwaysKilled; {
 	case p.Step == Failed:
 		r.failures = append(r.failures, fmt.Errorf("%s: %s", p.Node, p.Detail))
-	case p.Killed > 0 && !r.task.AllowKilled:
-		r.failures = append(r.failures, fmt.Errorf("%s: its drain killed %d of its containers: see 'kubectl gracebridge report %[1]s'", p.Node, p.Killed))
+	case killed > 0 && !r.task.AllowKilled:
+		r.failures = append(r.failures, fmt.Errorf("%s: its drain killed %d of its containers: see 'kubectl gracebridge report %[1]s'", p.Node, killed))
 	}
 }
 
-// advance starts every node whose turn has come. It reports whether it should look again, even if no node ends.
-func (r *run) advance(ctx context.Context) bool {
-	next, obstacle, err := r.startNodes(ctx)
+// watchDoneNodes stops the rollout at a pod that was ready before its node's reboot, and has crashed since the node was done.
+func (r *run) watchDoneNodes() {
+	for name, known := range r.done {
+		if node, found := r.view.nodes.Get(name); found && node.seen.Return.LastCrash.At.After(known.At) {
+			r.failures = append(r.failures, fmt.Errorf("%s: %w", name, crashed(node.seen.Return.LastCrash)))
+			delete(r.done, name)
+		}
+	}
+}
+
+// advance starts every node whose turn has come, and says what the next one is waiting for.
+func (r *run) advance(ctx context.Context) {
+	obstacle, err := r.startNodes(ctx)
+	next := r.firstWaiting()
 	switch {
-	case errors.Is(err, errLeaseLost) || apierrors.IsForbidden(err) || apierrors.IsInvalid(err):
-		r.failures = append(r.failures, err)
-		return false
-	case apierrors.IsConflict(err) || ctx.Err() != nil:
-		return true
+	case cluster.IsRefusal(err):
+		r.failures = append(r.failures, fmt.Errorf("%s: %w", next.Node, err))
+		return
+	case apierrors.IsConflict(err):
 	case err != nil:
-		obstacle = fmt.Sprintf("the API server: %.200s", err)
-	case next == "" || !r.task.Immediate && len(r.following) >= r.task.MaxUnavailable:
-		return false
+		obstacle = describeTrouble(err)
 	}
-	next = cmp.Or(next, r.firstWaiting())
-	if next == "" {
-		return false
+	if next == nil || ctx.Err() != nil {
+		return
 	}
-	r.update(Progress{Node: next, Step: Waiting, Detail: obstacle})
-	if len(r.following) == 0 && time.Since(r.waitingSince) > time.Duration(r.task.Timeout) {
-		r.failures = append(r.failures, fmt.Errorf("%s: its turn has not come within %s, and it was waiting for %s", next, r.task.Timeout, obstacle))
+	if obstacle != "" {
+		r.update(Progress{Node: next.Node, Step: Waiting, Detail: obstacle})
 	}
-	return true
+	// The nodes of a cluster that is shutting down are waiting for this one.
+	waitsForATurn := len(r.schedule.underWay) > 0 && !r.task.Immediate
+	if !waitsForATurn && time.Since(r.waitingSince) > time.Duration(r.task.Timeout) {
+		r.failures = append(r.failures, fmt.Errorf("%s: its turn has not come within %s, and it was waiting for %s",
+			next.Node, r.task.Timeout, cmp.Or(next.Detail, "the API server")))
+	}
 }
 
-func (r *run) firstWaiting() string {
-	if i := slices.IndexFunc(r.result.Nodes, func(p Progress) bool { return p.Step == Waiting }); i >= 0 {
-		return r.result.Nodes[i].Node
+// startNodes returns what the first node that must wait is waiting for. That is "" if it is only a turn of this rollout.
+func (r *run) startNodes(ctx context.Context) (obstacle string, _ error) {
+	if !r.view.fresh() {
+		return "", r.view.err()
 	}
-	return ""
-}
-
-// startNodes returns the first node that must wait, and for what. It decides from a list that it has just made, and never from a cache.
-func (r *run) startNodes(ctx context.Context) (next, obstacle string, _ error) {
-	all, err := r.candidates(ctx)
-	if err != nil {
-		return "", "", err
+	r.takeOverTurns(ctx)
+	r.schedule.limit = 1
+	if r.proven {
+		r.schedule.limit = r.result.MaxUnavailable
 	}
-	for next := r.firstWaiting(); next != ""; next = r.firstWaiting() {
-		i := slices.IndexFunc(all, func(c candidate) bool { return c.node.Name == next })
-		if i < 0 {
-			r.update(Progress{Node: next, Step: Gone})
+	for next := r.firstWaiting(); next != nil && ctx.Err() == nil; next = r.firstWaiting() {
+		if !r.task.Immediate && len(r.schedule.underWay) >= r.schedule.limit {
+			break
+		}
+		node, found := r.view.nodes.Get(next.Node)
+		if !found {
+			r.update(Progress{Node: next.Node, Step: Gone})
 			continue
 		}
-		if obstacle, err := r.obstacle(ctx, all[i], all); obstacle != "" || err != nil {
-			return next, obstacle, err
+		inspected, obstacle := r.check(node)
+		if obstacle != "" {
+			return obstacle, nil
 		}
-		if err := r.request(ctx, all[i].node); err != nil {
-			return next, "", err
-		}
-		all[i].following, all[i].leaving = true, true
-	}
-	return "", "", nil
-}
-
-// candidates lists the nodes. It takes over those that an earlier run has left under way, or whose request got no reply.
-func (r *run) candidates(ctx context.Context) ([]candidate, error) {
-	listing, cancel := context.WithTimeout(ctx, 4*requestTimeout)
-	defer cancel()
-	nodes, err := r.cluster.Nodes(listing)
-	if err != nil {
-		return nil, err
-	}
-	steps, now := map[string]Step{}, time.Now()
-	for _, p := range r.result.Nodes {
-		steps[p.Node] = p.Step
-	}
-	all := make([]candidate, len(nodes))
-	for i, node := range nodes {
-		if steps[node.Name] == Waiting {
-			if request, ended := r.task.begun(r.record.ID, node, now); ended != "" {
-				r.update(Progress{Node: node.Name, Step: ended})
-			} else if request != nil {
-				r.follow(ctx, node.Name, *request)
-			}
-		}
-		all[i] = candidateOf(node, steps[node.Name] != "", r.following[node.Name], now)
-	}
-	return all, nil
-}
-
-// obstacle runs the checks again, and says what the node must wait for, if anything.
-func (r *run) obstacle(ctx context.Context, next candidate, all []candidate) (string, error) {
-	if others := r.task.waitsFor(next, all); others != "" {
-		return others, nil
-	}
-	var leaving, staying []*corev1.Node
-	for _, other := range all {
-		if other.leaving && other.node != next.node && !r.task.Immediate {
-			leaving = append(leaving, other.node)
-		} else {
-			staying = append(staying, other.node)
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, 4*requestTimeout)
-	defer cancel()
-	s, err := r.survey(ctx, append([]*corev1.Node{next.node}, leaving...))
-	if err != nil {
-		return "", err
-	}
-	s.leaving, s.nodes = leaving, staying
-	for _, f := range r.task.inspect(next.node, s) {
-		if f.Severity == Blocks || f.Severity == Outage && !r.accepted[f.Subject] {
-			return "this to change: " + f.Text, nil
+		if err := r.request(ctx, inspected); err != nil {
+			return "", err
 		}
 	}
 	return "", nil
 }
 
-// request fails if the Node has changed since it was checked.
-func (r *run) request(ctx context.Context, node *corev1.Node) error {
-	request := newRequest(r.task.Action, r.task.Options, node, time.Now())
-	annotations := map[string]*string{nodeapi.RequestAnnotation: new(request.Encode())}
-	if r.record.ID != "" {
-		annotations[nodeapi.RebootsAnnotation] = withMark(node, mark{Rollout: r.record.ID, BootID: request.BootID})
+// takeOverTurns is for the nodes that an earlier run has left under way, or whose request got no reply.
+func (r *run) takeOverTurns(ctx context.Context) {
+	now := r.view.now()
+	for _, p := range r.result.Nodes {
+		node, found := r.view.nodes.Get(p.Node)
+		if !found || p.Step != Waiting {
+			continue
+		}
+		m := r.marks[p.Node]
+		if node.mark != nil && node.mark.Rollout == m.Rollout {
+			m = *node.mark
+		}
+		if request, begun := r.task.begun(node, m, now); begun {
+			r.startTurn(ctx, &turn{request: request, mark: m}, node.Name, nil)
+		}
 	}
-	err := r.lease.whileHeld(ctx, func(ctx context.Context) error { return r.cluster.Annotate(ctx, node, annotations) })
+}
+
+// check runs the checks again, and says what the node must wait for, if anything.
+func (r *run) check(node *member) (_ *inspection, obstacle string) {
+	var all []*member
+	if !r.task.Immediate {
+		all = r.view.nodes.All()
+	}
+	r.schedule.now = r.view.now()
+	if others := r.schedule.waitsFor(node, all); others != "" {
+		return nil, others
+	}
+	inspected := r.task.inspect(node, newSurvey(r.view, all, r.schedule.isLeaving))
+	for _, f := range inspected.findings {
+		if f.Severity == Blocks || f.passes || f.Severity == Outage && !r.accepted[f.Subject] {
+			return nil, "this to change: " + strings.TrimSuffix(f.Text, willWait)
+		}
+	}
+	return inspected, ""
+}
+
+// request fails if the Node has changed since it was checked.
+func (r *run) request(ctx context.Context, inspected *inspection) error {
+	node, m := inspected.node, r.marks[inspected.node.Name]
+	request := newRequest(r.task.Action, r.task.Options, node, r.view.now())
+	request.Holds, m.Before = []nodeapi.HoldPoint{r.task.holdPoint()}, inspected.baseline()
+	change := cluster.Change{ResourceVersion: node.ResourceVersion, Annotations: cluster.Values{nodeapi.RequestAnnotation: new(request.Encode())}}
+	if r.task.Action == nodeapi.Reboot {
+		change.Annotations[nodeapi.RolloutAnnotation] = m.encode()
+	}
+	err := r.lease.whileHeld(ctx, func(ctx context.Context) error { return r.cluster.ChangeNode(ctx, node.Name, change) })
 	if err == nil {
-		r.follow(ctx, node.Name, request)
+		r.startTurn(ctx, &turn{request: request, mark: m, checkedVersion: node.ResourceVersion}, node.Name, inspected.findings)
 	}
 	return err
 }
 
-func (r *run) follow(ctx context.Context, name string, request nodeapi.Request) {
-	r.following[name] = true
-	r.update(Progress{Node: name, Step: Requested, Detail: "its daemon's answer"})
-	send := func(p Progress) {
-		select {
-		case r.updates <- p:
-		case <-ctx.Done():
-		}
-	}
-	r.work.Go(func() {
-		f := follower{cluster: r.cluster, node: name, timeout: time.Duration(r.task.Timeout), show: send, takesAPIServer: r.task.Immediate}
-		last := f.follow(ctx, func(node *corev1.Node) Progress {
-			p := judge(request, node, time.Now())
-			// A later run goes by this mark.
-			if p.Step == Back && r.record.ID != "" && r.markBack(ctx, node, request) != nil {
-				return Progress{Node: name, Step: Returning, Detail: "the API server"}
-			}
-			return p
-		})
-		send(last)
-	})
-}
-
-func (r *run) markBack(ctx context.Context, node *corev1.Node, request nodeapi.Request) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	return r.cluster.Annotate(ctx, node, map[string]*string{nodeapi.RebootsAnnotation: withMark(node, mark{Rollout: r.record.ID, BootID: request.BootID, Back: true})})
-}
-
-func retryOnConflict(ctx context.Context, c cluster.Client, name string, change func(*corev1.Node) error) error {
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		node, err := c.Node(ctx, name)
-		if err != nil {
-			return err
-		}
-		return change(node)
-	})
+func (r *run) startTurn(ctx context.Context, t *turn, name string, findings []Finding) {
+	r.schedule.underWay[name] = true
+	r.update(Progress{Node: name, Step: Requested, Detail: "its daemon's answer", Findings: findings})
+	t.Task, t.cluster, t.view = r.task, r.cluster, r.view
+	t.pacer, t.order, t.isCanary = r.pacer, &r.order, !r.proven
+	t.follower = newFollower(name, time.Duration(r.task.Timeout), t.readView, func(p Progress) { r.updates <- p })
+	r.turns.Go(func() { r.updates <- t.take(ctx) })
 }

@@ -1,22 +1,53 @@
-// Package rollout takes nodes through a reboot, a power-off or a drain, a few at a time. It checks,
-// writes a request on each Node, and watches. The daemons do the work, so a rollout can die at any moment.
+// Package rollout takes nodes through a reboot, a power-off or a drain, a few at a time. The nodes
+// decide about pods, and it about workloads. Its progress is on the Nodes, so it can die at any moment.
 package rollout
 
 import (
+	"cmp"
 	"crypto/rand"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"gracebridge/internal/nodeapi"
-	"gracebridge/internal/term"
 )
+
+// Share is a number of nodes, or a percentage of them. It is also a flag.
+type Share struct {
+	Count   int
+	Percent bool
+}
+
+// Set implements pflag.Value. It reads 010 as ten.
+func (s *Share) Set(text string) (err error) {
+	text, s.Percent = strings.CutSuffix(strings.TrimSpace(text), "%")
+	if s.Count, err = strconv.Atoi(text); err != nil || s.Count < 1 || s.Percent && s.Count > 100 {
+		return errors.New("expected at least 1, or a percentage such as 10%")
+	}
+	return nil
+}
+
+func (s *Share) String() string {
+	if s.Percent {
+		return strconv.Itoa(s.Count) + "%"
+	}
+	return strconv.Itoa(s.Count)
+}
+
+// Type implements pflag.Value.
+func (*Share) Type() string { return "N|N%" }
+
+// of rounds down, but to no less than one node.
+func (s *Share) of(nodes int) int {
+	if s.Percent {
+		return max(nodes*s.Count/100, 1)
+	}
+	return max(s.Count, 1)
+}
 
 // Task is what the operator has asked for.
 type Task struct {
@@ -26,106 +57,58 @@ type Task struct {
 	// Names chooses the nodes, or else Selector does. Those in Skip are left out.
 	Names, Skip    []string
 	Selector       labels.Selector
-	MaxUnavailable int
+	MaxUnavailable Share
 	AllowKilled    bool
 	// Restart forgets an unfinished rollout of the same nodes.
 	Restart bool
 }
 
-// key is the same for a command that chooses its nodes in the same way, whatever its other flags.
-func (t Task) key() string {
-	choice := fmt.Sprint(t.Action, slices.Compact(slices.Sorted(slices.Values(t.Names))), t.Selector)
-	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(choice)))
+// selects passes over Skip.
+func (t Task) selects(node *member) bool {
+	return slices.Contains(t.Names, node.Name) || len(t.Names) == 0 && t.Selector.Matches(labels.Set(node.Labels))
 }
 
-// choose returns the task's nodes in their order. Those that are out of service already go first, and the control plane last.
-func (t Task) choose(all []*corev1.Node, now time.Time) ([]*corev1.Node, error) {
-	for _, name := range slices.Concat(t.Names, t.Skip) {
-		if !slices.ContainsFunc(all, func(node *corev1.Node) bool { return node.Name == name }) {
-			return nil, fmt.Errorf("the node %s was not found", name)
-		}
-	}
-	var groups [4][]*corev1.Node
-	for _, node := range slices.SortedFunc(slices.Values(all), func(a, b *corev1.Node) int { return strings.Compare(a.Name, b.Name) }) {
-		chosen := slices.Contains(t.Names, node.Name) || len(t.Names) == 0 && t.Selector.Matches(labels.Set(node.Labels))
-		if !chosen || slices.Contains(t.Skip, node.Name) {
-			continue
-		}
-		group := 0
-		if inControlPlane(node) {
+func (t Task) skips(node *member) bool { return slices.Contains(t.Skip, node.Name) }
+
+// missing returns the names that no node has.
+func missing(names []string, all []*member) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		return slices.ContainsFunc(all, func(node *member) bool { return node.Name == name })
+	})
+}
+
+// choose returns the task's nodes in their order: the control plane last, and otherwise
+// those that are out of service already first. The nodes of a zone follow each other.
+func (t Task) choose(all []*member) []*member {
+	group := func(node *member) (group int) {
+		if node.inControlPlane {
 			group = 2
 		}
-		if nodeapi.Read(node, now).Available() {
+		if node.seen.Available() {
 			group++
 		}
-		groups[group] = append(groups[group], node)
+		return group
 	}
-	if nodes := slices.Concat(groups[:]...); len(nodes) > 0 {
-		return nodes, nil
-	}
-	return nil, errors.New("no node was chosen")
+	chosen := slices.DeleteFunc(slices.Clone(all), func(node *member) bool { return !t.selects(node) || t.skips(node) })
+	slices.SortFunc(chosen, func(a, b *member) int {
+		return cmp.Or(group(a)-group(b), strings.Compare(a.zone(), b.zone()), strings.Compare(a.Name, b.Name))
+	})
+	return chosen
 }
 
-// controlPlaneLabels are those of kubeadm and k3s, older clusters, RKE and MicroK8s.
-var controlPlaneLabels = []string{
-	"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "node-role.kubernetes.io/etcd",
-	"node-role.kubernetes.io/controlplane", "node.kubernetes.io/microk8s-controlplane",
-}
-
-func inControlPlane(node *corev1.Node) bool {
-	return slices.ContainsFunc(controlPlaneLabels, labels.Set(node.Labels).Has)
+// holdPoint is where each node waits for the rollout.
+func (t Task) holdPoint() nodeapi.HoldPoint {
+	if t.Immediate {
+		return nodeapi.BeforeStorage
+	}
+	return nodeapi.AfterCordon
 }
 
 func newID() string { return strings.ToLower(rand.Text()[:12]) }
 
-func newRequest(action nodeapi.Action, options nodeapi.Options, node *corev1.Node, now time.Time) nodeapi.Request {
+func newRequest(action nodeapi.Action, options nodeapi.Options, node *member, now time.Time) nodeapi.Request {
 	return nodeapi.Request{
-		FormatVersion: nodeapi.FormatVersion, ID: newID(), Action: action, BootID: bootOf(node),
+		FormatVersion: nodeapi.FormatVersion, ID: newID(), Action: action, BootID: node.availability.BootID,
 		Expires: now.Add(nodeapi.RequestLifetime).UTC().Truncate(time.Second), Options: options,
 	}
-}
-
-// bootOf returns the boot that the node's daemon last reported.
-func bootOf(node *corev1.Node) string {
-	service, _ := nodeapi.AvailabilityOf(node)
-	return service.BootID
-}
-
-// Step is how far a node has got.
-type Step string
-
-// The steps. A node's last is one of those from Back on.
-const (
-	Waiting   Step = "waiting"
-	Requested Step = "requested"
-	Asking    Step = "asking"
-	Stopping  Step = "stopping"
-	GoingDown Step = "goingDown"
-	Returning Step = "returning"
-
-	Back    Step = "back"
-	Drained Step = "drained"
-	Off     Step = "off"
-	// PoweringOff is the last that can be seen of a control plane.
-	PoweringOff Step = "poweringOff"
-	Gone        Step = "gone"
-	Failed      Step = "failed"
-)
-
-// Last reports whether nothing follows the step.
-func (s Step) Last() bool {
-	return slices.Contains([]Step{Back, Drained, Off, PoweringOff, Gone, Failed}, s)
-}
-
-// Progress is one node's.
-type Progress struct {
-	Node string `json:"name"`
-	Step Step   `json:"step"`
-	// Detail says what the node is waiting for, or why it has failed.
-	Detail string `json:"detail,omitempty"`
-	// Took is from the request to the last step, and Killed counts the containers that its drain killed.
-	Took   term.Seconds `json:"tookSeconds,omitempty"`
-	Killed int          `json:"killed,omitempty"`
-	// Findings are those of the checks before the rollout.
-	Findings []Finding `json:"findings,omitempty"`
 }
