@@ -43,8 +43,8 @@ func (c cluster) show(want int, args ...string) string {
 	return out
 }
 
-func (c cluster) allowRemoteControl(config string) {
-	c.configure(config + remoteConfig)
+func (c cluster) allowRemoteControl() {
+	c.configure(remoteConfig)
 	c.Eventually(c.name+" takes requests", func() bool { return c.seen().RemoteControl && c.seen().Protected })
 }
 
@@ -87,7 +87,7 @@ func TestMaintenanceFromKubectl(t *testing.T) {
 	c.createBudget("web", 0)
 	c.waitForReason(nodeapi.ProtectedReason)
 	requireContains(t, c.show(1, "reboot", "node", "--yes"), "turn remoteControl on", "nothing was done")
-	c.allowRemoteControl("")
+	c.allowRemoteControl()
 	boot, web := c.node().Status.NodeInfo.BootID, c.pods("web")[0].UID
 
 	// A budget that blocks fails the reboot, and resume aborts one that is waiting.

@@ -47,7 +47,7 @@ func TestARebootCompletesBesideStorageOperators(t *testing.T) {
 	long(t)
 	c := joinCluster(t, setup{drain: true, nri: true, files: nfsServer}.boot(t))
 	c.addPeer()
-	c.allowRemoteControl("")
+	c.allowRemoteControl()
 	c.createDeployment(pod("nfs-server", 60, "-relay=127.0.0.1:12049"))
 	c.createStatefulSet(c.selecting(pod("client", 60, "-need=5s")))
 	// A ConfigMap stands for Longhorn's own resource.
@@ -101,7 +101,7 @@ func TestTheOnlyWorkerRebootsInPlace(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
-	c.allowRemoteControl("")
+	c.allowRemoteControl()
 	c.createDeployment(pod("web", 30))
 	check(t, c.kubectl("scale", "deployment/web", "--replicas=2").Run())
 	c.createDeployment(pod("single", 30))
@@ -125,7 +125,7 @@ func TestANodeComesBackFromAFailedRebootWithoutItsAPIServer(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
-	c.allowRemoteControl("")
+	c.allowRemoteControl()
 	c.create(pod("slow", 60, "-need=10s"))
 	c.waitUntilReady("slow")
 	boot := c.node().Status.NodeInfo.BootID

@@ -290,7 +290,7 @@ func TestAPodThatCrashesAfterTheBootStopsTheRollout(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
-	c.allowRemoteControl("")
+	c.allowRemoteControl()
 	c.createDaemonSet(busybox("agent", 30, "sh", "-c", "[ -e /records/patched ] || exec /workload -name agent; /busybox sleep 20; exit 1"))
 	c.waitUntilReady("agent")
 	c.Run("touch " + node.RecordDir + "/patched; sync")

@@ -86,7 +86,7 @@ func run(args []string, stdout, stderr io.Writer) (status int) {
 
 // partsOf undoes errors.Join.
 func partsOf(err error) (parts []error) {
-	joined, isJoined := err.(interface{ Unwrap() []error }) //nolint:errorlint // What a single error wraps is part of its text.
+	joined, isJoined := err.(interface{ Unwrap() []error })
 	if !isJoined || errors.Join(joined.Unwrap()...).Error() != err.Error() {
 		return []error{err}
 	}

@@ -293,7 +293,7 @@ func (n *realNode) requireStayed(r *report.Report, names ...string) {
 	}
 }
 
-func podsThatShareAClaimStayTogether(t *testing.T, n *realNode) {
+func podsThatShareAClaimStayTogether(_ *testing.T, n *realNode) {
 	claim := n.createVolume(n.csiVolume())
 	n.runReplicas(quickPod("free"), 1, claim)
 	n.selector = map[string]string{corev1.LabelHostname: n.name}
@@ -301,7 +301,7 @@ func podsThatShareAClaimStayTogether(t *testing.T, n *realNode) {
 	n.requireStayed(n.drain(atPowerOff, nil), "free", "pinned")
 }
 
-func aPodStaysInItsZone(t *testing.T, n *realNode) {
+func aPodStaysInItsZone(_ *testing.T, n *realNode) {
 	n.zone = "north"
 	n.runReplicas(quickPod("db"), 1, n.createVolume(n.csiVolume()))
 	n.requireStayed(n.drain(atPowerOff, nil), "db")

@@ -225,9 +225,10 @@ func TestWhoseTurnItIs(t *testing.T) {
 	} {
 		s := schedule{limit: test.limit, now: now, chosen: map[string]bool{}, underWay: map[string]bool{}}
 		s.chosen[test.other.Name] = test.place == chosen || test.place == underWay
-		if test.place == underWay {
+		switch test.place {
+		case underWay:
 			s.underWay[test.other.Name] = true
-		} else if test.place == skipped {
+		case skipped:
 			s.Skip = []string{test.other.Name}
 		}
 		next := memberOf(test.next, now)
