@@ -228,6 +228,7 @@ func BenchmarkRollingReboot(b *testing.B) {
 
 func busybox(name string, graceSeconds int64, args ...string) *corev1.Pod {
 	p := pod(name, graceSeconds)
+	p = mounting(p, corev1.Volume{Name: "busybox", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/bin/busybox"}}})
 	p.Spec.Containers[0].Command, p.Spec.Containers[0].Args = append([]string{"/busybox"}, args...), nil
 	return p
 }
