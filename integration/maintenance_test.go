@@ -91,7 +91,7 @@ func TestMaintenanceFromKubectl(t *testing.T) {
 	boot, web := c.node().Status.NodeInfo.BootID, c.pods("web")[0].UID
 
 	// A budget that blocks fails the reboot, and resume aborts one that is waiting.
-	requireContains(t, c.show(1, "reboot", "node", "--yes", "--timeout", "15s"), "the drain will wait for it", "disruption budget web")
+	requireContains(t, c.show(1, "reboot", "node", "--yes", "--timeout", "45s"), "the drain will wait for it", "disruption budget web")
 	c.requireInService(boot)
 	waiting := c.beginPlugin("reboot", "node", "--yes")
 	c.Eventually("the drain is under way", func() bool {

@@ -104,8 +104,9 @@ func (i *inventory) exits(ctx context.Context, uid string) (map[string]kube.Exit
 	}
 	// The drain may have removed these from the runtime.
 	for _, c := range i.Journal.Pod(uid).Containers {
-		if c.CutOff() {
-			exits[c.Name] = kube.Exit{Message: exits[c.Name].Message, CutOff: true}
+		if exit, known := exits[c.Name]; c.CutOff() && (known || c.ExitedZero()) {
+			exit.CutOff = true
+			exits[c.Name] = exit
 		}
 	}
 	return exits, !i.Runtime.Dead()

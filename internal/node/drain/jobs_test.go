@@ -1,10 +1,15 @@
 package drain
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"gracebridge/internal/node/drain/pod"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/report"
 )
@@ -50,6 +55,14 @@ func TestAJobThatTheDrainInterruptsHasNotSucceeded(t *testing.T) {
 		c.run(keepingKubelet(c.plannedRequest(0)))
 		c.requireOrder(t, "finish job", "sandbox job")
 	})
+	onFakeClock(t, "even if the runtime is slow to give its exit code", func(t *testing.T) {
+		c := newFakeCluster(fakeContainer{name: "job", grace: 30, need: second})
+		c.run(keepingKubelet(c.plannedRequest(0)), func(d *Drain) { d.Runtime.CRI = slowToReportExits{d.Runtime.CRI, c.after(time.Minute)} })
+		c.requireOrder(t, "finish job", "sandbox job")
+		if exit, known := c.exits["job"]["job"]; known {
+			t.Errorf("got the exit %+v, which the runtime has not given", exit)
+		}
+	})
 	onFakeClock(t, "without the API server, kubelet finds no exit status to believe", func(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "job", grace: 30, need: second}, fakeContainer{name: "job-that-fails", grace: 30, code: 1}, barePod())
 		c.downAt = 0
@@ -72,4 +85,20 @@ func TestAJobThatFinishesItsWorkInTimeHasSucceeded(t *testing.T) {
 			}
 		})
 	}
+}
+
+// slowToReportExits has every container as running, until it has caught up.
+type slowToReportExits struct {
+	pod.CRI
+	caughtUp func() bool
+}
+
+func (r slowToReportExits) ContainerStatus(
+	ctx context.Context, request *runtimeapi.ContainerStatusRequest, options ...grpc.CallOption,
+) (*runtimeapi.ContainerStatusResponse, error) {
+	reply, err := r.CRI.ContainerStatus(ctx, request, options...)
+	if err == nil && !r.caughtUp() {
+		reply.Status.State = runtimeapi.ContainerState_CONTAINER_RUNNING
+	}
+	return reply, err
 }

@@ -119,14 +119,20 @@ func (c Container) signalled() bool { return c.Signal != nil || c.ByKubelet }
 // Exited reports whether the container is known to have no process left.
 func (c Container) Exited() bool { return c.End != nil && c.End.Exited }
 
-// CutOff reports whether the container claims a success that cannot be trusted. A program that checkpoints and
+// ExitedZero reports whether the runtime has said so.
+func (c Container) ExitedZero() bool {
+	return c.End != nil && c.End.ExitCode != nil && *c.End.ExitCode == 0
+}
+
+// CutOff reports whether the container may claim a success that cannot be trusted. A program that checkpoints and
 // exits 0, and a script that goes on after its child has failed, look the same as one that has done its work.
 func (c Container) CutOff() bool {
-	exitedZero := c.End != nil && c.End.ExitCode != nil && *c.End.ExitCode == 0
+	// A busy runtime may give the code only later, and then to kubelet too.
+	mayHaveExitedZero := c.Exited() && (c.End.ExitCode == nil && !c.Killed || c.ExitedZero())
 	heardSignal := c.Signal != nil && !c.Signal.Ignored || c.PassedDown != 0 || c.LastCall != 0
 	heardHook := c.Hook != nil && !c.Hook.OnlySleeps
 	// A pod that kubelet ends has been deleted, and its controller goes by that.
-	return c.RunsToCompletion && exitedZero && (heardSignal || heardHook) && !c.ByKubelet
+	return c.RunsToCompletion && mayHaveExitedZero && (heardSignal || heardHook) && !c.ByKubelet
 }
 
 // Time is what a request allowed a container for its hook and its exit together.

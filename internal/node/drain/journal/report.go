@@ -97,7 +97,7 @@ func (c Container) report(origin clock.Instant, spared bool) *report.Container {
 	}
 	r.IgnoredStopSignal = c.Signal != nil && c.Signal.Ignored
 	r.PassedDown, r.LastCall = sinceIfSet(c.Time.Began, c.PassedDown), sinceIfSet(c.Time.Began, c.LastCall)
-	if c.CutOff() {
+	if c.CutOff() && c.ExitedZero() {
 		r.Reason = "its work was interrupted, so its pod counts as failed although it exited 0"
 	}
 	if c.Hook != nil {

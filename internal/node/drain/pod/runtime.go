@@ -113,7 +113,9 @@ func (r *Runtime) Status(ctx context.Context, id string, timeout time.Duration) 
 
 // Remove takes a container that has exited out of the runtime. Its log stays.
 func (r *Runtime) Remove(ctx context.Context, id string) error {
-	ctx, cancel := context.WithTimeout(ctx, Silence)
+	ctx, cancel := r.whileAlive(ctx)
+	defer cancel()
+	ctx, cancel = context.WithTimeout(ctx, Silence)
 	defer cancel()
 	_, err := r.RemoveContainer(ctx, &runtimeapi.RemoveContainerRequest{ContainerId: id})
 	return err
