@@ -69,7 +69,11 @@ func slim(item any) (any, error) {
 	}
 	if plan.IsPodReady(pod) {
 		kept.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
-		kept.Status.ContainerStatuses = []corev1.ContainerStatus{{ContainerID: FirstContainerID(pod)}}
+	}
+	for _, c := range pod.Status.ContainerStatuses {
+		kept.Status.ContainerStatuses = append(kept.Status.ContainerStatuses, corev1.ContainerStatus{
+			ContainerID: c.ContainerID, State: slimState(c.State), LastTerminationState: slimState(c.LastTerminationState),
+		})
 	}
 	if i := slices.IndexFunc(pod.ManagedFields, setsNodeName); i >= 0 {
 		kept.ManagedFields = []metav1.ManagedFieldsEntry{pod.ManagedFields[i]}
@@ -88,12 +92,21 @@ func slim(item any) (any, error) {
 	for _, c := range pod.Spec.EphemeralContainers {
 		kept.Spec.EphemeralContainers = append(kept.Spec.EphemeralContainers, corev1.EphemeralContainer{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: c.Name}})
 	}
-	for _, key := range append(warningAnnotations, corev1.MirrorPodAnnotationKey, nodeapi.FaultsAnnotation, plan.DisposableAnnotation, plan.DisposableVolumesAnnotation) {
+	for _, key := range append(warningAnnotations, corev1.MirrorPodAnnotationKey, nodeapi.FaultsAnnotation, nodeapi.ReleasedAnnotation,
+		plan.DisposableAnnotation, plan.DisposableVolumesAnnotation) {
 		if value, set := pod.Annotations[key]; set {
 			metav1.SetMetaDataAnnotation(&kept.ObjectMeta, key, value)
 		}
 	}
 	return kept, nil
+}
+
+func slimState(state corev1.ContainerState) corev1.ContainerState {
+	kept := corev1.ContainerState{Running: state.Running}
+	if exit := state.Terminated; exit != nil {
+		kept.Terminated = &corev1.ContainerStateTerminated{ExitCode: exit.ExitCode, StartedAt: exit.StartedAt, FinishedAt: exit.FinishedAt}
+	}
+	return kept
 }
 
 func slimContainers(containers []corev1.Container) []corev1.Container {

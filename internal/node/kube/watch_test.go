@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -12,8 +13,10 @@ import (
 
 	"github.com/sirupsen/logrus"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/internal/config"
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
 )
@@ -113,3 +116,17 @@ func (noLifecycle) Sync(context.Context, *Client, *corev1.Node, []*corev1.Pod, f
 }
 
 func (noLifecycle) SyncDuringDrain(context.Context, ReadNode) error { return nil }
+
+func TestTheLifecycleSeesCrashesAndReleasedPods(t *testing.T) {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{nodeapi.ReleasedAnnotation: nodeapi.Released{}.Encode()}}}
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{
+		State:                corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}},
+		LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1, StartedAt: metav1.Now(), FinishedAt: metav1.Now()}},
+	}}
+	item, err := slim(pod)
+	check(t, err)
+	kept := item.(*corev1.Pod)
+	if _, released := nodeapi.ReleasedOf(kept); !released || !reflect.DeepEqual(kept.Status.ContainerStatuses, pod.Status.ContainerStatuses) {
+		t.Errorf("got %+v", kept)
+	}
+}

@@ -123,7 +123,7 @@ func (m *Machine) finishRequest(ctx context.Context) (idle bool) {
 	if !ended || ctx.Err() != nil {
 		return false
 	}
-	m.memory.Requests.Active = nil
+	m.memory.Requests.Active, m.memory.State.RequestEnded = nil, m.Uptime()
 	m.memory.Requests.end(*active, failure)
 	if err := m.save(); err != nil {
 		m.Log.WithError(err).Warn("Cannot store the end of the request")
@@ -168,6 +168,9 @@ func (m *Machine) Sync(ctx context.Context, client *kube.Client, node *corev1.No
 
 // evictAbandoned is for the pods that a plugin took from their ReplicaSets, and never came back for.
 func (m *Machine) evictAbandoned(ctx context.Context, client *kube.Client, o observation) (err error) {
+	if m.memory.Requests.Active != nil {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	for _, pod := range m.memory.State.abandoned(o) {

@@ -30,7 +30,7 @@ func (h *refusedReboot) Finish(context.Context, nodeapi.Request) (bool, error) {
 func TestAFailedRequestIsUndoneWithoutAnAPIServer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := &refusedReboot{drainEnds: time.Now().Add(time.Minute)}
-		m := &Machine{Paths: config.PathsUnder(t.TempDir()), Host: host, Updated: wait.NewBell()}
+		m := &Machine{Paths: config.PathsUnder(t.TempDir()), Host: host, Updated: wait.NewBell(), Uptime: func() time.Duration { return time.Hour }}
 		m.memory.Requests = requests{Active: &nodeapi.Request{ID: "a"}, Answer: nodeapi.Answer{ID: "a", Status: nodeapi.Accepted}}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
@@ -45,4 +45,20 @@ func TestAFailedRequestIsUndoneWithoutAnAPIServer(t *testing.T) {
 			t.Errorf("the next daemon finds %+v, want the failure", got)
 		}
 	})
+}
+
+// A drain whose hold expires lifts its own cordon, so the daemon never sees the node out of service.
+func TestAReleasedPodIsEvictedAnHourAfterTheHold(t *testing.T) {
+	const ended = 9 * time.Hour
+	m := &Machine{Paths: config.PathsUnder(t.TempDir()), Host: &refusedReboot{}, Uptime: func() time.Duration { return ended }}
+	m.memory.State = state{}.next(observationOf(time.Minute, "1 ready@1 web=a db=a"))
+	m.memory.Requests.Active = &nodeapi.Request{ID: "a"}
+	m.finishRequest(t.Context())
+	for after, want := range map[time.Duration]int{time.Hour - time.Second: 0, time.Hour: 1} {
+		o := observationOf(ended+after, "1 ready@1 web=a db=a")
+		o.pods[0].Annotations = map[string]string{nodeapi.ReleasedAnnotation: nodeapi.Released{Deployment: "web", Hash: "1"}.Encode()}
+		if got := m.memory.State.next(o).abandoned(o); len(got) != want {
+			t.Errorf("after %s: got %d pods to evict, want %d", after, len(got), want)
+		}
+	}
 }

@@ -30,6 +30,8 @@ type state struct {
 	Began   time.Duration `json:"began,omitempty"`
 	Noticed time.Duration `json:"noticed,omitempty"`
 	Took    time.Duration `json:"took,omitempty"`
+	// RequestEnded is the uptime at which the last request did, and with it any hold.
+	RequestEnded time.Duration `json:"requestEnded,omitempty"`
 }
 
 // readyPod is a pod as it was when it was last seen to be ready.
@@ -73,6 +75,9 @@ func (s state) next(o observation) state {
 		s.Name, s.Began, s.Noticed, s.Took = nodeapi.Returning, o.uptime, o.uptime, 0
 	default:
 		s.Name = nodeapi.InService
+	}
+	if s.BootID != o.bootID {
+		s.RequestEnded = o.uptime
 	}
 	s.BootID, s.Pods = o.bootID, s.nextPods(o)
 	if s.Name == nodeapi.Returning && o.nodeReady() && !o.cordoned() {
@@ -139,9 +144,9 @@ func (s state) describeReturn(o observation) (r nodeapi.Return) {
 	return r
 }
 
-// abandoned returns the released pods of a node that has been in service for long. Any hold would have drained it.
+// abandoned returns the released pods of a node whose last request is long over.
 func (s state) abandoned(o observation) []*corev1.Pod {
-	if s.Name != nodeapi.InService || o.uptime-s.Noticed < nodeapi.ReleasedTime {
+	if s.Name != nodeapi.InService || o.uptime-s.RequestEnded < nodeapi.ReleasedTime {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(o.pods), func(pod *corev1.Pod) bool {

@@ -182,18 +182,6 @@ func TestAPodThatCrashesAfterTheBootIsMissing(t *testing.T) {
 	}
 }
 
-func TestAReleasedPodIsEvictedAnHourAfterTheHold(t *testing.T) {
-	s := state{}.next(observationOf(time.Hour, "1 drained web=a db=a"))
-	s = s.next(observationOf(2*time.Hour, "1 cordoned ready@1 web=a db=a"))
-	for uptime, want := range map[time.Duration]int{3*time.Hour - time.Second: 0, 3 * time.Hour: 1} {
-		o := observationOf(uptime, "1 ready@1 web=a db=a")
-		o.pods[0].Annotations = map[string]string{nodeapi.ReleasedAnnotation: nodeapi.Released{Deployment: "web", Hash: "1"}.Encode()}
-		if got := s.next(o).abandoned(o); len(got) != want {
-			t.Errorf("at %s: got %d pods to evict, want %d", uptime, len(got), want)
-		}
-	}
-}
-
 func TestOnlyTheHoldsOfARequestCanChange(t *testing.T) {
 	now := time.Now()
 	first := nodeapi.Request{FormatVersion: 1, ID: "a", Action: nodeapi.Drain, BootID: "1", Expires: now.Add(time.Minute)}
