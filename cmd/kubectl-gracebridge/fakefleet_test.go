@@ -28,6 +28,8 @@ type fakeFleet struct {
 	podsOn map[string][]string
 	// why makes a node fail its request with these words, and stalls makes it stay in its drain.
 	why, stalls map[string]string
+	// kills is how many containers each drain kills.
+	kills int
 }
 
 func newFakeFleet(nodes, podsEach int) *fakeFleet {
@@ -112,13 +114,14 @@ func (f *fakeFleet) obey(node *corev1.Node) {
 	}
 	state.Answer = nodeapi.Answer{ID: request.ID, Status: nodeapi.Done}
 	result, cordoned := nodeapi.ResultFor(&report.Report{FormatVersion: 1, StartedAt: time.Now(), Outcome: report.Completed}), false
+	result.Killed = f.kills
 	switch {
 	case f.why[node.Name] != "":
 		state.Answer.Status, state.Answer.Why = nodeapi.Failed, f.why[node.Name]
 	case request.Action == nodeapi.Resume:
 	case f.stalls[node.Name] != "":
 		state.Answer.Status, result.Report.Outcome, cordoned = nodeapi.Accepted, report.Running, true
-	case request.HoldsAt(nodeapi.AfterCordon):
+	case len(request.Holds) > 0:
 		state.Answer.Status, result.Report.Outcome, cordoned = nodeapi.Accepted, report.Running, true
 		result.Hold = &nodeapi.Hold{Drain: request.DrainID()}
 		for _, name := range f.podsOn[node.Name] {

@@ -98,6 +98,12 @@ func (f *fakeFleet) isCordoned(name string) (cordoned bool) {
 	return cordoned
 }
 
+// leaveUnfinished is a rollout that has rebooted n2, and not n0. The run that continues it needs no canary.
+func (f *fakeFleet) leaveUnfinished() {
+	f.node("n2").Annotations[nodeapi.RebootsAnnotation] = `[{"rollout": "r", "back": true}]`
+	f.node("n0").Annotations[nodeapi.RolloutAnnotation] = `{"formatVersion": 1, "rollout": "r", "began": "2026-01-01T00:00:00Z", "bootID": "1"}`
+}
+
 func isWrite(r *http.Request) bool { return r.Method != http.MethodGet && r.FormValue("dryRun") == "" }
 
 func TestNamesAsPeopleGiveThem(t *testing.T) {
@@ -209,9 +215,7 @@ func TestANodesAnswerForgesNoLine(t *testing.T) {
 
 func TestCtrlCKeepsAnEarlierFailureAndPutsTheNodeBack(t *testing.T) {
 	f, kubeconfig := smallFleet(t)
-	// With n2 done, the rollout needs no canary.
-	f.node("n2").Annotations[nodeapi.RebootsAnnotation] = `[{"rollout": "r", "back": true}]`
-	f.node("n0").Annotations[nodeapi.RolloutAnnotation] = `{"formatVersion": 1, "rollout": "r", "bootID": "1"}`
+	f.leaveUnfinished()
 	f.put("nodes", fakeNode("spare"), watch.Added)
 	f.stalls["n0"], f.why["n1"] = "yes", "its disk is full"
 	p := startPlugin(t, kubeconfig, "reboot n0 n1 n2 --max-unavailable 2 --yes")
@@ -235,8 +239,7 @@ func TestCtrlCKeepsAnEarlierFailureAndPutsTheNodeBack(t *testing.T) {
 
 func TestANodeThatIsDeletedDuringItsTurnIsGone(t *testing.T) {
 	f, kubeconfig := smallFleet(t)
-	f.node("n2").Annotations[nodeapi.RebootsAnnotation] = `[{"rollout": "r", "back": true}]`
-	f.node("n0").Annotations[nodeapi.RolloutAnnotation] = `{"formatVersion": 1, "rollout": "r", "bootID": "1"}`
+	f.leaveUnfinished()
 	f.stalls["n0"] = "yes"
 	p := startPlugin(t, kubeconfig, "reboot -l pool --yes")
 	eventually(t, "n0 is cordoned", func() bool { return f.isCordoned("n0") || p.ended.Load() })
@@ -290,4 +293,23 @@ func BenchmarkRolloutAtScale(b *testing.B) {
 		b.ReportMetric(large.seconds/small.seconds, name+"-cpu-ratio")
 		b.ReportMetric(large.mebibytes, name+"-MiB")
 	}
+}
+
+func TestAKillAtTheLastNodeDoesNotEndTheRollout(t *testing.T) {
+	f, kubeconfig := smallFleet(t)
+	f.leaveUnfinished()
+	f.kills = 1
+	startPlugin(t, kubeconfig, "reboot n0 n2 --yes").require(1, "n0: its drain killed 1")
+	startPlugin(t, kubeconfig, "reboot n0 n2 --yes").require(0, "This continues the rollout")
+	f.locked(func() {
+		if n0 := f.node("n0"); n0.Status.NodeInfo.BootID != "11" || n0.Annotations[nodeapi.RolloutAnnotation] != "" {
+			t.Errorf("want one reboot, and no mark left; got %+v", n0)
+		}
+	})
+}
+
+func TestAKillOnTheControlPlaneFailsAPowerOff(t *testing.T) {
+	f, kubeconfig := smallFleet(t)
+	f.kills, f.node("n0").Labels["node-role.kubernetes.io/control-plane"] = 1, ""
+	startPlugin(t, kubeconfig, "poweroff --all --skip n1,n2 --yes").require(1, "n0: its drain killed 1")
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/wait"
 )
 
 // Values are labels or annotations to set. A nil value removes its key.
@@ -67,17 +68,28 @@ func (c Client) Release(ctx context.Context, pod *corev1.Pod, deployment string)
 }
 
 // GiveBack undoes Release for every pod of the node. Each ReplicaSet then deletes the pod that it has too many.
+// A pod that no ReplicaSet takes keeps its annotation, so that the node evicts it in the end.
 func (c Client) GiveBack(ctx context.Context, node string) error {
-	pods, err := c.PodsOn(ctx, node)
-	for _, pod := range pods {
-		if released, found := nodeapi.ReleasedOf(pod); found && pod.DeletionTimestamp == nil {
-			err = errors.Join(err, c.changePod(ctx, pod, Change{
-				Labels:      Values{appsv1.DefaultDeploymentUniqueLabelKey: &released.Hash},
-				Annotations: Values{nodeapi.ReleasedAnnotation: nil},
-			}))
+	const looks, pause = 6, 500 * time.Millisecond
+	for look := 1; ; look++ {
+		pods, err := c.PodsOn(ctx, node)
+		orphans := false
+		for _, pod := range pods {
+			if _, marked := pod.Annotations[nodeapi.ReleasedAnnotation]; !marked || pod.DeletionTimestamp != nil {
+				continue
+			}
+			change := Change{Annotations: Values{nodeapi.ReleasedAnnotation: nil}}
+			if released, isOrphan := nodeapi.ReleasedOf(pod); isOrphan {
+				change, orphans = Change{Labels: Values{appsv1.DefaultDeploymentUniqueLabelKey: &released.Hash}}, true
+			}
+			if failure := c.changePod(ctx, pod, change); !IsGone(failure) {
+				err = errors.Join(err, failure)
+			}
+		}
+		if err != nil || !orphans || look == looks || !wait.For(ctx, pause) {
+			return err
 		}
 	}
-	return err
 }
 
 // Eviction says how to evict a pod.

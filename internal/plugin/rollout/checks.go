@@ -85,7 +85,8 @@ var (
 	// When the whole cluster goes down, it is no news that its workloads do.
 	workloadChecks = []func(*inspection){
 		(*inspection).checkQuorum, (*inspection).checkCordon, (*inspection).checkLoneNode, (*inspection).checkBudgets,
-		(*inspection).checkServices, (*inspection).checkWorkloads, (*inspection).checkRoom, (*inspection).checkPods,
+		(*inspection).checkServices, (*inspection).checkWorkloads, (*inspection).checkRefuge, (*inspection).checkRoom,
+		(*inspection).checkPods,
 	}
 )
 

@@ -124,6 +124,7 @@ func TestWhatStandsInTheWay(t *testing.T) {
 		"both, on a node that is alone":      {plain, viewOf(newNode("a"), newNode("b", silent)).addPods("a/web", "a/web").addBudget(1), "[lone-node outage last-replica outage]"},
 		"with --force":                       {forced, beside().addPods("a/web", "a/web", "b/web").addBudget(1), "[budget note]"},
 		"the other stops with its node":      {inPlace, beside().addPods("a/web", "leaving/web"), "[last-replica outage]"},
+		"another node's pod fits only here":  {plain, viewOf(newNode("a"), newNode("b", cordoned, func(n *corev1.Node, _ *nodeapi.Availability) { n.Spec.Unschedulable = true }), newNode("leaving")).addPods("leaving/web"), "[refuge waits]"},
 		"the other is not ready":             {plain, beside().addPods("a/web", "b/unready"), "[workload note]"},
 		"two nodes in one budget":            {inPlace, beside().addPods("a/web", "leaving/web", "b/web").addBudget(1), "[budget blocks]"},
 		"that has room for both":             {inPlace, beside().addPods("a/web", "leaving/web", "b/web").addBudget(2), "[]"},

@@ -25,6 +25,8 @@ type effect struct {
 	evicted, stopped bool
 	// moved is set if it is the rollout that evicts the pod, at its workload's pace, and not the node.
 	moved bool
+	// fits reports whether another node could take it.
+	fits func(*corev1.Node) bool
 	// mayRunTwice is set if its replacement could start beside it.
 	mayRunTwice bool
 	// losesData is set if it is evicted only because its emptyDir data may be deleted.
@@ -73,7 +75,7 @@ func (t Task) effectsOn(node *member, v *view, peers []*corev1.Node, offer *node
 		// The replacement of one could not have the claim until the other had gone too.
 		sharesClaim := slices.ContainsFunc(own, func(claim string) bool { return claims[claim] > 1 })
 		f.moved = offered && f.workload != "" && !sharesClaim && slices.ContainsFunc(peers, placement.Fits)
-		f.mayRunTwice = len(own) == 0
+		f.fits, f.mayRunTwice = placement.Fits, len(own) == 0
 		if f.moved && f.phase > firstClient {
 			f.moved = f.facts.Role == "" && f.keepsServing(v.stateOf(f.workload, 0).Spec)
 		}
@@ -130,7 +132,7 @@ func standIn(node *member, peers []*corev1.Node) *corev1.Node {
 // share is the pods that one workload has on a node.
 type share struct {
 	id workload.ID
-	// moved are the rollout's to evict. left are ready, and go down with the node, all at once.
+	// moved are the rollout's to evict. left go down with the node, all at once.
 	moved, left []effect
 	budget      *budget
 }
@@ -139,7 +141,7 @@ type share struct {
 func sharesOf(effects []effect) (shares []*share) {
 	byID := map[workload.ID]*share{}
 	for _, f := range effects {
-		if f.workload == "" || !f.moved && !f.disrupted() {
+		if f.workload == "" || !f.evicted && !f.stopped || f.Deleted && !f.moved {
 			continue
 		}
 		s := byID[f.workload]

@@ -27,8 +27,8 @@ func judge(request nodeapi.Request, node *member, now time.Time) Progress {
 	})
 	at := func(step Step, detail string) Progress {
 		p := Progress{Node: node.Name, Step: step, Detail: oneLine(detail)}
-		if step.Last() && step != Failed && request.Action != nodeapi.Resume && seen.LastDrain != nil {
-			p.Killed, p.AlwaysKilled = seen.LastDrain.Killed, alwaysKilled(result().Report)
+		if step.Last() && step != Failed && request.Action != nodeapi.Resume {
+			p.Killed, p.AlwaysKilled = killsOf(node)
 		}
 		return p
 	}
@@ -73,6 +73,15 @@ func judge(request nodeapi.Request, node *member, now time.Time) Progress {
 	default:
 		return at(Asking, "")
 	}
+}
+
+// killsOf counts those of the node's last drain.
+func killsOf(node *member) (killed, always int) {
+	result, err := nodeapi.ResultOf(node.Node)
+	if err != nil {
+		return 0, 0
+	}
+	return result.Killed, alwaysKilled(result.Report)
 }
 
 // alwaysKilled counts the kills that say nothing of a node or of its drain, because any stop would end in them.

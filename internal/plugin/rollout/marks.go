@@ -28,6 +28,8 @@ type mark struct {
 	BootID string `json:"bootID"`
 	// Before is set at the start of the node's turn.
 	Before baseline `json:"before,omitzero"`
+	// Reported is set on a node that is back, and keeps its mark only because the rollout has failed. Its kills stop no later run.
+	Reported bool `json:"reported,omitempty"`
 }
 
 // baseline is what a node's turn must leave as it found it.

@@ -1,12 +1,12 @@
 package rollout
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"gracebridge/internal/nodeapi"
 )
 
 // covered returns the disrupted pods that the budget covers, and counts those that stop in place.
@@ -118,21 +118,34 @@ func (i *inspection) checkWorkloads() {
 		// A budget is its owner's word on how many may go. A node's own servers go with it.
 		excused := state.Budget != nil || i.alone || slices.Concat(s.moved, s.left)[0].facts.Role != ""
 		belowPace := remaining < max(state.Floor(), 1) && state.Replicas > 0
-		if belowPace && !excused && !slices.Contains(i.reported, s.id) {
+		if belowPace && !excused && countReady(s.left)+countReady(s.moved) > 0 && !slices.Contains(i.reported, s.id) {
 			i.add("workload", Outage, string(s.id), "the %s would be left with %d of its %d pods", s.id, max(remaining, 0), state.Replicas)
 		}
-		if hasReady := len(s.left) > 0 || s.moved[0].Ready; hasReady && !state.MayLose(max(len(s.left), 1)) {
+		if together := countReady(s.left); together+countReady(s.moved) > 0 && !state.MayLose(max(together, 1)) {
 			i.add("workload", Note, string(s.id), "its pods will wait for %s", state.Describe())
+		}
+	}
+}
+
+func countReady(effects []effect) int {
+	return len(slices.DeleteFunc(slices.Clone(effects), func(f effect) bool { return !f.Ready }))
+}
+
+// checkRefuge keeps two nodes from each being cordoned while the other's pods wait for it.
+func (i *inspection) checkRefuge() {
+	for _, f := range i.elsewhere {
+		fitsAThird := func(peer *corev1.Node) bool { return peer.Name != i.node.Name && f.fits(peer) }
+		if f.moved && !f.Deleted && !slices.ContainsFunc(i.peers, fitsAThird) {
+			i.await("refuge", f.key(), fmt.Sprintf("%s is leaving %s, and fits only here", f.key(), f.Node))
 		}
 	}
 }
 
 // checkRoom goes by the pods' requests alone. An autoscaler may yet add a node, so it holds nothing up.
 func (i *inspection) checkRoom() {
-	summary, _ := nodeapi.SummaryOf(i.node.Node)
 	place := i.room.trial()
 	for _, f := range i.here {
-		if f.moved && !f.Deleted && !f.Released && !place(f.requests, i.peers, summary.PlacementOf(f.object).Fits) {
+		if f.moved && !f.Deleted && !f.Released && !place(f.requests, i.peers, f.fits) {
 			i.add("room", Note, f.key(), "%s has no room on another node, so its replacement will be Pending, which may hold up the turn", f.key())
 		}
 	}

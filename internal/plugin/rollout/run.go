@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -39,6 +40,7 @@ type run struct {
 	// waitingSince is when the next node began to wait for something other than a node of this rollout.
 	waitingSince time.Time
 	failures     []error
+	hasFailed    atomic.Bool
 }
 
 // Run takes the nodes through the task, and calls show with their progress. After a failure it
@@ -103,8 +105,9 @@ func (r *run) markNodes(ctx context.Context) error {
 
 func (r *run) takeTurns(ctx context.Context) error {
 	for i, p := range r.result.Nodes {
-		r.proven = r.proven || p.Step == Back
-		if !p.Step.Last() {
+		if p.Step == Back {
+			r.noteBack(p.Node)
+		} else if !p.Step.Last() {
 			r.result.Nodes[i].Step = Waiting
 		}
 	}
@@ -128,7 +131,6 @@ func (r *run) takeTurns(ctx context.Context) error {
 			r.order.update(r.result.Nodes, r.view, len(r.failures) > 0 && r.firstWaiting() != nil)
 		}
 	}
-	r.watchDoneNodes()
 	r.turns.Wait()
 	if r.result.Left() > 0 {
 		r.failures = append(r.failures, context.Cause(ctx))
@@ -153,22 +155,33 @@ func (r *run) update(p Progress) {
 func (r *run) ended(p Progress) {
 	delete(r.schedule.underWay, p.Node)
 	r.waitingSince = time.Now()
-	if node, found := r.view.nodes.Get(p.Node); found && p.Step == Back {
-		r.proven, r.done[p.Node] = true, node.seen.Return.LastCrash
+	if p.Step == Back {
+		r.noteBack(p.Node)
 	}
-	switch killed := p.Killed - p.AlwaysKilled; {
+	switch {
 	case p.Step == Failed:
-		r.failures = append(r.failures, fmt.Errorf("%s: %s", p.Node, p.Detail))
-	case killed > 0 && !r.task.AllowKilled:
-		r.failures = append(r.failures, fmt.Errorf("%s: its drain killed %d of its containers: see 'kubectl gracebridge report %[1]s'", p.Node, killed))
+		r.fail(p.Node, errors.New(p.Detail))
+	case r.task.stopsAt(p):
+		r.fail(p.Node, fmt.Errorf("its drain killed %d of its containers: see 'kubectl gracebridge report %s'", p.Killed-p.AlwaysKilled, p.Node))
 	}
+}
+
+func (r *run) noteBack(name string) {
+	if node, found := r.view.nodes.Get(name); found {
+		r.proven, r.done[name] = true, node.seen.Return.LastCrash
+	}
+}
+
+func (r *run) fail(node string, why error) {
+	r.failures = append(r.failures, fmt.Errorf("%s: %w", node, why))
+	r.hasFailed.Store(true)
 }
 
 // watchDoneNodes stops the rollout at a pod that was ready before its node's reboot, and has crashed since the node was done.
 func (r *run) watchDoneNodes() {
 	for name, known := range r.done {
 		if node, found := r.view.nodes.Get(name); found && node.seen.Return.LastCrash.At.After(known.At) {
-			r.failures = append(r.failures, fmt.Errorf("%s: %w", name, crashed(node.seen.Return.LastCrash)))
+			r.fail(name, crashed(node.seen.Return.LastCrash))
 			delete(r.done, name)
 		}
 	}
@@ -180,7 +193,7 @@ func (r *run) advance(ctx context.Context) {
 	next := r.firstWaiting()
 	switch {
 	case cluster.IsRefusal(err):
-		r.failures = append(r.failures, fmt.Errorf("%s: %w", next.Node, err))
+		r.fail(next.Node, err)
 		return
 	case apierrors.IsConflict(err):
 	case err != nil:
@@ -195,15 +208,19 @@ func (r *run) advance(ctx context.Context) {
 	// The nodes of a cluster that is shutting down are waiting for this one.
 	waitsForATurn := len(r.schedule.underWay) > 0 && !r.task.Immediate
 	if !waitsForATurn && time.Since(r.waitingSince) > time.Duration(r.task.Timeout) {
-		r.failures = append(r.failures, fmt.Errorf("%s: its turn has not come within %s, and it was waiting for %s",
-			next.Node, r.task.Timeout, cmp.Or(next.Detail, "the API server")))
+		r.fail(next.Node, fmt.Errorf("its turn has not come within %s, and it was waiting for %s",
+			r.task.Timeout, cmp.Or(next.Detail, "the API server")))
 	}
 }
 
 // startNodes returns what the first node that must wait is waiting for. That is "" if it is only a turn of this rollout.
 func (r *run) startNodes(ctx context.Context) (obstacle string, _ error) {
+	// An API server that is starting may refuse a watch for a moment.
+	if err := r.view.err(); err != nil {
+		return describeTrouble(err), nil
+	}
 	if !r.view.fresh() {
-		return "", r.view.err()
+		return "", nil
 	}
 	r.takeOverTurns(ctx)
 	r.schedule.limit = 1
@@ -287,7 +304,8 @@ func (r *run) startTurn(ctx context.Context, t *turn, name string, findings []Fi
 	r.schedule.underWay[name] = true
 	r.update(Progress{Node: name, Step: Requested, Detail: "its daemon's answer", Findings: findings})
 	t.Task, t.cluster, t.view = r.task, r.cluster, r.view
-	t.pacer, t.order, t.isCanary = r.pacer, &r.order, !r.proven
+	t.pacer, t.order, t.hasFailed = r.pacer, &r.order, &r.hasFailed
+	t.isCanary = !r.proven && !t.mark.Reported
 	t.follower = newFollower(name, time.Duration(r.task.Timeout), t.readView, func(p Progress) { r.updates <- p })
 	r.turns.Go(func() { r.updates <- t.take(ctx) })
 }

@@ -96,6 +96,9 @@ func (t Task) choose(all []*member) []*member {
 	return chosen
 }
 
+// stopsAt reports whether a node's kills fail the task.
+func (t Task) stopsAt(p Progress) bool { return p.Killed > p.AlwaysKilled && !t.AllowKilled }
+
 // holdPoint is where each node waits for the rollout.
 func (t Task) holdPoint() nodeapi.HoldPoint {
 	if t.Immediate {

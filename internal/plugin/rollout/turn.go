@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/util/retry"
@@ -29,6 +30,8 @@ type turn struct {
 	view    *view
 	pacer   *pacer
 	order   *shutdownOrder
+	// hasFailed is set once the rollout has.
+	hasFailed *atomic.Bool
 
 	request  nodeapi.Request
 	mark     mark
@@ -156,7 +159,9 @@ func (t *turn) letGo(ctx context.Context) error {
 			return p, false
 		// The API server may be gone before the view shows this.
 		case t.Immediate && node.inControlPlane:
-			return Progress{Step: PoweringOff}, true
+			p = Progress{Step: PoweringOff}
+			p.Killed, p.AlwaysKilled = killsOf(node)
+			return p, true
 		case t.Immediate:
 			return Progress{Step: Stopping}, false
 		default:
@@ -189,8 +194,17 @@ func (t *turn) finish(ctx context.Context) error {
 		return nil
 	}
 	back := t.progress
+	if t.mark.Reported {
+		back.Killed, back.AlwaysKilled = 0, 0
+	}
 	return t.await(ctx, "been recorded as done", t.timeout, func(node *member) (Progress, bool) {
-		if err := t.cluster.ChangeNode(ctx, node.Name, cluster.Change{Annotations: finished(node.Node, t.mark)}); err != nil {
+		annotations := finished(node.Node, t.mark)
+		// This may be the last mark, and a run that finds none reboots every node again.
+		if t.stopsAt(back) || t.hasFailed.Load() {
+			kept := mark{Rollout: t.mark.Rollout, Began: t.mark.Began, BootID: t.mark.BootID, Reported: true}
+			annotations[nodeapi.RolloutAnnotation] = kept.encode()
+		}
+		if err := t.cluster.ChangeNode(ctx, node.Name, cluster.Change{Annotations: annotations}); err != nil {
 			wait.For(ctx, time.Second)
 			return Progress{Step: Verifying, Detail: describeTrouble(err)}, false
 		}

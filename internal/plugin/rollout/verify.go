@@ -35,7 +35,7 @@ func (i *inspection) baseline() baseline {
 			case f.Released:
 				b.Ready[s.id] = min(b.Ready[s.id]+1, state.Replicas)
 			// Its replacement can only wait for a cordon that the rollout does not lift.
-			case f.evicted && !f.moved && i.node.hasForeignCordon():
+			case f.Ready && f.evicted && !f.moved && i.node.hasForeignCordon():
 				b.Ready[s.id]--
 			}
 		}
