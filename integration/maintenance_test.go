@@ -106,7 +106,7 @@ func TestMaintenanceFromKubectl(t *testing.T) {
 
 	// A drain leaves kubelet running, and outlasts its restart.
 	check(t, c.api.PolicyV1().PodDisruptionBudgets("default").Delete(t.Context(), "web", metav1.DeleteOptions{}))
-	c.show(0, "drain", "node", "--yes")
+	requireContains(t, c.show(0, "drain", "node", "--yes"), "default/web-0 has no room on another node")
 	c.requireRetry("trainer")
 	c.Run("systemctl restart kubelet")
 	requireContains(t, c.Try("gracebridge doctor").Stdout, "node-drained")

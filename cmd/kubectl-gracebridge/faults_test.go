@@ -313,3 +313,20 @@ func TestAKillOnTheControlPlaneFailsAPowerOff(t *testing.T) {
 	f.kills, f.node("n0").Labels["node-role.kubernetes.io/control-plane"] = 1, ""
 	startPlugin(t, kubeconfig, "poweroff --all --skip n1,n2 --yes").require(1, "n0: its drain killed 1")
 }
+
+func TestANodeOfTheControlPlaneWaitsForTheOthersEtcd(t *testing.T) {
+	f, kubeconfig := smallFleet(t)
+	f.leaveUnfinished()
+	for _, name := range []string{"n0", "n1"} {
+		f.node(name).Labels["node-role.kubernetes.io/control-plane"] = ""
+	}
+	etcd := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "etcd-n1", UID: "etcd"}}
+	etcd.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: ""}
+	etcd.Spec.NodeName, etcd.Spec.Containers = "n1", []corev1.Container{{Name: "etcd"}}
+	f.put("pods", etcd.DeepCopy(), watch.Added)
+	startPlugin(t, kubeconfig, "reboot n0 n2 --yes --timeout 5s").require(1, "waiting for this to change: kube-system/etcd-n1 is not ready on n1")
+
+	etcd.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	f.locked(func() { f.put("pods", etcd, watch.Modified) })
+	startPlugin(t, kubeconfig, "reboot n0 n2 --yes").require(0, "n0: back")
+}

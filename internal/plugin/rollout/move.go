@@ -195,10 +195,12 @@ func (m *mover) next(s *share, f effect) (workload.Action, string) {
 	}
 	action, obstacle := state.Next(state.Pods[i], f.mayRunTwice), "its pods to be evicted"
 	switch last := m.attempts[f.UID]; {
-	case action != workload.Evict:
+	case action == workload.Release && last.err == nil:
+		obstacle = "a replacement for " + f.key()
+	case action == workload.Wait:
 		obstacle = state.Describe()
 	case last.err != nil:
-		obstacle = oneLine(fmt.Sprintf("%s, as its eviction was refused: %.300s", f.key(), last.err))
+		obstacle = oneLine(fmt.Sprintf("%s, which could not be moved: %.300s", f.key(), last.err))
 	}
 	if last := m.attempts[f.UID]; last.err != nil && time.Since(last.at) < refusalInterval {
 		action = workload.Wait
