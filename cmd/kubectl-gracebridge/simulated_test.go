@@ -89,6 +89,15 @@ func (m *machine) must(err error) {
 	}
 }
 
+// send repeats a write until it is answered, as a drain does.
+func (m *machine) send(ctx context.Context, write func() error) {
+	err := write()
+	for err != nil && !kube.Refused(err) && wait.For(ctx, 50*time.Millisecond) {
+		err = write()
+	}
+	m.must(err)
+}
+
 func (m *machine) setReady(status corev1.ConditionStatus, nodeInfo string) {
 	_, err := m.api.CoreV1().Nodes().PatchStatus(m.t.Context(), m.name,
 		fmt.Appendf(nil, `{"status": {"allocatable": {"pods": "110"}, "nodeInfo": {%s}, "conditions": [{"type": "Ready", "status": %q}]}}`, nodeInfo, status))
@@ -160,9 +169,10 @@ func (m *machine) Begin(_ context.Context, request nodeapi.Request) error {
 func (m *machine) drain(ctx context.Context, request nodeapi.Request, happens fault) {
 	client, err := kube.Connect(m.settings, m.paths)
 	m.must(err)
-	for _, err := client.Cordon(ctx, kube.Cordon{}); err != nil && ctx.Err() == nil; {
-		_, err = client.Cordon(ctx, kube.Cordon{})
-	}
+	m.send(ctx, func() error {
+		_, err := client.Cordon(ctx, kube.Cordon{})
+		return err
+	})
 	result := &report.Report{FormatVersion: 1, ID: "drain", StartedAt: time.Now(), Outcome: report.Running}
 	letGo := m.awaitMove(ctx, client, request, result)
 	for letGo && ctx.Err() == nil && len(m.movable(ctx)) > 0 {
@@ -176,7 +186,7 @@ func (m *machine) drain(ctx context.Context, request nodeapi.Request, happens fa
 		killed := []*report.Container{{Name: "db", Outcome: report.Killed}}
 		result.Pods = []*report.Pod{{Namespace: "shop", Name: "db", Stopped: true, Containers: killed}}
 	}
-	m.must(client.Publish(ctx, nodeapi.ResultFor(result)))
+	m.send(ctx, func() error { return client.Publish(ctx, nodeapi.ResultFor(result)) })
 	if failed := !letGo || happens == drainFails; failed || request.Action == nodeapi.Drain {
 		m.failed.Store(failed)
 		m.drained.Store(!failed)
@@ -189,7 +199,7 @@ func (m *machine) drain(ctx context.Context, request nodeapi.Request, happens fa
 		return
 	}
 	(*m.stopDaemon.Load())()
-	m.must(client.SignOff(ctx))
+	m.send(ctx, func() error { return client.SignOff(ctx) })
 	m.boot()
 }
 
@@ -199,7 +209,7 @@ func (m *machine) awaitMove(ctx context.Context, client *kube.Client, request no
 	for _, pod := range m.movable(ctx) {
 		hold.Offer(string(pod.UID), 30*time.Second)
 	}
-	m.must(client.Publish(ctx, nodeapi.HeldResultFor(result, hold)))
+	m.send(ctx, func() error { return client.Publish(ctx, nodeapi.HeldResultFor(result, hold)) })
 	for until := m.heldUntil.Load(); until != nil; until = m.heldUntil.Load() {
 		if time.Now().After(*until) || m.aborted.Load() || !wait.For(ctx, 50*time.Millisecond) {
 			return false
