@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -85,10 +86,21 @@ func (p *process) require(status int, want string) string {
 	return p.output()
 }
 
-func smallFleet(t *testing.T) (_ *fakeFleet, kubeconfig string) {
+// testFleet can be changed without its lock only until the first plugin has started.
+type testFleet struct {
+	*fakeFleet
+	t          *testing.T
+	kubeconfig func() string
+}
+
+func smallFleet(t *testing.T) testFleet {
 	t.Parallel()
 	f := newFakeFleet(3, 3)
-	return f, f.serve(t)
+	return testFleet{f, t, sync.OnceValue(func() string { return f.serve(t) })}
+}
+
+func (f testFleet) plugin(words string, more ...string) *process {
+	return startPlugin(f.t, f.kubeconfig(), words, more...)
 }
 
 func (f *fakeFleet) fail(fault func(http.ResponseWriter, *http.Request) bool) { f.fault.Store(&fault) }
@@ -107,24 +119,24 @@ func (f *fakeFleet) leaveUnfinished() {
 func isWrite(r *http.Request) bool { return r.Method != http.MethodGet && r.FormValue("dryRun") == "" }
 
 func TestNamesAsPeopleGiveThem(t *testing.T) {
-	_, kubeconfig := smallFleet(t)
-	out := startPlugin(t, kubeconfig, "reboot -l pool --dry-run=client", "--skip", "\ufeffn0\r\nnode/n2\n").require(0, "1. n1")
+	f := smallFleet(t)
+	out := f.plugin("reboot -l pool --dry-run=client", "--skip", "\ufeffn0\r\nnode/n2\n").require(0, "1. n1")
 	if strings.Contains(out, "2. ") {
 		t.Errorf("want only n1; got:\n%s", out)
 	}
-	startPlugin(t, kubeconfig, "reboot node/n0,n1 --max-unavailable 010").require(1, "Reboot 2 nodes, 10 at a time?")
-	startPlugin(t, kubeconfig, "poweroff gone").require(1, "the node gone was not found")
-	startPlugin(t, kubeconfig, "drain Node/n0 --ignore-daemonsets --yes").require(0, "n0: drained")
+	f.plugin("reboot node/n0,n1 --max-unavailable 010").require(1, "Reboot 2 nodes, 10 at a time?")
+	f.plugin("poweroff gone").require(1, "the node gone was not found")
+	f.plugin("drain Node/n0 --ignore-daemonsets --yes").require(0, "n0: drained")
 }
 
 func TestAnAPIServerThatIsSilentFromTheStart(t *testing.T) {
-	f, kubeconfig := smallFleet(t)
+	f := smallFleet(t)
 	f.fail(func(_ http.ResponseWriter, r *http.Request) bool {
 		<-r.Context().Done()
 		return true
 	})
 	for _, command := range []string{"reboot n0 --yes", "resume n0 --yes", "wait n0"} {
-		requireWithinAMinute(t, startPlugin(t, kubeconfig, command+" --timeout 1s"), "has not answered")
+		requireWithinAMinute(t, f.plugin(command+" --timeout 1s"), "has not answered")
 	}
 }
 
@@ -149,15 +161,15 @@ users: [{name: a, user: {exec: {apiVersion: client.authentication.k8s.io/v1, int
 }
 
 func TestCredentialsThatExpire(t *testing.T) {
-	f, kubeconfig := smallFleet(t)
+	f := smallFleet(t)
 	f.fail(func(w http.ResponseWriter, _ *http.Request) bool {
 		return f.isCordoned("n0") && reply(w, &apierrors.NewUnauthorized("the token has expired").ErrStatus) > 0
 	})
-	requireWithinAMinute(t, startPlugin(t, kubeconfig, "drain n0 --yes --timeout 8s"), "the token has expired")
+	requireWithinAMinute(t, f.plugin("drain n0 --yes --timeout 8s"), "the token has expired")
 }
 
 func TestAProxysErrorPageIsNoDeletedNode(t *testing.T) {
-	f, kubeconfig := smallFleet(t)
+	f := smallFleet(t)
 	f.fail(func(w http.ResponseWriter, r *http.Request) bool {
 		isLost := f.requests.Load() == 2 || f.requests.Load() == 3
 		if isLost {
@@ -165,11 +177,11 @@ func TestAProxysErrorPageIsNoDeletedNode(t *testing.T) {
 		}
 		return isLost
 	})
-	startPlugin(t, kubeconfig, "wait n0 --timeout 10s").require(0, "in service, and has not rebooted")
+	f.plugin("wait n0 --timeout 10s").require(0, "in service, and has not rebooted")
 }
 
 func TestAWebhooksDenialEndsTheRollout(t *testing.T) {
-	f, kubeconfig := smallFleet(t)
+	f := smallFleet(t)
 	denial := &metav1.Status{Status: metav1.StatusFailure, Code: http.StatusBadRequest, Message: `admission webhook "freeze" denied the request`}
 	deny := func(applies func(*http.Request) bool) {
 		f.fail(func(w http.ResponseWriter, r *http.Request) bool {
@@ -177,22 +189,22 @@ func TestAWebhooksDenialEndsTheRollout(t *testing.T) {
 		})
 	}
 	deny(func(*http.Request) bool { return true })
-	startPlugin(t, kubeconfig, "drain n0 --dry-run").require(1, `blocks: the API server would refuse its request: admission webhook "freeze"`)
+	f.plugin("drain n0 --dry-run").require(1, `blocks: the API server would refuse its request: admission webhook "freeze"`)
 	deny(isWrite)
-	requireWithinAMinute(t, startPlugin(t, kubeconfig, "drain n0 --yes"), `n0: admission webhook "freeze"`)
+	requireWithinAMinute(t, f.plugin("drain n0 --yes"), `n0: admission webhook "freeze"`)
 }
 
 func TestAnAPIServerThatTakesThreeSeconds(t *testing.T) {
-	f, kubeconfig := smallFleet(t)
+	f := smallFleet(t)
 	f.fail(func(http.ResponseWriter, *http.Request) bool {
 		time.Sleep(3 * time.Second)
 		return false
 	})
-	startPlugin(t, kubeconfig, "drain n0 --yes --timeout 2m").require(0, "n0: drained")
+	f.plugin("drain n0 --yes --timeout 2m").require(0, "n0: drained")
 }
 
 func TestAnOperatorsClockThatIsWrong(t *testing.T) {
-	f, kubeconfig := smallFleet(t)
+	f := smallFleet(t)
 	theirs := func() time.Time { return time.Now().Add(-time.Hour) }
 	for name := range f.podsOn {
 		f.node(name).Status.Conditions[1].LastHeartbeatTime.Time = theirs()
@@ -201,24 +213,24 @@ func TestAnOperatorsClockThatIsWrong(t *testing.T) {
 		w.Header().Set("Date", theirs().UTC().Format(http.TimeFormat))
 		return false
 	})
-	startPlugin(t, kubeconfig, "nodes --check").require(0, "yes")
-	startPlugin(t, kubeconfig, "reboot n0 --dry-run").require(0, "this machine's clock is 1h")
+	f.plugin("nodes --check").require(0, "yes")
+	f.plugin("reboot n0 --dry-run").require(0, "this machine's clock is 1h")
 }
 
 func TestANodesAnswerForgesNoLine(t *testing.T) {
-	f, kubeconfig := smallFleet(t)
+	f := smallFleet(t)
 	f.why["n0"] = "no\n3 of 3 nodes are done."
-	if out := startPlugin(t, kubeconfig, "reboot -l pool --yes").require(1, "0 of 3 nodes are done."); strings.Contains(out, "\n3 of 3") {
+	if out := f.plugin("reboot -l pool --yes").require(1, "0 of 3 nodes are done."); strings.Contains(out, "\n3 of 3") {
 		t.Error(out)
 	}
 }
 
 func TestCtrlCKeepsAnEarlierFailureAndPutsTheNodeBack(t *testing.T) {
-	f, kubeconfig := smallFleet(t)
+	f := smallFleet(t)
 	f.leaveUnfinished()
 	f.put("nodes", fakeNode("spare"), watch.Added)
 	f.stalls["n0"], f.why["n1"] = "yes", "its disk is full"
-	p := startPlugin(t, kubeconfig, "reboot n0 n1 n2 --max-unavailable 2 --yes")
+	p := f.plugin("reboot n0 n1 n2 --max-unavailable 2 --yes")
 	eventually(t, "n1 has failed", func() (failed bool) {
 		f.locked(func() { failed = nodeapi.Read(f.node("n1"), time.Now()).Answer.Status == nodeapi.Failed })
 		return failed || p.ended.Load()
@@ -238,10 +250,10 @@ func TestCtrlCKeepsAnEarlierFailureAndPutsTheNodeBack(t *testing.T) {
 }
 
 func TestANodeThatIsDeletedDuringItsTurnIsGone(t *testing.T) {
-	f, kubeconfig := smallFleet(t)
+	f := smallFleet(t)
 	f.leaveUnfinished()
 	f.stalls["n0"] = "yes"
-	p := startPlugin(t, kubeconfig, "reboot -l pool --yes")
+	p := f.plugin("reboot -l pool --yes")
 	eventually(t, "n0 is cordoned", func() bool { return f.isCordoned("n0") || p.ended.Load() })
 	f.locked(func() {
 		gone := f.node("n0").DeepCopy()
@@ -296,11 +308,11 @@ func BenchmarkRolloutAtScale(b *testing.B) {
 }
 
 func TestAKillAtTheLastNodeDoesNotEndTheRollout(t *testing.T) {
-	f, kubeconfig := smallFleet(t)
+	f := smallFleet(t)
 	f.leaveUnfinished()
 	f.kills = 1
-	startPlugin(t, kubeconfig, "reboot n0 n2 --yes").require(1, "n0: its drain killed 1")
-	startPlugin(t, kubeconfig, "reboot n0 n2 --yes").require(0, "This continues the rollout")
+	f.plugin("reboot n0 n2 --yes").require(1, "n0: its drain killed 1")
+	f.plugin("reboot n0 n2 --yes").require(0, "This continues the rollout")
 	f.locked(func() {
 		if n0 := f.node("n0"); n0.Status.NodeInfo.BootID != "11" || n0.Annotations[nodeapi.RolloutAnnotation] != "" {
 			t.Errorf("want one reboot, and no mark left; got %+v", n0)
@@ -309,13 +321,13 @@ func TestAKillAtTheLastNodeDoesNotEndTheRollout(t *testing.T) {
 }
 
 func TestAKillOnTheControlPlaneFailsAPowerOff(t *testing.T) {
-	f, kubeconfig := smallFleet(t)
+	f := smallFleet(t)
 	f.kills, f.node("n0").Labels["node-role.kubernetes.io/control-plane"] = 1, ""
-	startPlugin(t, kubeconfig, "poweroff --all --skip n1,n2 --yes").require(1, "n0: its drain killed 1")
+	f.plugin("poweroff --all --skip n1,n2 --yes").require(1, "n0: its drain killed 1")
 }
 
 func TestANodeOfTheControlPlaneWaitsForTheOthersEtcd(t *testing.T) {
-	f, kubeconfig := smallFleet(t)
+	f := smallFleet(t)
 	f.leaveUnfinished()
 	for _, name := range []string{"n0", "n1"} {
 		f.node(name).Labels["node-role.kubernetes.io/control-plane"] = ""
@@ -324,9 +336,9 @@ func TestANodeOfTheControlPlaneWaitsForTheOthersEtcd(t *testing.T) {
 	etcd.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: ""}
 	etcd.Spec.NodeName, etcd.Spec.Containers = "n1", []corev1.Container{{Name: "etcd"}}
 	f.put("pods", etcd.DeepCopy(), watch.Added)
-	startPlugin(t, kubeconfig, "reboot n0 n2 --yes --timeout 5s").require(1, "waiting for this to change: kube-system/etcd-n1 is not ready on n1")
+	f.plugin("reboot n0 n2 --yes --timeout 5s").require(1, "waiting for this to change: kube-system/etcd-n1 is not ready on n1")
 
 	etcd.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 	f.locked(func() { f.put("pods", etcd, watch.Modified) })
-	startPlugin(t, kubeconfig, "reboot n0 n2 --yes").require(0, "n0: back")
+	f.plugin("reboot n0 n2 --yes").require(0, "n0: back")
 }
