@@ -29,7 +29,7 @@ func (a *attempt) ask(ctx context.Context, phase int) error {
 	if !a.request.Takes(kind.Ask) || phase < a.Journal.Progress().PhasesAsked {
 		return nil
 	}
-	a.Journal.Change(func(s *journal.State) { s.Progress.AskingSince = cmp.Or(s.Progress.AskingSince, a.Journal.Now()) })
+	a.Journal.BeginAsking()
 	unhurried, cancel := a.whileThereIsTime()
 	defer cancel()
 	last, err := a.askFrom(unhurried, phase)
@@ -44,12 +44,7 @@ func (a *attempt) ask(ctx context.Context, phase int) error {
 	case err != nil:
 		return err
 	}
-	a.Journal.Change(func(s *journal.State) {
-		s.Progress.EndAsking(last+1, a.Journal.Now())
-		for i := range s.Pods {
-			s.Pods[i].WaitingToFinish = false
-		}
-	})
+	a.Journal.EndAsking(last + 1)
 	return nil
 }
 

@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -114,9 +113,9 @@ func (a *attempt) awaitOtherNodes(ctx context.Context) error {
 	if err := a.endPhases(ctx, phases); err != nil {
 		return err
 	}
-	a.Journal.Change(func(s *journal.State) { s.Progress.AskingSince = cmp.Or(s.Progress.AskingSince, a.Journal.Now()) })
+	a.Journal.BeginAsking()
 	a.hold(ctx, func() {})
-	a.Journal.Change(func(s *journal.State) { s.Progress.EndAsking(s.Progress.PhasesAsked, a.Journal.Now()) })
+	a.Journal.EndAsking(a.Journal.Progress().PhasesAsked)
 	return ctx.Err()
 }
 

@@ -49,7 +49,7 @@ func Accept(found *State, request kind.Request, starts Starts, now clock.Instant
 	same := found.OfThisBoot(starts) && found.Progress.ID == request.ID
 	if !same && !found.Current(starts) {
 		began := time.Now().UTC()
-		s := State{Trigger: request.Trigger, StartedAt: began.Truncate(time.Second), Origin: now, Budget: request.Budget}
+		s := State{Trigger: request.Trigger, StartedAt: began.Truncate(time.Second), Origin: now}
 		s.ID = began.Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
 		s.serve(request, 0, now)
 		return s
@@ -74,6 +74,9 @@ func (s *State) serve(request kind.Request, phasesAsked int, now clock.Instant) 
 	s.Progress = Progress{
 		Request: request, PhasesAsked: phasesAsked, Outcome: report.Running,
 		BudgetStart: now, BudgetEnd: cmp.Or(request.MustEnd, now.Add(request.Budget)), Deadlines: map[string]clock.Instant{},
+	}
+	if !s.Finished {
+		s.Budget = s.Progress.BudgetEnd.Sub(s.Origin)
 	}
 	if request.Takes(kind.Ask) && phasesAsked == 0 {
 		s.Progress.AskingSince = now

@@ -126,12 +126,7 @@ func (j *Journal) Note(note string) {
 
 // Replace goes on with a request that was made from the one being served. Its budget begins now.
 func (j *Journal) Replace(request kind.Request) {
-	j.Change(func(s *State) {
-		s.serve(request, s.Progress.PhasesAsked, j.Now())
-		if !s.Finished {
-			s.Budget = s.Progress.BudgetEnd.Sub(s.Origin)
-		}
-	})
+	j.Change(func(s *State) { s.serve(request, s.Progress.PhasesAsked, j.Now()) })
 }
 
 // End records how the request was served.

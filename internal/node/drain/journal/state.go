@@ -59,14 +59,23 @@ type Progress struct {
 // Asking reports whether the drain is waiting for the cluster.
 func (p Progress) Asking() bool { return p.AskingSince != 0 }
 
+// BeginAsking stops the budget, unless an earlier process has.
+func (j *Journal) BeginAsking() {
+	j.Change(func(s *State) { s.Progress.AskingSince = cmp.Or(s.Progress.AskingSince, j.Now()) })
+}
+
 // EndAsking records how many phases have been asked about, and lets the budget run again.
-func (p *Progress) EndAsking(phasesAsked int, now clock.Instant) {
-	waited := now.Sub(p.AskingSince)
-	p.AskingSince, p.PhasesAsked = 0, phasesAsked
-	p.BudgetStart = p.BudgetStart.Add(waited)
-	if !p.Deadline.Set() {
-		p.BudgetEnd = p.BudgetEnd.Add(waited)
-	}
+func (j *Journal) EndAsking(phasesAsked int) {
+	j.Change(func(s *State) {
+		p, waited := &s.Progress, j.Now().Sub(s.Progress.AskingSince)
+		p.AskingSince, p.PhasesAsked, p.BudgetStart = 0, phasesAsked, p.BudgetStart.Add(waited)
+		if !p.Deadline.Set() {
+			p.BudgetEnd = p.BudgetEnd.Add(waited)
+		}
+		for i := range s.Pods {
+			s.Pods[i].WaitingToFinish = false
+		}
+	})
 }
 
 // Shorten limits a wait for anything but a pod, such as kubelet or the API server. Before

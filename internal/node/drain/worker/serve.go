@@ -38,7 +38,12 @@ func (w Worker) Serve(ctx context.Context, request kind.Request) error {
 	j := w.openJournal(ctx, request)
 	err = w.drain(ctx, j)
 	j.Close()
-	switch served := j.Progress(); {
+	return w.followUp(ctx, request, j.Progress(), err)
+}
+
+// followUp takes how the drain has ended, and returns that with any error of its own.
+func (w Worker) followUp(ctx context.Context, request kind.Request, served journal.Progress, err error) error {
+	switch {
 	case err == nil && served.ID == request.ID && w.mayShutDown(served):
 		return w.shutDown(ctx, served.Then)
 	// The cluster has refused a later phase, after the drain had stopped kubelet for an earlier one.
