@@ -2,9 +2,7 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"time"
-	"unicode/utf8"
 )
 
 // deadline is a flag that takes a time, or a duration from now.
@@ -33,19 +31,3 @@ func (d *deadline) String() string {
 }
 
 func (*deadline) Type() string { return "TIME" }
-
-// reason is a flag that takes text which goes on every pod.
-type reason string
-
-func (r *reason) Set(text string) error {
-	const maxLength = 256
-	if len(text) > maxLength || !utf8.ValidString(text) {
-		return fmt.Errorf("expected at most %d bytes of UTF-8 text", maxLength)
-	}
-	*r = reason(text)
-	return nil
-}
-
-func (r *reason) String() string { return string(*r) }
-
-func (*reason) Type() string { return "TEXT" }

@@ -21,7 +21,7 @@ type drainFlags struct {
 	budget, timeout, waitForJobs             time.Duration
 	then                                     shutdown
 	powerCut                                 deadline
-	why                                      reason
+	why                                      term.Reason
 }
 
 func (f *drainFlags) addTo(command *cobra.Command) {
@@ -71,6 +71,7 @@ func (f *drainFlags) departure(setting config.HandOver, sharedUnit bool) plan.De
 func (f *drainFlags) request(node trigger.Node, sharedUnit bool) kind.Request {
 	basis := node.NewBasis(report.ByHand, f.departure(node.Config.HandOver, sharedUnit))
 	basis.Budget, basis.Reason, basis.Then = cmp.Or(f.budget, basis.Budget), string(f.why), report.Shutdown(f.then)
+	basis.ComesBack = basis.Then == report.Reboot
 	terms := kind.Terms{Timeout: f.timeout, WaitForJobs: f.waitForJobs, Force: f.force, NeedsCordon: f.keepKubelet && !f.force}
 	switch {
 	case f.keepKubelet:

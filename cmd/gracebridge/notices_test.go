@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"gracebridge/internal/term"
 )
 
 func TestABadDeadlineIsWrongUsage(t *testing.T) {
@@ -23,7 +25,7 @@ func TestABadDeadlineIsWrongUsage(t *testing.T) {
 			t.Errorf("%s: %s", text, d.String())
 		}
 	}
-	if new(reason).Set(strings.Repeat("a", 257)) == nil || new(reason).Set("\xff") == nil {
+	if new(term.Reason).Set(strings.Repeat("a", 257)) == nil || new(term.Reason).Set("\xff") == nil {
 		t.Error("a bad reason was taken")
 	}
 }

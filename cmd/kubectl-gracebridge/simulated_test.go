@@ -113,6 +113,7 @@ func (m *machine) boot() {
 		<-stopped
 	}))
 	m.draining.Store(false)
+	m.drained.Store(false)
 	m.work.Go(func() {
 		defer close(stopped)
 		log, updated, noEnding := &logrus.Logger{Out: io.Discard}, wait.NewBell(), func() plan.Ending { return plan.Ending{} }
@@ -147,8 +148,10 @@ func (m *machine) Draining() bool { return m.draining.Load() }
 
 func (m *machine) Drained(context.Context) bool { return m.draining.Load() || m.drained.Load() }
 
+func (*machine) ResumedSince(time.Duration) bool { return false }
+
 func (m *machine) Hold(request nodeapi.Request) error {
-	if m.heldUntil.Store(nil); len(request.Holds) > 0 {
+	if m.heldUntil.Store(nil); request.HoldsItsDrain() {
 		m.heldUntil.Store(new(time.Now().Add(m.holdTime)))
 	}
 	return nil

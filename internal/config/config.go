@@ -52,6 +52,8 @@ type Config struct {
 
 	// RemoteControl lets whoever may patch the Node drain, reboot and power off the node.
 	RemoteControl bool `yaml:"remoteControl"`
+	// RebootRequiredFile is there while the node's packages ask for a reboot.
+	RebootRequiredFile Path `yaml:"rebootRequiredFile"`
 
 	Notices Notices `yaml:",inline"`
 	// PlatformGracePeriod is the time from the platform's warning to the power cut, or zero if the file names none.
@@ -91,6 +93,7 @@ func Default() Config {
 
 		HandOver:             AtPowerOff,
 		DisruptionBudgetWait: 20 * time.Second,
+		RebootRequiredFile:   "/run/reboot-required",
 	}
 	c.Retention.Reports.AfterFinished = 30 * 24 * time.Hour
 	c.Retention.Reports.MaxCount = 50

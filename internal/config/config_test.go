@@ -136,7 +136,7 @@ func TestFilesOfTheFirstReleaseOpenWhole(t *testing.T) {
 		GracePeriodField: 11, LiveReload: new(true), Inhibit: true, Listen: "/run/gracebridge/own.sock",
 		KeepRunning: []grace.Unit{"iscsid.service"}, VolumeTimeout: 45 * time.Second, APIServerTimeout: 20 * time.Second,
 		LatePhase: true, HandOver: AtPowerOff, DisruptionBudgetWait: 20 * time.Second, Notices: Notices{Cloud: NoCloud},
-		LastCall: LastCall(10 * time.Second), NodeName: "010", MetricsAddress: "127.0.0.1:9837",
+		LastCall: LastCall(10 * time.Second), NodeName: "010", MetricsAddress: "127.0.0.1:9837", RebootRequiredFile: "/run/reboot-required",
 		Phases: []Phase{
 			{Name: "1.10"},
 			{Name: "databases", Reserve: 5 * time.Minute, Match: []Rule{{Namespace: "db", Selector: "app in (postgres, mysql)", DaemonSet: new(false)}}},

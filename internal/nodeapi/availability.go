@@ -20,6 +20,8 @@ const (
 	RolloutAnnotation = "gracebridge.io/rollout"
 	// RebootsAnnotation is the plugin's record of the latest rollouts that have finished with the node.
 	RebootsAnnotation = "gracebridge.io/reboots"
+	// TurnAnnotation is the plugin's account of the node's part in its latest rollout.
+	TurnAnnotation = "gracebridge.io/turn"
 )
 
 // State says whether a node is in service.
@@ -46,6 +48,7 @@ type Availability struct {
 	Return     Return      `json:"return,omitzero"`
 	// Answer is to the latest request.
 	Answer Answer `json:"answer,omitzero"`
+	Held   Held   `json:"held,omitzero"`
 }
 
 // Return is how the node came back from its latest boot or drain.

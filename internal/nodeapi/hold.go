@@ -22,10 +22,14 @@ const (
 	AfterCordon HoldPoint = "cordoned"
 	// BeforeStorage is where a node that goes down with its whole cluster has stopped only its clients.
 	BeforeStorage HoldPoint = "storage"
+	// BeforeReboot is where a node is drained, with kubelet running.
+	BeforeReboot HoldPoint = "drained"
+	// AfterBoot is where a node is ready again, and still cordoned.
+	AfterBoot HoldPoint = "booted"
 )
 
 // HoldPoints are all that this version knows.
-var HoldPoints = []HoldPoint{AfterCordon, BeforeStorage}
+var HoldPoints = []HoldPoint{AfterCordon, BeforeStorage, BeforeReboot, AfterBoot}
 
 const (
 	// HoldTime is how long a hold lasts that nobody renews.
@@ -39,6 +43,16 @@ const (
 
 // HoldsAt reports whether the node is still to wait at that point.
 func (r Request) HoldsAt(point HoldPoint) bool { return slices.Contains(r.Holds, point) }
+
+// HoldsItsDrain reports whether the request has one of the points that lie within a drain. The daemon keeps to the others.
+func (r Request) HoldsItsDrain() bool { return r.HoldsAt(AfterCordon) || r.HoldsAt(BeforeStorage) }
+
+// Held is what the daemon says while it keeps the node waiting.
+type Held struct {
+	Point HoldPoint `json:"point"`
+	// Pinned is set once the daemon knows that the request is.
+	Pinned bool `json:"pinned,omitempty"`
+}
 
 // DrainID names the drain that the request begins.
 func (r Request) DrainID() string { return "kubectl-" + r.ID }

@@ -21,6 +21,8 @@ const (
 
 	// GraceLabel holds the seconds that an ordinary workload is guaranteed at a shutdown.
 	GraceLabel = "gracebridge.io/grace-period-seconds"
+	// RebootRequiredLabel is "true" while the node's packages ask for a reboot.
+	RebootRequiredLabel = "gracebridge.io/reboot-required"
 	// PlanAnnotation holds a Summary.
 	PlanAnnotation = "gracebridge.io/plan"
 	// ResultAnnotation holds a Result.

@@ -19,7 +19,8 @@ const (
 	// RequestLifetime is how long the plugin lets a request wait for the daemon.
 	RequestLifetime = 5 * time.Minute
 
-	maxRequestSize = 1 << 10
+	// maxRequestSize allows for a reason of which JSON escapes every byte.
+	maxRequestSize = 2 << 10
 	// maxLifetime also allows for a clock that is ahead of the node's.
 	maxLifetime = 3 * RequestLifetime
 )
@@ -45,6 +46,8 @@ type Request struct {
 	Options
 	Holds    []HoldPoint `json:"holds,omitempty"`
 	Renewals int         `json:"renewals,omitempty"`
+	// Pinned keeps the holds from expiring. An operator's command has begun, so the node may be half upgraded.
+	Pinned bool `json:"pinned,omitempty"`
 }
 
 // Options say how a node is to be drained.
@@ -57,6 +60,7 @@ type Options struct {
 	DeleteEmptyDirData bool         `json:"deleteEmptyDirData,omitempty"`
 	Timeout            term.Seconds `json:"timeoutSeconds,omitempty"`
 	WaitForJobs        term.Seconds `json:"waitForJobsSeconds,omitempty"`
+	Reason             term.Reason  `json:"reason,omitempty"`
 }
 
 // Departure returns the rules by which the node's pods move.
@@ -98,6 +102,8 @@ func ParseRequest(text string) (Request, error) {
 		err = fmt.Errorf("the request has the action %.40q; expected reboot, poweroff, drain or resume", r.Action)
 	case slices.ContainsFunc(r.Holds, func(point HoldPoint) bool { return !slices.Contains(HoldPoints, point) }):
 		err = fmt.Errorf("the request has the holds %.40q; expected some of %q", r.Holds, HoldPoints)
+	case len(r.Reason) > term.MaxReason:
+		err = fmt.Errorf("the request has a reason of more than %d bytes", term.MaxReason)
 	case r.Timeout < 0 || r.WaitForJobs < 0:
 		err = errors.New("the request has a negative time")
 	}

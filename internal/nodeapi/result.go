@@ -84,7 +84,7 @@ func trouble(pod *report.Pod) int {
 	switch {
 	case !pod.Stopped && pod.Obstacle() != "":
 		return 4
-	case has(func(c *report.Container) bool { return c.Outcome == report.Killed || c.Outcome == report.Survived }):
+	case has((*report.Container).SentSIGKILL):
 		return 3
 	case has(func(c *report.Container) bool {
 		return c.Outcome != report.Finished || c.Overran || c.Allowance < c.Asked

@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -65,9 +64,8 @@ func (p Progress) Next(r *Report) (lines []string) {
 
 // Summary returns the state of the drain in one line, which accounts for every container.
 func (r *Report) Summary() string {
-	stopped := slices.DeleteFunc(slices.Clone(r.Pods), func(p *Pod) bool { return !p.Stopped })
 	text := fmt.Sprintf("%s after %s of %s: %d of %d pods stopped; containers: %d finished, %d killed",
-		r.Outcome, r.Took, r.Budget, len(stopped), len(r.Pods), r.Count(Finished), r.SentSIGKILL())
+		r.Outcome, r.Took, r.Budget, r.Stopped(), len(r.Pods), r.Count(Finished), r.SentSIGKILL())
 	add := func(format string, count int) {
 		if count > 0 {
 			text += fmt.Sprintf(format, count)

@@ -146,6 +146,9 @@ type Container struct {
 	LastCall   *term.Seconds `json:"lastCallSeconds,omitempty"`
 }
 
+// SentSIGKILL holds whether or not the container was seen to exit.
+func (c *Container) SentSIGKILL() bool { return c.Outcome == Killed || c.Outcome == Survived }
+
 // IgnoresStopSignal is what plan, doctor and the report say of such a container.
 const IgnoresStopSignal = "its first process ignores its stop signal, so kubectl delete kills it when its grace period ends"
 
@@ -229,11 +232,16 @@ func (r *Report) Count(outcome Outcome) int {
 // Overran counts the containers that finished only after their time was up.
 func (r *Report) Overran() int { return r.count(func(c *Container) bool { return c.Overran }) }
 
-// SentSIGKILL counts the containers that were sent SIGKILL, whether or not they were seen to exit.
-func (r *Report) SentSIGKILL() int { return r.Count(Killed) + r.Count(Survived) }
+// SentSIGKILL counts the containers that were sent SIGKILL.
+func (r *Report) SentSIGKILL() int { return r.count((*Container).SentSIGKILL) }
 
 // TouchedAPod reports whether the drain did anything to a container but spare it.
 func (r *Report) TouchedAPod() bool { return r.Count(Spared) < len(r.containers()) }
+
+// Stopped counts the pods whose sandboxes have stopped.
+func (r *Report) Stopped() int {
+	return len(slices.DeleteFunc(slices.Clone(r.Pods), func(p *Pod) bool { return !p.Stopped }))
+}
 
 // Remaining returns the pods whose sandboxes have not stopped, and were meant to.
 func (r *Report) Remaining() []*Pod {

@@ -10,7 +10,6 @@ import (
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/plan"
-	"gracebridge/internal/report"
 	"gracebridge/internal/wait"
 )
 
@@ -33,9 +32,8 @@ func (a *apiServer) cordonNode() *write {
 			}
 			return nil
 		}
-		excludedAt, err := a.Cluster.Cordon(ctx, kube.Cordon{
-			Cause: a.request.Cause(), Until: a.Journal.Time(a.Journal.Progress().BudgetEnd), ComesBack: a.request.Then == report.Reboot,
-		})
+		until := a.Journal.Time(a.Journal.Progress().BudgetEnd)
+		excludedAt, err := a.Cluster.Cordon(ctx, kube.Cordon{Cause: a.request.Cause(), Until: until, ComesBack: a.request.ComesBack})
 		if err == nil {
 			a.excludedAt.Store(&excludedAt)
 		} else if kube.Refused(err) {

@@ -119,12 +119,12 @@ func (c *Client) RemoveMarks(ctx context.Context) error {
 	annotations := object{}
 	for _, key := range []string{
 		nodeapi.PlanAnnotation, nodeapi.ResultAnnotation, nodeapi.AvailabilityAnnotation, nodeapi.RequestAnnotation,
-		nodeapi.RolloutAnnotation, nodeapi.RebootsAnnotation, PendingAnnotation,
+		nodeapi.RolloutAnnotation, nodeapi.RebootsAnnotation, nodeapi.TurnAnnotation, PendingAnnotation,
 	} {
 		annotations[key] = nil
 	}
 	if err := c.patch(ctx, c.thisNodesStatus, object{
-		"metadata": object{"labels": object{nodeapi.GraceLabel: nil}, "annotations": annotations},
+		"metadata": object{"labels": object{nodeapi.GraceLabel: nil, nodeapi.RebootRequiredLabel: nil}, "annotations": annotations},
 		"status":   object{"conditions": append(conditions, object{"type": nodeapi.Condition, "$patch": "delete"})},
 	}).Error(); err != nil {
 		return err

@@ -62,7 +62,7 @@ func (c *Client) SendEvent(ctx context.Context, e Event) error {
 // EventsOf returns the events of a drain, as far as it has got.
 func EventsOf(r *report.Report) []Event {
 	began := r.StartedAt.Format(time.RFC3339)
-	events := []Event{{Reason: "DrainStarted", Occasion: r.ID, Message: fmt.Sprintf("gracebridge began to drain the node at %s, with a budget of %s. Cause: %s",
+	events := []Event{{Reason: "DrainStarted", Occasion: r.ID + r.Reason, Message: fmt.Sprintf("gracebridge began to drain the node at %s, with a budget of %s. Cause: %s",
 		began, r.Budget, cmp.Or(r.Reason, string(r.Shutdown), string(r.Trigger)))}}
 	for _, pod := range r.Pods {
 		add := func(reason, what string, about ...string) {
@@ -90,7 +90,10 @@ func EventsOf(r *report.Report) []Event {
 		}
 	}
 	if r.Outcome != report.Running {
-		events = append(events, Event{Warning: r.Err() != nil || r.SentSIGKILL()+r.Overran() > 0, Reason: "DrainEnded", Occasion: r.ID + string(r.Outcome), Message: r.Summary()})
+		// A drain that keeps kubelet ends once, and again with the reboot that follows it.
+		occasion := fmt.Sprint(r.ID, r.Outcome, r.Stopped())
+		troubled := r.Err() != nil || r.SentSIGKILL()+r.Overran() > 0
+		events = append(events, Event{Warning: troubled, Reason: "DrainEnded", Occasion: occasion, Message: r.Summary()})
 	}
 	return events
 }

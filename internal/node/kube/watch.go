@@ -182,7 +182,9 @@ func (w *Watcher) watch(ctx context.Context) error {
 			case <-retry:
 				due = true
 			case <-time.After(interval):
-				due = retry == nil && (outOfService || w.advertisingIsDue(w.Assessment())) || !modified().Equal(loaded)
+				_, relabel := w.rebootLabel(node)
+				hasNews := outOfService || relabel || w.advertisingIsDue(w.Assessment())
+				due = retry == nil && hasNews || !modified().Equal(loaded)
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			}
@@ -219,8 +221,15 @@ func (w *Watcher) sync(ctx context.Context, client *Client, node *corev1.Node, p
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return errors.Join(
-		lifecycleErr, w.advertise(ctx, client, node, assessment), client.lookUp(ctx, node, pods), w.checkListing(ctx, client),
-		w.warnOfEnding(ctx, client, pods), w.warnOfTooMuch(ctx, client, pods, assessment), w.publishFaults(ctx, client, pods, assessment), w.resendEvents(ctx, client),
+		lifecycleErr,
+		w.advertise(ctx, client, node, assessment),
+		w.mirrorRebootRequired(ctx, client, node),
+		client.lookUp(ctx, node, pods),
+		w.checkListing(ctx, client),
+		w.warnOfEnding(ctx, client, pods),
+		w.warnOfTooMuch(ctx, client, pods, assessment),
+		w.publishFaults(ctx, client, pods, assessment),
+		w.resendEvents(ctx, client),
 		cmp.Or(w.remember(client, pods), saveErr),
 	)
 }

@@ -35,9 +35,11 @@ type Host interface {
 	// Draining reports whether a drain is running. Drained also holds from its end until the node is resumed.
 	Draining() bool
 	Drained(ctx context.Context) bool
+	// ResumedSince reports whether the node has been resumed since that time of this boot.
+	ResumedSince(uptime time.Duration) bool
 	// Begin returns once the work on a request has begun.
 	Begin(ctx context.Context, request nodeapi.Request) error
-	// Hold renews the holds that the request has, and ends any other.
+	// Hold renews the hold of the request's drain, or ends it.
 	Hold(request nodeapi.Request) error
 	// Finish must be called until it reports true. Its error then says why the request has failed.
 	Finish(ctx context.Context, request nodeapi.Request) (ended bool, err error)
@@ -86,6 +88,13 @@ func (m *Machine) Load() {
 
 func (m *Machine) save() error { return safefile.WriteJSONDurably(File(m.Paths), m.memory) }
 
+// store goes on past a failure. A full disk must not prevent a reboot, and the boot ID alone keeps that from running twice.
+func (m *Machine) store() {
+	if err := m.save(); err != nil {
+		m.Log.WithError(err).Warn("Cannot store how far the request has got")
+	}
+}
+
 // bootID is the one that kubelet puts on the Node too. It is empty if it cannot be read.
 func (m *Machine) bootID() string {
 	id, _ := os.ReadFile(m.Paths.Host("/proc/sys/kernel/random/boot_id"))
@@ -108,28 +117,24 @@ func (m *Machine) Run(ctx context.Context) {
 	}
 }
 
-// finishRequest reports whether the machine is left with no request. A boot ends any.
+// finishRequest reports whether the machine is left with no request.
 func (m *Machine) finishRequest(ctx context.Context) (idle bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	active := m.memory.Requests.Active
+	r := &m.memory.Requests
+	active, stage := r.Active, r.Stage
 	if active == nil {
 		return true
 	}
-	ended, failure := true, error(nil)
-	if active.BootID == m.bootID() {
-		ended, failure = m.Host.Finish(ctx, *active)
+	if ended, failure := m.carryOn(ctx); ended && ctx.Err() == nil {
+		r.Active, m.memory.State.RequestEnded = nil, m.Uptime()
+		r.end(*active, failure)
 	}
-	if !ended || ctx.Err() != nil {
-		return false
+	if r.Active == nil || r.Stage != stage {
+		m.store()
+		m.Updated.Ring()
 	}
-	m.memory.Requests.Active, m.memory.State.RequestEnded = nil, m.Uptime()
-	m.memory.Requests.end(*active, failure)
-	if err := m.save(); err != nil {
-		m.Log.WithError(err).Warn("Cannot store the end of the request")
-	}
-	m.Updated.Ring()
-	return true
+	return r.Active == nil
 }
 
 // Busy implements kube.Lifecycle.
@@ -149,8 +154,12 @@ func (m *Machine) Sync(ctx context.Context, client *kube.Client, node *corev1.No
 	o.drained = draining || o.cordoned() && m.Host.Drained(ctx)
 	m.memory.State = m.memory.State.next(o)
 	m.CordonLeft(o.cordoned() && !draining)
-	if m.memory.State.mayUncordon(o) {
+	switch r := &m.memory.Requests; {
+	case !m.memory.State.mayUncordon(o):
+	case !r.outlastsBoot(o.bootID):
 		return errors.Join(m.uncordon(ctx, client, node), m.save())
+	case r.Stage != afterBoot:
+		r.reach(afterBoot, o.uptime)
 	}
 
 	status := kube.Status{Conditions: kube.Conditions{corev1.NodeMaintenancePlanned: m.plannedMaintenance()}}
@@ -226,6 +235,9 @@ func (m *Machine) answer(ctx context.Context, client *kube.Client, node *corev1.
 	considered, accepted := m.memory.Requests.recall(node).consider(text, m.RemoteControl, m.bootID(), time.Now())
 	status.FormatVersion, status.BootID = nodeapi.FormatVersion, m.bootID()
 	status.RemoteControl, status.Answer, status.HoldPoints = m.RemoteControl, considered.Answer, nodeapi.HoldPoints
+	if accepted == nil {
+		status.Held = considered.held(status.BootID)
+	}
 
 	writing, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -251,22 +263,20 @@ func (m *Machine) amend(text string) error {
 	if err := m.Host.Hold(amended); err != nil {
 		return err
 	}
-	m.memory.Requests.Active = &amended
+	m.memory.Requests.Active, m.memory.Requests.Renewed = &amended, m.Uptime()
 	return nil
 }
 
 // begin stores that the request was taken before it acts, so that a daemon which dies does not act twice.
 func (m *Machine) begin(ctx context.Context, request nodeapi.Request) {
-	log, earlier := m.Log.WithField("id", request.ID), m.memory.Requests.Active
+	r := &m.memory.Requests
+	log, earlier := m.Log.WithField("id", request.ID), *r
 	log.Warn("The Node has a request for a ", request.Action)
-	m.memory.Requests.Active = &request
-	// A full disk must not prevent a reboot, and the boot ID alone keeps that from running twice.
-	if err := m.save(); err != nil {
-		log.WithError(err).Warn("Cannot store the request")
-	}
-	if err := m.Host.Begin(ctx, request); err != nil {
+	r.activate(request)
+	m.store()
+	if err := m.Host.Begin(ctx, r.part()); err != nil {
 		log.WithError(err).Error("The request has failed")
-		m.memory.Requests.Active = earlier
-		m.memory.Requests.end(request, err)
+		*r = earlier
+		r.end(request, err)
 	}
 }

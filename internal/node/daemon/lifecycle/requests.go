@@ -20,6 +20,10 @@ type requests struct {
 	Answer nodeapi.Answer `json:"answer,omitzero"`
 	// Active is the request that is being carried out, if there is one.
 	Active *nodeapi.Request `json:"active,omitempty"`
+	Stage  stage            `json:"stage,omitempty"`
+	// Reached is the uptime at which the node began to wait at its Stage, and Renewed that of the hold's last renewal.
+	Reached time.Duration `json:"reached,omitempty"`
+	Renewed time.Duration `json:"renewed,omitempty"`
 	// Taken has the expiry of each request that was accepted, by its ID.
 	Taken map[string]time.Time `json:"taken,omitempty"`
 }
@@ -31,7 +35,7 @@ func (r requests) recall(node *corev1.Node) requests {
 	if request, _ := nodeapi.ParseRequest(text); r.Digest == "" && request.ID != "" && request.ID == published.Answer.ID {
 		r.Digest, r.Answer = digestOf(text), published.Answer
 		if r.Answer.Status == nodeapi.Accepted {
-			r.Active = &request
+			r.activate(request)
 		}
 	}
 	return r
@@ -48,8 +52,8 @@ func (r requests) amended(text string) (_ nodeapi.Request, changed bool) {
 	amended := *r.Active
 	// A hold that has been ended stays so.
 	amended.Holds = slices.DeleteFunc(slices.Clone(amended.Holds), func(p nodeapi.HoldPoint) bool { return !written.HoldsAt(p) })
-	amended.Renewals = written.Renewals
-	return amended, amended.Renewals != r.Active.Renewals || len(amended.Holds) != len(r.Active.Holds)
+	amended.Renewals, amended.Pinned = written.Renewals, amended.Pinned || written.Pinned
+	return amended, amended.Encode() != r.Active.Encode()
 }
 
 // consider answers the annotation, unless that has been done. It also returns the request if it has accepted one.

@@ -125,7 +125,8 @@ func TestARequestRunsOnce(t *testing.T) {
 		{strings.Replace(good, `"formatVersion":1`, `"formatVersion":2`, 1), "format version 2", false},
 		{strings.Replace(good, "}", `,"onlyIfSafe":true}`, 1), `unknown field "onlyIfSafe"`, false},
 		{strings.Replace(good, "}", `,"timeoutSeconds":-1}`, 1), "negative time", false},
-		{good + strings.Repeat(" ", 1024), "limit of 1 KiB", false},
+		{good + strings.Repeat(" ", 2048), "limit of 2 KiB", false},
+		{strings.Replace(good, "}", `,"reason":"`+strings.Repeat("a", 257)+`"}`, 1), "more than 256 bytes", false},
 		{request("c", "1", time.Minute), "accepted", true},
 	} {
 		var accepted *nodeapi.Request

@@ -35,7 +35,7 @@ func (s *State) KeepsOutOfService(starts Starts) bool {
 	if !s.OfThisBoot(starts) {
 		return false
 	}
-	keptKubelet := s.Progress.Scope() == kind.LeavingPods && s.Progress.Outcome == report.Completed
+	keptKubelet := s.Progress.Scope() == kind.LeavingPods && s.Progress.Outcome == report.Completed && s.KubeletStopped == 0
 	return keptKubelet && s.Progress.Trigger != report.ByNotice || s.Current(starts)
 }
 
@@ -47,7 +47,7 @@ func (s *State) KeepsOutOfService(starts Starts) bool {
 // that carries over is what has been done: hooks that ran and signals that were sent.
 func Accept(found *State, request kind.Request, starts Starts, now clock.Instant) State {
 	same := found.OfThisBoot(starts) && found.Progress.ID == request.ID
-	if !same && !found.Current(starts) {
+	if !same && !found.KeepsOutOfService(starts) {
 		began := time.Now().UTC()
 		s := State{Trigger: request.Trigger, StartedAt: began.Truncate(time.Second), Origin: now}
 		s.ID = began.Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])

@@ -16,7 +16,7 @@ import (
 )
 
 // State is the content of a journal. It covers one drain, which lasts from the
-// first request until kubelet runs again, and so may serve several requests.
+// first request until the node is back in service, and so may serve several requests.
 type State struct {
 	ID        string
 	Trigger   report.Trigger

@@ -73,6 +73,8 @@ const (
 	Hurry Message = "hurry"
 	// Join says that a second party wants the drain too.
 	Join Message = "joined"
+	// Resumed is for the daemon, which may be holding the node out of service.
+	Resumed Message = "resumed"
 )
 
 // Tell leaves a message.

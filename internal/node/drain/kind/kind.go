@@ -83,6 +83,8 @@ type Basis struct {
 	Reason string
 	// Then is the shutdown that follows if the drain completes.
 	Then report.Shutdown
+	// ComesBack is set if a reboot is planned, whether this drain or a later one asks for it.
+	ComesBack bool
 	// CloudWaits is set if a cloud waits to hear that the drain has ended.
 	CloudWaits bool
 }

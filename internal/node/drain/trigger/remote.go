@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"gracebridge/internal/node/drain/clock"
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/worker"
@@ -19,10 +20,19 @@ import (
 // Draining goes by the drain's lock.
 func (n Node) Draining() bool { return n.Store.Draining() }
 
+// ResumedSince goes by the message that a resume leaves.
+func (n Node) ResumedSince(uptime time.Duration) bool {
+	return n.Store.Told(journal.Resumed, kind.Request{Basis: kind.Basis{At: clock.Instant(uptime)}})
+}
+
 // drainFor returns the drain that a request asks for.
 func (n Node) drainFor(r nodeapi.Request) kind.Request {
 	basis := n.NewBasis(report.ByKubectl, r.Departure())
 	basis.ID, basis.Reason = r.DrainID(), "planned "+string(r.Action)
+	if r.Reason != "" {
+		basis.Reason += ": " + string(r.Reason)
+	}
+	basis.ComesBack = r.Action == nodeapi.Reboot || r.HoldsAt(nodeapi.BeforeReboot)
 	basis.Then = map[nodeapi.Action]report.Shutdown{nodeapi.Reboot: report.Reboot, nodeapi.PowerOff: report.PowerOff}[r.Action]
 	terms := kind.Terms{Timeout: time.Duration(r.Timeout), WaitForJobs: time.Duration(r.WaitForJobs), Force: r.Force, NeedsCordon: !r.Force}
 	switch {
@@ -59,7 +69,7 @@ func (n Node) Begin(ctx context.Context, r nodeapi.Request) error {
 
 // Hold passes the request's holds on to its drain.
 func (n Node) Hold(r nodeapi.Request) error {
-	if len(r.Holds) == 0 {
+	if !r.HoldsItsDrain() {
 		return n.Store.Release()
 	}
 	return n.Store.Hold(r.DrainID(), n.Clock.Now().Add(nodeapi.HoldTime))

@@ -132,3 +132,23 @@ func TestADrainThatKeepsKubeletOutlastsItsRestart(t *testing.T) {
 		t.Error("resume has not")
 	}
 }
+
+func TestADrainAndTheRebootAfterItsUpgradeGiveOneReport(t *testing.T) {
+	f, reboot := newFixture(t), remote(nodeapi.Reboot)
+	f.leaveJournal(f.drainFor(remote(nodeapi.Drain)), report.Completed)
+	f.systemd.KubeletStarted = time.Duration(f.Clock.Now())
+	reboot.ID, reboot.Reason = "b", "CHG-1"
+	check(t, f.Serve(t.Context(), f.drainFor(reboot)))
+	if all := f.reports(); len(all) != 1 || len(all[0].Pods) != 1 || all[0].Reason != "planned reboot: CHG-1" {
+		t.Errorf("got %d reports, the last %+v; want one, with the first drain's pod and the reason", len(all), all[0])
+	}
+}
+
+func TestTheDaemonLearnsOfAResume(t *testing.T) {
+	f := newFixture(t)
+	before := f.ResumedSince(0)
+	check(t, f.Resume(t.Context()))
+	if before || !f.ResumedSince(0) || f.ResumedSince(time.Duration(f.Clock.Now())) {
+		t.Error("want it resumed in this boot, and not before or since")
+	}
+}

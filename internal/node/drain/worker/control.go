@@ -53,7 +53,7 @@ func (w Worker) Resume(ctx context.Context) error {
 		return err
 	}
 	daemon, _ := w.status(ctx, host.DaemonUnit)
-	if err := w.Store.Forget(); err != nil || daemon.Active() {
+	if err := errors.Join(w.Store.Forget(), w.Store.Tell(journal.Resumed, w.Clock.Now())); err != nil || daemon.Active() {
 		return err
 	}
 	cluster, err := kube.LogIn(ctx, w.Config, w.Paths)
