@@ -102,7 +102,15 @@ func (r *podRow) takeFaults(pod *corev1.Pod, nodesHidden bool) {
 			r.Reason, r.Phase = "unknown", ""
 			faults.ApplyTo(p)
 		}
+		if nodesHidden && p.Route.Moves() && slices.ContainsFunc(pod.Spec.Volumes, isClaim) {
+			p.Route, p.RouteReason = unknownRoute, "its volumes may keep it on its node"
+		}
 		faults = nodeapi.FaultsIn(*p)
 	}
 	r.Problems = append(r.Problems, nodeapi.ProblemsOf(pod, faults)...)
 }
+
+// unknownRoute is that of a pod with a claim, if the Nodes are hidden. Only its node knows whether the volume is local, or shared.
+const unknownRoute plan.Route = "unknown"
+
+func isClaim(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil }

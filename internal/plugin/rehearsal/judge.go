@@ -85,11 +85,23 @@ func judge(seen observation) Result {
 			r.judgeContainer(spec, seen)
 		}
 	}
+	if plan.FactsOf(seen.before).RunsToCompletion() {
+		r.Remarks = append(r.Remarks, atAShutdown(seen.before))
+	}
 	if seen.replacementReady == 0 {
 		r.Faults = append(r.Faults, strings.TrimSpace("No replacement became ready in time. "+seen.trouble))
 	}
 	r.Passed = len(r.Faults) == 0
 	return r
+}
+
+// atAShutdown says what becomes of a pod that runs to completion.
+func atAShutdown(pod *corev1.Pod) string {
+	const text = "A shutdown stops this pod in the same way, and it then counts as failed even if it exits 0. "
+	if pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure {
+		return text + "Its work starts again, on this node or in a new pod."
+	}
+	return text + "A Job starts another pod, and counts that failure against its backoffLimit unless its podFailurePolicy ignores DisruptionTarget."
 }
 
 func statusOf(pod *corev1.Pod, container string) corev1.ContainerStatus {
@@ -177,7 +189,9 @@ func (r *Result) judgeContainer(spec corev1.Container, seen observation) {
 		r.Remarks = append(r.Remarks, fmt.Sprintf("Container %s took %s of its %s, which leaves little to spare.", c.Name, c.Took, r.Asked))
 		suggest(took * 3 / 2)
 	}
-	if c.Outcome == report.Finished && end.ExitCode != 0 && end.ExitCode != terminatedStatus {
+	// A Job's program does well to fail when its work is cut off.
+	isJob := plan.FactsOf(seen.before).RunsToCompletion()
+	if c.Outcome == report.Finished && end.ExitCode != 0 && end.ExitCode != terminatedStatus && !isJob {
 		r.Remarks = append(r.Remarks, fmt.Sprintf("Container %s exited with the status %d. Check that it is meant to.", c.Name, end.ExitCode))
 	}
 	r.Containers = append(r.Containers, c)

@@ -103,3 +103,14 @@ func TestWhatIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAJobIsToldWhatAShutdownWouldDo(t *testing.T) {
+	for _, code := range []int32{0, 1} {
+		r := judge(ended(5, code, func(o *observation) {
+			o.before.Spec.RestartPolicy, o.before.OwnerReferences[0].Kind = corev1.RestartPolicyNever, "Job"
+		}))
+		if !r.Passed || len(r.Remarks) != 1 || !strings.Contains(r.Remarks[0], "counts as failed even if it exits 0") {
+			t.Errorf("at the status %d: got passed %t and %q, want only what a shutdown does", code, r.Passed, r.Remarks)
+		}
+	}
+}
