@@ -32,7 +32,7 @@ func TestTheChartsValues(t *testing.T) {
 		fails      bool
 		has, lacks []string
 	}{
-		"binDir=":                      {has: []string{"- fargate", "- virtual-kubelet", "image: registry:5000/gb:0.", "kind: ClusterRole", "runAsNonRoot: true"}, lacks: []string{"--mode", "--remote-control", "Monitor"}},
+		"binDir=":                      {has: []string{"- fargate", "- virtual-kubelet", "image: registry:5000/gb:0.", "kind: ClusterRole", "runAsNonRoot: true"}, lacks: []string{"--mode", "--remote-control", "Monitor", "AdmissionPolicy", "CronJob"}},
 		"image=gb:7,mode=proxy":        {has: []string{"image: gb:7\n", "- --mode=proxy"}},
 		"remoteControl=false":          {has: []string{"- --remote-control=false"}},
 		"rbac.create=false":            {lacks: []string{"ClusterRole"}},
@@ -45,9 +45,27 @@ func TestTheChartsValues(t *testing.T) {
 		"config.logging.level=debug,config.phases[0].name=a,config.notices=auto":          {has: []string{"kind: ConfigMap", "- --config-from"}},
 		"podMonitor.enabled=true,prometheusRule.enabled=true,config.metricsAddress=:9000": {has: []string{"kind: PodMonitor", "containerPort: 9000", "    - name: gracebridge\n      rules:"}},
 		"podMonitor.enabled=true,config.metricsAddress=127.0.0.1:9000":                    {fails: true, has: []string{"that Prometheus can reach"}},
-		"remoteContrl=true":                      {fails: true, has: []string{"remoteContrl"}},
-		"config.shutdownGrace=1m":                {fails: true, has: []string{"shutdownGrace"}},
-		"config.phases[0].match[0].namespaces=a": {fails: true, has: []string{"namespaces"}},
+		"remoteControl=true":                     {has: []string{"kind: ValidatingAdmissionPolicyBinding", "name: default-gb-operator"}, lacks: []string{"CronJob"}},
+		"config.remoteControl=true":              {has: []string{"kind: ValidatingAdmissionPolicyBinding"}},
+		"remoteControl=true,requestPolicy=null":  {has: []string{"kind: ValidatingAdmissionPolicyBinding"}},
+		"remoteControl=true,requestPolicy=false": {lacks: []string{"ValidatingAdmissionPolicy"}},
+		"autoReboot.enabled=true,autoReboot.selector=pool=a,autoReboot.timeZone=Europe/Oslo,autoReboot.maxUnavailable=10%": {has: []string{
+			"kind: CronJob", "timeZone: Europe/Oslo", "- --selector=gracebridge.io/reboot-required,pool=a", "- --max-unavailable=10%",
+			"- --no-outage=true", "kind: ValidatingAdmissionPolicyBinding",
+		}},
+		"config.lastCall=off,config.disruptionBudgetWait=0,config.shutdownGracePeriod=0s": {has: []string{"kind: ConfigMap"}},
+		"podMonitor.enabled=true,podMonitor.port=9001":                                    {has: []string{"containerPort: 9001"}},
+		"podMonitor.enabled=true":                                                         {fails: true, has: []string{"nothing to scrape"}},
+		"autoReboot.enabled=true,remoteControl=false":                                     {fails: true, has: []string{"autoReboot needs remoteControl"}},
+		"autoReboot.startWithin=1d":                                                       {fails: true, has: []string{"startWithin"}},
+		"config.shutdownGracePeriod=600":                                                  {fails: true, has: []string{"shutdownGracePeriod"}},
+		"config.phases[0].reserve=soon":                                                   {fails: true, has: []string{"reserve"}},
+		"config.minGracePeriod=30m":                                                       {fails: true, has: []string{"at most config.shutdownGracePeriod"}},
+		"config.notify.url=https://a/b":                                                   {fails: true, has: []string{"notifyURLSecret"}},
+		`config.notify\.url=https://a/b`:                                                  {fails: true, has: []string{"notifyURLSecret"}},
+		"remoteContrl=true":                                                               {fails: true, has: []string{"remoteContrl"}},
+		"config.shutdownGrace=1m":                                                         {fails: true, has: []string{"shutdownGrace"}},
+		"config.phases[0].match[0].namespaces=a":                                          {fails: true, has: []string{"namespaces"}},
 	} {
 		out, err := render(values)
 		if (err != nil) != test.fails || !test.fails && strings.Count(out, "privileged: true") != 1 {

@@ -20,6 +20,16 @@ var Files embed.FS
 //go:embed rbac.yaml
 var RBAC string
 
+// RequestPolicy keeps those who may only patch Nodes from sending them requests.
+//
+//go:embed remote-control-policy.yaml
+var RequestPolicy string
+
+// OperatorRole passes RequestPolicy, and has the other rights that the plugin needs.
+//
+//go:embed operator-role.yaml
+var OperatorRole string
+
 // BinDir is where the packages put the programs.
 const BinDir = "/usr/bin"
 

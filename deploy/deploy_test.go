@@ -68,10 +68,16 @@ func TestDrainIsNeverBothAfterAndBeforeKubelet(t *testing.T) {
 	}
 }
 
-func TestTheChartHasTheSameRole(t *testing.T) {
-	got, err := os.ReadFile("helm/gracebridge/templates/rbac.yaml")
-	named := strings.ReplaceAll(RBAC, "name: gracebridge-", "name: {{ .Release.Namespace }}-{{ .Release.Name }}-")
-	if want := "{{- if (.Values.rbac).create }}\n" + named + "{{- end }}\n"; string(got) != want {
-		t.Errorf("got %s, %v; want %s", got, err, want)
+func TestTheChartHasTheSameRolesAndPolicy(t *testing.T) {
+	const remoteControl = `include "gracebridge.remoteControl" .`
+	named := strings.NewReplacer("ame: gracebridge-", `ame: {{ include "gracebridge.prefix" . }}-`)
+	for name, file := range map[string]struct{ condition, text string }{
+		"rbac":          {"(.Values.rbac).create", RBAC},
+		"operator-role": {"or (.Values.autoReboot).enabled (and (.Values.rbac).create (" + remoteControl + "))", OperatorRole},
+		// An upgrade that reuses an older release's values has none for this.
+		"request-policy": {`and (ne (toString .Values.requestPolicy) "false") (` + remoteControl + ")", RequestPolicy},
+	} {
+		want := "{{- if " + file.condition + " }}\n" + named.Replace(file.text) + "{{- end }}\n"
+		requireCurrent(t, "helm/gracebridge/templates/"+name+".yaml", []byte(want))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"gracebridge/internal/config"
 )
@@ -16,6 +17,9 @@ import (
 type schema struct {
 	Type       []string          `json:"type,omitempty"`
 	Enum       []*string         `json:"enum,omitempty"`
+	Pattern    string            `json:"pattern,omitempty"`
+	Minimum    *int              `json:"minimum,omitempty"`
+	Maximum    *int              `json:"maximum,omitempty"`
 	Items      *schema           `json:"items,omitempty"`
 	Properties map[string]schema `json:"properties,omitempty"`
 	Additional *bool             `json:"additionalProperties,omitempty"`
@@ -25,8 +29,24 @@ func only(properties map[string]schema) schema {
 	return schema{Type: []string{"object", "null"}, Properties: properties, Additional: new(false)}
 }
 
-// keysOf describes the keys of the configuration. It leaves their values to install, which can say what it expects.
+// durationPattern takes nothing that the daemon would refuse: no day, no sign, and nothing shorter than a millisecond.
+const durationPattern = `0|(\d{1,8}ms|\d{1,8}(\.\d{1,3})?[sm]|\d{1,6}(\.\d{1,3})?h)+`
+
+// duration takes a number only if it is zero, as any other lacks its unit.
+func duration(pattern string, otherTypes ...string) schema {
+	kinds := append([]string{"string", "integer", "null"}, otherTypes...)
+	return schema{Type: kinds, Pattern: "^(" + pattern + ")$", Minimum: new(0), Maximum: new(0)}
+}
+
+// keysOf describes the keys of the configuration. It leaves other values than durations to install, which can say what it expects.
 func keysOf(t reflect.Type) schema {
+	switch t {
+	case reflect.TypeFor[time.Duration]():
+		return duration(durationPattern)
+	// Helm makes false of off.
+	case reflect.TypeFor[config.LastCall]():
+		return duration(durationPattern+"|off", "boolean")
+	}
 	if t.Kind() == reflect.Slice {
 		return schema{Type: []string{"array", "null"}, Items: new(keysOf(t.Elem()))}
 	}
@@ -57,10 +77,16 @@ func valuesSchema() schema {
 		"mode":                   {Enum: []*string{nil, new("auto"), new("proxy"), new("runc"), new("hook")}},
 		"replaceKubeletShutdown": boolean, "remoteControl": boolean, "config": keysOf(reflect.TypeFor[config.Config]()),
 		"notifyURLSecret": only(map[string]schema{"name": text, "key": text}),
-		"rbac":            only(map[string]schema{"create": boolean}),
-		"podMonitor":      only(map[string]schema{"enabled": boolean, "port": of("integer"), "labels": object}),
-		"prometheusRule":  only(map[string]schema{"enabled": boolean, "labels": object}),
-		"updateStrategy":  object, "readinessPeriodSeconds": of("integer"), "podLabels": object, "podAnnotations": object,
+		"requestPolicy":   boolean,
+		"autoReboot": only(map[string]schema{
+			"enabled": boolean, "schedule": text, "timeZone": text, "startWithin": duration(durationPattern), "selector": text,
+			"maxUnavailable": {Type: []string{"string", "integer", "null"}, Pattern: `^([1-9]\d*|(100|[1-9]\d?)%)$`, Minimum: new(1)},
+			"noOutage":       boolean, "args": list, "tolerations": list, "resources": object,
+		}),
+		"rbac":           only(map[string]schema{"create": boolean}),
+		"podMonitor":     only(map[string]schema{"enabled": boolean, "port": of("integer"), "labels": object}),
+		"prometheusRule": only(map[string]schema{"enabled": boolean, "labels": object}),
+		"updateStrategy": object, "readinessPeriodSeconds": of("integer"), "podLabels": object, "podAnnotations": object,
 		"nodeSelector": object, "affinity": object, "tolerations": list, "priorityClassName": text, "resources": object,
 		// Helm gives the first to every subchart, and a parent chart's condition usually names the second.
 		"global": object, "enabled": boolean,
@@ -84,5 +110,15 @@ func TestTheChangelogBeginsWithTheVersion(t *testing.T) {
 	}
 	if stated, logged := first("helm/gracebridge/Chart.yaml", `(?m)^version: &version (\S+)$`), first("../CHANGELOG.md", `(?m)^## (\d\S+)`); stated != logged {
 		t.Errorf("the chart has the version %q, and the changelog's latest is %q", stated, logged)
+	}
+}
+
+func TestTheChartTakesTheDurationsThatTheDaemonDoes(t *testing.T) {
+	taken := regexp.MustCompile(duration(durationPattern).Pattern).MatchString
+	for _, text := range strings.Fields("0 0s 90s 1h30m 1.5h 500ms 720h 25 soon 1d -5s 5M 1h30 500us 0.0001s 9999999h") {
+		_, err := config.Parse([]byte("volumeTimeout: "+text), config.Detected{})
+		if taken(text) != (err == nil) {
+			t.Errorf("%s: the chart takes it: %t, and the daemon says %v", text, taken(text), err)
+		}
 	}
 }

@@ -27,7 +27,8 @@ func main() {
 func run(bin, out, version string, arches []string) error {
 	index := mutate.IndexMediaType(empty.Index, types.DockerManifestList)
 	for _, arch := range arches {
-		archive, err := scratchimage.Programs(filepath.Join(bin, arch, "gracebridge"), filepath.Join(bin, arch, "gracebridge-runc"))
+		dir := filepath.Join(bin, arch)
+		archive, err := scratchimage.Programs(dir+"/gracebridge", dir+"/gracebridge-runc", dir+"/kubectl-gracebridge")
 		if err != nil {
 			return err
 		}

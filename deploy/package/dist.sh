@@ -14,7 +14,7 @@ sbom() {
 
 mkdir -p "$work"/{common/man,common/completions,scripts}
 install -m 755 deploy/package/{post,pre}*.sh "$work/scripts"
-install -m 644 LICENSE README.md CHANGELOG.md deploy/prometheus/alerts.yaml deploy/{rbac,remote-control-policy}.yaml "$work/common"
+install -m 644 LICENSE README.md CHANGELOG.md deploy/prometheus/alerts.yaml deploy/{rbac,remote-control-policy,operator-role}.yaml "$work/common"
 
 CGO_ENABLED=0 go build -trimpath -tags manual -ldflags "-X main.version=$VERSION" -o "$work/generator" ./cmd/gracebridge
 "$work/generator" man "$work/common/man"

@@ -20,6 +20,7 @@ contents:
   - {src: LICENSE, dst: /usr/share/doc/gracebridge/copyright}
   - {src: alerts.yaml, dst: /usr/share/gracebridge/alerts.yaml}
   - {src: rbac.yaml, dst: /usr/share/gracebridge/rbac.yaml}
+  - {src: operator-role.yaml, dst: /usr/share/gracebridge/operator-role.yaml}
   - {src: remote-control-policy.yaml, dst: /usr/share/gracebridge/remote-control-policy.yaml}
   - {src: CHANGELOG.md, dst: /usr/share/doc/gracebridge/CHANGELOG.md}
 # By default this is the name of the machine that builds.

@@ -26,8 +26,14 @@ tests:
       - {series: 'gracebridge_last_drain_containers{instance="good",outcome="Finished"}', values: 1x30}
       - {series: 'gracebridge_last_drain_start_time_seconds{instance="bad"}', values: 0x30}
       - {series: 'gracebridge_last_drain_start_time_seconds{instance="good"}', values: 0x30}
+      - {series: 'kube_job_status_start_time{instance="bad",namespace="bad",job_name="gb-auto-reboot-1"}', values: 1x30}
+      - {series: 'kube_job_status_start_time{instance="bad",namespace="bad",job_name="gb-auto-reboot-2"}', values: 2x30}
+      - {series: 'kube_job_failed{namespace="bad",job_name="gb-auto-reboot-2",condition="true"}', values: 1x30}
+      - {series: 'kube_job_status_start_time{instance="good",namespace="good",job_name="gb-auto-reboot-1"}', values: 1x30}
+      - {series: 'kube_job_status_start_time{instance="good",namespace="good",job_name="gb-auto-reboot-2"}', values: 2x30}
+      - {series: 'kube_job_failed{namespace="good",job_name="gb-auto-reboot-1",condition="true"}', values: 1x30}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
-          - {labels: '{instance="bad"}', value: 10}
+          - {labels: '{instance="bad"}', value: 11}

@@ -61,3 +61,11 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Containers did not finish at a shutdown in the last day. Run gracebridge report.
+      # This one needs kube-state-metrics. A later Job that does not fail ends it.
+      - alert: GracebridgeAutoRebootFailed
+        expr: >-
+          topk by (namespace) (1, kube_job_status_start_time{job_name=~".+-auto-reboot-.+"})
+          and on (namespace, job_name) kube_job_failed{condition="true"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The latest unattended rollout has failed. Run kubectl gracebridge status.

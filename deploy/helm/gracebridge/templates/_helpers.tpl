@@ -10,6 +10,19 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- toJson $text }}
 {{- end }}
 
+{{/* The names of what belongs to no namespace begin with this. */}}
+{{- define "gracebridge.prefix" -}}
+{{ .Release.Namespace }}-{{ .Release.Name }}
+{{- end }}
+
+{{/* Empty unless the values turn remoteControl on, or count on its being on. */}}
+{{- define "gracebridge.remoteControl" -}}
+{{- $inConfig := eq (toString (.Values.config).remoteControl | lower) "true" }}
+{{- if kindIs "bool" .Values.remoteControl }}
+{{- if .Values.remoteControl }}on{{ end }}
+{{- else if or $inConfig (.Values.autoReboot).enabled }}on{{ end }}
+{{- end }}
+
 {{- define "gracebridge.image" -}}
 {{- $image := required "set image to where you pushed the image from 'make dist'" .Values.image }}
 {{- if regexMatch "[:@][^/]*$" $image }}{{ $image }}{{ else }}{{ $image }}:{{ .Chart.AppVersion }}{{ end }}
@@ -23,6 +36,6 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 {{- regexFind "[0-9]+$" $address }}
 {{- else }}
-{{- (.Values.podMonitor).port }}
+{{- required "podMonitor would have nothing to scrape: set config.metricsAddress, or podMonitor.port if the nodes' own files have that key" (.Values.podMonitor).port }}
 {{- end }}
 {{- end }}

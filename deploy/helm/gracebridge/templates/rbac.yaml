@@ -3,7 +3,7 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ .Release.Namespace }}-{{ .Release.Name }}-list-nodes
+  name: {{ include "gracebridge.prefix" . }}-list-nodes
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -12,11 +12,11 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ .Release.Namespace }}-{{ .Release.Name }}-list-nodes
+  name: {{ include "gracebridge.prefix" . }}-list-nodes
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: {{ .Release.Namespace }}-{{ .Release.Name }}-list-nodes
+  name: {{ include "gracebridge.prefix" . }}-list-nodes
 subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group
