@@ -35,7 +35,7 @@ func (c cluster) pluginCommand(args ...string) *exec.Cmd {
 	command := c.kubectl()
 	// kubectl finds a plugin only by its first arguments.
 	command.Args = slices.Concat(command.Args[:1], []string{"gracebridge"}, args, command.Args[1:])
-	command.Env = append(os.Environ(), "PATH="+artifacts.Bin)
+	command.Env = append(os.Environ(), "PATH="+artifacts.Bin+":"+os.Getenv("PATH"))
 	return command
 }
 

@@ -114,6 +114,31 @@ func (c cluster) watchPods() func() map[string]int {
 	}
 }
 
+// watchFleet returns a function to call when the reboots have completed. That requires the score, and returns the outcomes.
+func (c cluster) watchFleet() func(want int) []bool {
+	endPodWatch, endEndpointWatch := c.watchPods(), map[string]func() (int, []string){}
+	for _, w := range fleetWorkloads {
+		if w.hasService {
+			endEndpointWatch[w.name] = c.watchEndpoints(w.name)
+		}
+	}
+	return func(want int) []bool {
+		held, whole, fewest := []bool{true}, c.isWhole(), endPodWatch()
+		for _, w := range fleetWorkloads {
+			if w.hasService {
+				endpoints, _ := endEndpointWatch[w.name]()
+				fewest[w.name] = min(fewest[w.name], endpoints)
+			}
+			held = append(held, fewest[w.name] >= w.least)
+		}
+		held = append(held, whole)
+		if score := len(slices.DeleteFunc(slices.Clone(held), func(holds bool) bool { return !holds })); score != want {
+			c.t.Errorf("%d outcomes hold, want %d: %v; the fewest ready pods were %v", score, want, held, fewest)
+		}
+		return held
+	}
+}
+
 // TestFleetScoreboard logs the output that the manual shows.
 func TestFleetScoreboard(t *testing.T) {
 	t.Parallel()
@@ -143,26 +168,10 @@ func TestFleetScoreboard(t *testing.T) {
 			c := p[0]
 			c.runFleetWorkloads()
 			p.waitUntilFit()
-			endPodWatch, endEndpointWatch := c.watchPods(), map[string]func() (int, []string){}
-			for _, w := range fleetWorkloads {
-				if w.hasService {
-					endEndpointWatch[w.name] = c.watchEndpoints(w.name)
-				}
-			}
+			score := c.watchFleet()
 			// Either way of rebooting ends the test if it does not complete.
 			t.Log("the reboots took", way.reboot(p).Round(time.Second))
-			held, whole, fewest := []bool{true}, c.isWhole(), endPodWatch()
-			for _, w := range fleetWorkloads {
-				if w.hasService {
-					endpoints, _ := endEndpointWatch[w.name]()
-					fewest[w.name] = min(fewest[w.name], endpoints)
-				}
-				held = append(held, fewest[w.name] >= w.least)
-			}
-			held = append(held, whole)
-			if score := len(slices.DeleteFunc(slices.Clone(held), func(holds bool) bool { return !holds })); score != way.score {
-				t.Errorf("%d outcomes hold, want %d: %v; the fewest ready pods were %v", score, way.score, held, fewest)
-			}
+			held := score(way.score)
 			board.add(way.name, held)
 		})
 	}

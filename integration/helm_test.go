@@ -20,21 +20,24 @@ import (
 // chart is the Helm chart's release on a cluster.
 type chart struct {
 	cluster
-	home string
+	home  string
+	nodes int32
 }
 
 const chartImage = node.Registry + "/gracebridge"
 
-// chart builds a release, and puts its image in the node's registry.
-func (c cluster) chart() chart {
+// chart builds a release, and puts its image in the registry of this node and of the others.
+func (c cluster) chart(others ...cluster) chart {
 	dist, files := c.t.TempDir(), node.Files{}
 	makeTarget(c.t, "dist", "DIST="+dist, "VERSION=1.0.0")
 	check(c.t, exec.Command("tar", "-C", dist, "-xf", filepath.Join(dist, "gracebridge-image-1.0.0.tar")).Run())
 	archive := must(layout.ImageIndexFromPath(dist))(c.t)
 	platforms := must(archive.ImageIndex(must(archive.IndexManifest())(c.t).Manifests[0].Digest))(c.t)
 	check(c.t, files.AddImage(chartImage+":1.0.0", must(platforms.Image(must(platforms.IndexManifest())(c.t).Manifests[0].Digest))(c.t)))
-	c.WriteFiles(files)
-	return chart{c, dist}
+	for _, each := range append(others, c) {
+		each.WriteFiles(files)
+	}
+	return chart{c, dist, 1 + int32(len(others))}
 }
 
 func (c chart) helm(args ...string) {
@@ -54,7 +57,7 @@ func (c chart) upgrade(values ...string) {
 
 func (c chart) rolledOut() bool {
 	d := must(c.api.AppsV1().DaemonSets("kube-system").Get(c.t.Context(), "gracebridge", get))(c.t)
-	return d.Status.ObservedGeneration == d.Generation && d.Status.UpdatedNumberScheduled == 1 && d.Status.NumberReady == 1
+	return d.Status.ObservedGeneration == d.Generation && d.Status.UpdatedNumberScheduled == c.nodes && d.Status.NumberReady == c.nodes
 }
 
 func TestHelmChart(t *testing.T) {
@@ -80,12 +83,12 @@ func TestHelmChart(t *testing.T) {
 	c.Eventually("the node publishes its mode", func() bool { return c.seen().Mode == "proxy" })
 	daemon := property(c.Node, "gracebridge", "MainPID")
 
-	c.upgrade("config.shutdownGracePeriod=soon")
+	c.upgrade("config.logging.level=loud")
 	c.Eventually("the bad upgrade has failed", func() bool {
 		return slices.ContainsFunc(c.pods("readiness"), func(p corev1.Pod) bool {
 			statuses := p.Status.InitContainerStatuses
 			return len(statuses) > 0 && statuses[0].LastTerminationState.Terminated != nil && !holds(p, corev1.PodReady) &&
-				strings.Contains(statuses[0].LastTerminationState.Terminated.Message, "expected a duration")
+				strings.Contains(statuses[0].LastTerminationState.Terminated.Message, "expected one of")
 		})
 	})
 	c.helm("uninstall", "gracebridge")

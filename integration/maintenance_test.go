@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/internal/nodeapi"
+	"gracebridge/internal/wait"
 )
 
 const remoteConfig = "remoteControl: true\n"
@@ -30,6 +31,17 @@ func (c cluster) beginPlugin(args ...string) *background {
 		b.out, b.status = string(text), command.ProcessState.ExitCode()
 	}()
 	return b
+}
+
+func (b *background) hasEnded() bool { return wait.Closed(b.ended) }
+
+// require logs the output of a command that has ended.
+func (b *background) require(t testing.TB, status int) {
+	t.Helper()
+	t.Log(b.out)
+	if b.status != status {
+		t.Fatalf("got the exit status %d, want %d", b.status, status)
+	}
 }
 
 // show runs a command of the plugin's, logs it for the manual, and checks its exit status.

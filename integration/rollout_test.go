@@ -84,19 +84,9 @@ func (p pair) spread() {
 	p.waitUntilFit()
 }
 
-// reboot runs the command, and plays the firmware: it starts each machine that has gone down, after whileOff.
-func (p pair) reboot(whileOff func(cluster)) (took time.Duration) {
-	began, rollout := time.Now(), p[0].beginPlugin("reboot", "-l", corev1.LabelOSStable+"=linux", "--yes", "--timeout", "8m")
-	for {
-		select {
-		case <-rollout.ended:
-			p[0].t.Log(rollout.out)
-			if rollout.status != 0 {
-				p[0].t.Fatal("the rollout's exit status is", rollout.status)
-			}
-			return time.Since(began)
-		case <-time.After(100 * time.Millisecond):
-		}
+// playFirmware starts each machine that has gone down, after whileOff, until done holds.
+func (p pair) playFirmware(done func() bool, whileOff func(cluster)) {
+	for ; !done(); time.Sleep(100 * time.Millisecond) {
 		for _, c := range p {
 			if c.Down() {
 				c.WaitOff()
@@ -105,6 +95,18 @@ func (p pair) reboot(whileOff func(cluster)) (took time.Duration) {
 			}
 		}
 	}
+}
+
+func (p pair) beginReboot(flags ...string) *background {
+	return p[0].beginPlugin(append([]string{"reboot", "-l", corev1.LabelOSStable + "=linux", "--yes"}, flags...)...)
+}
+
+// reboot runs the command to its end.
+func (p pair) reboot(whileOff func(cluster)) (took time.Duration) {
+	began, rollout := time.Now(), p.beginReboot("--timeout", "8m")
+	p.playFirmware(rollout.hasEnded, whileOff)
+	rollout.require(p[0].t, 0)
+	return time.Since(began)
 }
 
 // watchEndpoints returns a function that ends the watch. That returns the fewest ready endpoints that the Service has had, and the nodes that had any.

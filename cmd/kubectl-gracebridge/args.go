@@ -1,13 +1,20 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"gracebridge/internal/plugin/cluster"
+	"gracebridge/internal/plugin/rollout"
 )
 
 // How kubectl's users write these kinds before a name.
@@ -56,3 +63,71 @@ func (*dryRun) Type() string { return "bool" }
 func (d *dryRun) addTo(command *cobra.Command, usage string) {
 	command.Flags().VarPF(d, "dry-run", "", usage).NoOptDefVal = "true"
 }
+
+// nodeChoice is the nodes that a command is for: those with these names, or else those that the selector matches.
+type nodeChoice struct {
+	names    []string
+	selector labels.Selector
+}
+
+// chooseNodes adds --selector, and makes the command take either that or names. One that is optional takes neither too.
+func chooseNodes(command *cobra.Command, usage string, optional bool) *nodeChoice {
+	choice, selector := new(nodeChoice), command.Flags().StringP("selector", "l", "", usage)
+	command.Args = func(command *cobra.Command, args []string) (err error) {
+		choice.names = namesIn(nodeKinds, args...)
+		if choice.selector, err = labels.Parse(*selector); err != nil {
+			return fmt.Errorf("--selector: %w", err)
+		}
+		// A variable that is empty by mistake must not choose every node.
+		if named, selected := len(choice.names) > 0, !choice.selector.Empty(); named && selected || !named && !selected && !optional {
+			return errors.New("give either the names of nodes, or --selector")
+		}
+		return command.ValidateFlagGroups()
+	}
+	return choice
+}
+
+func (c *nodeChoice) has(node *corev1.Node) bool {
+	return slices.Contains(c.names, node.Name) || len(c.names) == 0 && c.selector.Matches(labels.Set(node.Labels))
+}
+
+// read needs the right to list Nodes only for a selector.
+func (c *nodeChoice) read(ctx context.Context, client cluster.Client) (nodes []*corev1.Node, err error) {
+	for _, name := range c.names {
+		node, err := client.Node(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		nodes = append(nodes, node)
+	}
+	if len(c.names) == 0 {
+		nodes, err = client.Nodes(ctx)
+		nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !c.has(node) })
+	}
+	if err == nil && len(nodes) == 0 {
+		err = errors.New("no node was chosen")
+	}
+	return nodes, err
+}
+
+// commandFlag is a flag that takes one of the operator's commands.
+type commandFlag struct {
+	commands rollout.Commands
+	hook     rollout.Hook
+}
+
+// Set refuses what a variable that is not set would give, or the nodes would be rebooted without their upgrade.
+func (f commandFlag) Set(text string) error {
+	if strings.TrimSpace(text) == "" {
+		return errors.New("expected a command")
+	}
+	if f.commands[f.hook] != "" {
+		return errors.New("expected only one; join several with &&")
+	}
+	f.commands[f.hook] = text
+	return nil
+}
+
+func (f commandFlag) String() string { return f.commands[f.hook] }
+
+func (commandFlag) Type() string { return "COMMAND" }

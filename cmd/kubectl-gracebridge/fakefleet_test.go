@@ -61,7 +61,7 @@ func fakeNode(name string) *corev1.Node {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"pool": "a"}, Annotations: map[string]string{
 		nodeapi.PlanAnnotation: summary.Encode(), nodeapi.AvailabilityAnnotation: availability.Encode(),
 	}}}
-	node.Status.NodeInfo.BootID = availability.BootID
+	node.Status.NodeInfo.BootID, node.Status.NodeInfo.KernelVersion = availability.BootID, "6.1"
 	node.Status.Allocatable = corev1.ResourceList{"pods": resource.MustParse("110"), "cpu": resource.MustParse("32")}
 	node.Status.Conditions = []corev1.NodeCondition{
 		{Type: corev1.NodeReady, Status: corev1.ConditionTrue}, {Type: nodeapi.Condition, Status: corev1.ConditionTrue, LastHeartbeatTime: metav1.Now()},
@@ -131,6 +131,8 @@ func (f *fakeFleet) obey(node *corev1.Node) {
 		cordoned = true
 	default:
 		state.BootID += "1"
+		node.Status.NodeInfo.KernelVersion = "6.2"
+		delete(node.Labels, nodeapi.RebootRequiredLabel)
 	}
 	node.Spec.Unschedulable, node.Status.NodeInfo.BootID = cordoned, state.BootID
 	node.Annotations[nodeapi.AvailabilityAnnotation], node.Annotations[nodeapi.ResultAnnotation] = state.Encode(), result.Encode()

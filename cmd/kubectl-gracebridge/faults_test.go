@@ -61,8 +61,8 @@ type process struct {
 
 // startPlugin takes words that are separated by spaces, and then any that have white space of their own.
 func startPlugin(t testing.TB, kubeconfig, words string, more ...string) *process {
-	args := append(strings.Fields(words), "--kubeconfig", kubeconfig, "--cache-dir", t.TempDir())
-	p := &process{Cmd: exec.CommandContext(t.Context(), os.Args[0], append(args, more...)...), t: t}
+	args := slices.Concat([]string{"--kubeconfig", kubeconfig, "--cache-dir", t.TempDir()}, strings.Fields(words), more)
+	p := &process{Cmd: exec.CommandContext(t.Context(), os.Args[0], args...), t: t}
 	p.Env, p.Stdout, p.Stderr, p.WaitDelay = append(os.Environ(), asPlugin+"=1"), &p.stdout, &p.stderr, time.Second
 	check(t, p.Start())
 	go func() {

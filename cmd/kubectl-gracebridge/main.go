@@ -59,7 +59,8 @@ func run(args []string, stdout, stderr io.Writer) (status int) {
 	flags.VarP(&p.format, "output", "o", "the output's format (default: a table)")
 	flags.Int64Var(&p.chunkSize, "chunk-size", 500, "list this many objects in each request, or all at once if 0")
 	root.AddCommand(p.nodesCommand(), p.planCommand(), p.reportCommand(), p.podsCommand(), p.rehearseCommand(),
-		p.rebootCommand(), p.drainCommand(), p.resumeCommand(), p.powerOffCommand(), p.waitCommand())
+		p.rebootCommand(), p.drainCommand(), p.resumeCommand(), p.powerOffCommand(), p.waitCommand(),
+		p.statusCommand(), p.cancelCommand())
 	// It fails only for a flag that does not exist.
 	_ = root.RegisterFlagCompletionFunc("namespace", p.completeNamespaces)
 	root.SetArgs(args)

@@ -78,6 +78,7 @@ func serve(t *testing.T) (kubeconfig string) {
 		_ = json.NewEncoder(w).Encode(object)
 	}
 	mux.HandleFunc("/", func(_ http.ResponseWriter, r *http.Request) { t.Error("unexpected request:", r.Method, r.URL) })
+	mux.HandleFunc("POST /apis/authentication.k8s.io/v1/selfsubjectreviews", http.NotFound)
 	mux.HandleFunc("GET /api/v1/nodes", func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Impersonate-User") == "owner" {
 			http.Error(w, "only one namespace", http.StatusForbidden)
@@ -146,6 +147,13 @@ stock    NotReady  no: not-installed        -        -        -          -      
 		{"reboot good -l a=b", 2, "give either"},
 		{"reboot good --max-unavailable 0", 2, "expected at least 1"},
 		{"reboot good --in-place --delete-emptydir-data", 2, "in-place"},
+		{"reboot good --before-reboot=", 2, "expected a command"},
+		{"reboot good --before-reboot a --before-reboot b", 2, "expected only one"},
+		{"reboot good --no-outage --force", 2, "no-outage"},
+		{"reboot good --reason " + strings.Repeat("a", 257), 2, "at most 256 bytes"},
+		{"drain", 2, "give either"},
+		{"resume --selector=", 2, "give either"},
+		{"wait -l a=b", 1, "no node was chosen"},
 		{"poweroff", 2, "give either the name of one node, or --all"},
 		{"poweroff --all --dry-run", 1, "blocks: it takes no requests"},
 		{"poweroff --all --yes", 1, "nothing was done"},
@@ -238,5 +246,16 @@ users: [{name: a, user: {auth-provider: {name: oidc, config: {idp-issuer-url: "h
 	if err := os.WriteFile(kubeconfig, text, 0o600); err != nil ||
 		run([]string{"nodes", "--kubeconfig", kubeconfig, "--server", server.URL, "--insecure-skip-tls-verify"}, &out, &out) != 0 || !strings.Contains(out.String(), "seen") {
 		t.Errorf("want the node that the token gives access to; got %v and:\n%s", err, out.String())
+	}
+}
+
+func TestAPodWithAClaimIsNotSaidToMoveIfItsNodeIsHidden(t *testing.T) {
+	db := pod("ml", "db", "good", 30)
+	db.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "StatefulSet", Controller: new(true)}}
+	routeOf := func() plan.Route { return describePods([]*corev1.Pod{&db}, nil, true, time.Now())[0].Plan.Route }
+	without := routeOf()
+	db.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
+	if without != plan.Moves || routeOf() != unknownRoute {
+		t.Errorf("got %s without a claim and %s with one, want moves and unknown", without, routeOf())
 	}
 }

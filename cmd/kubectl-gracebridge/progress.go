@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -33,7 +34,7 @@ type board struct {
 
 func newBoard(out term.Terminal, order rollout.Result) *board {
 	ctx, stop := context.WithCancel(context.Background())
-	b := &board{out: out, began: time.Now(), stop: stop, done: order.Done(), total: max(len(order.Nodes), 1)}
+	b := &board{out: out, began: time.Now(), stop: stop, done: order.Done(), total: max(order.Total(), 1)}
 	go func() {
 		for out.Redraws() && wait.For(ctx, time.Second) {
 			b.mu.Lock()
@@ -53,7 +54,15 @@ func (b *board) close() {
 	b.stop()
 }
 
-func (b *board) show(p rollout.Progress) {
+// Output implements rollout.Display. The bar keeps a command's line from passing for one of ours.
+func (b *board) Output(node, line string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.redraw(term.Clean(node + " | " + line))
+}
+
+// Show implements rollout.Display.
+func (b *board) Show(p rollout.Progress) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	i := slices.IndexFunc(b.live, func(other rollout.Progress) bool { return other.Node == p.Node })
@@ -74,8 +83,10 @@ func (b *board) show(p rollout.Progress) {
 	if p.Step.Last() {
 		b.live = slices.Delete(b.live, i, i+1)
 	}
-	if p.Step.Last() && p.Step != rollout.Failed {
+	if p.Step.Done() {
 		b.done++
+	} else if p.Step == rollout.Skipped {
+		b.total--
 	}
 	b.redraw(kept...)
 }
@@ -115,18 +126,18 @@ func (b *board) liveLines(elapsed time.Duration) (lines []string) {
 
 var stepNames = map[rollout.Step]string{
 	rollout.Moving: "moving its workloads", rollout.Holding: "keeping its storage up", rollout.Verifying: "up again",
+	rollout.Upgrading: "drained", rollout.Checking: "ready and still cordoned",
 	rollout.InService: "in service, and has not rebooted",
 	rollout.Asking:    "asking its pods to leave", rollout.Stopping: "stopping its pods", rollout.GoingDown: "going down",
 	rollout.Returning: "coming back", rollout.PoweringOff: "powering off", rollout.Waiting: "next", rollout.Gone: "no longer exists",
 }
 
-func describeProgress(p rollout.Progress) string {
-	text := string(p.Step)
-	if name, renamed := stepNames[p.Step]; renamed {
-		text = name
-	}
+func describeProgress(p rollout.Progress) string { return term.Clean(p.Node + ": " + describeStep(p)) }
+
+func describeStep(p rollout.Progress) string {
+	text := cmp.Or(stepNames[p.Step], string(p.Step))
 	switch {
-	case p.Step == rollout.Failed:
+	case p.Detail != "" && p.Step.Last():
 		text += ": " + p.Detail
 	case p.Detail != "":
 		text += ", waiting for " + p.Detail
@@ -139,7 +150,7 @@ func describeProgress(p rollout.Progress) string {
 	if p.AlwaysKilled > 0 {
 		text += fmt.Sprintf(" (%d as at any stop)", p.AlwaysKilled)
 	}
-	return term.Clean(p.Node + ": " + text)
+	return text
 }
 
 // printOrder shows what a rollout would do, and what stands in its way.
@@ -149,9 +160,13 @@ func printOrder(out term.Terminal, r rollout.Result, withMoves bool) {
 	}
 	for i, p := range r.Nodes {
 		remark := ""
-		if p.Step.Last() {
+		switch {
+		case p.Step == rollout.Skipped:
+			fmt.Fprintln(out, describeProgress(p))
+			continue
+		case p.Step.Last():
 			remark = " (done)"
-		} else if p.Step != rollout.Waiting {
+		case p.Step != rollout.Waiting:
 			remark = " (under way)"
 		}
 		fmt.Fprintf(out, "%d. %s%s\n", i+1, term.Clean(p.Node), remark)

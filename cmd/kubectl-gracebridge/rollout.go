@@ -37,6 +37,7 @@ func newRolloutFlags(command *cobra.Command, action nodeapi.Action) *rolloutFlag
 	flags.BoolVar(&f.task.AllowKilled, "allow-killed", false, "do not fail because a drain killed a container")
 	flags.BoolVar(&f.task.DeleteEmptyDirData, "delete-emptydir-data", false, "also move the pods whose emptyDir data would be deleted")
 	flags.Var((*term.PositiveDuration)(&f.task.WaitForJobs), "wait-for-jobs", "let a node's running Jobs go on for this long before they are stopped; it adds to the default timeout")
+	flags.Var(&f.task.Reason, "reason", "why the nodes go down, for their events and reports and for their pods' annotations")
 	flags.StringArrayVar(&f.skip, "skip", nil, "leave out these `NODES`, and do not wait for them")
 	timeoutFlag(command, (*time.Duration)(&f.task.Timeout), "how long a node may wait for its turn, for its pods to be let go, and to come back")
 	return f
@@ -45,36 +46,41 @@ func newRolloutFlags(command *cobra.Command, action nodeapi.Action) *rolloutFlag
 func (p *plugin) rebootCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "reboot (NODE... | -l SELECTOR)",
-		Short: "Drain and reboot nodes in turn",
+		Short: "Drain, upgrade and reboot nodes in turn",
 		Long: `Reboot the nodes in turn. Each workload leaves a node at the pace of its own rolling
 update, and the rollout goes on only when the node and its workloads are back. The
 first node goes alone, and the control plane last. The rollout stops at --timeout, at a
 container that was killed, and at a pod that crashes after the reboot. Run the command
-again to continue it, as after Ctrl-C. The nodes need remoteControl.`,
-		Example:           "  kubectl gracebridge reboot -l pool=db --dry-run\n  kubectl gracebridge reboot -l kubernetes.io/os=linux --max-unavailable 3 --yes",
+again to continue it, as after Ctrl-C. The nodes need remoteControl.
+
+Your own commands run on this machine through sh -c, with the node's name in $NODE.`,
+		Example: `  kubectl gracebridge reboot -l pool=db --dry-run
+  kubectl gracebridge reboot -l pool=gpu --max-unavailable 10% --reason CHG-1042 \
+    --before-reboot 'ssh "$NODE" apt-get -y upgrade' --after-reboot 'ssh "$NODE" nvidia-smi'
+  kubectl gracebridge reboot -l gracebridge.io/reboot-required --start-within 2h --no-outage --allow-empty --yes`,
 		ValidArgsFunction: p.completeNodes,
 	}
-	f := newRolloutFlags(command, nodeapi.Reboot)
+	f, choice := newRolloutFlags(command, nodeapi.Reboot), chooseNodes(command, "reboot the nodes that have these labels", false)
 	flags := command.Flags()
-	selector := flags.StringP("selector", "l", "", "reboot the nodes that have these labels")
 	flags.Var(&f.task.MaxUnavailable, "max-unavailable", "how many of the nodes may be down at once, all in one zone")
 	flags.BoolVar(&f.task.InPlace, "in-place", false, "move no pods: each stops, and starts again on its node")
 	flags.BoolVar(&f.task.Restart, "restart", false, "begin again, and do not continue an unfinished rollout")
-	command.MarkFlagsMutuallyExclusive("in-place", "delete-emptydir-data")
-	command.Args = func(command *cobra.Command, names []string) (err error) {
-		f.task.Names = namesIn(nodeKinds, names...)
-		f.task.Selector, err = labels.Parse(*selector)
-		switch {
-		case err != nil:
-			return fmt.Errorf("--selector: %w", err)
-		// A variable that is empty by mistake must not choose every node.
-		case (len(f.task.Names) > 0) == !f.task.Selector.Empty():
-			return errors.New("give either the names of nodes, or --selector")
-		default:
-			return command.ValidateFlagGroups()
-		}
+	flags.Var((*term.PositiveDuration)(&f.task.StartWithin), "start-within", "start no node after this long, and say which are left")
+	flags.StringVar(&f.task.Window, "window", "", "count --start-within from the first run that gave this `NAME`, such as the first pod of a Job")
+	flags.BoolVar(&f.task.NoOutage, "no-outage", false, "pass over a node that would cause an outage")
+	flags.BoolVar(&f.task.AllowEmpty, "allow-empty", false, "succeed if the selector matches no node")
+	f.task.Commands = rollout.Commands{}
+	for hook, usage := range map[rollout.Hook]string{
+		rollout.BeforeDrain:  "run this before each node's turn, until it passes",
+		rollout.BeforeReboot: "run this when a node is drained; if it fails, the node stays drained",
+		rollout.AfterReboot:  "run this when a node is ready and still cordoned, until it passes",
+	} {
+		flags.Var(commandFlag{f.task.Commands, hook}, string(hook), usage)
 	}
+	command.MarkFlagsMutuallyExclusive("in-place", "delete-emptydir-data")
+	command.MarkFlagsMutuallyExclusive("no-outage", "force")
 	command.RunE = func(command *cobra.Command, _ []string) error {
+		f.task.Names, f.task.Selector = choice.names, choice.selector
 		return p.roll(command, f, func(order rollout.Result) string {
 			return fmt.Sprintf("Reboot %s, %d at a time?", countNodes(order.Left()), order.MaxUnavailable)
 		})
@@ -84,20 +90,19 @@ again to continue it, as after Ctrl-C. The nodes need remoteControl.`,
 
 func (p *plugin) drainCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use:   "drain NODE",
-		Short: "Take a node out of service, with kubelet running",
-		Long: `Cordon the node, move each workload at its own pace, and stop its Jobs. Kubelet and the
-other pods keep running. The node stays out of service until 'resume', or until it
-reboots. It needs remoteControl.`,
+		Use:   "drain (NODE... | -l SELECTOR)",
+		Short: "Take nodes out of service, with kubelet running",
+		Long: `For each node in turn, cordon it, move each workload at its own pace, and stop its Jobs.
+Kubelet and the other pods keep running. A node stays out of service until 'resume', or
+until it reboots. The nodes need remoteControl.`,
 		Example:           "  kubectl gracebridge drain worker-1 --wait-for-jobs 1h",
-		Args:              oneNode,
-		ValidArgsFunction: firstOnly(p.completeNodes),
+		ValidArgsFunction: p.completeNodes,
 	}
-	f := newRolloutFlags(command, nodeapi.Drain)
+	f, choice := newRolloutFlags(command, nodeapi.Drain), chooseNodes(command, "drain the nodes that have these labels", false)
 	command.Flags().Bool("ignore-daemonsets", true, "accepted as kubectl drain does; DaemonSet pods always keep running")
-	command.RunE = func(command *cobra.Command, names []string) error {
-		f.task.Names = []string{nodeIn(names)}
-		return p.roll(command, f, func(rollout.Result) string { return "Drain 1 node?" })
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		f.task.Names, f.task.Selector = choice.names, choice.selector
+		return p.roll(command, f, func(order rollout.Result) string { return fmt.Sprintf("Drain %s?", countNodes(order.Left())) })
 	}
 	return command
 }
@@ -161,7 +166,7 @@ func (p *plugin) roll(command *cobra.Command, f *rolloutFlags, question func(rol
 	}
 	if err == nil {
 		progress := newBoard(out, order)
-		err = r.Run(ctx, progress.show)
+		err = r.Run(ctx, progress)
 		progress.close()
 	}
 	// What had failed before the interruption stays in the error.
@@ -191,12 +196,7 @@ func (p *plugin) conclude(command *cobra.Command, result rollout.Result, failure
 	if failure != nil {
 		result.Error = failure.Error()
 	}
-	return errors.Join(failure, write(command, p.format, result, func(out term.Terminal, result rollout.Result) error {
-		if len(result.Nodes) > 1 {
-			fmt.Fprintf(out, "%d of %d nodes are done.\n", result.Done(), len(result.Nodes))
-		}
-		return nil
-	}))
+	return errors.Join(failure, write(command, p.format, result, printConclusion))
 }
 
 func confirm(command *cobra.Command, question string) error {

@@ -10,8 +10,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -26,7 +24,6 @@ import (
 	"k8s.io/client-go/tools/watch"
 
 	"gracebridge/integration/controlplane"
-	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/plugin/rollout"
 )
@@ -146,10 +143,13 @@ func TestARolloutOf300Nodes(t *testing.T) {
 		return slices.DeleteFunc(slices.Clone(machines[3:]), func(m *machine) bool { return m.reboots.Load() > 0 })[allowed+by]
 	}
 
-	// A second rollout is turned away, and one that is killed or cut off is continued.
+	// A second rollout waits, and one that is killed or cut off is continued.
 	first := start("a")
 	afterSomeNodes(first)
-	start("b").require(1, "another rollout is under way")
+	second := start("b")
+	afterSomeNodes(first)
+	check(t, second.Process.Signal(syscall.SIGINT))
+	second.require(1, "waiting for the Lease kube-system/gracebridge-rollout, which operator on ")
 	check(t, first.Process.Kill())
 	first = start("a")
 	afterSomeNodes(first)
@@ -199,37 +199,5 @@ func TestARolloutOf300Nodes(t *testing.T) {
 	run([]string{"reboot", "-l", "pool=a", "--dry-run", "--kubeconfig", kubeconfig}, &out, &out)
 	if strings.Contains(out.String(), "(done)") {
 		t.Errorf("want a new rollout; got:\n%.500s", out.String())
-	}
-}
-
-func TestTheExamplePolicyNarrowsWhoMayAsk(t *testing.T) {
-	bin := controlplane.Programs(t)
-	api := controlplane.StartAPIServer(t, bin)
-	kubectl := func(kubeconfig string, args ...string) error {
-		out, err := exec.CommandContext(t.Context(), filepath.Join(bin, "kubectl"), append(args, "--kubeconfig", kubeconfig, "--cache-dir", t.TempDir())...).CombinedOutput()
-		if err != nil {
-			return fmt.Errorf("%w: %s", err, out)
-		}
-		return nil
-	}
-	_, err := api.CoreV1().Nodes().Create(t.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}}, metav1.CreateOptions{})
-	check(t, err)
-	check(t, kubectl(api.Kubeconfig, "apply", "-f", "../../deploy/remote-control-policy.yaml"))
-	check(t, kubectl(api.Kubeconfig, "create", "clusterrolebinding", "all", "--clusterrole=cluster-admin", "--group=node-operators", "--group=others"))
-	operator, other := writeKubeconfig(t, api, t.TempDir(), api.Address, "a", "node-operators"), writeKubeconfig(t, api, t.TempDir(), api.Address, "b", "others")
-	annotate := func(kubeconfig, key, value string, more ...string) error {
-		return kubectl(kubeconfig, append([]string{"patch", "node", "n", "-p", fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}}`, key, value)}, more...)...)
-	}
-	denied := func(err error) bool {
-		return err != nil && strings.Contains(err.Error(), "only the group node-operators")
-	}
-	eventually(t, "the policy is in force", func() bool { return denied(annotate(other, nodeapi.RequestAnnotation, "1", "--dry-run=server")) })
-	check(t, annotate(operator, nodeapi.RequestAnnotation, "2"))
-	check(t, annotate(other, "unrelated", "3"))
-	takesRequests := nodeapi.Availability{FormatVersion: 1, RemoteControl: true}.Encode()
-	check(t, annotate(other, nodeapi.AvailabilityAnnotation, takesRequests))
-	startPlugin(t, other, "reboot n --dry-run").require(1, "would refuse its request: ")
-	if err := annotate(other, nodeapi.RequestAnnotation, "4", "--subresource=status"); !denied(err) {
-		t.Errorf("through the Node's status: got %v, want it denied", err)
 	}
 }

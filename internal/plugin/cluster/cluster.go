@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	apps "k8s.io/client-go/kubernetes/typed/apps/v1"
+	authentication "k8s.io/client-go/kubernetes/typed/authentication/v1"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	core "k8s.io/client-go/kubernetes/typed/core/v1"
 	discovery "k8s.io/client-go/kubernetes/typed/discovery/v1"
@@ -32,8 +35,10 @@ type Client struct {
 	Policy       policy.PolicyV1Interface
 	Discovery    discovery.DiscoveryV1Interface
 	Coordination coordination.CoordinationV1Interface
-	chunkSize    int64
-	transport    *transport
+
+	authentication authentication.AuthenticationV1Interface
+	chunkSize      int64
+	transport      *transport
 }
 
 // Connect asks the API server nothing. Lists come in pages of chunkSize objects.
@@ -46,12 +51,13 @@ func Connect(settings *rest.Config, chunkSize int64) (Client, error) {
 	}
 	c := Client{chunkSize: chunkSize, transport: &transport{next: cmp.Or(authenticated.Transport, http.DefaultTransport)}}
 	shared := &http.Client{Transport: c.transport, Timeout: authenticated.Timeout}
-	var errs [5]error
+	var errs [6]error
 	c.Core, errs[0] = core.NewForConfigAndClient(settings, shared)
 	c.Policy, errs[1] = policy.NewForConfigAndClient(settings, shared)
 	c.Discovery, errs[2] = discovery.NewForConfigAndClient(settings, shared)
 	c.Coordination, errs[3] = coordination.NewForConfigAndClient(settings, shared)
 	c.Apps, errs[4] = apps.NewForConfigAndClient(settings, shared)
+	c.authentication, errs[5] = authentication.NewForConfigAndClient(settings, shared)
 	return c, errors.Join(errs[:]...)
 }
 
@@ -128,4 +134,12 @@ func ReadyPods(slice *discoveryv1.EndpointSlice) (pods []types.UID) {
 		}
 	}
 	return pods
+}
+
+// WhoAmI names the user, and the machine that the command runs on. An API server before 1.28 cannot name the first.
+func (c Client) WhoAmI(ctx context.Context) string {
+	review, _ := c.authentication.SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	name := cmp.Or(review, &authenticationv1.SelfSubjectReview{}).Status.UserInfo.Username
+	host, _ := os.Hostname()
+	return fmt.Sprintf("%.100s on %.64s", cmp.Or(name, os.Getenv("USER"), "someone"), host)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/nodeapi"
@@ -133,7 +134,7 @@ func (i *inspection) checkDaemon() {
 	switch {
 	case !i.node.seen.RemoteControl:
 		i.findings = append(i.findings, Finding{Check: "remote-control", Severity: Blocks, Text: "it takes no requests: turn remoteControl on"})
-	case !slices.Contains(i.node.availability.HoldPoints, i.holdPoint()):
+	case !sets.New(i.node.availability.HoldPoints...).HasAll(i.holds()...):
 		text := "its gracebridge is older than this plugin, and cannot wait for it: upgrade the node"
 		i.findings = append(i.findings, Finding{Check: "version", Severity: Blocks, Text: text})
 	}
@@ -149,6 +150,10 @@ func (i *inspection) checkState() {
 		}
 	}
 	switch {
+	// Not even --force takes it further, since it may be half upgraded.
+	case i.node.availability.Held.Pinned:
+		text := "an operator's command has left it out of service: " + howToResume(i.node.Name)
+		i.findings = append(i.findings, Finding{Check: "state", Severity: Blocks, Text: text})
 	case seen.State != nodeapi.InService && seen.State != nodeapi.Drained:
 		unfit("state", corev1.NodeReady, "it is "+seen.DescribeState())
 	case !seen.Protected:

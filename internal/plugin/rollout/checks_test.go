@@ -225,7 +225,7 @@ func TestTheEstimateGoesByTheLastDrains(t *testing.T) {
 	}
 	task := rebootAll()
 	task.MaxUnavailable.Count = 2
-	r, err := preview(task, viewOf(newNode("a", took(time.Minute)), newNode("b", took(2*time.Minute)), newNode("c", took(9*time.Hour)), newNode("cp")))
+	r, err := preview(task, viewOf(newNode("a", took(time.Minute)), newNode("b", took(2*time.Minute)), newNode("c", took(9*time.Hour)), newNode("cp")), "me")
 	// The canary and its minute, two workers together, and the control plane.
 	if want := 3*3*time.Minute + time.Minute; err != nil || time.Duration(r.result.Estimate) != want {
 		t.Errorf("got %s, %v; want %s", r.result.Estimate, err, want)

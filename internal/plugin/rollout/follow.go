@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/term"
 	"gracebridge/internal/wait"
 )
@@ -31,6 +32,9 @@ type follower struct {
 	// read returns errGone, or an error that says why the API server cannot be read.
 	read func(context.Context) (*member, error)
 	show func(Progress)
+	// request is the one that the node is followed through, and now is the API server's clock.
+	request nodeapi.Request
+	now     func() time.Time
 
 	began time.Time
 	// progress is the latest, and shown the latest that show has been given.
@@ -46,6 +50,16 @@ func newFollower(node string, timeout time.Duration, read func(context.Context) 
 
 // look says how a node stands, and whether that is what was waited for.
 type look func(*member) (_ Progress, reached bool)
+
+func (f *follower) judge(node *member) Progress { return judge(f.request, node, f.now()) }
+
+// until returns a look that waits for the node to get to some step.
+func (f *follower) until(reached func(Step) bool) look {
+	return func(node *member) (Progress, bool) {
+		p := f.judge(node)
+		return p, reached(p.Step)
+	}
+}
 
 // await fails if the node has not reached the goal, such as "come back", within the limit. It outlasts an
 // API server that is away for up to the timeout, as the only one is while its node reboots.
@@ -96,6 +110,8 @@ func (f *follower) end(ctx context.Context, err error) Progress {
 	switch {
 	case errors.Is(err, errGone):
 		p = Progress{Node: p.Node, Step: Gone}
+	case errors.Is(err, errCancelled):
+		p = Progress{Node: p.Node, Step: Cancelled}
 	case err != nil && ctx.Err() == nil:
 		p.Step, p.Detail = Failed, oneLine(err.Error())
 	case err != nil && p.Step.Last():

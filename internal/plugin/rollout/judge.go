@@ -35,7 +35,14 @@ func judge(request nodeapi.Request, node *member, now time.Time) Progress {
 	waits := func(point nodeapi.HoldPoint) bool {
 		return seen.State == nodeapi.Draining && node.request.HoldsAt(point) && cmp.Or(result().Hold, &nodeapi.Hold{}).Drain == request.DrainID()
 	}
+	heldAt := func(point nodeapi.HoldPoint) bool {
+		return answer.Status == nodeapi.Accepted && node.availability.Held.Point == point && node.request.HoldsAt(point)
+	}
 	switch {
+	case heldAt(nodeapi.BeforeReboot):
+		return at(Upgrading, "")
+	case heldAt(nodeapi.AfterBoot) && seen.Ready:
+		return at(Checking, "")
 	case rebooted && request.Action == nodeapi.Drain:
 		return at(Failed, "it has rebooted, which puts it back in service")
 	case rebooted || answer.Status == nodeapi.Done && request.Action == nodeapi.Resume:

@@ -3,9 +3,9 @@ package rollout
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
+	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plugin/cluster"
 	"gracebridge/internal/wait"
 )
@@ -29,6 +30,7 @@ const (
 
 var (
 	errLeaseLost  = errors.New("another rollout has taken the Lease, because this one could not renew it")
+	errCancelled  = errors.New("the rollout has been cancelled")
 	errLeaseStale = errors.New("the Lease has not been renewed lately")
 )
 
@@ -37,9 +39,43 @@ var (
 type lease struct {
 	api    coordination.LeaseInterface
 	holder string
+	now    func() time.Time
 	// written is the Lease as this rollout last wrote it, or nil if it must be read again.
 	written *coordinationv1.Lease
 	renewal atomic.Pointer[renewal]
+}
+
+// leaseNotes is the annotation nodeapi.RolloutAnnotation of the Lease.
+type leaseNotes struct {
+	// Rollout is the one that the holder runs.
+	Rollout string `json:"rollout,omitempty"`
+	// Cancel names a holder that is to stop.
+	Cancel string `json:"cancel,omitempty"`
+	// Window is the latest that had a name.
+	Window window `json:"window,omitzero"`
+}
+
+// window is the time in which nodes may start.
+type window struct {
+	Name   string    `json:"name"`
+	Closes time.Time `json:"closes"`
+}
+
+// notesOf returns the zero value for notes that are damaged.
+func notesOf(found *coordinationv1.Lease) (notes leaseNotes) {
+	_ = json.Unmarshal([]byte(found.Annotations[nodeapi.RolloutAnnotation]), &notes)
+	return notes
+}
+
+func editNotes(found *coordinationv1.Lease, edit func(*leaseNotes)) {
+	notes := notesOf(found)
+	edit(&notes)
+	text, _ := json.Marshal(notes)
+	metav1.SetMetaDataAnnotation(&found.ObjectMeta, nodeapi.RolloutAnnotation, string(text))
+}
+
+func describeHolder(holder string) string {
+	return oneLine(fmt.Sprintf("the Lease %s/%s, which %.200s holds", leaseNamespace, leaseName, holder))
 }
 
 // renewal says when the latest write that succeeded was sent, and why any later one has failed.
@@ -48,9 +84,8 @@ type renewal struct {
 	err  error
 }
 
-func newLease(api coordination.CoordinationV1Interface) *lease {
-	host, _ := os.Hostname()
-	return &lease{api: api.Leases(leaseNamespace), holder: host + "-" + newID()}
+func newLease(c cluster.Client, user string) *lease {
+	return &lease{api: c.Coordination.Leases(leaseNamespace), now: c.Now, holder: fmt.Sprintf("%s (%s)", user, newID())}
 }
 
 // read returns a Lease with no resourceVersion if there is none yet.
@@ -65,30 +100,57 @@ func (l *lease) read(ctx context.Context) (_ *coordinationv1.Lease, holder strin
 	return found, holder, err
 }
 
-// acquire takes a Lease that is free, or that nobody renews. It goes by no clock but its own.
-func (l *lease) acquire(ctx context.Context, waiting func(holder string)) error {
-	var first *coordinationv1.Lease
-	for began := time.Now(); ; wait.For(ctx, pollInterval) {
+// acquire waits until the Lease is free, or nobody renews it. It goes by no clock but its own.
+func (l *lease) acquire(ctx context.Context, waiting func(holder string), edit func(*leaseNotes)) error {
+	var renewed *metav1.MicroTime
+	var awaited string
+	for since := time.Now(); ctx.Err() == nil; wait.For(ctx, pollInterval) {
 		found, holder, err := l.read(ctx)
-		first = cmp.Or(first, found)
 		switch {
+		// The holder may be rebooting the only API server.
+		case err != nil && awaited != "":
+			since = time.Now()
+			continue
 		case err != nil:
 			return fmt.Errorf("read the Lease that keeps rollouts apart: %w", err)
-		case holder != "" && found.ResourceVersion != first.ResourceVersion:
-			return fmt.Errorf("another rollout is under way: %.100s holds the Lease %s/%s", holder, leaseNamespace, leaseName)
-		case holder != "" && time.Since(began) < leaseDuration:
+		case !found.Spec.RenewTime.Equal(renewed):
+			renewed, since = found.Spec.RenewTime, time.Now()
+		}
+		if holder != "" && time.Since(since) < leaseDuration {
+			awaited = holder
 			waiting(holder)
 			continue
 		}
+		editNotes(found, edit)
 		if err := l.write(ctx, found, l.holder); !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
 			return err
 		}
 	}
+	return fmt.Errorf("nothing was done, and it was waiting for %s: %w", describeHolder(awaited), context.Cause(ctx))
+}
+
+// askToStop ignores a failure, since its caller asks again for as long as the Lease is held.
+func (l *lease) askToStop(ctx context.Context, holder string) {
+	if found, _, err := l.read(ctx); err == nil && notesOf(found).Cancel != holder {
+		editNotes(found, func(notes *leaseNotes) { notes.Cancel = holder })
+		_, _ = l.api.Update(ctx, found, metav1.UpdateOptions{})
+	}
+}
+
+// runningRollout returns "" unless the Lease has been renewed lately.
+func (l *lease) runningRollout(ctx context.Context) (string, error) {
+	found, holder, err := l.read(ctx)
+	if err != nil || holder == "" || found.Spec.RenewTime == nil || l.now().Sub(found.Spec.RenewTime.Time) > leaseDuration {
+		return "", err
+	}
+	return notesOf(found).Rollout, nil
 }
 
 func (l *lease) write(ctx context.Context, found *coordinationv1.Lease, holder string) (err error) {
-	now := metav1.NowMicro()
-	found.Spec = coordinationv1.LeaseSpec{HolderIdentity: &holder, RenewTime: &now, LeaseDurationSeconds: new(int32(leaseDuration / time.Second))}
+	sent := time.Now()
+	found.Spec = coordinationv1.LeaseSpec{
+		HolderIdentity: &holder, RenewTime: new(metav1.NewMicroTime(l.now())), LeaseDurationSeconds: new(int32(leaseDuration / time.Second)),
+	}
 	if found.ResourceVersion == "" {
 		found, err = l.api.Create(ctx, found, metav1.CreateOptions{})
 	} else {
@@ -96,7 +158,7 @@ func (l *lease) write(ctx context.Context, found *coordinationv1.Lease, holder s
 	}
 	if l.written = nil; err == nil {
 		l.written = found
-		l.renewal.Store(&renewal{sent: now.Time})
+		l.renewal.Store(&renewal{sent: sent})
 	}
 	return err
 }
@@ -131,16 +193,19 @@ func (l *lease) whileHeld(ctx context.Context, work func(context.Context) error)
 }
 
 // keep renews the Lease until the function that it returns is called. That gives the Lease up.
-func (l *lease) keep(ctx context.Context, lost context.CancelCauseFunc) (release func()) {
+func (l *lease) keep(ctx context.Context, lost context.CancelCauseFunc, cancelled func()) (release func()) {
 	renewing, stop := context.WithCancel(ctx)
 	var work sync.WaitGroup
 	work.Go(func() {
 		for wait.For(renewing, renewInterval) {
 			err := l.hand(renewing, l.holder)
-			if errors.Is(err, errLeaseLost) {
+			switch {
+			case errors.Is(err, errLeaseLost):
 				lost(err)
-			} else if err != nil {
+			case err != nil:
 				l.renewal.Store(&renewal{l.renewal.Load().sent, err})
+			case notesOf(l.written).Cancel == l.holder:
+				cancelled()
 			}
 		}
 	})

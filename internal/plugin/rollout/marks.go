@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"time"
 
@@ -21,9 +22,11 @@ const (
 
 // mark is on a Node from the start of a rollout until that has finished with the node.
 type mark struct {
-	FormatVersion int       `json:"formatVersion"`
-	Rollout       string    `json:"rollout"`
-	Began         time.Time `json:"began"`
+	FormatVersion int `json:"formatVersion"`
+	Origin
+	// Selector is empty if the rollout named its nodes. Hooks are those at which its nodes wait for a command.
+	Selector string `json:"selector,omitempty"`
+	Hooks    []Hook `json:"hooks,omitempty"`
 	// BootID is the boot that the node is to leave. Once it has, the rollout never asks it again.
 	BootID string `json:"bootID"`
 	// Before is set at the start of the node's turn.
@@ -37,6 +40,18 @@ type baseline struct {
 	// Ready counts the ready pods, on all nodes, of each workload that the node had.
 	Ready       map[workload.ID]int `json:"ready,omitempty"`
 	Allocatable corev1.ResourceList `json:"allocatable,omitempty"`
+	Pods        []podRef            `json:"pods,omitempty"`
+}
+
+// podRef is a pod that a node had, as NAMESPACE/NAME and the start of its UID.
+type podRef struct {
+	Name       string `json:"name"`
+	UID        string `json:"uid"`
+	OfWorkload bool   `json:"ofWorkload,omitempty"`
+}
+
+func refOf(p *pod) podRef {
+	return podRef{Name: p.key(), UID: fmt.Sprintf("%.8s", p.UID), OfWorkload: p.workload != ""}
 }
 
 // markOf returns nil for a mark that is damaged.
@@ -53,6 +68,11 @@ func (m mark) encode() *string {
 	m.FormatVersion = nodeapi.FormatVersion
 	// These types cannot fail to encode.
 	text, _ := json.Marshal(m)
+	// The rollout can do without the names, and not without its mark.
+	if len(text) > maxMarkSize {
+		m.Before.Pods = nil
+		text, _ = json.Marshal(m)
+	}
 	return new(string(text))
 }
 
@@ -90,12 +110,39 @@ func (t Task) unfinishedOf(all []*member) (rollouts unfinished) {
 		return nil
 	}
 	for _, node := range all {
-		if node.mark != nil && t.selects(node) && !rollouts.has(node.mark.Rollout) {
+		if t.ownsMarkOf(node) && !rollouts.has(node.mark.Rollout) {
 			rollouts = append(rollouts, *node.mark)
 		}
 	}
 	slices.SortFunc(rollouts, func(a, b mark) int { return a.Began.Compare(b.Began) })
 	return rollouts
+}
+
+// ownsMarkOf also holds for a node that the task's selector has chosen before. A reboot takes off the label that asks for it.
+func (t Task) ownsMarkOf(node *member) bool {
+	return node.mark != nil && (t.selects(node) || t.sharesSelector(*node.mark))
+}
+
+func (t Task) sharesSelector(m mark) bool { return m.Selector != "" && m.Selector == t.selectorText() }
+
+// inherits reports whether the node is part of a rollout that the task continues with the same selector.
+func (t Task) inherits(node *member, continued unfinished) bool {
+	return slices.ContainsFunc(continued, func(m mark) bool {
+		return t.sharesSelector(m) && entryOf(node.Node).Rollout == m.Rollout
+	})
+}
+
+// requireHooks keeps a continuation from rebooting some nodes with an upgrade or a check, and others without.
+func (u unfinished) requireHooks(hooks []Hook) error {
+	for _, m := range u {
+		for _, hook := range slices.Concat(m.Hooks, hooks) {
+			if slices.Contains(m.Hooks, hook) != slices.Contains(hooks, hook) {
+				return fmt.Errorf("this command and the unfinished rollout of %s differ in whether they have %.20s. "+
+					"Give the same commands, or end that rollout with 'kubectl gracebridge cancel'", m.Began.Format(time.RFC3339), hook.flag())
+			}
+		}
+	}
+	return nil
 }
 
 func (u unfinished) has(rollout string) bool {
@@ -108,9 +155,15 @@ func (u unfinished) isDoneWith(node *member) bool {
 }
 
 // begun returns the request with which an earlier run has left the node, if it has.
-func (t Task) begun(node *member, m mark, now time.Time) (nodeapi.Request, bool) {
-	if t.Action == nodeapi.Reboot && node.hasLeft(m.BootID) {
-		return nodeapi.Request{Action: nodeapi.Reboot, BootID: m.BootID}, true
+func (t Task) begun(node *member, m mark, account Account, now time.Time) (nodeapi.Request, bool) {
+	// A reboot that came before the node's upgrade does not count.
+	upgraded := t.Commands[BeforeReboot] == "" || account.command(BeforeReboot).passed()
+	switch rebooted := t.Action == nodeapi.Reboot && node.hasLeft(m.BootID) && upgraded; {
+	case node.obeys(now) && node.request.Action == t.Action && !rebooted:
+		return node.request, true
+	case rebooted && node.request.BootID == m.BootID && node.request.Action == nodeapi.Reboot:
+		return node.request, true
+	default:
+		return nodeapi.Request{Action: nodeapi.Reboot, BootID: m.BootID}, rebooted
 	}
-	return node.request, node.obeys(now) && node.request.Action == t.Action
 }

@@ -60,6 +60,19 @@ func (m *member) obeys(now time.Time) bool {
 	}
 }
 
+// isHeldAt reports whether the node is to wait at that point of its request, even if it has yet to get there.
+func (m *member) isHeldAt(point nodeapi.HoldPoint, now time.Time) bool {
+	// A hold can outlast the boot that its request was for.
+	accepted := m.availability.Answer == nodeapi.Answer{ID: m.request.ID, Status: nodeapi.Accepted}
+	return m.request.HoldsAt(point) && (accepted || m.obeys(now))
+}
+
+// mayBePutBack reports whether the node is held before it goes down, with no command of the operator's begun.
+func (m *member) mayBePutBack(now time.Time) bool {
+	held := m.request.HoldsItsDrain() || m.request.HoldsAt(nodeapi.BeforeReboot)
+	return held && m.obeys(now) && !m.request.Pinned
+}
+
 // isOff wants proof: see hasPoweredOff.
 func (m *member) isOff(now time.Time) bool {
 	return !m.seen.Ready && hasPoweredOff(m.Node, m.obeys(now) && m.request.Action == nodeapi.PowerOff)

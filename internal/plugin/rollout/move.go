@@ -50,10 +50,14 @@ type step struct {
 // move returns once the last pod has been evicted, and each workload can spare the pods that are left to the node.
 func (t *turn) move(ctx context.Context) error {
 	var m *mover
-	return t.await(ctx, "moved its workloads", t.timeout, func(node *member) (Progress, bool) {
+	var cancelled error
+	err := t.await(ctx, "moved its workloads", t.timeout, func(node *member) (Progress, bool) {
 		p := t.judge(node)
 		switch {
 		case !t.waitsAt(nodeapi.AfterCordon, node, p):
+			return p, true
+		case t.isCancelled.Load():
+			cancelled = errCancelled
 			return p, true
 		case p.Step == Asking:
 			return Progress{Step: Moving, Detail: "it to leave service"}, false
@@ -73,6 +77,7 @@ func (t *turn) move(ctx context.Context) error {
 		p.Detail = waitingFor
 		return p, waitingFor == ""
 	})
+	return cmp.Or(err, cancelled)
 }
 
 func (t *turn) newMover(node *member, offer nodeapi.Hold) *mover {

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,10 @@ type Rollout struct {
 	marks map[string]mark
 	// accepted has the outages that the operator has seen, by their subject.
 	accepted map[string]bool
+	ledgers  map[string]*ledger
+	// user and prepared say who has asked for this run, and when.
+	user     string
+	prepared time.Time
 }
 
 // Prepare chooses the nodes and checks them. It changes nothing.
@@ -35,11 +40,18 @@ func Prepare(ctx context.Context, c cluster.Client, task Task) (*Rollout, error)
 	if err != nil {
 		return nil, err
 	}
-	r, err := preview(task, v)
+	r, err := preview(task, v, c.WhoAmI(ctx))
 	if err != nil {
 		return nil, err
 	}
 	r.cluster = c
+	for name, l := range r.ledgers {
+		if task.Action == nodeapi.Reboot {
+			l.write = func(ctx context.Context, annotations cluster.Values) error {
+				return c.ChangeNode(ctx, name, cluster.Change{Annotations: annotations})
+			}
+		}
+	}
 	return r, r.checkOperator(ctx)
 }
 
@@ -47,63 +59,110 @@ func Prepare(ctx context.Context, c cluster.Client, task Task) (*Rollout, error)
 func (r *Rollout) Result() Result {
 	result := r.result
 	result.Nodes = slices.Clone(result.Nodes)
+	entries := make([]entry, len(result.Nodes))
+	for i, p := range result.Nodes {
+		entries[i] = r.ledgers[p.Node].read()
+		result.Nodes[i].Account = entries[i].Node.Account
+	}
+	result.Workloads = workloadsOf(entries)
 	return result
 }
 
-func preview(task Task, v *view) (*Rollout, error) {
+func preview(task Task, v *view, user string) (*Rollout, error) {
 	all := v.nodes.All()
-	chosen, continued := task.choose(all), task.unfinishedOf(all)
-	// A name that a rollout began with may be that of a Node which has been deleted since. A mistake
-	// in a name to skip would have that node rebooted, so it is never passed over.
-	unknown := missing(task.Skip, all)
-	if len(continued) == 0 {
-		unknown = append(unknown, missing(task.Names, all)...)
+	continued := task.unfinishedOf(all)
+	listed := task.choose(all, continued)
+	chosen := slices.DeleteFunc(slices.Clone(listed), task.skips)
+	if err := cmp.Or(task.requireNodes(all, chosen, continued), continued.requireHooks(task.Commands.atHolds())); err != nil {
+		return nil, err
 	}
-	if len(unknown) > 0 {
-		return nil, fmt.Errorf("the node %s was not found", unknown[0])
-	}
-	if len(chosen) == 0 {
-		return nil, errors.New("no node was chosen")
-	}
-	r := &Rollout{task: task, view: v, marks: map[string]mark{}, accepted: map[string]bool{}}
-	r.result = Result{Action: task.Action, MaxUnavailable: task.MaxUnavailable.of(len(chosen))}
-	fresh := mark{Rollout: newID(), Began: v.now().UTC().Truncate(time.Second)}
+	r := &Rollout{task: task, view: v, user: user, prepared: v.now()}
+	r.marks, r.accepted, r.ledgers = map[string]mark{}, map[string]bool{}, map[string]*ledger{}
+	r.result = Result{Action: task.Action, MaxUnavailable: task.MaxUnavailable.of(len(chosen)), Nodes: []Progress{}}
+	r.result.Origin = Origin{Rollout: newID(), Began: r.prepared.UTC().Truncate(time.Second), By: user, Reason: task.Reason}
 	if len(continued) > 0 {
-		fresh = mark{Rollout: continued[0].Rollout, Began: continued[0].Began}
-		r.result.Continues = fresh.Began
+		r.result.Origin, r.result.Continues = continued[0].Origin, continued[0].Began
 	}
 	s := newSurvey(v, all, func(*member) bool { return false })
-	for _, node := range chosen {
-		m := fresh
-		if m.BootID = node.availability.BootID; node.mark != nil && continued.has(node.mark.Rollout) {
-			m = *node.mark
+	var skipped []Progress
+	for _, node := range listed {
+		if p := r.previewNode(node, continued, s); p.Step == Skipped {
+			skipped = append(skipped, p)
+		} else {
+			r.result.Nodes = append(r.result.Nodes, p)
 		}
-		r.result.Nodes = append(r.result.Nodes, r.previewNode(node, m, continued, s))
 	}
 	for _, name := range missing(task.Names, all) {
-		r.result.Nodes = append(r.result.Nodes, Progress{Node: name, Step: Gone})
+		r.result.Nodes, r.ledgers[name] = append(r.result.Nodes, Progress{Node: name, Step: Gone}), &ledger{now: v.now}
 	}
+	r.result.Nodes = append(r.result.Nodes, skipped...)
 	r.noteFirstWait(all)
 	r.result.Estimate = r.estimate(chosen)
 	return r, nil
 }
 
-func (r *Rollout) previewNode(node *member, m mark, continued unfinished, s *survey) Progress {
+func (t Task) requireNodes(all, chosen []*member, continued unfinished) error {
+	// A name that a rollout began with may be that of a Node which has been deleted since. A mistake
+	// in a name to skip would have that node rebooted, so it is never passed over.
+	unknown := missing(t.Skip, all)
+	if len(continued) == 0 {
+		unknown = append(unknown, missing(t.Names, all)...)
+	}
 	switch {
-	case continued.isDoneWith(node):
-		return Progress{Node: node.Name, Step: Back}
+	case len(unknown) > 0:
+		return fmt.Errorf("the node %s was not found", unknown[0])
+	case len(chosen) == 0 && !t.AllowEmpty:
+		return errors.New("no node was chosen")
+	default:
+		return nil
+	}
+}
+
+// previewNode also opens the node's ledger, with what the rollout has stored of it.
+func (r *Rollout) previewNode(node *member, continued unfinished, s *survey) Progress {
+	m := mark{Origin: r.result.Origin, Selector: r.task.selectorText(), Hooks: r.task.Commands.atHolds(), BootID: node.availability.BootID}
+	if node.mark != nil && continued.has(node.mark.Rollout) {
+		m = *node.mark
+	}
+	l := &ledger{now: r.view.now, entry: entry{Origin: m.Origin}}
+	l.entry.Node.KernelBefore, r.ledgers[node.Name] = node.Status.NodeInfo.KernelVersion, l
+	if len(continued) > 0 {
+		if stored := entryOf(node.Node); continued.has(stored.Rollout) {
+			l.entry = stored
+		}
+	}
+	p := l.entry.Node
+	if continued.isDoneWith(node) {
+		p.Node, p.Step = node.Name, Back
+		return p
+	}
+	p = r.standing(node, m, p.Account, s)
+	if l.noteProgress(p); !p.Step.Last() {
+		r.marks[node.Name] = m
+	}
+	return p
+}
+
+// standing says what the rollout has yet to do with a node that it has not rebooted.
+func (r *Rollout) standing(node *member, m mark, account Account, s *survey) Progress {
+	switch _, begun := r.task.begun(node, m, account, s.now); {
+	case r.task.skips(node):
+		return Progress{Node: node.Name, Step: Skipped, Detail: "it is named in --skip"}
 	case r.task.Action == nodeapi.PowerOff && node.isOff(s.now):
 		return Progress{Node: node.Name, Step: Off}
-	}
-	r.marks[node.Name] = m
-	if _, begun := r.task.begun(node, m, s.now); begun {
+	case begun:
 		return Progress{Node: node.Name, Step: Requested}
+	case !r.task.selects(node):
+		return Progress{Node: node.Name, Step: Skipped, Detail: "it no longer matches the selector"}
 	}
 	inspected := r.task.inspect(node, s)
 	for _, f := range inspected.findings {
-		if f.Severity == Outage {
+		if f.Severity == Outage && !r.task.NoOutage {
 			r.accepted[f.Subject] = true
 		}
+	}
+	if r.task.NoOutage && inspected.first(func(f Finding) bool { return f.Severity == Outage }) != nil {
+		inspected.add("outage", Note, "", "it will be passed over, unless that has changed by its turn")
 	}
 	return Progress{Node: node.Name, Step: Waiting, Findings: inspected.findings, Moves: inspected.moves()}
 }

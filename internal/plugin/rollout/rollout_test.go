@@ -108,14 +108,14 @@ func inZone(zone string) edit {
 
 func marked(rollout string, began time.Time) edit {
 	return func(n *corev1.Node, _ *nodeapi.Availability) {
-		n.Annotations[nodeapi.RolloutAnnotation] = *mark{Rollout: rollout, Began: began, BootID: "1"}.encode()
+		n.Annotations[nodeapi.RolloutAnnotation] = *mark{Origin: Origin{Rollout: rollout, Began: began}, BootID: "1"}.encode()
 	}
 }
 
 func doneBy(rollout string) edit {
 	return func(n *corev1.Node, s *nodeapi.Availability) {
 		rebooted(n, s)
-		n.Annotations[nodeapi.RebootsAnnotation] = *finished(n, mark{Rollout: rollout})[nodeapi.RebootsAnnotation]
+		n.Annotations[nodeapi.RebootsAnnotation] = *finished(n, mark{Origin: Origin{Rollout: rollout}})[nodeapi.RebootsAnnotation]
 	}
 }
 
@@ -130,7 +130,7 @@ func viewOf(nodes ...*corev1.Node) *view {
 func rebootAll() Task { return Task{Action: nodeapi.Reboot, Selector: labels.Everything()} }
 
 func stepsOf(task Task, v *view) string {
-	r, err := preview(task, v)
+	r, err := preview(task, v, "me")
 	if err != nil {
 		return err.Error()
 	}
@@ -145,7 +145,7 @@ func TestTheOrder(t *testing.T) {
 	task := rebootAll()
 	task.Skip = []string{"c"}
 	v := viewOf(newNode("cp"), newNode("z", cordoned), newNode("a", inZone("2")), newNode("b", inZone("1")), newNode("c"), newNode("d", inZone("1")))
-	if got := strings.ReplaceAll(stepsOf(task, v), " waiting", ""); got != "z, b, d, a, cp" {
+	if got := strings.ReplaceAll(stepsOf(task, v), " waiting", ""); got != "z, b, d, a, cp, c skipped" {
 		t.Errorf("got %s, want the drained node first, the zones one after the other, and the control plane last", got)
 	}
 }
@@ -166,7 +166,7 @@ func TestWhatIsLeftOfARollout(t *testing.T) {
 	}{
 		"a month later":            {rebootAll(), viewOf(a, b), "a back, b waiting"},
 		"under other names":        {named("b", "a"), viewOf(a, b), "a back, b waiting"},
-		"finished with --skip":     {with(func(task *Task) { task.Skip = []string{"b"} }), viewOf(a, b), "a back"},
+		"finished with --skip":     {with(func(task *Task) { task.Skip = []string{"b"} }), viewOf(a, b), "a back, b skipped"},
 		"a named Node has gone":    {named("a", "b", "c"), viewOf(a, b), "a back, b waiting, c gone"},
 		"a mistaken name":          {named("a", "c"), viewOf(a), "the node c was not found"},
 		"a mistaken name to skip":  {with(func(task *Task) { task.Skip = []string{"B"} }), viewOf(a, b), "the node B was not found"},

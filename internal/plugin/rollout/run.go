@@ -1,116 +1,145 @@
 package rollout
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
 	"gracebridge/internal/nodeapi"
-	"gracebridge/internal/plugin/cluster"
 	"gracebridge/internal/wait"
 )
 
 // lookInterval is how often a node that is waiting for its turn is checked again.
 const lookInterval = 500 * time.Millisecond
 
-// run is a rollout while it holds the Lease. Each node that is under way has a goroutine, which only sends to updates.
+// run is a rollout while it holds the Lease. Each node that is under way has a goroutine, which sends to updates.
 type run struct {
 	*Rollout
+	turns   *shared
+	display Display
 	lease   *lease
-	pacer   *pacer
-	show    func(Progress)
 	updates chan Progress
-	turns   sync.WaitGroup
-	order   shutdownOrder
+	work    sync.WaitGroup
 
+	// queue has the nodes whose turn had not begun, in their order. places has each node's in the result.
+	queue    []string
+	places   map[string]int
 	schedule schedule
+	gate     gate
+	// closes is zero, or when the last node may start.
+	closes time.Time
+	// tookOver is set once the nodes that an earlier run has left under way are followed again.
+	tookOver bool
 	// proven is set once a node has come through its turn. Until then one goes at a time.
 	proven bool
 	// done has the latest crash that each finished node had by then.
 	done map[string]nodeapi.Crash
 	// waitingSince is when the next node began to wait for something other than a node of this rollout.
 	waitingSince time.Time
-	failures     []error
-	hasFailed    atomic.Bool
 }
 
-// Run takes the nodes through the task, and calls show with their progress. After a failure it
-// starts no further node, and returns when those that are under way have ended.
-func (r *Rollout) Run(parent context.Context, show func(Progress)) (err error) {
+// failures are why a rollout starts no further node.
+type failures struct {
+	mu   sync.Mutex
+	errs []error
+	// node is that of the latest.
+	node string
+}
+
+func (f *failures) add(node string, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.errs, f.node = append(f.errs, fmt.Errorf("%s: %w", node, err)), node
+}
+
+func (f *failures) err() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return errors.Join(f.errs...)
+}
+
+// Run takes the nodes through the task. After a failure it starts no further
+// node, and returns when those that are under way have ended.
+func (r *Rollout) Run(parent context.Context, display Display) error {
+	if len(r.result.Nodes) == 0 {
+		r.result.Completed = true
+		return nil
+	}
 	// An interrupted turn still needs its view, and the Lease, to put its node back.
 	lasting, end := context.WithCancel(context.WithoutCancel(parent))
 	defer end()
 	ctx, cancel := context.WithCancelCause(parent)
 	defer cancel(nil)
-	active := &run{
-		Rollout: r, lease: newLease(r.cluster.Coordination), pacer: newPacer(), show: show,
-		updates: make(chan Progress), schedule: r.newSchedule(), done: map[string]nodeapi.Crash{},
-	}
-	starting, started := context.WithTimeout(ctx, time.Duration(r.task.Timeout)+leaseDuration)
-	defer started()
-	if err := active.lease.acquire(starting, active.showWaitForLease); err != nil {
+	active := r.newRun(display)
+	waiting, stopWaiting := context.WithTimeout(ctx, time.Duration(r.task.Timeout)+leaseDuration)
+	defer stopWaiting()
+	if err := active.takeLease(waiting); err != nil {
 		return err
 	}
-	defer active.lease.keep(lasting, cancel)()
+	defer active.lease.keep(lasting, cancel, func() { active.turns.isCancelled.Store(true) })()
+
+	starting, started := context.WithTimeout(ctx, time.Duration(r.task.Timeout)+leaseDuration)
+	defer started()
 	if err := wait.Call(starting, func() error { return r.view.watch(lasting) }); err != nil {
 		return err
 	}
 	if err := active.markNodes(starting); err != nil {
 		return err
 	}
-	err = active.takeTurns(ctx)
-	r.result.Completed = err == nil
+	err := active.takeTurns(ctx)
+	r.result.Completed = err == nil && r.result.Left() == 0
 	return err
 }
 
-func (r *run) showWaitForLease(holder string) {
-	r.show(Progress{Node: r.result.Nodes[0].Node, Step: Waiting, Detail: fmt.Sprintf("the Lease, unless %.100s renews it", holder)})
+func (r *Rollout) newRun(display Display) *run {
+	active := &run{
+		Rollout: r, display: display, lease: newLease(r.cluster, r.user), updates: make(chan Progress),
+		turns:  &shared{Task: r.task, cluster: r.cluster, view: r.view, display: display, pacer: newPacer()},
+		places: map[string]int{}, schedule: r.newSchedule(), done: map[string]nodeapi.Crash{},
+	}
+	for i, p := range r.result.Nodes {
+		active.places[p.Node] = i
+	}
+	return active
 }
 
-// markNodes names the boot that each node had when the operator agreed. If another run has rebooted one since, this one does not.
-func (r *run) markNodes(ctx context.Context) error {
-	const atOnce = 16
-	var work errgroup.Group
-	work.SetLimit(atOnce)
-	for _, node := range r.view.nodes.All() {
-		var text *string
-		switch m, left := r.marks[node.Name]; {
-		case r.task.Action != nodeapi.Reboot:
-			continue
-		case left && (node.mark == nil || node.mark.Rollout != m.Rollout):
-			text = m.encode()
-		case !left && node.mark != nil && r.task.Restart && r.task.selects(node):
-		default:
-			continue
-		}
-		work.Go(func() error {
-			err := r.cluster.ChangeNode(ctx, node.Name, cluster.Change{Annotations: cluster.Values{nodeapi.RolloutAnnotation: text}})
-			if err != nil && !cluster.IsGone(err) {
-				return fmt.Errorf("mark the node %s: %w", node.Name, err)
-			}
-			return nil
-		})
+// takeLease also settles when the window closes, since an earlier run may have opened it.
+func (r *run) takeLease(ctx context.Context) error {
+	own := window{Name: r.task.Window}
+	if r.task.StartWithin > 0 {
+		own.Closes = r.prepared.Add(r.task.StartWithin).UTC()
 	}
-	return work.Wait()
+	err := r.lease.acquire(ctx, func(holder string) {
+		r.display.Show(Progress{Node: r.result.Nodes[0].Node, Step: Waiting, Detail: describeHolder(holder)})
+	}, func(notes *leaseNotes) {
+		if own.Name != "" && own.Name == notes.Window.Name {
+			own = notes.Window
+		} else if own.Name != "" {
+			notes.Window = own
+		}
+		notes.Rollout = r.result.Rollout
+	})
+	r.closes = own.Closes
+	return err
 }
+
+func (r *run) progressOf(node string) *Progress { return &r.result.Nodes[r.places[node]] }
 
 func (r *run) takeTurns(ctx context.Context) error {
 	for i, p := range r.result.Nodes {
 		if p.Step == Back {
 			r.noteBack(p.Node)
 		} else if !p.Step.Last() {
-			r.result.Nodes[i].Step = Waiting
+			r.result.Nodes[i].Step, r.queue = Waiting, append(r.queue, p.Node)
 		}
 	}
+	// This ends a gate that is still running.
+	ctx, stop := context.WithCancel(ctx)
+	defer r.work.Wait()
+	defer stop()
 	r.waitingSince = time.Now()
 	for look := time.After(0); len(r.schedule.underWay) > 0 || r.goesOn(ctx); {
 		select {
@@ -128,28 +157,63 @@ func (r *run) takeTurns(ctx context.Context) error {
 			}
 		}
 		if r.task.Immediate {
-			r.order.update(r.result.Nodes, r.view, len(r.failures) > 0 && r.firstWaiting() != nil)
+			r.turns.order.update(r.result.Nodes, r.view, r.isStopped() && r.next() != nil)
 		}
 	}
-	r.turns.Wait()
-	if r.result.Left() > 0 {
-		r.failures = append(r.failures, context.Cause(ctx))
-	}
-	return errors.Join(r.failures...)
+	return r.conclude(ctx)
 }
+
+// conclude returns why the run has ended early, and leaves that with the node that has failed.
+func (r *run) conclude(ctx context.Context) error {
+	err := r.turns.failures.err()
+	if err != nil && !errors.Is(context.Cause(ctx), errLeaseLost) {
+		saving, cancel := r.task.ending(ctx)
+		defer cancel()
+		failed := r.ledgers[r.turns.failures.node]
+		failed.change(func(e *entry) { e.Error = fmt.Sprintf("%.2000s", err) })
+		// The caller gets the error either way.
+		_ = failed.save(saving)
+	}
+	switch unfinished := r.result.Done() < r.result.Total(); {
+	case r.turns.isCancelled.Load() && unfinished:
+		return errors.Join(err, errCancelled)
+	case r.result.Left() > 0:
+		return errors.Join(err, context.Cause(ctx))
+	default:
+		return err
+	}
+}
+
+func (r *run) isStopped() bool { return r.turns.failures.err() != nil || r.turns.isCancelled.Load() }
 
 // goesOn reports whether further nodes are to start.
 func (r *run) goesOn(ctx context.Context) bool {
-	return ctx.Err() == nil && len(r.failures) == 0 && r.firstWaiting() != nil
+	return ctx.Err() == nil && !r.isStopped() && !r.result.WindowClosed && r.next() != nil
+}
+
+// next returns nil if every node's turn has begun.
+func (r *run) next() *Progress {
+	for ; len(r.queue) > 0; r.queue = r.queue[1:] {
+		if p := r.progressOf(r.queue[0]); p.Step == Waiting {
+			return p
+		}
+	}
+	return nil
 }
 
 // update shows only the findings that are new.
 func (r *run) update(p Progress) {
-	known := &r.result.Nodes[slices.IndexFunc(r.result.Nodes, func(other Progress) bool { return other.Node == p.Node })]
+	known := r.progressOf(p.Node)
 	p.Findings = slices.DeleteFunc(p.Findings, func(f Finding) bool { return slices.Contains(known.Findings, f) })
-	r.show(p)
+	r.display.Show(p)
 	p.Findings, p.Moves = append(known.Findings, p.Findings...), known.Moves
 	*known = p
+}
+
+// note is update for a node whose turn is not under way, and so keeps no account itself.
+func (r *run) note(p Progress) {
+	r.ledgers[p.Node].noteProgress(p)
+	r.update(p)
 }
 
 func (r *run) ended(p Progress) {
@@ -160,9 +224,10 @@ func (r *run) ended(p Progress) {
 	}
 	switch {
 	case p.Step == Failed:
-		r.fail(p.Node, errors.New(p.Detail))
-	case r.task.stopsAt(p):
-		r.fail(p.Node, fmt.Errorf("its drain killed %d of its containers: see 'kubectl gracebridge report %s'", p.Killed-p.AlwaysKilled, p.Node))
+		r.turns.failures.add(p.Node, errors.New(p.Detail))
+	case p.failsForKills:
+		const text = "its drain killed %d of its containers: see 'kubectl gracebridge report %s'"
+		r.turns.failures.add(p.Node, fmt.Errorf(text, p.Killed-p.AlwaysKilled, p.Node))
 	}
 }
 
@@ -172,140 +237,12 @@ func (r *run) noteBack(name string) {
 	}
 }
 
-func (r *run) fail(node string, why error) {
-	r.failures = append(r.failures, fmt.Errorf("%s: %w", node, why))
-	r.hasFailed.Store(true)
-}
-
 // watchDoneNodes stops the rollout at a pod that was ready before its node's reboot, and has crashed since the node was done.
 func (r *run) watchDoneNodes() {
 	for name, known := range r.done {
 		if node, found := r.view.nodes.Get(name); found && node.seen.Return.LastCrash.At.After(known.At) {
-			r.fail(name, crashed(node.seen.Return.LastCrash))
+			r.turns.failures.add(name, crashed(node.seen.Return.LastCrash))
 			delete(r.done, name)
 		}
 	}
-}
-
-// advance starts every node whose turn has come, and says what the next one is waiting for.
-func (r *run) advance(ctx context.Context) {
-	obstacle, err := r.startNodes(ctx)
-	next := r.firstWaiting()
-	switch {
-	case cluster.IsRefusal(err):
-		r.fail(next.Node, err)
-		return
-	case apierrors.IsConflict(err):
-	case err != nil:
-		obstacle = describeTrouble(err)
-	}
-	if next == nil || ctx.Err() != nil {
-		return
-	}
-	if obstacle != "" {
-		r.update(Progress{Node: next.Node, Step: Waiting, Detail: obstacle})
-	}
-	// The nodes of a cluster that is shutting down are waiting for this one.
-	waitsForATurn := len(r.schedule.underWay) > 0 && !r.task.Immediate
-	if !waitsForATurn && time.Since(r.waitingSince) > time.Duration(r.task.Timeout) {
-		r.fail(next.Node, fmt.Errorf("its turn has not come within %s, and it was waiting for %s",
-			r.task.Timeout, cmp.Or(next.Detail, "the API server")))
-	}
-}
-
-// startNodes returns what the first node that must wait is waiting for. That is "" if it is only a turn of this rollout.
-func (r *run) startNodes(ctx context.Context) (obstacle string, _ error) {
-	// An API server that is starting may refuse a watch for a moment.
-	if err := r.view.err(); err != nil {
-		return describeTrouble(err), nil
-	}
-	if !r.view.fresh() {
-		return "", nil
-	}
-	r.takeOverTurns(ctx)
-	r.schedule.limit = 1
-	if r.proven {
-		r.schedule.limit = r.result.MaxUnavailable
-	}
-	for next := r.firstWaiting(); next != nil && ctx.Err() == nil; next = r.firstWaiting() {
-		if !r.task.Immediate && len(r.schedule.underWay) >= r.schedule.limit {
-			break
-		}
-		node, found := r.view.nodes.Get(next.Node)
-		if !found {
-			r.update(Progress{Node: next.Node, Step: Gone})
-			continue
-		}
-		inspected, obstacle := r.check(node)
-		if obstacle != "" {
-			return obstacle, nil
-		}
-		if err := r.request(ctx, inspected); err != nil {
-			return "", err
-		}
-	}
-	return "", nil
-}
-
-// takeOverTurns is for the nodes that an earlier run has left under way, or whose request got no reply.
-func (r *run) takeOverTurns(ctx context.Context) {
-	now := r.view.now()
-	for _, p := range r.result.Nodes {
-		node, found := r.view.nodes.Get(p.Node)
-		if !found || p.Step != Waiting {
-			continue
-		}
-		m := r.marks[p.Node]
-		if node.mark != nil && node.mark.Rollout == m.Rollout {
-			m = *node.mark
-		}
-		if request, begun := r.task.begun(node, m, now); begun {
-			r.startTurn(ctx, &turn{request: request, mark: m}, node.Name, nil)
-		}
-	}
-}
-
-// check runs the checks again, and says what the node must wait for, if anything.
-func (r *run) check(node *member) (_ *inspection, obstacle string) {
-	var all []*member
-	if !r.task.Immediate {
-		all = r.view.nodes.All()
-	}
-	r.schedule.now = r.view.now()
-	if others := r.schedule.waitsFor(node, all); others != "" {
-		return nil, others
-	}
-	inspected := r.task.inspect(node, newSurvey(r.view, all, r.schedule.isLeaving))
-	for _, f := range inspected.findings {
-		if f.Severity == Blocks || f.passes || f.Severity == Outage && !r.accepted[f.Subject] {
-			return nil, "this to change: " + strings.TrimSuffix(f.Text, willWait)
-		}
-	}
-	return inspected, ""
-}
-
-// request fails if the Node has changed since it was checked.
-func (r *run) request(ctx context.Context, inspected *inspection) error {
-	node, m := inspected.node, r.marks[inspected.node.Name]
-	request := newRequest(r.task.Action, r.task.Options, node, r.view.now())
-	request.Holds, m.Before = []nodeapi.HoldPoint{r.task.holdPoint()}, inspected.baseline()
-	change := cluster.Change{ResourceVersion: node.ResourceVersion, Annotations: cluster.Values{nodeapi.RequestAnnotation: new(request.Encode())}}
-	if r.task.Action == nodeapi.Reboot {
-		change.Annotations[nodeapi.RolloutAnnotation] = m.encode()
-	}
-	err := r.lease.whileHeld(ctx, func(ctx context.Context) error { return r.cluster.ChangeNode(ctx, node.Name, change) })
-	if err == nil {
-		r.startTurn(ctx, &turn{request: request, mark: m, checkedVersion: node.ResourceVersion}, node.Name, inspected.findings)
-	}
-	return err
-}
-
-func (r *run) startTurn(ctx context.Context, t *turn, name string, findings []Finding) {
-	r.schedule.underWay[name] = true
-	r.update(Progress{Node: name, Step: Requested, Detail: "its daemon's answer", Findings: findings})
-	t.Task, t.cluster, t.view = r.task, r.cluster, r.view
-	t.pacer, t.order, t.hasFailed = r.pacer, &r.order, &r.hasFailed
-	t.isCanary = !r.proven && !t.mark.Reported
-	t.follower = newFollower(name, time.Duration(r.task.Timeout), t.readView, func(p Progress) { r.updates <- p })
-	r.turns.Go(func() { r.updates <- t.take(ctx) })
 }

@@ -27,6 +27,9 @@ func (s schedule) isDown(other, next *member) bool {
 		return false
 	case other.isLeaving(s.now):
 		return true
+	// That is what the operator has asked for.
+	case s.Action == nodeapi.Drain && other.seen.State == nodeapi.Drained:
+		return false
 	}
 	// Two nodes that each lack a pod would otherwise wait for each other.
 	alike := other.seen.State == nodeapi.InService && !next.seen.Available()

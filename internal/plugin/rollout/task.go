@@ -60,7 +60,13 @@ type Task struct {
 	MaxUnavailable Share
 	AllowKilled    bool
 	// Restart forgets an unfinished rollout of the same nodes.
-	Restart bool
+	Restart  bool
+	Commands Commands
+	// NoOutage passes over a node that would cause one. With AllowEmpty, a Selector need not match any.
+	NoOutage, AllowEmpty bool
+	// StartWithin is zero if a node may start at any time. The runs that name one Window share that time.
+	StartWithin time.Duration
+	Window      string
 }
 
 // selects passes over Skip.
@@ -70,6 +76,14 @@ func (t Task) selects(node *member) bool {
 
 func (t Task) skips(node *member) bool { return slices.Contains(t.Skip, node.Name) }
 
+// selectorText is empty if the task names its nodes.
+func (t Task) selectorText() string {
+	if len(t.Names) > 0 {
+		return ""
+	}
+	return t.Selector.String()
+}
+
 // missing returns the names that no node has.
 func missing(names []string, all []*member) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
@@ -77,9 +91,9 @@ func missing(names []string, all []*member) []string {
 	})
 }
 
-// choose returns the task's nodes in their order: the control plane last, and otherwise
-// those that are out of service already first. The nodes of a zone follow each other.
-func (t Task) choose(all []*member) []*member {
+// choose returns the task's nodes, with those that it skips, in their order: the control plane last,
+// and otherwise those that are out of service already first. The nodes of a zone follow each other.
+func (t Task) choose(all []*member, continued unfinished) []*member {
 	group := func(node *member) (group int) {
 		if node.inControlPlane {
 			group = 2
@@ -89,7 +103,9 @@ func (t Task) choose(all []*member) []*member {
 		}
 		return group
 	}
-	chosen := slices.DeleteFunc(slices.Clone(all), func(node *member) bool { return !t.selects(node) || t.skips(node) })
+	chosen := slices.DeleteFunc(slices.Clone(all), func(node *member) bool {
+		return !t.selects(node) && !t.ownsMarkOf(node) && !t.inherits(node, continued)
+	})
 	slices.SortFunc(chosen, func(a, b *member) int {
 		return cmp.Or(group(a)-group(b), strings.Compare(a.zone(), b.zone()), strings.Compare(a.Name, b.Name))
 	})
@@ -99,7 +115,16 @@ func (t Task) choose(all []*member) []*member {
 // stopsAt reports whether a node's kills fail the task.
 func (t Task) stopsAt(p Progress) bool { return p.Killed > p.AlwaysKilled && !t.AllowKilled }
 
-// holdPoint is where each node waits for the rollout.
+// holds returns the points at which each node waits for the rollout.
+func (t Task) holds() []nodeapi.HoldPoint {
+	points := []nodeapi.HoldPoint{t.holdPoint()}
+	for _, hook := range t.Commands.atHolds() {
+		points = append(points, hookPoints[hook])
+	}
+	return points
+}
+
+// holdPoint is the first of them.
 func (t Task) holdPoint() nodeapi.HoldPoint {
 	if t.Immediate {
 		return nodeapi.BeforeStorage

@@ -3,11 +3,10 @@ package rollout
 import (
 	"context"
 	"errors"
-	"fmt"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
-
-	"k8s.io/client-go/util/retry"
 
 	"gracebridge/internal/nodeapi"
 	"gracebridge/internal/plan"
@@ -18,39 +17,55 @@ import (
 const (
 	// renewHoldInterval lets several renewals in a row be lost.
 	renewHoldInterval = nodeapi.HoldTime / 6
+	// saveInterval is how often a turn looks whether its entry has news. It saves one that has none as often as it renews its hold.
+	saveInterval = 2 * time.Second
 	// takeBackTime is how long a command that is ending may take to put a node back.
 	takeBackTime = 20 * time.Second
 )
 
 // turn is one node's way through the task, from its request on.
 type turn struct {
-	Task
+	*shared
 	follower
-	cluster cluster.Client
-	view    *view
-	pacer   *pacer
-	order   *shutdownOrder
-	// hasFailed is set once the rollout has.
-	hasFailed *atomic.Bool
-
-	request  nodeapi.Request
-	mark     mark
-	isCanary bool
+	ledger     *ledger
+	mark       mark
+	isCanary   bool
+	wasPutBack bool
 	// checkedVersion is that of the Node just before its request was written, or empty if an earlier run wrote that.
 	checkedVersion string
+}
+
+// shared is what the turns of a run have in common. Each part is safe for all of them to use.
+type shared struct {
+	Task
+	cluster     cluster.Client
+	view        *view
+	display     Display
+	pacer       *pacer
+	order       shutdownOrder
+	failures    failures
+	isCancelled atomic.Bool
 }
 
 // take returns how the turn has ended. Each step skips what is done, so it can take over a turn at any point.
 func (t *turn) take(ctx context.Context) Progress {
 	defer t.pacer.forget(t.name)
-	renewing, stop := context.WithCancel(ctx)
-	go t.renewHold(renewing)
-	err := inOrder(ctx, t.awaitAnswer, t.move, t.awaitOtherNodes, t.letGo, t.awaitDrain)
-	stop()
-	if err != nil {
-		return t.end(ctx, errors.Join(err, t.takeBack(ctx, err)))
+	var background sync.WaitGroup
+	lasting, stop := context.WithCancel(ctx)
+	background.Go(func() { t.renewHold(lasting) })
+	background.Go(func() { t.keepAccount(lasting) })
+	background.Go(func() { t.saveAccount(lasting) })
+
+	err := inOrder(ctx, t.awaitAnswer, t.move, t.awaitOtherNodes, t.letGo(t.holdPoint()), t.upgrade, t.awaitDrain)
+	if err == nil {
+		err = inOrder(ctx, t.awaitReturn, t.runChecks, t.verify, t.finish)
+	} else if failure := t.takeBack(ctx, err); failure != nil {
+		// It has failed now, whatever had ended the turn.
+		err = errors.Join(errors.New(err.Error()), failure)
 	}
-	return t.end(ctx, inOrder(ctx, t.awaitReturn, t.verify, t.finish))
+	stop()
+	background.Wait()
+	return t.close(ctx, t.end(ctx, err))
 }
 
 func inOrder(ctx context.Context, steps ...func(context.Context) error) error {
@@ -70,18 +85,12 @@ func (t *turn) readView(context.Context) (*member, error) {
 	return node, t.view.err()
 }
 
-func (t *turn) judge(node *member) Progress { return judge(t.request, node, t.view.now()) }
-
-// until returns a look that waits for the node to get to some step.
-func (t *turn) until(reached func(Step) bool) look {
-	return func(node *member) (Progress, bool) {
-		p := t.judge(node)
-		return p, reached(p.Step)
-	}
+func (t *turn) isHeldAt(point nodeapi.HoldPoint, node *member) bool {
+	return node.request.ID == t.request.ID && node.isHeldAt(point, t.now())
 }
 
 func (t *turn) isHeld(node *member) bool {
-	return node.request.ID == t.request.ID && len(node.request.Holds) > 0 && node.obeys(t.view.now())
+	return slices.ContainsFunc(node.request.Holds, func(point nodeapi.HoldPoint) bool { return t.isHeldAt(point, node) })
 }
 
 // renewHold ignores a failure, which the next renewal makes up for.
@@ -118,7 +127,7 @@ func (t *turn) drainLimit() time.Duration {
 
 // waitsAt reports whether the node is still to be held at that point, even if it has yet to get there.
 func (t *turn) waitsAt(point nodeapi.HoldPoint, node *member, p Progress) bool {
-	return t.isHeld(node) && node.request.HoldsAt(point) && !p.Step.Last()
+	return t.isHeldAt(point, node) && !p.Step.Last()
 }
 
 func (t *turn) awaitOtherNodes(ctx context.Context) error {
@@ -136,38 +145,47 @@ func (t *turn) awaitOtherNodes(ctx context.Context) error {
 	})
 }
 
-// letGo ends the node's hold.
-func (t *turn) letGo(ctx context.Context) error {
-	if t.progress.Step.Last() {
-		return nil
-	}
+// amender returns a function that writes a change of the request, unless it has just done so. That returns any trouble.
+func (t *turn) amender(change func(*nodeapi.Request)) func(context.Context, *member) (trouble string) {
 	var next time.Time
-	return t.await(ctx, "been let go", t.timeout, func(node *member) (Progress, bool) {
-		if !t.isHeld(node) {
-			return t.judge(node), true
+	var trouble string
+	return func(ctx context.Context, node *member) string {
+		if time.Now().After(next) {
+			amended := node.request
+			change(&amended)
+			err := t.cluster.ReplaceRequest(ctx, node.Node, amended)
+			if trouble, next = "", time.Now().Add(time.Second); err != nil {
+				trouble = describeTrouble(err)
+			}
 		}
-		if time.Now().Before(next) {
-			return t.progress, false
-		}
-		released := node.request
-		released.Holds = nil
-		p, err := t.progress, t.cluster.ReplaceRequest(ctx, node.Node, released)
-		next = time.Now().Add(time.Second)
-		switch {
-		case err != nil:
-			p.Detail = describeTrouble(err)
-			return p, false
-		// The API server may be gone before the view shows this.
-		case t.Immediate && node.inControlPlane:
-			p = Progress{Step: PoweringOff}
-			p.Killed, p.AlwaysKilled = killsOf(node)
-			return p, true
-		case t.Immediate:
-			return Progress{Step: Stopping}, false
-		default:
-			return Progress{Step: Asking}, false
-		}
+		return trouble
+	}
+}
+
+// letGo returns a step that ends the node's hold at that point.
+func (t *turn) letGo(point nodeapi.HoldPoint) func(context.Context) error {
+	release := t.amender(func(request *nodeapi.Request) {
+		request.Holds = slices.DeleteFunc(slices.Clone(request.Holds), func(held nodeapi.HoldPoint) bool { return held == point })
 	})
+	return func(ctx context.Context) error {
+		if t.progress.Step.Last() {
+			return nil
+		}
+		return t.await(ctx, "been let go", t.timeout, func(node *member) (Progress, bool) {
+			if !t.isHeldAt(point, node) {
+				return t.judge(node), true
+			}
+			p := t.progress
+			if trouble := release(ctx, node); trouble != "" {
+				p.Detail = trouble
+			} else if t.Immediate && node.inControlPlane {
+				// The API server may be gone before the view shows this.
+				p = Progress{Step: PoweringOff}
+				p.Killed, p.AlwaysKilled = killsOf(node)
+			}
+			return p, p.Step == PoweringOff
+		})
+	}
 }
 
 func (t *turn) awaitDrain(ctx context.Context) error {
@@ -184,7 +202,7 @@ func (t *turn) awaitReturn(ctx context.Context) error {
 	}
 	return t.await(ctx, "come back", t.timeout, func(node *member) (Progress, bool) {
 		p := t.judge(node)
-		return p, p.Step.Last() || p.Step == Returning && node.seen.State == nodeapi.InService
+		return p, p.Step.Last() || p.Step == Checking || p.Step == Returning && node.seen.State == nodeapi.InService
 	})
 }
 
@@ -194,65 +212,30 @@ func (t *turn) finish(ctx context.Context) error {
 		return nil
 	}
 	back := t.progress
-	if t.mark.Reported {
-		back.Killed, back.AlwaysKilled = 0, 0
-	}
 	return t.await(ctx, "been recorded as done", t.timeout, func(node *member) (Progress, bool) {
 		annotations := finished(node.Node, t.mark)
 		// This may be the last mark, and a run that finds none reboots every node again.
-		if t.stopsAt(back) || t.hasFailed.Load() {
-			kept := mark{Rollout: t.mark.Rollout, Began: t.mark.Began, BootID: t.mark.BootID, Reported: true}
+		if t.failsFor(back) || t.failures.err() != nil {
+			kept := t.mark
+			kept.Before, kept.Reported = baseline{}, true
 			annotations[nodeapi.RolloutAnnotation] = kept.encode()
 		}
-		if err := t.cluster.ChangeNode(ctx, node.Name, cluster.Change{Annotations: annotations}); err != nil {
-			wait.For(ctx, time.Second)
-			return Progress{Step: Verifying, Detail: describeTrouble(err)}, false
+		t.settle(back)
+		if p, saved := t.retrying(ctx, Verifying, t.ledger.saveWith(ctx, annotations)); !saved {
+			return p, false
 		}
 		return back, true
 	})
 }
 
-// takeBack keeps a node that has been given up on from going down later, with nobody watching. If the command
-// was only interrupted, a node that has been let go goes on by itself, and so does a cluster that is shutting down.
-func (t *turn) takeBack(ctx context.Context, why error) error {
-	node, found := t.view.nodes.Get(t.name)
-	// Whoever has the Lease now has taken over the turn.
-	if !found || errors.Is(why, errLeaseLost) {
-		return nil
-	}
-	goesOn := ctx.Err() != nil && (t.Immediate || node.request.ID == t.request.ID && !t.isHeld(node))
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(takeBackTime, max(t.timeout, time.Second)))
-	defer cancel()
-	if goesOn {
-		return nil
-	}
-	var errs []error
-	if err := t.withdraw(ctx); err != nil {
-		errs = append(errs, fmt.Errorf("its request could not be taken back: %.200w", err))
-	}
-	if err := t.cluster.GiveBack(ctx, t.name); err != nil && !t.Immediate {
-		errs = append(errs, fmt.Errorf("run 'kubectl gracebridge resume %s', as a pod may be left without its ReplicaSet: %.200w", t.name, err))
-	}
-	return errors.Join(errs...)
-}
+// failsFor reports whether the node's kills fail the rollout. They do so only once.
+func (t *turn) failsFor(p Progress) bool { return t.stopsAt(p) && !t.mark.Reported }
 
-// withdraw reads the Node anew, because the view may be why the turn has failed.
-func (t *turn) withdraw(ctx context.Context) error {
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		read, err := t.cluster.Node(ctx, t.name)
-		if err != nil {
-			return err
-		}
-		node := memberOf(read, t.view.now())
-		if node.request.ID != t.request.ID || !node.obeys(t.view.now()) {
-			return nil
-		}
-		var replacement *string
-		if node.seen.Answer.ID == t.request.ID {
-			replacement = new(newRequest(nodeapi.Resume, nodeapi.Options{}, node, t.view.now()).Encode())
-		}
-		return t.cluster.ChangeNode(ctx, t.name, cluster.Change{
-			ResourceVersion: node.ResourceVersion, Annotations: cluster.Values{nodeapi.RequestAnnotation: replacement},
-		})
-	})
+// retrying is the result of a look that has made a write, which is to be made again if it has failed.
+func (t *turn) retrying(ctx context.Context, step Step, err error) (Progress, bool) {
+	if err != nil {
+		wait.For(ctx, time.Second)
+		return Progress{Step: step, Detail: describeTrouble(err)}, false
+	}
+	return Progress{Step: step}, true
 }

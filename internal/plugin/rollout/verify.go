@@ -27,6 +27,11 @@ const (
 // baseline returns what the node and its workloads have now.
 func (i *inspection) baseline() baseline {
 	b := baseline{Ready: map[workload.ID]int{}, Allocatable: i.node.Status.Allocatable}
+	for _, f := range i.here {
+		if !f.Deleted {
+			b.Pods = append(b.Pods, refOf(f.pod))
+		}
+	}
 	for _, s := range i.shares {
 		state := i.stateOf(s.id, 0)
 		b.Ready[s.id] = state.Ready()
