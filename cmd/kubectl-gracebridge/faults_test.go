@@ -105,8 +105,8 @@ func (f testFleet) plugin(words string, more ...string) *process {
 
 func (f *fakeFleet) fail(fault func(http.ResponseWriter, *http.Request) bool) { f.fault.Store(&fault) }
 
-func (f *fakeFleet) isCordoned(name string) (cordoned bool) {
-	f.locked(func() { cordoned = f.node(name).Spec.Unschedulable })
+func (f *fakeFleet) firstIsCordoned() (cordoned bool) {
+	f.locked(func() { cordoned = f.node("n0").Spec.Unschedulable })
 	return cordoned
 }
 
@@ -163,7 +163,7 @@ users: [{name: a, user: {exec: {apiVersion: client.authentication.k8s.io/v1, int
 func TestCredentialsThatExpire(t *testing.T) {
 	f := smallFleet(t)
 	f.fail(func(w http.ResponseWriter, _ *http.Request) bool {
-		return f.isCordoned("n0") && reply(w, &apierrors.NewUnauthorized("the token has expired").ErrStatus) > 0
+		return f.firstIsCordoned() && reply(w, &apierrors.NewUnauthorized("the token has expired").ErrStatus) > 0
 	})
 	requireWithinAMinute(t, f.plugin("drain n0 --yes --timeout 8s"), "the token has expired")
 }
@@ -244,7 +244,7 @@ func TestCtrlCKeepsAnEarlierFailureAndPutsTheNodeBack(t *testing.T) {
 	eventually(t, "it has renewed its Lease since", func() bool { return renewed.Swap(false) || p.ended.Load() })
 	eventually(t, "and once more", func() bool { return renewed.Load() || p.ended.Load() })
 	check(t, p.Process.Signal(syscall.SIGINT))
-	if p.require(1, "error: n1: its disk is full\nerror: interrupted"); f.isCordoned("n0") {
+	if p.require(1, "error: n1: its disk is full\nerror: interrupted"); f.firstIsCordoned() {
 		t.Error("the node that was held is still cordoned")
 	}
 }
@@ -254,7 +254,7 @@ func TestANodeThatIsDeletedDuringItsTurnIsGone(t *testing.T) {
 	f.leaveUnfinished()
 	f.stalls["n0"] = "yes"
 	p := f.plugin("reboot -l pool --yes")
-	eventually(t, "n0 is cordoned", func() bool { return f.isCordoned("n0") || p.ended.Load() })
+	eventually(t, "n0 is cordoned", func() bool { return f.firstIsCordoned() || p.ended.Load() })
 	f.locked(func() {
 		gone := f.node("n0").DeepCopy()
 		for _, name := range slices.Clone(f.podsOn["n0"]) {

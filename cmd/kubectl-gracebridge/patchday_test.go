@@ -118,7 +118,7 @@ func TestASecondCommandWaitsAndCancelEndsTheFirst(t *testing.T) {
 	f := smallFleet(t)
 	f.stalls["n0"] = "yes"
 	first := f.plugin("reboot -l pool --yes --reason kernel")
-	eventually(t, "n0 is cordoned", func() bool { return f.isCordoned("n0") || first.ended.Load() })
+	eventually(t, "n0 is cordoned", func() bool { return f.firstIsCordoned() || first.ended.Load() })
 	if running := f.plugin("status -o json").result(0); running.State != rollout.Running || running.Reason != "kernel" {
 		t.Errorf("want it running, with its reason; got %+v", running)
 	}
@@ -127,7 +127,7 @@ func TestASecondCommandWaitsAndCancelEndsTheFirst(t *testing.T) {
 	if out := f.plugin("cancel --yes").require(0, "n1: cancelled"); !strings.Contains(out, " on "+host) {
 		t.Errorf("want the holder named; got:\n%s", out)
 	}
-	if first.require(1, "the rollout has been cancelled"); f.isCordoned("n0") {
+	if first.require(1, "the rollout has been cancelled"); f.firstIsCordoned() {
 		t.Error("the node that was held is still cordoned")
 	}
 	f.requireNoMark()
@@ -138,9 +138,9 @@ func TestCancelPutsBackTheNodeOfAPluginThatHasDied(t *testing.T) {
 	f := smallFleet(t)
 	f.stalls["n0"] = "yes"
 	p := f.plugin("reboot -l pool --yes")
-	eventually(t, "n0 is cordoned", func() bool { return f.isCordoned("n0") || p.ended.Load() })
+	eventually(t, "n0 is cordoned", func() bool { return f.firstIsCordoned() || p.ended.Load() })
 	check(t, p.Process.Signal(syscall.SIGKILL))
-	if f.plugin("cancel --yes").require(0, "n0: cancelled"); f.isCordoned("n0") {
+	if f.plugin("cancel --yes").require(0, "n0: cancelled"); f.firstIsCordoned() {
 		t.Error("the node that was held is still cordoned")
 	}
 	f.requireNoMark()

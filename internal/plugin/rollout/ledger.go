@@ -81,8 +81,8 @@ func (l *ledger) command(hook Hook) CommandResult { return l.read().Node.command
 
 func (l *ledger) noteCommand(result CommandResult) {
 	l.change(func(e *entry) {
-		others := slices.DeleteFunc(slices.Clone(e.Node.Commands), func(r CommandResult) bool { return r.Hook == result.Hook })
-		e.Node.Commands = append(others, result)
+		replaced := func(r CommandResult) bool { return r.Hook == result.Hook }
+		e.Node.Commands = append(slices.DeleteFunc(slices.Clone(e.Node.Commands), replaced), result)
 	})
 }
 
