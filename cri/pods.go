@@ -49,7 +49,11 @@ func ListPods(ctx context.Context, runtime Lister) ([]Pod, error) {
 	}
 	slices.SortFunc(pods, func(a, b Pod) int {
 		x, y := a.GetMetadata(), b.GetMetadata()
-		return cmp.Or(cmp.Compare(x.GetNamespace(), y.GetNamespace()), cmp.Compare(x.GetName(), y.GetName()), cmp.Compare(a.GetId(), b.GetId()))
+		return cmp.Or(
+			cmp.Compare(x.GetNamespace(), y.GetNamespace()),
+			cmp.Compare(x.GetName(), y.GetName()),
+			cmp.Compare(a.GetId(), b.GetId()),
+		)
 	})
 	return pods, nil
 }

@@ -43,7 +43,8 @@ func DrainFirstDropIns() map[string][]byte {
 	return map[string][]byte{
 		"service.d" + name: bridge.UnitText("Written by gracebridge. At a shutdown, no service stops until the pods have.",
 			bridge.Ordering(grace.Settings{Before: []grace.Unit{host.DrainFirstUnit}})...),
-		string(host.DrainFirstUnit) + ".d" + name: bridge.UnitText("Written by gracebridge. Hides service.d" + name + ", which would order this unit before itself."),
+		string(host.DrainFirstUnit) + ".d" + name: bridge.UnitText(
+			"Written by gracebridge. Hides service.d" + name + ", which would order this unit before itself."),
 	}
 }
 

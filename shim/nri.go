@@ -86,7 +86,9 @@ func (p *plugin) Configure(_ context.Context, _, runtime, _ string) (api.EventMa
 	return 0, nil
 }
 
-func (p *plugin) CreateContainer(_ context.Context, pod *api.PodSandbox, c *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
+func (p *plugin) CreateContainer(
+	_ context.Context, pod *api.PodSandbox, c *api.Container,
+) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	return inTime(func() *api.ContainerAdjustment {
 		settings := p.bridge.containerSettings(p.kind(), pod, pod.GetId(), cri.Metadata(c), cri.Metadata(pod))
 		// CRI-O strips the annotations, and two plugins that set one key fail the container.

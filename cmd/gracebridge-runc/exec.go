@@ -38,7 +38,8 @@ func execRuntime(paths config.Paths) error {
 				continue
 			}
 			info, err := os.Stat(path)
-			if err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 || os.SameFile(info, self) {
+			isProgram := err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
+			if !isProgram || os.SameFile(info, self) {
 				continue
 			}
 			_ = os.Setenv(triedVariable, strings.Join(append(tried, path), ":"))

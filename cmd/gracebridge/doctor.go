@@ -38,7 +38,7 @@ needs root.`,
 			return err
 		}
 		d := a.diagnose(command.Context(), c)
-		if err := write(command, format, d, printDiagnosis); err != nil || d.Protected || *acceptPending && d.ProtectedAfterReload {
+		if err := write(command, format, d, printDiagnosis); err != nil || passes(d, *acceptPending) {
 			return err
 		}
 		return errors.Join(errUnprotected, needRoot())
@@ -62,8 +62,14 @@ func (a *app) diagnose(ctx context.Context, c config.Config) doctor.Diagnosis {
 	return doctor.Diagnose(facts)
 }
 
+func passes(d doctor.Diagnosis, acceptPending bool) bool {
+	return d.Protected || acceptPending && d.ProtectedAfterReload
+}
+
 func printDiagnosis(out term.Terminal, d doctor.Diagnosis) error {
-	colours := map[doctor.Verdict]term.Colour{doctor.Pass: term.Green, doctor.Fail: term.Red, doctor.Warn: term.Yellow, doctor.Unknown: term.Yellow}
+	colours := map[doctor.Verdict]term.Colour{
+		doctor.Pass: term.Green, doctor.Fail: term.Red, doctor.Warn: term.Yellow, doctor.Unknown: term.Yellow,
+	}
 	passed := 0
 	for _, r := range d.Checks {
 		if r.Verdict == doctor.Pass {

@@ -46,8 +46,10 @@ the data in an emptyDir does not move, unless --delete-emptydir-data is given.
 pod stopped and every disk flushed by then, even where one unit is both kubelet and
 the runtime. It moves pods only with --hand-over. A drain that is under way keeps
 to the deadline too, and so does a shutdown that follows.`,
-		Example: "  gracebridge drain --yes --budget 90s\n  gracebridge drain --yes --hand-over --timeout 10m --then reboot\n  gracebridge drain --yes --deadline 4m --reason 'The UPS is on battery'",
-		Args:    cobra.NoArgs,
+		Example: `  gracebridge drain --yes --budget 90s
+  gracebridge drain --yes --hand-over --timeout 10m --then reboot
+  gracebridge drain --yes --deadline 4m --reason 'The UPS is on battery'`,
+		Args: cobra.NoArgs,
 	}
 	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask first")
 	command.Flags().BoolVar(&wait, "wait", true, "return only when everything has stopped")
@@ -90,7 +92,8 @@ to the deadline too, and so does a shutdown that follows.`,
 		}
 		switch joins := errors.Is(err, worker.ErrUnderWay); {
 		case joins && request.Then != "":
-			return fmt.Errorf("%w, and no %s will follow it: wait for it with 'gracebridge drain', and run this command again", err, request.Then)
+			return fmt.Errorf("%w, and no %s will follow it: wait for it with 'gracebridge drain', and run this command again",
+				err, request.Then)
 		case joins:
 			node.Join()
 			command.Println(underWay)

@@ -32,16 +32,19 @@ func (f *drainFlags) addTo(command *cobra.Command) {
 	flags.Var(&f.then, "then", "shut the node down in this way if the drain completes")
 	flags.BoolVar(&f.force, "force", false, "wait for a disruption budget only as long as a power-off would")
 	flags.Var((*term.PositiveDuration)(&f.waitForJobs), "wait-for-jobs", "let running Jobs go on for this long before they are stopped")
-	flags.Var((*term.PositiveDuration)(&f.timeout), "timeout", "fail if the cluster has not let every pod go after this long (default: keep waiting)")
+	flags.Var((*term.PositiveDuration)(&f.timeout), "timeout",
+		"fail if the cluster has not let every pod go after this long (default: keep waiting)")
 	budgetFlag(command, &f.budget)
 	flags.Var(&f.powerCut, "deadline", "when the power will be cut, as a duration from now or in RFC 3339")
 	flags.Var(&f.why, "reason", "why the node is going down, for the pods' annotations and the report")
 }
 
 func (f *drainFlags) check() error {
+	leavesPodsRunning := f.keepKubelet || f.waitForJobs > 0 || report.Shutdown(f.then) == report.Reboot
 	switch {
-	case !f.powerCut.IsZero() && (f.keepKubelet || f.waitForJobs > 0 || report.Shutdown(f.then) == report.Reboot):
-		return usageError{errors.New("--deadline stops every pod now and keeps it stopped, so it cannot be used with --keep-kubelet, --wait-for-jobs or --then reboot")}
+	case !f.powerCut.IsZero() && leavesPodsRunning:
+		return usageError{errors.New("--deadline stops every pod now and keeps it stopped, " +
+			"so it cannot be used with --keep-kubelet, --wait-for-jobs or --then reboot")}
 	case f.timeout > 0 && f.waitForJobs >= f.timeout:
 		return usageError{errors.New("--wait-for-jobs must be shorter than --timeout")}
 	default:

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 
 	"github.com/spf13/cobra"
@@ -25,37 +26,31 @@ func (a *app) hiddenCommands() []*cobra.Command {
 		return node
 	}
 
-	atShutdown := &cobra.Command{Use: "drain-at-shutdown", Hidden: true, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error {
-		return node().AtShutdown(command.Context())
-	}}
+	return []*cobra.Command{
+		hidden("drain-at-shutdown", 0, func(ctx context.Context, _ []string) error { return node().AtShutdown(ctx) }),
+		hidden("settle-scopes", 0, func(ctx context.Context, _ []string) error { return node().SettleScopes(ctx) }),
+		// The Helm chart's pod needs a container that runs, and its image has no shell.
+		// The unit that keeps kubelet stopped runs this too.
+		hidden(worker.IdleVerb, 0, func(ctx context.Context, _ []string) error {
+			<-ctx.Done()
+			return nil
+		}),
+		hidden("ready", 0, func(context.Context, []string) error { return daemon.AskReadiness(a.paths) }),
+		hidden(worker.Verb, 1, func(ctx context.Context, args []string) error {
+			var request kind.Request
+			if err := json.Unmarshal([]byte(args[0]), &request); err != nil {
+				return err
+			}
+			return node().Serve(ctx, request)
+		}),
+		hidden(volume.UnmountVerb, 1, func(_ context.Context, args []string) error { return volume.Unmount(args[0]) }),
+		hidden(volume.FlushVerb, 1, func(_ context.Context, args []string) error { return volume.Flush(args[0]) }),
+	}
+}
 
-	settle := &cobra.Command{Use: "settle-scopes", Hidden: true, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error {
-		return node().SettleScopes(command.Context())
-	}}
-
-	// The Helm chart's pod needs a container that runs, and its image has no other program.
-	// The unit that keeps kubelet stopped runs this too.
-	idle := &cobra.Command{Use: worker.IdleVerb, Hidden: true, Args: cobra.NoArgs, Run: func(command *cobra.Command, _ []string) {
-		<-command.Context().Done()
-	}}
-
-	ready := &cobra.Command{Use: "ready", Hidden: true, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
-		return daemon.AskReadiness(a.paths)
-	}}
-
-	serve := &cobra.Command{Use: worker.Verb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(command *cobra.Command, args []string) error {
-		var request kind.Request
-		if err := json.Unmarshal([]byte(args[0]), &request); err != nil {
-			return err
-		}
-		return node().Serve(command.Context(), request)
-	}}
-
-	unmount := &cobra.Command{Use: volume.UnmountVerb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(_ *cobra.Command, args []string) error {
-		return volume.Unmount(args[0])
-	}}
-	flush := &cobra.Command{Use: volume.FlushVerb, Hidden: true, Args: cobra.ExactArgs(1), RunE: func(_ *cobra.Command, args []string) error {
-		return volume.Flush(args[0])
-	}}
-	return []*cobra.Command{atShutdown, settle, idle, ready, serve, unmount, flush}
+func hidden(verb string, arguments int, run func(context.Context, []string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: verb, Hidden: true, Args: cobra.ExactArgs(arguments),
+		RunE: func(command *cobra.Command, args []string) error { return run(command.Context(), args) },
+	}
 }

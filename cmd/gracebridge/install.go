@@ -58,8 +58,10 @@ That, or uninstall, restores kubelet's files. Needs root.`,
 	dryRun, enter, acceptPending := dryRunFlag(command), hostRootFlag(command), acceptPendingFlag(command)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		if root != "" && (flags.Changed("host-root") || *awaitKubelet || a.runtimeEndpoint != "") {
-			return usageError{errors.New("--root is for a machine that is not running, and cannot be used with --host-root, --wait or --runtime-endpoint")}
+		needsLiveNode := flags.Changed("host-root") || *awaitKubelet || a.runtimeEndpoint != ""
+		if root != "" && needsLiveNode {
+			return usageError{errors.New("--root is for a machine that is not running, " +
+				"and cannot be used with --host-root, --wait or --runtime-endpoint")}
 		}
 		// These may be outside the root that we are about to enter.
 		programs, err := install.ReadPrograms()
@@ -92,7 +94,8 @@ That, or uninstall, restores kubelet's files. Needs root.`,
 		}
 
 		if usual := config.PathsUnder(a.paths.Root); a.paths != usual {
-			command.PrintErrf("Warning: the units use %s and %s, whatever --config and --state-dir say; see --config-from.\n", usual.Config, usual.StateDir)
+			command.PrintErrf("Warning: the units use %s and %s, whatever --config and --state-dir say; see --config-from.\n",
+				usual.Config, usual.StateDir)
 		}
 		if flags.Changed("replace-kubelet-shutdown") {
 			options.ReplaceKubeletShutdown = replace
@@ -164,7 +167,9 @@ func dryRunFlag(command *cobra.Command) *bool {
 	return command.Flags().Bool("dry-run", false, "show the changes as a diff, and make none")
 }
 
-func (a *app) withInstaller(command *cobra.Command, c config.Config, dryRun bool, task func(context.Context, *install.Installer) error) error {
+func (a *app) withInstaller(
+	command *cobra.Command, c config.Config, dryRun bool, task func(context.Context, *install.Installer) error,
+) error {
 	// When an SSH session ends, the run must live to roll back, with nowhere to print.
 	ctx := command.Context()
 	if !signal.Ignored(syscall.SIGHUP) {
@@ -190,7 +195,7 @@ func (a *app) checkInstalled(command *cobra.Command, acceptPending bool) error {
 	}
 	d := a.diagnose(command.Context(), c)
 	command.Println()
-	if err := printDiagnosis(term.Detect(command.OutOrStdout()), d); err != nil || d.Protected || acceptPending && d.ProtectedAfterReload {
+	if err := printDiagnosis(term.Detect(command.OutOrStdout()), d); err != nil || passes(d, acceptPending) {
 		return err
 	}
 	return fmt.Errorf("installed, but %w yet", errUnprotected)

@@ -10,9 +10,11 @@ import (
 // The man pages' generator stays out of the shipped program.
 func init() {
 	buildCommands = append(buildCommands, func() *cobra.Command {
-		return &cobra.Command{Use: "man DIR", Hidden: true, Args: cobra.ExactArgs(1), RunE: func(command *cobra.Command, args []string) error {
+		command := &cobra.Command{Use: "man DIR", Hidden: true, Args: cobra.ExactArgs(1)}
+		command.RunE = func(command *cobra.Command, args []string) error {
 			command.Root().DisableAutoGenTag = true
 			return doc.GenManTree(command.Root(), &doc.GenManHeader{Section: "8", Source: "gracebridge " + version}, args[0])
-		}}
+		}
+		return command
 	})
 }

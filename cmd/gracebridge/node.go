@@ -29,7 +29,8 @@ func (a *app) config() (config.Config, error) {
 	return a.withFlags(c), err
 }
 
-// node is for the commands that drain the node, resume it or uninstall. They need root, and a setting that can never work must not stand in their way.
+// node is for the commands that drain the node, resume it or uninstall. They need root,
+// and a setting that can never work must not stand in their way.
 func (a *app) node() (trigger.Node, error) {
 	c, err := a.config()
 	if config.IsFlaw(err) {

@@ -31,7 +31,8 @@ get their time. A reboot that was to follow does not happen. Needs root.`,
 				return fmt.Errorf("the drain goes on: %w", err)
 			}
 			command.Println("Aborting the drain. Waiting for the pods that are already stopping.")
-			if _, err := follow(command, node, 0, "the drain is still being aborted: run 'gracebridge resume --abort' again to start kubelet"); err != nil {
+			const ifInterrupted = "the drain is still being aborted: run 'gracebridge resume --abort' again to start kubelet"
+			if _, err := follow(command, node, 0, ifInterrupted); err != nil {
 				return err
 			}
 			if latest := node.Store.Deadline(); latest.Before(known) {

@@ -46,7 +46,8 @@ for its scope. It asks the runtime and systemd, not the daemon, and needs root.`
 				return err
 			}
 			defer manager.Close()
-			containers, err := node.Status(ctx, bridge.Manager{Manager: manager}, bridge.DropIns{Dir: a.paths.RuntimeUnits()}, journal.StoreAt(a.paths).Stopping())
+			dropIns, stopping := bridge.DropIns{Dir: a.paths.RuntimeUnits()}, journal.StoreAt(a.paths).Stopping()
+			containers, err := node.Status(ctx, bridge.Manager{Manager: manager}, dropIns, stopping)
 			if err != nil {
 				return err
 			}
@@ -79,7 +80,8 @@ func printStatus(out term.Terminal, s status) error {
 		if c.Terminating {
 			verdict, colour = "Terminating", term.Yellow
 		}
-		rows = append(rows, term.Row{Colour: colour, Cells: []string{c.Namespace, c.Pod, c.Container, asked, inForce, cmp.Or(string(c.Source), "-"), verdict}})
+		cells := []string{c.Namespace, c.Pod, c.Container, asked, inForce, cmp.Or(string(c.Source), "-"), verdict}
+		rows = append(rows, term.Row{Colour: colour, Cells: cells})
 	}
 	return out.Print([]string{"NAMESPACE", "POD", "CONTAINER", "ASKED", "IN FORCE", "SOURCE", "PROTECTED"}, rows)
 }

@@ -28,7 +28,9 @@ configuration names our wrapper or hook. Needs root.`,
 		if err != nil {
 			return err
 		}
-		return a.withInstaller(command, node.Config, *dryRun, func(ctx context.Context, in *install.Installer) error { return in.Uninstall(ctx, *purge) })
+		return a.withInstaller(command, node.Config, *dryRun, func(ctx context.Context, in *install.Installer) error {
+			return in.Uninstall(ctx, *purge)
+		})
 	}
 	return command
 }

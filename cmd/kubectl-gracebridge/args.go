@@ -78,8 +78,10 @@ func chooseNodes(command *cobra.Command, usage string, optional bool) *nodeChoic
 		if choice.selector, err = labels.Parse(*selector); err != nil {
 			return fmt.Errorf("--selector: %w", err)
 		}
+		named, selected := len(choice.names) > 0, !choice.selector.Empty()
 		// A variable that is empty by mistake must not choose every node.
-		if named, selected := len(choice.names) > 0, !choice.selector.Empty(); named && selected || !named && !selected && !optional {
+		missing := !named && !selected && !optional
+		if missing || named && selected {
 			return errors.New("give either the names of nodes, or --selector")
 		}
 		return command.ValidateFlagGroups()

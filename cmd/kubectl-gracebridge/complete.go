@@ -16,7 +16,9 @@ import (
 const completionTimeout = 5 * time.Second
 
 // names offers nothing if the list fails, as kubectl does.
-func (p *plugin) names(command *cobra.Command, resource schema.GroupVersionResource, namespace, prefix, typed string) (names []cobra.Completion) {
+func (p *plugin) names(
+	command *cobra.Command, resource schema.GroupVersionResource, namespace, prefix, typed string,
+) (names []cobra.Completion) {
 	settings, err := p.kubectl.ToRESTConfig()
 	if err != nil {
 		return nil
@@ -45,7 +47,8 @@ func (p *plugin) completeNodes(command *cobra.Command, given []string, typed str
 }
 
 func (p *plugin) completeNamespaces(command *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	return p.names(command, schema.GroupVersionResource{Version: "v1", Resource: "namespaces"}, "", "", typed), cobra.ShellCompDirectiveNoFileComp
+	namespaces := schema.GroupVersionResource{Version: "v1", Resource: "namespaces"}
+	return p.names(command, namespaces, "", "", typed), cobra.ShellCompDirectiveNoFileComp
 }
 
 func (p *plugin) completePods(command *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {

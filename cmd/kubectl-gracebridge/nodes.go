@@ -39,7 +39,8 @@ says whether the node is in service, and which pods it is missing since it came 
 		ValidArgsFunction: p.completeNodes,
 	}
 	options := selectorFlags(command)
-	check := command.Flags().Bool("check", false, "exit with the status 1 if any node is not protected or not in service, or if no node is found")
+	check := command.Flags().Bool("check", false,
+		"exit with the status 1 if any node is not protected or not in service, or if no node is found")
 	columns := command.Flags().StringSliceP("label-columns", "L", nil, "show these labels, each in a column")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		names := namesIn(nodeKinds, args...)
@@ -133,7 +134,10 @@ func printNodes(out term.Terminal, list nodeList, wide bool, now time.Time) erro
 		message := cmp.Or(strings.Join(n.Unreadable, "; "), n.Message)
 		// One node's long reason must not widen every row.
 		protection := describeProtection(n.Protected, fmt.Sprintf("%.40s", n.Reason))
-		rows[i].Cells = []string{n.Name, status, protection, promise, longest, cutShort, last, n.DescribeState(), version, fmt.Sprintf("%.10s", cmp.Or(n.Mode, none)), heartbeat, message}[:len(header)]
+		rows[i].Cells = []string{n.Name, status, protection, promise, longest, cutShort, last, n.DescribeState()}
+		if wide {
+			rows[i].Cells = append(rows[i].Cells, version, fmt.Sprintf("%.10s", cmp.Or(n.Mode, none)), heartbeat, message)
+		}
 		for _, key := range list.columns {
 			rows[i].Cells = append(rows[i].Cells, list.labels[n.Name][key])
 		}

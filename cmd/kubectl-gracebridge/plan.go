@@ -49,7 +49,8 @@ func (p *plugin) planCommand() *cobra.Command {
 				return fmt.Errorf("the node %s has no plan to show: %w", node.Name, err)
 			}
 			if !state.Protected {
-				command.PrintErrln(term.Clean(fmt.Sprintf("Warning: the node is not protected (%.40s), so this plan may not hold. %.300s", state.Reason, state.Message)))
+				const warning = "Warning: the node is not protected (%.40s), so this plan may not hold. %.300s"
+				command.PrintErrln(term.Clean(fmt.Sprintf(warning, state.Reason, state.Message)))
 			}
 			return write(command, p.format, planned, view.Plan)
 		},

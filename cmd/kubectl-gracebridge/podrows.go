@@ -46,8 +46,8 @@ func describePods(pods []*corev1.Pod, nodes []*corev1.Node, nodesHidden bool, no
 	rows, byUID, byNode := make([]podRow, len(pods)), map[string]*podRow{}, map[string][]*corev1.Pod{}
 	for i, pod := range pods {
 		rows[i] = podRow{
-			Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Asked: term.Seconds(plan.FromAPI(pod).Asked()), Reason: "no-node",
-			Problems: []nodeapi.Problem{}, Unjudged: !isJudged(pod, now),
+			Namespace: pod.Namespace, Name: pod.Name, Node: pod.Spec.NodeName, Asked: term.Seconds(plan.FromAPI(pod).Asked()),
+			Reason: "no-node", Problems: []nodeapi.Problem{}, Unjudged: !isJudged(pod, now),
 		}
 		byUID[string(pod.UID)], byNode[pod.Spec.NodeName] = &rows[i], append(byNode[pod.Spec.NodeName], pod)
 	}
@@ -88,7 +88,8 @@ func (r *podRow) takeNode(node nodeapi.Node, noPlan error) {
 	// That a node is being drained says nothing of its next shutdown.
 	if !node.Protected && node.Reason != nodeapi.DrainingReason {
 		r.Problems = append(r.Problems, nodeapi.Problem{
-			Code: "node-unprotected", Text: fmt.Sprintf("its node is not protected (%.40s)", node.Reason), Fix: "ask an administrator to run 'gracebridge doctor' there",
+			Code: "node-unprotected", Text: fmt.Sprintf("its node is not protected (%.40s)", node.Reason),
+			Fix: "ask an administrator to run 'gracebridge doctor' there",
 		})
 	}
 }

@@ -38,7 +38,8 @@ list Nodes, it also knows each node's settings, and whether the node is protecte
 	all := command.Flags().BoolP("all-namespaces", "A", false, "show the pods of every namespace")
 	check := command.Flags().Bool("check", false, "exit with the status 1 if any pod has a problem, or if no pod is found")
 	timeout := 5 * time.Minute
-	command.Flags().Var((*term.PositiveDuration)(&timeout), "timeout", "how long --check waits for new pods to be ready, and for their nodes to look at them")
+	command.Flags().Var((*term.PositiveDuration)(&timeout), "timeout",
+		"how long --check waits for new pods to be ready, and for their nodes to look at them")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		ctx, names := command.Context(), namesIn(podKinds, args...)
 		c, namespace, err := p.connectToNamespace()
@@ -95,7 +96,9 @@ func named(pods []*corev1.Pod, names []string) ([]*corev1.Pod, error) {
 
 // awaitJudgement returns the latest list, and names those of the first that are still not judged. It
 // does not wait for pods that come later, or it would never end in a namespace that is busy.
-func awaitJudgement(command *cobra.Command, first []*corev1.Pod, list func() ([]*corev1.Pod, error), timeout time.Duration, now func() time.Time) (pods []*corev1.Pod, unjudged []string, err error) {
+func awaitJudgement(
+	command *cobra.Command, first []*corev1.Pod, list func() ([]*corev1.Pod, error), timeout time.Duration, now func() time.Time,
+) (pods []*corev1.Pod, unjudged []string, err error) {
 	ctx, cancel := context.WithTimeout(command.Context(), timeout)
 	defer cancel()
 	awaited := map[types.UID]bool{}
@@ -129,15 +132,21 @@ func requireHealthy(rows []podRow, unjudged []string) error {
 	case len(troubled) > 0:
 		return fmt.Errorf("%d of %d pods would not end well, such as %s", len(troubled), len(rows), troubled[0].Name)
 	case len(unjudged) > 0:
-		return fmt.Errorf("%d of %d pods could not be judged, such as %s: a pod must have been ready for %s", len(unjudged), len(rows), unjudged[0], term.Seconds(nodeapi.FaultsDelay))
+		return fmt.Errorf("%d of %d pods could not be judged, such as %s: a pod must have been ready for %s",
+			len(unjudged), len(rows), unjudged[0], term.Seconds(nodeapi.FaultsDelay))
 	default:
 		return nil
 	}
 }
 
 func printPods(out term.Terminal, pods []podRow, namespaces, wide, nodesHidden bool) error {
-	header := []string{"NAMESPACE", "NAME", "NODE", "PROTECTED", "PHASE", "ASKED", "WORST CASE", "ALLOWANCE", "AT A POWER-OFF", "PROBLEMS", "REMARK"}
-	hidden := map[string]bool{"NAMESPACE": !namespaces, "REMARK": !wide, "PROTECTED": nodesHidden, "PHASE": nodesHidden, "WORST CASE": nodesHidden}
+	header := []string{
+		"NAMESPACE", "NAME", "NODE", "PROTECTED", "PHASE", "ASKED", "WORST CASE", "ALLOWANCE", "AT A POWER-OFF", "PROBLEMS", "REMARK",
+	}
+	hidden := map[string]bool{
+		"NAMESPACE": !namespaces, "REMARK": !wide,
+		"PROTECTED": nodesHidden, "PHASE": nodesHidden, "WORST CASE": nodesHidden,
+	}
 	shown := func(cells []string) (kept []string) {
 		for i, cell := range cells {
 			if !hidden[header[i]] {
@@ -169,12 +178,14 @@ func printPods(out term.Terminal, pods []podRow, namespaces, wide, nodesHidden b
 		}
 		rows[i].Cells = shown([]string{
 			pod.Namespace, pod.Name, cmp.Or(pod.Node, none), describeProtection(pod.Protected, fmt.Sprintf("%.40s", pod.Reason)),
-			cmp.Or(pod.Phase, none), pod.Asked.String(), worst, allowance, route, cmp.Or(strings.Join(slices.Compact(codes), ","), "none"), remark,
+			cmp.Or(pod.Phase, none), pod.Asked.String(), worst, allowance, route,
+			cmp.Or(strings.Join(slices.Compact(codes), ","), "none"), remark,
 		})
 	}
 	err := out.Print(shown(header), rows)
 	if nodesHidden {
-		details = append(details, "You may not list Nodes, so this assumes that each node has gracebridge, and that a pod could run on another.")
+		details = append(details,
+			"You may not list Nodes, so this assumes that each node has gracebridge, and that a pod could run on another.")
 	}
 	if len(details) > 0 {
 		fmt.Fprintln(out)

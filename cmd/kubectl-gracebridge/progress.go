@@ -156,7 +156,8 @@ func describeStep(p rollout.Progress) string {
 // printOrder shows what a rollout would do, and what stands in its way.
 func printOrder(out term.Terminal, r rollout.Result, withMoves bool) {
 	if !r.Continues.IsZero() {
-		fmt.Fprintf(out, "This continues the rollout that began at %s. Add --restart to reboot every node again.\n", r.Continues.Format(time.RFC3339))
+		fmt.Fprintf(out, "This continues the rollout that began at %s. Add --restart to reboot every node again.\n",
+			r.Continues.Format(time.RFC3339))
 	}
 	for i, p := range r.Nodes {
 		remark := ""
@@ -179,7 +180,8 @@ func printOrder(out term.Terminal, r rollout.Result, withMoves bool) {
 		}
 	}
 	if r.Estimate > 0 {
-		fmt.Fprintf(out, "This takes about %s, to go by the nodes' last drains.\n", term.Seconds(max(time.Duration(r.Estimate).Round(time.Minute), time.Minute)))
+		minutes := max(time.Duration(r.Estimate).Round(time.Minute), time.Minute)
+		fmt.Fprintf(out, "This takes about %s, to go by the nodes' last drains.\n", term.Seconds(minutes))
 	}
 }
 

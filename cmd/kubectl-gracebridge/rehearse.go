@@ -36,7 +36,8 @@ rights of the role edit in the pod's namespace, and nothing on the node.`,
 	yes := command.Flags().BoolP("yes", "y", false, "do not ask first")
 	deleteData := command.Flags().Bool("delete-emptydir-data", false, "evict the pod although the data in its emptyDir volumes is lost")
 	timeout := 5 * time.Minute
-	command.Flags().Var((*term.PositiveDuration)(&timeout), "timeout", "how long to wait for the replacement, beyond the pod's grace period")
+	command.Flags().Var((*term.PositiveDuration)(&timeout), "timeout",
+		"how long to wait for the replacement, beyond the pod's grace period")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		ctx, out := command.Context(), p.commentary(command)
 		c, namespace, err := p.connectToNamespace()

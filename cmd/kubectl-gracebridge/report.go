@@ -56,7 +56,8 @@ func inNamespace(result nodeapi.Result, namespace string) nodeapi.Result {
 func printResult(out term.Terminal, result nodeapi.Result) error {
 	err := view.Report(out, result.Report, result.Summary)
 	if err == nil && result.OmittedPods > 0 {
-		_, err = fmt.Fprintf(out, "\nPods that did not fit in the Node's annotation: %d. Run 'gracebridge report' on the node to see them.\n", result.OmittedPods)
+		_, err = fmt.Fprintf(out, "\nPods that did not fit in the Node's annotation: %d. Run 'gracebridge report' on the node to see them.\n",
+			result.OmittedPods)
 	}
 	return err
 }

@@ -33,13 +33,16 @@ func newRolloutFlags(command *cobra.Command, action nodeapi.Action) *rolloutFlag
 	flags := command.Flags()
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask first")
 	f.dryRun.addTo(command, "show the order, how each workload would move and all that stands in the way, and change nothing")
-	flags.BoolVar(&f.task.Force, "force", false, "go on past disruption budgets, marked Jobs, workloads that do not recover, and the checks")
+	flags.BoolVar(&f.task.Force, "force", false,
+		"go on past disruption budgets, marked Jobs, workloads that do not recover, and the checks")
 	flags.BoolVar(&f.task.AllowKilled, "allow-killed", false, "do not fail because a drain killed a container")
 	flags.BoolVar(&f.task.DeleteEmptyDirData, "delete-emptydir-data", false, "also move the pods whose emptyDir data would be deleted")
-	flags.Var((*term.PositiveDuration)(&f.task.WaitForJobs), "wait-for-jobs", "let a node's running Jobs go on for this long before they are stopped; it adds to the default timeout")
+	flags.Var((*term.PositiveDuration)(&f.task.WaitForJobs), "wait-for-jobs",
+		"let a node's running Jobs go on for this long before they are stopped; it adds to the default timeout")
 	flags.Var(&f.task.Reason, "reason", "why the nodes go down, for their events and reports and for their pods' annotations")
 	flags.StringArrayVar(&f.skip, "skip", nil, "leave out these `NODES`, and do not wait for them")
-	timeoutFlag(command, (*time.Duration)(&f.task.Timeout), "how long a node may wait for its turn, for its pods to be let go, and to come back")
+	timeoutFlag(command, (*time.Duration)(&f.task.Timeout),
+		"how long a node may wait for its turn, for its pods to be let go, and to come back")
 	return f
 }
 
@@ -66,7 +69,8 @@ Your own commands run on this machine through sh -c, with the node's name in $NO
 	flags.BoolVar(&f.task.InPlace, "in-place", false, "move no pods: each stops, and starts again on its node")
 	flags.BoolVar(&f.task.Restart, "restart", false, "begin again, and do not continue an unfinished rollout")
 	flags.Var((*term.PositiveDuration)(&f.task.StartWithin), "start-within", "start no node after this long, and say which are left")
-	flags.StringVar(&f.task.Window, "window", "", "count --start-within from the first run that gave this `NAME`, such as the first pod of a Job")
+	flags.StringVar(&f.task.Window, "window", "",
+		"count --start-within from the first run that gave this `NAME`, such as the first pod of a Job")
 	flags.BoolVar(&f.task.NoOutage, "no-outage", false, "pass over a node that would cause an outage")
 	flags.BoolVar(&f.task.AllowEmpty, "allow-empty", false, "succeed if the selector matches no node")
 	f.task.Commands = rollout.Commands{}
@@ -138,7 +142,8 @@ Powered on again, the nodes come back by themselves. They need remoteControl.`,
 	return command
 }
 
-var errInterrupted = errors.New("interrupted. Nodes that had begun to go down go on by themselves, and the same command continues from there")
+var errInterrupted = errors.New("interrupted. " +
+	"Nodes that had begun to go down go on by themselves, and the same command continues from there")
 
 func (p *plugin) roll(command *cobra.Command, f *rolloutFlags, question func(rollout.Result) string) error {
 	ctx := command.Context()
@@ -171,7 +176,8 @@ func (p *plugin) roll(command *cobra.Command, f *rolloutFlags, question func(rol
 	}
 	// What had failed before the interruption stays in the error.
 	if err != nil && ctx.Err() != nil {
-		causes := slices.DeleteFunc(partsOf(err), func(part error) bool { return errors.Is(part, context.Cause(ctx)) || errors.Is(part, ctx.Err()) })
+		isInterruption := func(part error) bool { return errors.Is(part, context.Cause(ctx)) || errors.Is(part, ctx.Err()) }
+		causes := slices.DeleteFunc(partsOf(err), isInterruption)
 		err = errors.Join(append(causes, errInterrupted)...)
 	}
 	return p.conclude(command, r.Result(), err)

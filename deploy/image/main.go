@@ -16,7 +16,8 @@ import (
 )
 
 func main() {
-	bin, out := flag.String("bin", "", "the directory that has the programs of each architecture below it"), flag.String("out", "", "the directory to write")
+	bin := flag.String("bin", "", "the directory that has the programs of each architecture below it")
+	out := flag.String("out", "", "the directory to write")
 	version := flag.String("version", "", "the image's tag")
 	flag.Parse()
 	if err := run(*bin, *out, *version, flag.Args()); err != nil {
@@ -39,7 +40,8 @@ func run(bin, out, version string, arches []string) error {
 		if err != nil {
 			return err
 		}
-		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: arch}}})
+		platform := &v1.Platform{OS: "linux", Architecture: arch}
+		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: platform}})
 	}
 	written, err := layout.Write(out, empty.Index)
 	if err != nil {

@@ -65,7 +65,8 @@ func decode[T Config | Detected](content []byte, target *T) error {
 	}
 	if err == nil && len(keys.Unused) > 0 {
 		unknown := slices.Min(keys.Unused)
-		return fmt.Errorf("line %d: %.64q: unknown key, expected one of %s", lines.byKey[unknown], HideURLs(unknown), siblings(unknown, append(keys.Keys, keys.Unset...)))
+		expected := siblings(unknown, append(keys.Keys, keys.Unset...))
+		return fmt.Errorf("line %d: %.64q: unknown key, expected one of %s", lines.byKey[unknown], HideURLs(unknown), expected)
 	}
 	return cmp.Or(err, Flaw(lines.tagged))
 }

@@ -2,7 +2,6 @@ package config
 
 import (
 	"errors"
-	"net/url"
 	"time"
 )
 
@@ -47,8 +46,8 @@ type Origin string
 
 // Set refuses a path, because each cloud has paths of its own.
 func (o *Origin) Set(text string) error {
-	u, err := url.Parse(text)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || u.RequestURI() != "/" {
+	u, ok := parseWebURL(text)
+	if !ok || u.User != nil || u.RequestURI() != "/" {
 		return errors.New("expected a URL with no path, such as http://127.0.0.1:1338")
 	}
 	*o = Origin(u.Scheme + "://" + u.Host)

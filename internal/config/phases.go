@@ -103,7 +103,8 @@ func (c *Config) completePhases() error {
 		// Nothing runs before the first phase, so its reserve takes nothing.
 		if i > 0 {
 			if phase.Reserve > c.ShutdownGracePeriod-reserved {
-				return fmt.Errorf("%s: expected the reserves to fit in shutdownGracePeriod (%s), got %s", key, c.ShutdownGracePeriod, phase.Reserve)
+				return fmt.Errorf("%s: expected the reserves to fit in shutdownGracePeriod (%s), got %s",
+					key, c.ShutdownGracePeriod, phase.Reserve)
 			}
 			reserved += phase.Reserve
 		}

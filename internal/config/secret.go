@@ -9,9 +9,17 @@ import (
 // SecretURL is a URL that may hold a token, and so is never printed.
 type SecretURL string
 
+func parseWebURL(text string) (_ *url.URL, ok bool) {
+	u, err := url.Parse(text)
+	if err != nil {
+		return nil, false
+	}
+	return u, (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != ""
+}
+
 // Set takes the empty text for none.
 func (s *SecretURL) Set(text string) error {
-	if u, err := url.Parse(text); text != "" && (err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "") {
+	if _, ok := parseWebURL(text); !ok && text != "" {
 		return errors.New("expected a URL that begins with https:// or http://")
 	}
 	*s = SecretURL(text)

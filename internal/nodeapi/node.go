@@ -110,7 +110,10 @@ func Read(node *corev1.Node, now time.Time) Node {
 	var last report.Report
 	if resultErr == nil {
 		last = *result.Report
-		n.LastDrain = &LastDrain{StartedAt: result.Report.StartedAt, EndedAt: result.Report.EndedAt(), Outcome: result.Report.Outcome, Killed: result.Killed, Summary: result.Summary}
+		n.LastDrain = &LastDrain{
+			StartedAt: last.StartedAt, EndedAt: last.EndedAt(), Outcome: last.Outcome,
+			Killed: result.Killed, Summary: result.Summary,
+		}
 	}
 	service, serviceErr := AvailabilityOf(node)
 	n.State, n.Return, n.RemoteControl, n.Answer = stateOf(node, service, last), service.Return, service.RemoteControl, service.Answer

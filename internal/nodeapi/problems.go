@@ -92,19 +92,23 @@ const SignalFix = "start the program with exec, or behind an init such as tini"
 func ProblemsOf(pod *corev1.Pod, faults Faults) (problems []Problem) {
 	asked := plan.FromAPI(pod).Asked()
 	for _, name := range faults.IgnoresStopSignal {
-		problems = append(problems, Problem{"signal-ignored", name, fmt.Sprintf("the first process of container %.63s ignores its stop signal", name), SignalFix})
+		text := fmt.Sprintf("the first process of container %.63s ignores its stop signal", name)
+		problems = append(problems, Problem{"signal-ignored", name, text, SignalFix})
 	}
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		if sleep := HookSleep(c); sleep > 0 && sleep >= asked {
 			problems = append(problems, Problem{
-				"hook-too-long", c.Name, fmt.Sprintf("the preStop hook of container %s sleeps for %s of the pod's %s", c.Name, term.Seconds(sleep), term.Seconds(asked)),
+				"hook-too-long", c.Name,
+				fmt.Sprintf("the preStop hook of container %s sleeps for %s of the pod's %s", c.Name, term.Seconds(sleep), term.Seconds(asked)),
 				"raise terminationGracePeriodSeconds, which covers the hook too",
 			})
 		}
 	}
 	if faults.LimitedBy != "" {
 		problems = append(problems, Problem{
-			Code: "cut-short", Text: fmt.Sprintf("it would get %s of the %s that it asks for (limited by: %.20s)", faults.Allowance, term.Seconds(asked), faults.LimitedBy),
+			Code: "cut-short",
+			Text: fmt.Sprintf("it would get %s of the %s that it asks for (limited by: %.20s)",
+				faults.Allowance, term.Seconds(asked), faults.LimitedBy),
 			Fix: "ask for less, or run it on a node that gives more",
 		})
 	}

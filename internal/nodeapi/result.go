@@ -45,10 +45,13 @@ func HeldResultFor(whole *report.Report, hold *Hold) Result {
 	}
 	for _, v := range whole.Volumes {
 		if v.Outcome != report.Succeeded && len(r.Volumes) < most {
-			r.Volumes = append(r.Volumes, &report.Volume{Path: clip(v.Path), Type: v.Type, Outcome: v.Outcome, Error: clip(v.Error), LeftMounted: v.LeftMounted})
+			r.Volumes = append(r.Volumes, &report.Volume{
+				Path: clip(v.Path), Type: v.Type, Outcome: v.Outcome, Error: clip(v.Error), LeftMounted: v.LeftMounted,
+			})
 		}
 	}
-	worstFirst := slices.SortedStableFunc(slices.Values(whole.Pods), func(a, b *report.Pod) int { return cmp.Compare(trouble(b), trouble(a)) })
+	byTrouble := func(a, b *report.Pod) int { return cmp.Compare(trouble(b), trouble(a)) }
+	worstFirst := slices.SortedStableFunc(slices.Values(whole.Pods), byTrouble)
 	keeping := func(count int) Result {
 		kept, part := map[*report.Pod]bool{}, r
 		for _, pod := range worstFirst[:count] {
@@ -127,8 +130,9 @@ func ResultOf(node *corev1.Node) (Result, error) {
 	if stored.Result.Report, err = report.Parse(stored.Report); err != nil {
 		return Result{}, fmt.Errorf("the annotation %s: %w", ResultAnnotation, err)
 	}
+	r := stored.Result.Report
 	// Go reads some times that it refuses to write, and one of those would fail a whole listing.
-	if _, err := json.Marshal([]time.Time{stored.Result.Report.StartedAt, stored.Result.Report.EndedAt(), stored.Result.Report.Deadline}); err != nil {
+	if _, err := json.Marshal([]time.Time{r.StartedAt, r.EndedAt(), r.Deadline}); err != nil {
 		return Result{}, fmt.Errorf("the annotation %s has a time that is not valid", ResultAnnotation)
 	}
 	return stored.Result, nil

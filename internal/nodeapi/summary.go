@@ -89,8 +89,9 @@ func Summarise(version string, c config.Config, pods []plan.Pod, limits plan.Lim
 	for _, pod := range pods {
 		inputs.OnlyAPIServer = inputs.OnlyAPIServer || pod.BesideOnlyAPIServer
 		inputs.PeersHidden = inputs.PeersHidden || pod.Peer == plan.PeersHidden
+		endsInPlace := pod.Controller == plan.JobKind && pod.NeverRestarts
 		// No other fact changes the route of these.
-		if pod.Static || pod.DaemonSet || pod.Controller == "" || pod.Controller == plan.JobKind && pod.NeverRestarts {
+		if pod.Static || pod.DaemonSet || pod.Controller == "" || endsInPlace {
 			continue
 		}
 		if pod.Pin != "" {
@@ -107,7 +108,10 @@ func Summarise(version string, c config.Config, pods []plan.Pod, limits plan.Lim
 			inputs.Asked[phase.Name] = max(inputs.Asked[phase.Name], pod.Asked)
 		}
 	}
-	return Summary{FormatVersion: FormatVersion, Version: version, Budget: p.Budget, Longest: p.Longest, PodsCutShort: p.CutShort(), Inputs: inputs}
+	return Summary{
+		FormatVersion: FormatVersion, Version: version,
+		Budget: p.Budget, Longest: p.Longest, PodsCutShort: p.CutShort(), Inputs: inputs,
+	}
 }
 
 func shortUID(uid string) string { return fmt.Sprintf("%.8s", uid) }
@@ -123,12 +127,14 @@ func (s Summary) Encode() string {
 // SummaryOf reads a Node's PlanAnnotation.
 func SummaryOf(node *corev1.Node) (Summary, error) { return decode[Summary](node, PlanAnnotation) }
 
-// Plan says what the node would give these pods, which may be only some of its own. It takes the cluster's Nodes, or nil if they are not known.
+// Plan says what the node would give these pods, which may be only some of its own.
+// It takes the cluster's Nodes, or nil if they are not known.
 func (s Summary) Plan(occasion plan.Occasion, pods []*corev1.Pod, nodes []*corev1.Node) (plan.Plan, error) {
 	return s.plan(pods, nodes, func(p plan.Planner) plan.Planner { return p.For(occasion) })
 }
 
-// PlanRequest is Plan for the drain that a request with these options begins. It goes by the default settings if the node's own are not known.
+// PlanRequest is Plan for the drain that a request with these options begins.
+// It goes by the default settings if the node's own are not known.
 func (s Summary) PlanRequest(options Options, pods []*corev1.Pod, nodes []*corev1.Node) plan.Plan {
 	occasion := func(p plan.Planner) plan.Planner { return p.ForMaintenance(options.Departure()) }
 	planned, err := s.plan(pods, nodes, occasion)

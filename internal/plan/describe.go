@@ -63,7 +63,9 @@ func FactsOf(pod *corev1.Pod) Facts {
 // asksNotToBeDisrupted knows the marks of Karpenter, cluster-autoscaler and Cluster API.
 func asksNotToBeDisrupted(pod *corev1.Pod) bool {
 	karpenter, set := pod.Annotations["karpenter.sh/do-not-disrupt"]
-	return set && karpenter != "false" || pod.Annotations[DisposableAnnotation] == "false" || pod.Labels["cluster.x-k8s.io/drain"] == "wait-completed"
+	return set && karpenter != "false" ||
+		pod.Annotations[DisposableAnnotation] == "false" ||
+		pod.Labels["cluster.x-k8s.io/drain"] == "wait-completed"
 }
 
 func isSidecar(c corev1.Container) bool {
@@ -133,7 +135,8 @@ func guess(pod cri.Pod) Facts {
 
 func describe(pod cri.Pod, c *runtimeapi.Container, facts Facts) Container {
 	hook, unreadable := cri.PreStop(c)
-	described := Container{ID: c.GetId(), Name: c.GetMetadata().GetName(), Asked: defaultGracePeriod, HasPreStop: hook != nil || unreadable != nil}
+	described := Container{ID: c.GetId(), Name: c.GetMetadata().GetName(), Asked: defaultGracePeriod}
+	described.HasPreStop = hook != nil || unreadable != nil
 	if period, _ := pod.GracePeriod(c); period.Known() {
 		described.Asked = period.Duration
 	}

@@ -75,7 +75,10 @@ func (p Planner) Plan(pods []Pod, others Demand, budget time.Duration, limits Li
 	plan := Plan{For: p.occasion, Budget: term.Seconds(budget), Platform: limits.Platform}
 	least, _ := limits.leastBudget(budget)
 	for _, window := range p.Schedule(demand, least) {
-		planned := PlannedPhase{Name: window.Phase, Reserve: term.Seconds(window.Reserve), Deadline: term.Seconds(window.Deadline), Pods: []PlannedPod{}}
+		planned := PlannedPhase{
+			Name: window.Phase, Pods: []PlannedPod{},
+			Reserve: term.Seconds(window.Reserve), Deadline: term.Seconds(window.Deadline),
+		}
 		for _, pod := range byPhase[window.Phase] {
 			placed := p.place(pod, p.Promise(pod.Profile, demand, budget, limits), p.Guarantee(pod.Profile, budget, limits))
 			route, reason := p.Route(pod, slices.Values(pods), p.departure)

@@ -51,7 +51,9 @@ func (l Limits) leastBudget(budget time.Duration) (time.Duration, Limit) {
 func (l Limits) kubeletTime(priority int32) time.Duration {
 	best := l.Kubelet[0]
 	for _, level := range l.Kubelet {
-		if level.Priority <= priority && level.Priority > best.Priority || best.Priority > priority && level.Priority < best.Priority {
+		higherAndReached := best.Priority < level.Priority && level.Priority <= priority
+		lowerThanUnreached := priority < best.Priority && level.Priority < best.Priority
+		if higherAndReached || lowerThanUnreached {
 			best = level
 		}
 	}

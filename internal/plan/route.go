@@ -59,8 +59,9 @@ func (p Planner) Route(pod Pod, neighbours iter.Seq[Pod], departure Departure) (
 	}
 	// An operator answers an eviction, as KubeVirt does with a migration. A Job only counts it as a failure.
 	isJob := pod.Controller == JobKind || pod.RunsToCompletion() && !p.listsKind(pod.Controller)
+	mayBeEvicted := obstacle.Cause == "" && (!isJob || labelledToMove(pod.Labels))
 	switch {
-	case pod.NeverRestarts && (obstacle.Cause != "" || isJob && !labelledToMove(pod.Labels)):
+	case pod.NeverRestarts && !mayBeEvicted:
 		return Ends, Reason{Cause: NeverRestarts}
 	case obstacle.Cause != "":
 		return Stays, obstacle
@@ -139,9 +140,9 @@ func (p Planner) sharedClaim(pod Pod, neighbours iter.Seq[Pod], departure Depart
 	if len(pod.Claims) == 0 {
 		return Reason{}
 	}
-	// These will not start here again.
 	others := slices.DeleteFunc(slices.Collect(neighbours), func(other Pod) bool {
-		return other.UID == pod.UID || other.Finished || other.Deletion != nil || other.NeverRestarts
+		neverStartsAgain := other.Finished || other.Deletion != nil || other.NeverRestarts
+		return other.UID == pod.UID || neverStartsAgain
 	})
 	for claims := slices.Clone(pod.Claims); ; {
 		i := slices.IndexFunc(others, func(other Pod) bool {

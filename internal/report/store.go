@@ -123,8 +123,7 @@ func Parse(content []byte) (*Report, error) {
 		return nil, fmt.Errorf("format version %d needs a newer gracebridge", r.FormatVersion)
 	case err != nil:
 		return nil, fmt.Errorf("damaged report: %w", err)
-	case r.FormatVersion < 1 || slices.Contains(r.Volumes, nil) ||
-		slices.ContainsFunc(r.Pods, func(p *Pod) bool { return p == nil || slices.Contains(p.Containers, nil) }):
+	case r.FormatVersion < 1 || slices.Contains(r.Volumes, nil) || slices.ContainsFunc(r.Pods, hasNull):
 		return nil, errors.New("not a report")
 	case slices.ContainsFunc(r.Pods, hasLongName):
 		return nil, fmt.Errorf("the report has a name that is longer than the limit of %d bytes", maxNameLength)
@@ -149,6 +148,8 @@ func measure(content []byte) (objects, values int) {
 	}
 	return objects, values
 }
+
+func hasNull(p *Pod) bool { return p == nil || slices.Contains(p.Containers, nil) }
 
 func hasLongName(p *Pod) bool {
 	return max(len(p.Namespace), len(p.Name)) > maxNameLength ||

@@ -19,7 +19,10 @@ func Plan(out term.Terminal, p plan.Plan) error {
 	guessed, limits := 0, map[plan.Limit]bool{}
 	for _, phase := range p.Phases {
 		for _, pod := range phase.Pods {
-			row := term.Row{Cells: []string{phase.Name, phase.Deadline.String(), pod.Namespace, pod.Name, pod.Asked.String(), pod.WorstCase.String(), pod.Allowance.String()}}
+			row := term.Row{Cells: []string{
+				phase.Name, phase.Deadline.String(), pod.Namespace, pod.Name,
+				pod.Asked.String(), pod.WorstCase.String(), pod.Allowance.String(),
+			}}
 			limits[pod.LimitedBy] = true
 			if pod.CutShort {
 				row.Cells[len(row.Cells)-1] += " (cut short)"
@@ -33,7 +36,8 @@ func Plan(out term.Terminal, p plan.Plan) error {
 				guessed++
 			}
 			for _, container := range pod.IgnoresStopSignal {
-				remarks = append(remarks, term.Clean(fmt.Sprintf("%s/%s %s: %s.", pod.Namespace, pod.Name, container, report.IgnoresStopSignal)))
+				remark := fmt.Sprintf("%s/%s %s: %s.", pod.Namespace, pod.Name, container, report.IgnoresStopSignal)
+				remarks = append(remarks, term.Clean(remark))
 			}
 			rows = append(rows, row)
 		}
@@ -42,11 +46,13 @@ func Plan(out term.Terminal, p plan.Plan) error {
 		_, err := fmt.Fprintln(out, "No pods are running.")
 		return err
 	}
-	if err := out.Print([]string{"PHASE", "ENDS BY", "NAMESPACE", "POD", "ASKED", "WORST CASE", "ALLOWANCE", headings[p.For]}, rows); err != nil {
+	header := []string{"PHASE", "ENDS BY", "NAMESPACE", "POD", "ASKED", "WORST CASE", "ALLOWANCE", headings[p.For]}
+	if err := out.Print(header, rows); err != nil {
 		return err
 	}
 	if limits[plan.ByKubelet] {
-		remarks = append(remarks, "Kubelet's own graceful shutdown goes first, and cuts pods short.\n'gracebridge install --replace-kubelet-shutdown' turns it off.")
+		remarks = append(remarks, "Kubelet's own graceful shutdown goes first, and cuts pods short.\n"+
+			"'gracebridge install --replace-kubelet-shutdown' turns it off.")
 	}
 	if limits[plan.BySystemd] {
 		remarks = append(remarks, "systemd would force the power off before the budget ends, so the drain ends sooner.")
@@ -55,9 +61,11 @@ func Plan(out term.Terminal, p plan.Plan) error {
 		remarks = append(remarks, term.Clean(platform))
 	}
 	if guessed > 0 {
-		remarks = append(remarks, fmt.Sprintf("The priorities and sidecars of %d of %d pods are not known, and count as 0 and none:\nthe daemon has not had them from the API server.", guessed, len(rows)))
+		remarks = append(remarks, fmt.Sprintf("The priorities and sidecars of %d of %d pods are not known, and count as 0 and none:\n"+
+			"the daemon has not had them from the API server.", guessed, len(rows)))
 	}
-	fmt.Fprintf(out, "\nThe pods take at most %s of the %s budget. Releasing their networks and volumes takes a little longer.\n", p.Longest, p.Budget)
+	fmt.Fprintf(out, "\nThe pods take at most %s of the %s budget. Releasing their networks and volumes takes a little longer.\n",
+		p.Longest, p.Budget)
 	for _, remark := range remarks {
 		fmt.Fprintln(out, remark)
 	}

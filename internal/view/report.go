@@ -40,7 +40,11 @@ func Report(out term.Terminal, r *report.Report, summary string) error {
 			remarks = append(remarks, fmt.Sprintf("%s: its sandbox did not stop: %s", pod, pod.Error))
 		}
 		if e := pod.Eviction; e != nil {
-			rows = append(rows, waitRow(r, pod, "(eviction)", e.Began, e.Accepted, map[bool]string{false: "evicted", true: "deleted"}[e.Deleted], "not accepted"))
+			success := "evicted"
+			if e.Deleted {
+				success = "deleted"
+			}
+			rows = append(rows, waitRow(r, pod, "(eviction)", e.Began, e.Accepted, success, "not accepted"))
 			if e.Refusal != "" {
 				remarks = append(remarks, fmt.Sprintf("%s: %s", pod, e))
 			}
@@ -94,10 +98,13 @@ func Report(out term.Terminal, r *report.Report, summary string) error {
 // waitRow shows a wait for the cluster. Its end is nil if what was waited for never came.
 func waitRow(r *report.Report, pod *report.Pod, what string, began term.Seconds, end *term.Seconds, success, failure string) term.Row {
 	if end == nil {
-		return term.Row{Colour: term.Yellow, Cells: []string{pod.Phase, pod.String(), what, "", "", timeline(began, began, r.Took, r.Took, "▒"), failure}}
+		return term.Row{Colour: term.Yellow, Cells: []string{
+			pod.Phase, pod.String(), what, "", "", timeline(began, began, r.Took, r.Took, "▒"), failure,
+		}}
 	}
 	return term.Row{Colour: term.Green, Cells: []string{
-		pod.Phase, pod.String(), what, "", max(*end-began, 0).String(), timeline(began, began, *end, r.Took, "▒"), success + " at " + end.String(),
+		pod.Phase, pod.String(), what, "", max(*end-began, 0).String(),
+		timeline(began, began, *end, r.Took, "▒"), success + " at " + end.String(),
 	}}
 }
 
@@ -118,7 +125,8 @@ func timeline(began, hookEnd, ended, total term.Seconds, mark string) string {
 	start := min(column(began), width-1)
 	end := max(column(ended), start+1)
 	signal := min(max(column(hookEnd), start), end)
-	return strings.Repeat("·", start) + strings.Repeat("░", signal-start) + strings.Repeat(mark, end-signal) + strings.Repeat("·", width-end)
+	return strings.Repeat("·", start) + strings.Repeat("░", signal-start) +
+		strings.Repeat(mark, end-signal) + strings.Repeat("·", width-end)
 }
 
 func outcomeColour(outcome report.Outcome) term.Colour {

@@ -22,12 +22,14 @@ func Config(c config.Config) error {
 	for i, phase := range c.Phases {
 		for j, rule := range phase.Match {
 			if rule.Namespace != "" && validation.IsDNS1123Label(rule.Namespace) != nil {
-				errs = append(errs, fmt.Errorf("phases[%d].match[%d].namespace: expected the name of one namespace, with a rule for each, got %.64q", i, j, rule.Namespace))
+				const text = "phases[%d].match[%d].namespace: expected the name of one namespace, with a rule for each, got %.64q"
+				errs = append(errs, fmt.Errorf(text, i, j, rule.Namespace))
 			}
 		}
 	}
 	if c.NodeName != "" && validation.IsDNS1123Subdomain(c.NodeName) != nil {
-		errs = append(errs, fmt.Errorf("nodeName: expected a Node's name, of lower-case letters, digits, dots and dashes, got %.64q", c.NodeName))
+		const text = "nodeName: expected a Node's name, of lower-case letters, digits, dots and dashes, got %.64q"
+		errs = append(errs, fmt.Errorf(text, c.NodeName))
 	}
 	if err := Address(c.MetricsAddress); err != nil {
 		errs = append(errs, fmt.Errorf("metricsAddress: %w", err))

@@ -62,7 +62,8 @@ func render(s grace.Settings) []byte {
 func PrefixDropIns(policy grace.Policy) map[string][]byte {
 	path := func(prefix string) string { return filepath.Join(prefix+".scope.d", prefixDropInName) }
 	files := map[string][]byte{
-		path("crio-conmon-"): UnitText("Written by gracebridge. Hides crio-.scope.d from conmon's scopes, and stops conmon after its container.",
+		path("crio-conmon-"): UnitText(
+			"Written by gracebridge. Hides crio-.scope.d from conmon's scopes, and stops conmon after its container.",
 			// In a pod's slice, conmon would be stopped as the shutdown begins. %j is the container's ID.
 			Ordering(grace.Settings{Before: []grace.Unit{"crio-%j.scope", grace.DrainUnit}})...),
 	}

@@ -78,7 +78,8 @@ func (a *assessor) signs() signs {
 
 func (a *assessor) noteRepair(containers []survey.Container, awaitsReload bool) {
 	same := func(x, y survey.Container) bool { return x.ID == y.ID && x.Protected == y.Protected }
-	if before := a.repaired.Swap(&repairResult{containers, awaitsReload}); before != nil && !slices.EqualFunc(before.containers, containers, same) {
+	before := a.repaired.Swap(&repairResult{containers, awaitsReload})
+	if before != nil && !slices.EqualFunc(before.containers, containers, same) {
 		a.podsChanged.Store(true)
 	}
 }
@@ -96,7 +97,8 @@ func (a *assessor) run(ctx context.Context) {
 	// Repair's first pass takes a moment, and the condition is unknown without it.
 	for wait.For(ctx, time.Second); ctx.Err() == nil; wait.For(ctx, glanceInterval) {
 		now := a.signs()
-		due := now != seen || time.Now().After(next) || a.podsChanged.Load() && time.Since(last) > podsInterval
+		duePods := a.podsChanged.Load() && time.Since(last) > podsInterval
+		due := now != seen || time.Now().After(next) || duePods
 		if !due || a.draining() {
 			continue
 		}
@@ -168,7 +170,8 @@ func (d Daemon) invocation(unit grace.Unit) string {
 // withdrawIfStopped takes the promise off the Node if the daemon is not coming back,
 // because nothing would keep it true from then on.
 func (d Daemon) withdrawIfStopped(ctx context.Context) {
-	err := systemd.With(context.WithoutCancel(ctx), d.Paths.Root, withdrawTimeout, func(ctx context.Context, manager *systemd.Manager) error {
+	ctx = context.WithoutCancel(ctx)
+	err := systemd.With(ctx, d.Paths.Root, withdrawTimeout, func(ctx context.Context, manager *systemd.Manager) error {
 		own, err := manager.Status(ctx, host.DaemonUnit)
 		if err != nil || own.Job != "stop" {
 			return err

@@ -98,9 +98,11 @@ func (d Daemon) Run(ctx context.Context) error {
 	parts.Go(func() { assessor.run(ctx) })
 	parts.Go(func() { assessor.serveReadiness(ctx) })
 	if rule.DropIns != nil {
-		parts.Go(func() {
-			(&repairer{Daemon: d, runtime: runtime, dropIns: dropIns, metrics: measured, assessor: assessor, annotationsPass: &annotationsPass, changed: wait.NewBell()}).run(ctx)
-		})
+		repairer := &repairer{
+			Daemon: d, runtime: runtime, dropIns: dropIns, metrics: measured, assessor: assessor,
+			annotationsPass: &annotationsPass, changed: wait.NewBell(),
+		}
+		parts.Go(func() { repairer.run(ctx) })
 	}
 	parts.Go(func() { d.pruneReports(ctx) })
 	parts.Go(func() { d.watchNotices(ctx, measured, updated) })

@@ -17,39 +17,72 @@ import (
 )
 
 var checks = []check{
-	{"unsupported-system", Fail, "Use kubelet's own graceful shutdown on this node.", unsupportedSystem},
-	{"runtime-unreachable", Fail, "Start the runtime, or set containerRuntimeEndpoint.", runtimeUnreachable},
-	{"proxy-unreachable", Fail, "Run 'gracebridge install --mode proxy', or point kubelet back at the runtime.", proxyUnreachable},
-	{"no-way-in", Fail, "Run 'gracebridge install'; if you have, see 'journalctl -u gracebridge'.", noWayIn},
-	{"scopes-differ", Fail, "Run 'gracebridge install'. With liveReload off, reload systemd when that is safe, or restart these pods.", scopesDiffer},
-	{"drain-inactive", Fail, "Run 'gracebridge install'.", drainInactive},
-	{"drain-misordered", Fail, "Run 'gracebridge install', which writes the order from the configuration.", drainMisordered},
-	{"ordering-cycle", Fail, "Take the second unit out of keepRunning, or order it earlier; then run 'gracebridge install'.", orderingCycle},
-	{"kubelet-cuts-short", Fail, "Run 'gracebridge install --replace-kubelet-shutdown', or raise shutdownGracePeriod in kubelet's configuration.", kubeletCutsShort},
-	{"kubelet-limits-unknown", Fail, "Turn off shutdownGracePeriod in kubelet's configuration, and restart kubelet. The drain does that work.", kubeletLimitsUnknown},
-	{"kubelet-shutdown-back", Fail, "Turn it off where kubelet's configuration comes from, which on EKS is the NodeConfig. Then run 'gracebridge install'.", kubeletShutdownBack},
-	{"drain-not-first", Warn, "Run 'gracebridge install'. With liveReload off, reload systemd when that is safe.", drainNotFirst},
-	{"shutdown-rival", Warn, "Disable any that stops containers. Order the others with Before=gracebridge-drain-first.service, as 'gracebridge install' does.", shutdownRival},
-	{"kubectl-at-shutdown", Warn, "Remove it if it only drains the node. To keep it, run 'gracebridge install' again.", kubectlAtShutdown},
-	{"kubelet-unit-missing", Warn, "Set kubeletUnit to the unit that runs kubelet; then run 'gracebridge install'.", kubeletUnitMissing},
-	{"cgroupfs-driver", Warn, "Use the systemd cgroup driver in both kubelet and the runtime.", cgroupfsDriver},
-	{"cgroup-v1", Warn, "Boot with systemd.unified_cgroup_hierarchy=1.", cgroupV1},
-	{"budget-too-long", Warn, "Lower shutdownGracePeriod, or raise JobTimeoutSec of poweroff.target and reboot.target.", budgetTooLong},
-	{"pods-cut-short", Warn, "Raise shutdownGracePeriod or the phase's reserve; see 'gracebridge plan'.", podsCutShort},
-	{"kubelet-no-inhibitor", Warn, "Take shutdownGracePeriod out of kubelet's configuration; the drain does that work.", kubeletNoInhibitor},
-	{"stop-signal-ignored", Warn, "Start the program with exec, or behind an init such as tini, or give it a handler for the signal.", stopSignalIgnored},
-	{"wildcard-annotations", Warn, "List exact keys, and only in container_annotations.", wildcardAnnotations},
-	{"crio-socket-name", Warn, "Use a socket whose path ends in run/crio/crio.sock, as 'gracebridge install --mode proxy' does.", crioSocketName},
-	{"storage-phase", Warn, "Give the storage pods a later phase in the configuration.", storagePhase},
-	{"cluster-unreachable", Warn, "Check the network, and that kubeconfig names kubelet's file. Until then a drain cannot hand pods over.", clusterUnreachable},
-	{"cannot-list-nodes", Warn, "Run '" + plan.GrantListing + "', once for the cluster.", cannotListNodes},
-	{"notices-off", Warn, "Set 'notices: auto' in the configuration, and run 'gracebridge install'.", noticesOff},
-	{"notices-failing", Warn, "See 'journalctl -u gracebridge', and check that the host may reach the metadata service.", noticesFailing},
-	{"notice-received", Warn, "None is needed. The daemon drains the node in time, and brings it back if the notice is withdrawn.", noticeReceived},
-	{"platform-time-unknown", Warn, "Set platformGracePeriod to the time that a stop takes on your machines.", platformTimeUnknown},
-	{"node-drained", Warn, "When the work on the node is done, run 'gracebridge resume', or reboot.", nodeDrained},
-	{"cordon-left", Warn, "Run 'gracebridge resume'. After a boot the daemon lifts it: see 'journalctl -u gracebridge'.", cordonLeft},
-	{"killed-last-time", Warn, "See 'gracebridge report' for why.", killedLastTime},
+	{"unsupported-system", Fail, unsupportedSystem,
+		"Use kubelet's own graceful shutdown on this node."},
+	{"runtime-unreachable", Fail, runtimeUnreachable,
+		"Start the runtime, or set containerRuntimeEndpoint."},
+	{"proxy-unreachable", Fail, proxyUnreachable,
+		"Run 'gracebridge install --mode proxy', or point kubelet back at the runtime."},
+	{"no-way-in", Fail, noWayIn,
+		"Run 'gracebridge install'; if you have, see 'journalctl -u gracebridge'."},
+	{"scopes-differ", Fail, scopesDiffer,
+		"Run 'gracebridge install'. With liveReload off, reload systemd when that is safe, or restart these pods."},
+	{"drain-inactive", Fail, drainInactive,
+		"Run 'gracebridge install'."},
+	{"drain-misordered", Fail, drainMisordered,
+		"Run 'gracebridge install', which writes the order from the configuration."},
+	{"ordering-cycle", Fail, orderingCycle,
+		"Take the second unit out of keepRunning, or order it earlier; then run 'gracebridge install'."},
+	{"kubelet-cuts-short", Fail, kubeletCutsShort,
+		"Run 'gracebridge install --replace-kubelet-shutdown', or raise shutdownGracePeriod in kubelet's configuration."},
+	{"kubelet-limits-unknown", Fail, kubeletLimitsUnknown,
+		"Turn off shutdownGracePeriod in kubelet's configuration, and restart kubelet. The drain does that work."},
+	{"kubelet-shutdown-back", Fail, kubeletShutdownBack,
+		"Turn it off where kubelet's configuration comes from, which on EKS is the NodeConfig. Then run 'gracebridge install'."},
+	{"drain-not-first", Warn, drainNotFirst,
+		"Run 'gracebridge install'. With liveReload off, reload systemd when that is safe."},
+	{"shutdown-rival", Warn, shutdownRival,
+		"Disable any that stops containers. Order the others with Before=gracebridge-drain-first.service, as 'gracebridge install' does."},
+	{"kubectl-at-shutdown", Warn, kubectlAtShutdown,
+		"Remove it if it only drains the node. To keep it, run 'gracebridge install' again."},
+	{"kubelet-unit-missing", Warn, kubeletUnitMissing,
+		"Set kubeletUnit to the unit that runs kubelet; then run 'gracebridge install'."},
+	{"cgroupfs-driver", Warn, cgroupfsDriver,
+		"Use the systemd cgroup driver in both kubelet and the runtime."},
+	{"cgroup-v1", Warn, cgroupV1,
+		"Boot with systemd.unified_cgroup_hierarchy=1."},
+	{"budget-too-long", Warn, budgetTooLong,
+		"Lower shutdownGracePeriod, or raise JobTimeoutSec of poweroff.target and reboot.target."},
+	{"pods-cut-short", Warn, podsCutShort,
+		"Raise shutdownGracePeriod or the phase's reserve; see 'gracebridge plan'."},
+	{"kubelet-no-inhibitor", Warn, kubeletNoInhibitor,
+		"Take shutdownGracePeriod out of kubelet's configuration; the drain does that work."},
+	{"stop-signal-ignored", Warn, stopSignalIgnored,
+		"Start the program with exec, or behind an init such as tini, or give it a handler for the signal."},
+	{"wildcard-annotations", Warn, wildcardAnnotations,
+		"List exact keys, and only in container_annotations."},
+	{"crio-socket-name", Warn, crioSocketName,
+		"Use a socket whose path ends in run/crio/crio.sock, as 'gracebridge install --mode proxy' does."},
+	{"storage-phase", Warn, storagePhase,
+		"Give the storage pods a later phase in the configuration."},
+	{"cluster-unreachable", Warn, clusterUnreachable,
+		"Check the network, and that kubeconfig names kubelet's file. Until then a drain cannot hand pods over."},
+	{"cannot-list-nodes", Warn, cannotListNodes,
+		"Run '" + plan.GrantListing + "', once for the cluster."},
+	{"notices-off", Warn, noticesOff,
+		"Set 'notices: auto' in the configuration, and run 'gracebridge install'."},
+	{"notices-failing", Warn, noticesFailing,
+		"See 'journalctl -u gracebridge', and check that the host may reach the metadata service."},
+	{"notice-received", Warn, noticeReceived,
+		"None is needed. The daemon drains the node in time, and brings it back if the notice is withdrawn."},
+	{"platform-time-unknown", Warn, platformTimeUnknown,
+		"Set platformGracePeriod to the time that a stop takes on your machines."},
+	{"node-drained", Warn, nodeDrained,
+		"When the work on the node is done, run 'gracebridge resume', or reboot."},
+	{"cordon-left", Warn, cordonLeft,
+		"Run 'gracebridge resume'. After a boot the daemon lifts it: see 'journalctl -u gracebridge'."},
+	{"killed-last-time", Warn, killedLastTime,
+		"See 'gracebridge report' for why."},
 }
 
 func findingIf(condition bool, format string, args ...any) string {
@@ -80,7 +113,8 @@ func clusterUnreachable(f Facts) (string, error) {
 func cannotListNodes(f Facts) (string, error) {
 	// With any other setting, no pod stays for this reason.
 	hidden := f.PeersHidden.Value && f.Config.HandOver == config.AtPowerOff
-	return findingIf(hidden, "the node may not list Nodes, so it cannot tell whether another could take its pods, and they all stay at a power-off"), f.PeersHidden.Err
+	const text = "the node may not list Nodes, so it cannot tell whether another could take its pods, and they all stay at a power-off"
+	return findingIf(hidden, text), f.PeersHidden.Err
 }
 
 func runtimeUnreachable(f Facts) (string, error) {
@@ -108,7 +142,8 @@ func scopesDiffer(f Facts) (string, error) {
 }
 
 func drainInactive(f Facts) (string, error) {
-	return findingIf(f.Units.Err == nil && !f.Units.Value.DrainActive, "%s is not active, so a shutdown would not drain the node", grace.DrainUnit), f.Units.Err
+	const text = "%s is not active, so a shutdown would not drain the node"
+	return findingIf(f.Units.Err == nil && !f.Units.Value.DrainActive, text, grace.DrainUnit), f.Units.Err
 }
 
 func drainMisordered(f Facts) (string, error) {
@@ -116,17 +151,22 @@ func drainMisordered(f Facts) (string, error) {
 }
 
 func orderingCycle(f Facts) (string, error) {
-	return findingIf(f.Cycle.Value != nil, "these units form an ordering cycle, so systemd would skip one of them: %v", f.Cycle.Value), f.Cycle.Err
+	const text = "these units form an ordering cycle, so systemd would skip one of them: %v"
+	return findingIf(f.Cycle.Value != nil, text, f.Cycle.Value), f.Cycle.Err
 }
 
 func kubeletUnitMissing(f Facts) (string, error) {
-	return findingIf(f.Units.Err == nil && f.Units.Value.KubeletMissing, "there is no %s, so kubelet may start pods again while they are drained", f.Config.Machine().KubeletUnit), f.Units.Err
+	const text = "there is no %s, so kubelet may start pods again while they are drained"
+	return findingIf(f.Units.Err == nil && f.Units.Value.KubeletMissing, text, f.Config.Machine().KubeletUnit), f.Units.Err
 }
 
 func cgroupfsDriver(f Facts) (string, error) {
 	machine := f.Node.Value
-	return findingIf(machine.CgroupDriver == "cgroupfs", "containers have no scopes, so nothing protects them if the drain fails%s",
-		findingIf(machine.Combined(), ". Kubelet also runs through the drain and can start them again, so their volumes are flushed and left mounted")), f.Node.Err
+	text := "containers have no scopes, so nothing protects them if the drain fails"
+	if machine.Combined() {
+		text += ". Kubelet also runs through the drain and can start them again, so their volumes are flushed and left mounted"
+	}
+	return findingIf(machine.CgroupDriver == "cgroupfs", "%s", text), f.Node.Err
 }
 
 func cgroupV1(f Facts) (string, error) {
@@ -135,7 +175,8 @@ func cgroupV1(f Facts) (string, error) {
 
 func budgetTooLong(f Facts) (string, error) {
 	limits, budget := f.Pods.Value.Limits, f.Config.ShutdownGracePeriod
-	return findingIf(limits.Budget(budget) < budget, "shutdownGracePeriod is %s, but systemd forces the power off after %s, so a shutdown's drain gets %s",
+	const text = "shutdownGracePeriod is %s, but systemd forces the power off after %s, so a shutdown's drain gets %s"
+	return findingIf(limits.Budget(budget) < budget, text,
 		term.Seconds(budget), term.Seconds(limits.ForcedAfter), term.Seconds(limits.Budget(budget))), f.Pods.Err
 }
 
@@ -167,7 +208,8 @@ func podsCutShort(f Facts) (string, error) {
 }
 
 func kubeletCutsShort(f Facts) (string, error) {
-	return some("kubelet's own graceful shutdown goes first, and gives these pods less time than they ask for", f.cutShort(true)), f.Pods.Err
+	const text = "kubelet's own graceful shutdown goes first, and gives these pods less time than they ask for"
+	return some(text, f.cutShort(true)), f.Pods.Err
 }
 
 func kubeletLimitsUnknown(f Facts) (string, error) {
@@ -187,12 +229,14 @@ func kubectlAtShutdown(f Facts) (string, error) {
 			names = append(names, string(unit))
 		}
 	}
-	return some("these services, which install has not seen, run kubectl as they stop, and a shutdown's drain waits up to a minute for them", names), f.KubectlUnits.Err
+	const text = "these services, which install has not seen, run kubectl as they stop, and a shutdown's drain waits up to a minute for them"
+	return some(text, names), f.KubectlUnits.Err
 }
 
 func kubeletNoInhibitor(f Facts) (string, error) {
 	kubelet := f.Node.Value.Kubelet
-	idle := f.Pods.Err == nil && kubelet != nil && len(kubelet.ShutdownLevels()) > 0 && len(f.Pods.Value.Limits.Kubelet) == 0
+	configured := kubelet != nil && len(kubelet.ShutdownLevels()) > 0
+	idle := configured && f.Pods.Err == nil && len(f.Pods.Value.Limits.Kubelet) == 0
 	return findingIf(idle, "kubelet's graceful shutdown is configured, but does nothing: kubelet holds no inhibitor"), f.Pods.Err
 }
 
@@ -203,7 +247,8 @@ func stopSignalIgnored(f Facts) (string, error) {
 			names = append(names, fmt.Sprintf("%s/%s %s", p.Namespace, p.Name, container))
 		}
 	})
-	return some("the first process of these containers ignores its stop signal, so kubectl delete kills them when their grace period ends", names), f.Pods.Err
+	const text = "the first process of these containers ignores its stop signal, so kubectl delete kills them when their grace period ends"
+	return some(text, names), f.Pods.Err
 }
 
 func drainNotFirst(f Facts) (string, error) {
@@ -223,7 +268,8 @@ func shutdownRival(f Facts) (string, error) {
 }
 
 func wildcardAnnotations(f Facts) (string, error) {
-	return some("these settings of the runtime let a pod set properties of a systemd unit", f.RuntimeConfig.Value.Wildcards), f.RuntimeConfig.Err
+	const text = "these settings of the runtime let a pod set properties of a systemd unit"
+	return some(text, f.RuntimeConfig.Value.Wildcards), f.RuntimeConfig.Err
 }
 
 func crioSocketName(f Facts) (string, error) {
@@ -232,7 +278,8 @@ func crioSocketName(f Facts) (string, error) {
 		return "", f.Node.Err
 	}
 	endpoint := machine.Kubelet.Endpoint()
-	return findingIf(!strings.HasSuffix(string(endpoint), "run/crio/crio.sock"), "kubelet does not take %s for CRI-O, and gets its stats another way", endpoint), nil
+	const text = "kubelet does not take %s for CRI-O, and gets its stats another way"
+	return findingIf(!strings.HasSuffix(string(endpoint), "run/crio/crio.sock"), text, endpoint), nil
 }
 
 // servesStorage also goes by the names of containers, which are too weak a sign to decide a pod's phase.
@@ -254,7 +301,8 @@ func storagePhase(f Facts) (string, error) {
 			names = append(names, p.Namespace+"/"+p.Name)
 		}
 	})
-	return some("these pods serve storage, and would stop no later than "+lastUser+", which has a volume", names), cmp.Or(f.Pods.Err, f.VolumeUsers.Err)
+	text := "these pods serve storage, and would stop no later than " + lastUser + ", which has a volume"
+	return some(text, names), cmp.Or(f.Pods.Err, f.VolumeUsers.Err)
 }
 
 func nodeDrained(f Facts) (string, error) {
@@ -262,7 +310,8 @@ func nodeDrained(f Facts) (string, error) {
 }
 
 func cordonLeft(f Facts) (string, error) {
-	return findingIf(f.CordonLeft.Value, "no drain is running, but the Node still has the last drain's cordon and load balancer label"), f.CordonLeft.Err
+	const text = "no drain is running, but the Node still has the last drain's cordon and load balancer label"
+	return findingIf(f.CordonLeft.Value, text), f.CordonLeft.Err
 }
 
 func killedLastTime(f Facts) (string, error) {

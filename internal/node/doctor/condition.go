@@ -22,7 +22,8 @@ func Condition(facts Facts) nodeapi.Verdict {
 		case finding != "":
 			return nodeapi.Verdict{Status: corev1.ConditionFalse, Reason: c.code, Message: c.fix}
 		case err != nil && verdict.Status == corev1.ConditionTrue:
-			verdict = nodeapi.Verdict{Status: corev1.ConditionUnknown, Reason: c.code, Message: fmt.Sprintf("The check could not be made: %.256s", term.Clean(err.Error()))}
+			message := fmt.Sprintf("The check could not be made: %.256s", term.Clean(err.Error()))
+			verdict = nodeapi.Verdict{Status: corev1.ConditionUnknown, Reason: c.code, Message: message}
 		}
 	}
 	return verdict

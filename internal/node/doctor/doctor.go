@@ -34,8 +34,8 @@ type Result struct {
 type check struct {
 	code    string
 	verdict Verdict
-	fix     string
 	run     func(Facts) (string, error)
+	fix     string
 }
 
 // Judge runs every check, whatever the others find.
@@ -75,7 +75,8 @@ func Diagnose(facts Facts) Diagnosis {
 
 // afterReload returns the facts as they will be once systemd has read the files that are in place.
 func afterReload(f Facts) Facts {
-	f.Containers.Value = slices.DeleteFunc(slices.Clone(f.Containers.Value), func(c survey.Container) bool { return c.State == survey.PendingReload })
+	pending := func(c survey.Container) bool { return c.State == survey.PendingReload }
+	f.Containers.Value = slices.DeleteFunc(slices.Clone(f.Containers.Value), pending)
 	if f.Units.Value.DrainOutdated {
 		f.Units.Value.DrainLacks = nil
 	}

@@ -99,7 +99,8 @@ func GatherEssentials(ctx context.Context, c config.Config, paths config.Paths, 
 	if systemdErr != nil {
 		manager = nil
 	}
-	f := Facts{System: host.OperatingSystem(paths), MayReload: bridge.MayReloadLive(c, paths), Node: fact(host.Detect(ctx, c, paths, manager))}
+	f := Facts{System: host.OperatingSystem(paths), MayReload: bridge.MayReloadLive(c, paths)}
+	f.Node = fact(host.Detect(ctx, c, paths, manager))
 	machine := f.Node.Value
 	f.Config = withDetected(c, f.Node)
 	// The checks go by the units that are running, whatever the configuration says.
@@ -187,7 +188,8 @@ func readFirst(ctx context.Context, manager Systemd) (First, error) {
 		}
 		// One that waits for shutdown.target runs after the drain unit, as the rest of the shutdown does.
 		after, _ := manager.After(ctx, unit)
-		if own, _ := manager.Status(ctx, unit); own.Exists && !slices.Contains(after, "shutdown.target") && !slices.Contains(after, grace.DrainUnit) {
+		runsAfterDrain := slices.Contains(after, "shutdown.target") || slices.Contains(after, grace.DrainUnit)
+		if own, _ := manager.Status(ctx, unit); own.Exists && !runsAfterDrain {
 			first.Rivals = append(first.Rivals, string(unit))
 		}
 	}

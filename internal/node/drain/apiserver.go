@@ -84,8 +84,10 @@ func newAPIServer(ctx context.Context, of *attempt) *apiServer {
 		timeout: of.Journal.Progress().Shorten(of.APIServerTimeout), ctx: ctx, background: of.background,
 		firstView: make(chan struct{}), progress: progress{events: map[string]bool{}},
 	}
-	a.queue = &queue{ctx: ctx, background: of.background, refused: a.noteRefusal}
-	a.queue.turns, a.queue.last = semaphore.NewWeighted(kube.MaxWrites), map[string]*write{}
+	a.queue = &queue{
+		ctx: ctx, background: of.background, refused: a.noteRefusal,
+		turns: semaphore.NewWeighted(kube.MaxWrites), last: map[string]*write{},
+	}
 	a.cordoned.Store(of.Cluster != nil && of.MayCordon)
 	return a
 }
@@ -132,7 +134,8 @@ func (a *apiServer) look(ctx context.Context) error {
 	})
 	// A pod that has finished before its turn is no part of the drain. Kubelet has reported how it ended.
 	for _, pod := range a.Journal.State().Pods {
-		if view.Pods[pod.UID].Facts.Finished && !pod.Stopped() && !pod.Deleted && len(pod.Containers) == 0 {
+		untouched := !pod.Stopped() && !pod.Deleted && len(pod.Containers) == 0
+		if untouched && view.Pods[pod.UID].Facts.Finished {
 			a.Journal.Change(func(s *journal.State) {
 				left := s.Pod(pod.UID)
 				left.SandboxesStopped, left.Eviction, left.Concluded = len(left.Sandboxes), journal.Eviction{}, true
@@ -221,15 +224,16 @@ func (a *apiServer) retry(ctx context.Context, queue func() *write) bool {
 
 // awaitWrites waits for the writes that release something, if the API server has answered at all. It waits for the
 // others until the server has been silent for that long. All its calls share finalWait, and each has at least timeout.
-func (a *apiServer) awaitWrites(ctx context.Context, patience time.Duration) {
+func (a *apiServer) awaitWrites(ctx context.Context, silence time.Duration) {
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, max(finalWait-a.finalWaited, a.timeout))
 	defer cancel()
 	for a.Cluster != nil {
 		unanswered, releases := a.queue.unanswered()
 		answeredAt := a.Cluster.AnsweredAt()
-		silent := min(time.Since(began), time.Since(answeredAt)) >= patience
-		if worth := unanswered && !silent || releases && !answeredAt.IsZero(); !worth || !wait.For(ctx, checkInterval/5) {
+		silent := min(time.Since(began), time.Since(answeredAt)) >= silence
+		worthWaiting := unanswered && !silent || releases && !answeredAt.IsZero()
+		if !worthWaiting || !wait.For(ctx, checkInterval/5) {
 			break
 		}
 	}

@@ -73,14 +73,22 @@ func (a *attempt) askFrom(ctx context.Context, phase int) (last int, _ error) {
 	if a.request.NeedsCordon && !a.api.cordoned.Load() {
 		return 0, errNoCordon
 	}
-	err := a.inventory.refresh(ctx)
-	for last = phase; err == nil; last++ {
-		err = a.askPhase(ctx, last)
-		if err == nil && (last == a.lastPhase() || a.hasClient(last) && a.asksAfter(last)) {
+	if err := a.inventory.refresh(ctx); err != nil {
+		return 0, err
+	}
+	for last = phase; ; last++ {
+		if err := a.askPhase(ctx, last); err != nil {
+			return 0, err
+		}
+		if last == a.lastPhase() || a.mustStopBeforeAsking(last) {
 			return last, a.askToStop(ctx, last)
 		}
 	}
-	return 0, err
+}
+
+// mustStopBeforeAsking reports whether the pods up to that phase must stop before a later one is asked about.
+func (a *attempt) mustStopBeforeAsking(phase int) bool {
+	return a.hasClient(phase) && a.asksAfter(phase)
 }
 
 // hasClient reports whether a pod that may need a later phase is still running in this one or an earlier one.
@@ -142,7 +150,7 @@ func (a *attempt) askPod(ctx context.Context, pod plan.Ref) (letGo bool) {
 func (a *attempt) awaitJob(ctx context.Context, uid string) bool {
 	atWork := func() bool {
 		seen, pod := a.api.view().Pods[uid], a.Journal.Pod(uid)
-		return seen.Facts.RunsToCompletion() && !seen.Pending && !pod.Stopped() && !pod.Terminating() && !pod.Deleted
+		return seen.Facts.RunsToCompletion() && !seen.Pending && pod.Undisturbed()
 	}
 	if !atWork() {
 		return true
@@ -180,7 +188,8 @@ func (a *attempt) askToStop(ctx context.Context, phase int) error {
 				answers = append(answers, a.api.mayEvict(p.Ref))
 			}
 		}
-		if !slices.ContainsFunc(answers, func(answer *write) bool { return !wait.All(limited, answer.done) || answer.err != nil }) {
+		notAllowed := func(answer *write) bool { return !wait.All(limited, answer.done) || answer.err != nil }
+		if !slices.ContainsFunc(answers, notAllowed) {
 			break
 		}
 		if !wait.For(limited, refusalInterval) {
@@ -192,7 +201,7 @@ func (a *attempt) askToStop(ctx context.Context, phase int) error {
 
 // needsAsking passes over static pods and those of DaemonSets, as kubectl drain does.
 func needsAsking(p journal.Pod) bool {
-	return !p.Static && !p.DaemonSet && !p.Stopped() && !p.Terminating() && !p.Deleted
+	return !p.Static && !p.DaemonSet && p.Undisturbed()
 }
 
 // askingPhase gives a pod its grace period from now, up to the budget.

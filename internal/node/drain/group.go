@@ -51,7 +51,8 @@ func (g *group) start(work func(context.Context)) <-chan struct{} {
 // hasStarted reports false again for a pod whose goroutine has returned, and that kubelet has started anew.
 func (g *group) hasStarted(pod journal.Pod) bool {
 	earlier, started := g.lives[pod.UID]
-	return started && (!wait.Closed(earlier.done) || pod.Stopped() || len(pod.Sandboxes) == earlier.sandboxes)
+	runsAnew := !pod.Stopped() && len(pod.Sandboxes) != earlier.sandboxes
+	return started && (!runsAnew || !wait.Closed(earlier.done))
 }
 
 func (g *group) startDue(due []journal.Pod, work func(context.Context, plan.Ref)) {

@@ -53,7 +53,8 @@ func (p *phase) tellCluster(ctx context.Context, pod journal.Pod) {
 		latest = time.Now()
 	}
 	// A slow API server must not cost a pod the wait for its disruption budget.
-	waiting, cancel := context.WithDeadline(ctx, earlier(latest, time.Now().Add(peerDelay+p.api.timeout+p.DisruptionBudgetWait)))
+	longestWait := peerDelay + p.api.timeout + p.DisruptionBudgetWait
+	waiting, cancel := context.WithDeadline(ctx, earlier(latest, time.Now().Add(longestWait)))
 	defer cancel()
 	settled := p.routes.of(pod.Ref) != plan.Moves || p.api.awaitPeers(waiting)
 

@@ -74,10 +74,9 @@ func (a *attempt) endPhases(ctx context.Context, count int) error {
 // endPhase returns the phase's deadline, or zero if it has no pods.
 func (a *attempt) endPhase(ctx context.Context, pods *group, index int) (time.Time, error) {
 	// A static pod may be the API server, or this node's way to it. It is kept for as long as there is anything to ask.
-	kept, users := a.asksAfter(a.Journal.Progress().PhasesAsked-1), a.releaser.users()
-	due := func() []journal.Pod {
-		return slices.DeleteFunc(a.upTo(index, a.podsToEnd()), func(p journal.Pod) bool { return kept && p.Static && !users[p.UID] })
-	}
+	moreToAsk, users := a.asksAfter(a.Journal.Progress().PhasesAsked-1), a.releaser.users()
+	kept := func(p journal.Pod) bool { return moreToAsk && p.Static && !users[p.UID] }
+	due := func() []journal.Pod { return slices.DeleteFunc(a.upTo(index, a.podsToEnd()), kept) }
 	waiting := slices.DeleteFunc(due(), pods.hasStarted)
 	if len(waiting) == 0 && pods.awaited == len(pods.all) {
 		return time.Time{}, nil
@@ -168,7 +167,8 @@ func (a *attempt) flushBeforePowerCut(ctx context.Context) {
 // the deadline however soon the drain ends, so until then they may as well carry traffic and ship logs.
 func (a *attempt) letDaemonSetsServe(ctx context.Context, phase string, pods []journal.Pod) {
 	begun := slices.ContainsFunc(pods, func(p journal.Pod) bool { return p.Deleted || p.Terminating() })
-	if !a.request.HasTimeToSpare() || begun || !slices.ContainsFunc(pods, func(p journal.Pod) bool { return p.DaemonSet }) {
+	hasDaemonSet := slices.ContainsFunc(pods, func(p journal.Pod) bool { return p.DaemonSet })
+	if !a.request.HasTimeToSpare() || begun || !hasDaemonSet {
 		return
 	}
 	for a.hurried.Err() == nil && a.slack() > cleanupAllowance {

@@ -22,7 +22,11 @@ func (a *attempt) podsToEnd() []journal.Pod {
 }
 
 func (a *attempt) ends(uid string) bool {
-	return a.request.Scope() == kind.EveryPod || slices.ContainsFunc(a.podsToEnd(), func(p journal.Pod) bool { return p.UID == uid })
+	return a.request.Scope() == kind.EveryPod || includes(a.podsToEnd(), uid)
+}
+
+func includes(pods []journal.Pod, uid string) bool {
+	return slices.ContainsFunc(pods, func(p journal.Pod) bool { return p.UID == uid })
 }
 
 // podsToDisrupt is podsToEnd, with those that the shutdown after the drain will end.

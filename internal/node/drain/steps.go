@@ -49,7 +49,8 @@ func (a *attempt) takeSteps(ctx context.Context) error {
 func (a *attempt) announce(ctx context.Context) error {
 	latest := time.Now().Add(a.slack())
 	// Kubelet writes a warning to a pod's files, so such a pod is worth a wait even when time is short.
-	if slices.ContainsFunc(a.Journal.State().Pods, func(p journal.Pod) bool { return a.routes.factsOf(p.Ref).ReadsWarning }) {
+	readsWarning := func(p journal.Pod) bool { return a.routes.factsOf(p.Ref).ReadsWarning }
+	if slices.ContainsFunc(a.Journal.State().Pods, readsWarning) {
 		latest = time.Now().Add(a.api.timeout)
 	}
 	a.api.await(ctx, latest, a.api.cordon, a.api.firstView)
@@ -83,7 +84,7 @@ func (a *attempt) handOver(ctx context.Context) error {
 	leaving := a.podsToEnd()
 	a.Journal.Change(func(s *journal.State) {
 		for i, pod := range s.Pods {
-			s.Pods[i].LeftRunning = !pod.Stopped() && !slices.ContainsFunc(leaving, func(p journal.Pod) bool { return p.UID == pod.UID })
+			s.Pods[i].LeftRunning = !pod.Stopped() && !includes(leaving, pod.UID)
 		}
 	})
 	return ctx.Err()

@@ -168,9 +168,12 @@ func (r *releaser) lock(id string) (unlock func()) {
 // unmounted reports whether none of these mounts is in place, and the drain has seen to each that a driver made.
 func (r *releaser) unmounted(mounts []volume.Mount) bool {
 	return !slices.ContainsFunc(mounts, func(m volume.Mount) bool {
-		record := r.Journal.Volume(m.Path)
-		return m.Type != "" || m.Call != "" && (record.Outcome != report.Succeeded || record.LeftMounted)
+		return m.Type != "" || m.Call != "" && !wasUndone(r.Journal.Volume(m.Path))
 	})
+}
+
+func wasUndone(record report.Volume) bool {
+	return record.Outcome == report.Succeeded && !record.LeftMounted
 }
 
 // confirmed reports whether the drain has undone these mounts, each in the way that kubelet would have.
@@ -195,7 +198,7 @@ func (r *releaser) undoAll(ctx context.Context, v volume.Volume, mounts []volume
 // undo flushes a mount, and has its driver undo it. If the driver fails, it unmounts it itself.
 func (r *releaser) undo(ctx context.Context, v volume.Volume, mount volume.Mount) report.Outcome {
 	byDriver, earlier := v.Driver != "" && mount.Call != "", r.Journal.Volume(mount.Path)
-	gone := mount.Type == "" && (!byDriver || earlier.Outcome == report.Succeeded && !earlier.LeftMounted)
+	gone := mount.Type == "" && (!byDriver || wasUndone(earlier))
 	switch {
 	case gone && earlier.Outcome != report.Running:
 		return report.Succeeded
@@ -214,13 +217,15 @@ func (r *releaser) undo(ctx context.Context, v volume.Volume, mount volume.Mount
 	}
 	record.LeftMounted = !errors.Is(err, errHung) && r.inUse(ctx, v)
 	if err == nil && byDriver && !record.LeftMounted {
-		if failure := r.timed(ctx, func(ctx context.Context) error { return r.Volumes.CallDriver(ctx, v, mount) }); failure == nil {
+		failure := r.timed(ctx, func(ctx context.Context) error { return r.Volumes.CallDriver(ctx, v, mount) })
+		if failure == nil {
 			record.Driver = v.Driver
 		} else {
 			record.DriverError, record.LeftMounted = fmt.Sprintf("%.512s", failure), r.inUse(ctx, v)
 		}
 	}
-	if !errors.Is(err, errHung) && mount.Type != "" && record.Driver == "" && !record.LeftMounted {
+	stillMounted := mount.Type != "" && record.Driver == ""
+	if stillMounted && !record.LeftMounted && !errors.Is(err, errHung) {
 		err = errors.Join(err, r.timed(ctx, func(ctx context.Context) error { return r.Volumes.Unmount(ctx, mount) }))
 	}
 

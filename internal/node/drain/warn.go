@@ -46,7 +46,8 @@ func (a *attempt) warnPods(ctx context.Context, latest time.Time) {
 		for _, c := range pod.Containers {
 			if c.Time != nil && (c.Signal != nil || c.ByKubelet) {
 				began := a.Journal.Time(c.Time.Began)
-				warning.Begins, warning.Deadline = earlier(warning.Begins, began), earlier(warning.Deadline, began.Add(c.Time.Allowance))
+				warning.Begins = earlier(warning.Begins, began)
+				warning.Deadline = earlier(warning.Deadline, began.Add(c.Time.Allowance))
 			}
 		}
 		w := a.api.warn(pod.Ref, warning)

@@ -54,7 +54,8 @@ func likeliestSocket(ctx context.Context, paths config.Paths, proxy cri.Endpoint
 		if errors.Is(err, fs.ErrPermission) {
 			return "", err
 		}
-		if err == nil && info.Mode().Type() == fs.ModeSocket && !socket.Is(proxy) && !slices.ContainsFunc(found, socket.Is) {
+		isSocket := err == nil && info.Mode().Type() == fs.ModeSocket
+		if isSocket && !socket.Is(proxy) && !slices.ContainsFunc(found, socket.Is) {
 			found = append(found, socket)
 		}
 	}

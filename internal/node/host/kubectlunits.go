@@ -43,7 +43,10 @@ func withScripts(paths config.Paths, command string, depth int) string {
 	text := command
 	for _, path := range regexp.MustCompile(`(/[\w.+@-]+)+`).FindAllString(command, 64) {
 		info, err := os.Stat(paths.Host(path))
-		if err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 && !strings.HasSuffix(path, ".sh") {
+		if err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		if mayBeRun := info.Mode()&0o111 != 0 || strings.HasSuffix(path, ".sh"); !mayBeRun {
 			continue
 		}
 		// A file that is too large, or that has a NUL, is a program.

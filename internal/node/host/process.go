@@ -53,7 +53,8 @@ func serviceProcess(paths config.Paths, name string) (Process, bool) {
 }
 
 func untrusted(cgroup procfs.Cgroup) bool {
-	return strings.Contains(cgroup.Path, "kubepods") || strings.Contains(cgroup.Path, ".scope") || strings.Contains(cgroup.Path, "user.slice")
+	path := cgroup.Path
+	return strings.Contains(path, "kubepods") || strings.Contains(path, ".scope") || strings.Contains(path, "user.slice")
 }
 
 // supervisor returns the process that started this one, or this one if systemd did.

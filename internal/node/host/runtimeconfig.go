@@ -68,7 +68,8 @@ func (r *runtimeConfigReader) read(file string) {
 	}
 	// This searches the text, so that it also works for a template or a file with a typo.
 	for line := range bytes.Lines(content) {
-		if code, _, _ := bytes.Cut(line, []byte("#")); bytes.Contains(code, []byte("gracebridge-runc")) || bytes.Contains(code, []byte("gracebridge-crun")) {
+		code, _, _ := bytes.Cut(line, []byte("#"))
+		if bytes.Contains(code, []byte("gracebridge-runc")) || bytes.Contains(code, []byte("gracebridge-crun")) {
 			r.NamesUs = append(r.NamesUs, file)
 			break
 		}

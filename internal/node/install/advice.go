@@ -33,12 +33,14 @@ func (in *Installer) advise(ctx context.Context, system host.Distribution, machi
 			"such a warning, set 'notices: auto' in the configuration, and install again.", cloud.Name())
 	}
 	runtimeConfig, _ := host.ReadRuntimeConfig(in.Paths, machine.RuntimeConfigFile)
-	if advice := runtimeAdvice(t.record.Mode, machine.Runtime, runtimeConfig.Version, t.record.BinDir); advice != "" && len(runtimeConfig.NamesUs) == 0 {
+	advice := runtimeAdvice(t.record.Mode, machine.Runtime, runtimeConfig.Version, t.record.BinDir)
+	if advice != "" && len(runtimeConfig.NamesUs) == 0 {
 		in.say("\n%s", advice)
 	}
 	if t.record.Mode == Hook && machine.Runtime == grace.CRIO && in.hookDir() == otherHookDir {
 		in.say("\n/usr is read-only, so the hook is in %s. Unless CRI-O reads that folder\n"+
-			"already, set this in /etc/crio/crio.conf.d/, then restart CRI-O:\n\n[crio.runtime]\nhooks_dir = [%[2]q, %[1]q]", otherHookDir, usualHookDir)
+			"already, set this in /etc/crio/crio.conf.d/, then restart CRI-O:\n\n[crio.runtime]\nhooks_dir = [%[2]q, %[1]q]",
+			otherHookDir, usualHookDir)
 	}
 }
 
@@ -83,5 +85,7 @@ func runtimeAdvice(mode Mode, runtime grace.Runtime, version int64, binDir strin
 	}
 	hook := fmt.Sprintf(`[{"path": %q, "args": [%q, "hook"]}]`, wrapper, runcWrapper)
 	return text + fmt.Sprintf("base_runtime_spec = \"/etc/containerd/base-spec.json\"\n\n"+
-		"That file is the output of 'ctr oci spec', without process.rlimits, which would limit\nevery container to 1024 open files, and with this added:\n\n\"hooks\": {\n  \"createRuntime\": %[1]s,\n  \"poststop\": %[1]s\n}\n", hook)
+		"That file is the output of 'ctr oci spec', without process.rlimits, which would limit\n"+
+		"every container to 1024 open files, and with this added:\n\n"+
+		"\"hooks\": {\n  \"createRuntime\": %[1]s,\n  \"poststop\": %[1]s\n}\n", hook)
 }

@@ -17,7 +17,8 @@ func (in *Installer) planEndpoint(ctx context.Context, t *transition, machine ho
 	onProxy := machine.Kubelet != nil && host.IsProxy(machine.Kubelet.Endpoint(), t.config, in.Paths)
 	if t.record.Mode != Proxy {
 		// A socket that the configuration names stays for as long as the daemon does.
-		stays := t.record.Mode != notInstalled && t.config.Listen != "" && onProxy && machine.Kubelet.Endpoint().Is(cri.Endpoint(t.config.Listen))
+		onNamedSocket := onProxy && t.config.Listen != "" && machine.Kubelet.Endpoint().Is(cri.Endpoint(t.config.Listen))
+		stays := onNamedSocket && t.record.Mode != notInstalled
 		if !t.record.ledKubeletToProxy() && !stays {
 			if err := checkProxyUnused(t, machine, onProxy); err != nil {
 				return nil, err
@@ -33,7 +34,8 @@ func (in *Installer) planEndpoint(ctx context.Context, t *transition, machine ho
 	}
 	switch {
 	case machine.Combined():
-		return nil, fmt.Errorf("%s is both kubelet and the runtime, so proxy mode would restart the runtime; use --mode auto", machine.RuntimeUnit)
+		return nil, fmt.Errorf("%s is both kubelet and the runtime, so proxy mode would restart the runtime; use --mode auto",
+			machine.RuntimeUnit)
 	case machine.Kubelet == nil && len(t.record.KubeletFiles) > 0:
 		return nil, nil
 	case machine.Kubelet == nil:
@@ -41,7 +43,8 @@ func (in *Installer) planEndpoint(ctx context.Context, t *transition, machine ho
 	case machine.KubeletErr != nil:
 		return nil, fmt.Errorf("proxy mode needs kubelet's settings: %w", machine.KubeletErr)
 	case !onProxy && !machine.Kubelet.Endpoint().Is(cri.Endpoint(t.config.Machine().ContainerRuntimeEndpoint)):
-		return nil, fmt.Errorf("kubelet uses the runtime at %s, but the proxy would forward to %s, where kubelet would start every pod again", machine.Kubelet.Endpoint(), t.config.Machine().ContainerRuntimeEndpoint)
+		const text = "kubelet uses the runtime at %s, but the proxy would forward to %s, where kubelet would start every pod again"
+		return nil, fmt.Errorf(text, machine.Kubelet.Endpoint(), t.config.Machine().ContainerRuntimeEndpoint)
 	}
 	unitFiles, err := in.systemd.Files(ctx, t.record.KubeletUnit)
 	if err != nil {
@@ -69,12 +72,14 @@ func checkProxyUnused(t *transition, machine host.Layout, onProxy bool) error {
 	}
 	switch {
 	case onProxy:
-		return fmt.Errorf("kubelet uses our proxy, but install did not point it there. Keep the proxy with 'install --mode proxy', or first point kubelet at %s and restart it",
+		return fmt.Errorf("kubelet uses our proxy, but install did not point it there. "+
+			"Keep the proxy with 'install --mode proxy', or first point kubelet at %s and restart it",
 			cmp.Or(machine.Endpoint, "the runtime"))
 	case unknown != nil && machine.ProxySocket:
 		return fmt.Errorf("cannot tell whether kubelet uses our proxy: %w; if it does not, stop %s first", unknown, host.SocketUnit)
 	case unknown != nil && t.config.Listen != "" && t.record.Mode == notInstalled:
-		return fmt.Errorf("cannot tell whether kubelet uses our proxy: %w; if it does not, take listen out of the configuration first", unknown)
+		return fmt.Errorf("cannot tell whether kubelet uses our proxy: %w; "+
+			"if it does not, take listen out of the configuration first", unknown)
 	}
 	return nil
 }

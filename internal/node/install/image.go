@@ -22,7 +22,8 @@ func (in *Installer) InstallImage(options Options) error {
 		return err
 	}
 	if previous.Mode != notInstalled && previous.Mode != Auto {
-		return fmt.Errorf("this machine was installed in %s mode while it was running: run install on it again without --root", previous.Mode)
+		return fmt.Errorf("this machine was installed in %s mode while it was running: run install on it again without --root",
+			previous.Mode)
 	}
 	if options.NewConfig, err = in.editedConfig(options); err != nil {
 		return err

@@ -167,7 +167,11 @@ func (in *Installer) Install(ctx context.Context, options Options) error {
 		return err
 	}
 	in.say("Found %s at %s in %s, and kubelet in %s.", machine.RuntimeVersion, machine.Endpoint, machine.RuntimeUnit, machine.KubeletUnit)
-	in.say("The cgroup driver is %s, and NRI is %s.", cmp.Or(machine.CgroupDriver, "not known"), map[bool]string{true: "on", false: "off"}[machine.NRI])
+	nri := "off"
+	if machine.NRI {
+		nri = "on"
+	}
+	in.say("The cgroup driver is %s, and NRI is %s.", cmp.Or(machine.CgroupDriver, "not known"), nri)
 
 	t, err := in.planInstall(ctx, options, machine, previous)
 	if err != nil {
@@ -215,7 +219,8 @@ func (in *Installer) planInstall(ctx context.Context, options Options, machine h
 	if cycle, err := host.OrderingCycle(ctx, in.systemd, c); err != nil {
 		return transition{}, err
 	} else if cycle != nil {
-		return transition{}, fmt.Errorf("these units would form an ordering cycle, and systemd would skip one of them: %v; take %s out of keepRunning, or order it earlier", cycle, cycle[1])
+		return transition{}, fmt.Errorf("these units would form an ordering cycle, and systemd would skip one of them: %v; "+
+			"take %s out of keepRunning, or order it earlier", cycle, cycle[1])
 	}
 
 	if r.KubectlUnits, err = host.KubectlUnits(ctx, in.systemd, in.Paths, r.KubeletUnit); err != nil {

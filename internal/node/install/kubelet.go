@@ -38,7 +38,8 @@ func (in *Installer) reconfigureKubelet(ctx context.Context, t transition) error
 				return err
 			}
 		} else if t.kubelet.touchUnits() {
-			return errors.New("kubelet's unit has changed, and liveReload forbids a reload: run 'systemctl daemon-reload' when that is safe, and then run this command again")
+			return errors.New("kubelet's unit has changed, and liveReload forbids a reload: " +
+				"run 'systemctl daemon-reload' when that is safe, and then run this command again")
 		}
 	}
 	// One that has failed may have done so because of us. One that was stopped stays so.
@@ -104,7 +105,8 @@ func healthz(ctx context.Context, kubelet *host.Kubelet) error {
 	if net.ParseIP(address).IsUnspecified() {
 		address = "localhost"
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+net.JoinHostPort(address, strconv.Itoa(kubelet.HealthzPort))+"/healthz", nil)
+	url := "http://" + net.JoinHostPort(address, strconv.Itoa(kubelet.HealthzPort)) + "/healthz"
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return err
 	}

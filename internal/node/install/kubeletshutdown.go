@@ -78,7 +78,8 @@ func (in *Installer) removeShutdownSettings(wanted view, t *transition, machine 
 	paths := slices.Collect(maps.Keys(r.KubeletShutdown))
 	switch {
 	case machine.Combined() && machine.Kubelet != nil && len(machine.Kubelet.ShutdownFiles) > 0:
-		return fmt.Errorf("%s is both kubelet and the runtime, so --replace-kubelet-shutdown would restart the runtime: turn the setting off in your distribution's configuration", machine.KubeletUnit)
+		return fmt.Errorf("%s is both kubelet and the runtime, so --replace-kubelet-shutdown would restart the runtime: "+
+			"turn the setting off in your distribution's configuration", machine.KubeletUnit)
 	case machine.Kubelet != nil:
 		for _, path := range machine.Kubelet.ShutdownFiles {
 			// A link stays a link.
@@ -95,8 +96,9 @@ func (in *Installer) removeShutdownSettings(wanted view, t *transition, machine 
 
 	edits := map[string]shutdownEdit{}
 	for _, path := range slices.Compact(paths) {
+		repointed := slices.ContainsFunc(t.endpoint, func(c change) bool { return c.path == path })
 		// A file that someone has rewritten with the settings still off is no reason to restart kubelet.
-		if earlier, edited := r.KubeletShutdown[path]; edited && !setsShutdown(path) && !slices.ContainsFunc(t.endpoint, func(c change) bool { return c.path == path }) {
+		if earlier, edited := r.KubeletShutdown[path]; edited && !setsShutdown(path) && !repointed {
 			edits[path] = earlier
 			delete(wanted, path)
 			continue

@@ -68,7 +68,8 @@ func (in *Installer) repoint(files view, kubelet *host.Kubelet, unitFiles []stri
 		edit(kubelet.EndpointFile, checkedKey, nil)
 	}
 	if len(wanted) == 0 {
-		return nil, fmt.Errorf("cannot find the file that gives kubelet its endpoint, %s, in its unit or its configuration; use --mode auto", kubelet.ContainerRuntimeEndpoint)
+		return nil, fmt.Errorf("cannot find the file that gives kubelet its endpoint, %s, "+
+			"in its unit or its configuration; use --mode auto", kubelet.ContainerRuntimeEndpoint)
 	}
 	// kubeadm writes this one's value into the main file at each upgrade.
 	if main := kubelet.Flag("--config"); main != "" {
@@ -108,7 +109,8 @@ func (in *Installer) restore(t transition) (map[string]*file, error) {
 			continue
 		}
 		if r.KubeletEndpoint == "" && t.config.Machine().ContainerRuntimeEndpoint == "" {
-			return nil, fmt.Errorf("%s points kubelet at gracebridge's proxy, and the runtime's own socket is not known. Name it with --runtime-endpoint", path)
+			return nil, fmt.Errorf("%s points kubelet at gracebridge's proxy, and the runtime's own socket is not known. "+
+				"Name it with --runtime-endpoint", path)
 		}
 		wanted[path] = &file{content: proxyURL.ReplaceAllLiteral(current.content, []byte(endpoint))}
 		// If kubelet was on the proxy before install, so may the backup be.

@@ -29,7 +29,8 @@ func (in *Installer) editedConfig(options Options) (edited []byte, err error) {
 		content = edited
 	}
 	if url := options.NotifyURL; url != nil && *url != c.Notify.URL && err == nil {
-		edited, err = withSetting(content, &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: string(*url)}, "notify", "url")
+		quoted := &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: string(*url)}
+		edited, err = withSetting(content, quoted, "notify", "url")
 	}
 	return edited, err
 }

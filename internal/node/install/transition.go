@@ -63,7 +63,8 @@ func (in *Installer) run(ctx context.Context, t transition, previous record) err
 		}
 	}
 	t.record.KubeletStale = t.record.KubeletStale || len(t.kubelet) > 0
-	changing := t.restartDaemon || len(t.own) > 0 || t.record.KubeletStale || t.record.ReplaceKubeletShutdown != previous.ReplaceKubeletShutdown
+	newChoice := t.record.ReplaceKubeletShutdown != previous.ReplaceKubeletShutdown
+	changing := t.restartDaemon || len(t.own) > 0 || t.record.KubeletStale || newChoice
 	if changing {
 		// First, so that a run that is cut off here can be run again, or undone.
 		intent := t.record
@@ -150,7 +151,10 @@ func (in *Installer) retreat(ctx context.Context, t transition, previous record,
 	var rollBackErr error
 	if !previous.Unfinished {
 		in.say("That failed; rolling back.")
-		back := transition{record: previous, config: in.Config, proxy: t.proxy, own: t.own.inverse(), restartDaemon: true, kubeletLast: previous.Mode == Proxy}
+		back := transition{
+			record: previous, config: in.Config, proxy: t.proxy, own: t.own.inverse(),
+			restartDaemon: true, kubeletLast: previous.Mode == Proxy,
+		}
 		back.record.KubeletUnit = t.record.KubeletUnit
 		back.config.LiveReload = new(bridge.MayReloadLive(in.Config, in.Paths) && bridge.MayReloadLive(t.config, in.Paths))
 		if kubeletTouched {

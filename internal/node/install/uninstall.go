@@ -105,7 +105,8 @@ func (in *Installer) bundlesNameUs() bool {
 	for _, pattern := range host.Bundles() {
 		files, _ := filepath.Glob(in.Paths.Host(pattern))
 		for _, path := range files {
-			if content, _ := os.ReadFile(path); bytes.Contains(content, []byte("/"+runcWrapper)) || bytes.Contains(content, []byte("/"+crunWrapper)) {
+			content, _ := os.ReadFile(path)
+			if bytes.Contains(content, []byte("/"+runcWrapper)) || bytes.Contains(content, []byte("/"+crunWrapper)) {
 				return true
 			}
 		}

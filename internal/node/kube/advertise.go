@@ -93,12 +93,14 @@ func (c *Client) advertise(ctx context.Context, node *corev1.Node, a advertiseme
 // sets none, as there is then no daemon to remove them.
 func (c *Client) Publish(ctx context.Context, result nodeapi.Result) error {
 	node := new(corev1.Node)
-	if err := c.patch(ctx, c.thisNode, object{"metadata": object{"annotations": object{nodeapi.ResultAnnotation: result.Encode()}}}).Into(node); err != nil {
+	annotations := object{nodeapi.ResultAnnotation: result.Encode()}
+	if err := c.patch(ctx, c.thisNode, object{"metadata": object{"annotations": annotations}}).Into(node); err != nil {
 		return ignoreGone(err)
 	}
+	cordoned, outcome := nodeapi.HasDrainCordon(node), result.Report.Outcome
 	changes := Conditions{
-		corev1.NodeDrainInProgress: messageIf(nodeapi.HasDrainCordon(node) && result.Report.Outcome == report.Running, "gracebridge is draining the node."),
-		corev1.NodeDrained:         messageIf(nodeapi.HasDrainCordon(node) && result.Report.Outcome == report.Completed, "gracebridge has drained the node."),
+		corev1.NodeDrainInProgress: messageIf(cordoned && outcome == report.Running, "gracebridge is draining the node."),
+		corev1.NodeDrained:         messageIf(cordoned && outcome == report.Completed, "gracebridge has drained the node."),
 	}.changes(node)
 	if len(changes) == 0 {
 		return nil

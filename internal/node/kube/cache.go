@@ -67,6 +67,8 @@ func (c cache) save(paths config.Paths) error {
 	return safefile.Write(CacheFile(paths), content, 0o600)
 }
 
+func isMirror(pod *corev1.Pod) bool { return runtimeUID(pod) != string(pod.UID) }
+
 // runtimeUID is the UID that kubelet gives the runtime for the pod.
 func runtimeUID(pod *corev1.Pod) string {
 	if uid, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]; mirror {

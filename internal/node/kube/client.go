@@ -110,7 +110,8 @@ func (r answerRecorder) RoundTrip(request *http.Request) (*http.Response, error)
 
 // whoAmI returns the name of the node that the credentials are for, or "".
 func (c *Client) whoAmI(ctx context.Context) (string, error) {
-	reply, err := c.rest.Post().AbsPath("/apis/authentication.k8s.io/v1/selfsubjectreviews").SetHeader("Content-Type", runtime.ContentTypeJSON).
+	reply, err := c.rest.Post().AbsPath("/apis/authentication.k8s.io/v1/selfsubjectreviews").
+		SetHeader("Content-Type", runtime.ContentTypeJSON).
 		Body([]byte(`{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}`)).DoRaw(ctx)
 	var review struct {
 		Status struct{ UserInfo struct{ Username string } }

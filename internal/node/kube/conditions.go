@@ -32,7 +32,8 @@ func (l Conditions) changes(node *corev1.Node) (changes []object) {
 			changes = append(changes, object{"type": kind, "$patch": "delete"})
 		default:
 			changes = append(changes, object{
-				"type": kind, "status": corev1.ConditionTrue, "reason": conditionReason, "message": message, "lastHeartbeatTime": now, "lastTransitionTime": now,
+				"type": kind, "status": corev1.ConditionTrue, "reason": conditionReason, "message": message,
+				"lastHeartbeatTime": now, "lastTransitionTime": now,
 			})
 		}
 	}

@@ -62,13 +62,17 @@ func (c *Client) SendEvent(ctx context.Context, e Event) error {
 // EventsOf returns the events of a drain, as far as it has got.
 func EventsOf(r *report.Report) []Event {
 	began := r.StartedAt.Format(time.RFC3339)
-	events := []Event{{Reason: "DrainStarted", Occasion: r.ID + r.Reason, Message: fmt.Sprintf("gracebridge began to drain the node at %s, with a budget of %s. Cause: %s",
-		began, r.Budget, cmp.Or(r.Reason, string(r.Shutdown), string(r.Trigger)))}}
+	cause := cmp.Or(r.Reason, string(r.Shutdown), string(r.Trigger))
+	events := []Event{{
+		Reason: "DrainStarted", Occasion: r.ID + r.Reason,
+		Message: fmt.Sprintf("gracebridge began to drain the node at %s, with a budget of %s. Cause: %s", began, r.Budget, cause),
+	}}
 	for _, pod := range r.Pods {
 		add := func(reason, what string, about ...string) {
 			if what != "" {
 				events = append(events, Event{
-					Namespace: pod.Namespace, Pod: pod.Name, UID: pod.UID, Warning: true, Reason: reason, Occasion: r.ID + strings.Join(about, ""),
+					Namespace: pod.Namespace, Pod: pod.Name, UID: pod.UID,
+					Warning: true, Reason: reason, Occasion: r.ID + strings.Join(about, ""),
 					Message: fmt.Sprintf("In the drain of its node that began at %s, %s.", began, what),
 				})
 			}

@@ -53,7 +53,8 @@ func asRefusal(err error) error {
 	if cause, found := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); found {
 		return refusal(message + " " + cause.Message)
 	}
-	if strings.Contains(message, "disruption budget") || strings.Contains(message, "PodDisruptionBudget") || strings.Contains(message, "webhook") {
+	namesBudget := strings.Contains(message, "disruption budget") || strings.Contains(message, "PodDisruptionBudget")
+	if namesBudget || strings.Contains(message, "webhook") {
 		return refusal(message)
 	}
 	return err
@@ -78,7 +79,8 @@ func (c *Client) Evict(ctx context.Context, pod plan.Ref, grace time.Duration) e
 
 // MayEvict asks whether Evict would be allowed, and changes nothing.
 func (c *Client) MayEvict(ctx context.Context, pod plan.Ref) error {
-	return c.postEviction(ctx, pod, &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}, Preconditions: metav1.NewUIDPreconditions(pod.UID)})
+	options := &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}, Preconditions: metav1.NewUIDPreconditions(pod.UID)}
+	return c.postEviction(ctx, pod, options)
 }
 
 func (c *Client) postEviction(ctx context.Context, pod plan.Ref, options *metav1.DeleteOptions) error {
@@ -87,7 +89,8 @@ func (c *Client) postEviction(ctx context.Context, pod plan.Ref, options *metav1
 		"metadata": object{"namespace": pod.Namespace, "name": pod.Name}, "deleteOptions": options,
 	})
 	// client-go would obey the server's hints to try again, for up to 100 s.
-	request := podNamed(pod)(c.rest.Post()).SubResource("eviction").MaxRetries(0).SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)
+	request := podNamed(pod)(c.rest.Post()).SubResource("eviction").MaxRetries(0).
+		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body)
 	// A webhook learns of a dry run only from the query.
 	for _, stage := range options.DryRun {
 		request.Param("dryRun", stage)
@@ -115,7 +118,8 @@ func (c *Client) unlessGone(ctx context.Context, pod plan.Ref, err error) error 
 // findPod returns nil if the pod has gone. It lists, because a node may not get a pod that is no longer its own.
 func (c *Client) findPod(ctx context.Context, pod plan.Ref) (*corev1.Pod, error) {
 	var list corev1.PodList
-	err := c.rest.Get().Namespace(pod.Namespace).Resource("pods").Param("fieldSelector", "spec.nodeName="+c.node+",metadata.name="+pod.Name).Do(ctx).Into(&list)
+	selector := "spec.nodeName=" + c.node + ",metadata.name=" + pod.Name
+	err := c.rest.Get().Namespace(pod.Namespace).Resource("pods").Param("fieldSelector", selector).Do(ctx).Into(&list)
 	if err != nil || len(list.Items) == 0 || runtimeUID(&list.Items[0]) != pod.UID {
 		return nil, err
 	}

@@ -25,7 +25,8 @@ func (w *Watcher) publishFaults(ctx context.Context, client *Client, pods []*cor
 		uid := string(pod.UID)
 		wanted, judged := assessment.Faults[uid]
 		known := w.cache.Pods[uid]
-		if !judged || pod.DeletionTimestamp != nil || !faultsAreDue(pod.Annotations[nodeapi.FaultsAnnotation], wanted, known.FaultsWritten, time.Now()) {
+		due := judged && faultsAreDue(pod.Annotations[nodeapi.FaultsAnnotation], wanted, known.FaultsWritten, time.Now())
+		if !due || pod.DeletionTimestamp != nil {
 			continue
 		}
 		if err := client.setFaults(ctx, pod, wanted); err != nil {
@@ -40,7 +41,8 @@ func (w *Watcher) publishFaults(ctx context.Context, client *Client, pods []*cor
 }
 
 func (c *Client) setFaults(ctx context.Context, pod *corev1.Pod, faults string) error {
-	return c.annotatePod(ctx, plan.Ref{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}, object{nodeapi.FaultsAnnotation: orNull(faults)})
+	ref := plan.Ref{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID)}
+	return c.annotatePod(ctx, ref, object{nodeapi.FaultsAnnotation: orNull(faults)})
 }
 
 // removePodMarks is for an uninstall, after which nothing else would.

@@ -61,8 +61,9 @@ func slim(item any) (any, error) {
 			DeletionTimestamp: pod.DeletionTimestamp, DeletionGracePeriodSeconds: pod.DeletionGracePeriodSeconds,
 		},
 		Spec: corev1.PodSpec{
-			Priority: pod.Spec.Priority, RestartPolicy: pod.Spec.RestartPolicy, TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
-			NodeSelector: pod.Spec.NodeSelector, HostNetwork: pod.Spec.HostNetwork,
+			Priority: pod.Spec.Priority, RestartPolicy: pod.Spec.RestartPolicy,
+			TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
+			NodeSelector:                  pod.Spec.NodeSelector, HostNetwork: pod.Spec.HostNetwork,
 			Containers: slimContainers(pod.Spec.Containers), InitContainers: slimContainers(pod.Spec.InitContainers),
 		},
 		Status: corev1.PodStatus{Phase: pod.Status.Phase, HostIP: pod.Status.HostIP},
@@ -85,12 +86,15 @@ func slim(item any) (any, error) {
 		kept.Spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
 	}
 	for _, volume := range pod.Spec.Volumes {
-		if volume.PersistentVolumeClaim != nil || volume.HostPath != nil || volume.EmptyDir != nil || volume.Ephemeral != nil || len(warningFilesIn(volume)) > 0 {
+		mayHoldData := volume.PersistentVolumeClaim != nil || volume.HostPath != nil || volume.EmptyDir != nil || volume.Ephemeral != nil
+		if mayHoldData || len(warningFilesIn(volume)) > 0 {
 			kept.Spec.Volumes = append(kept.Spec.Volumes, volume)
 		}
 	}
 	for _, c := range pod.Spec.EphemeralContainers {
-		kept.Spec.EphemeralContainers = append(kept.Spec.EphemeralContainers, corev1.EphemeralContainer{EphemeralContainerCommon: corev1.EphemeralContainerCommon{Name: c.Name}})
+		var named corev1.EphemeralContainer
+		named.Name = c.Name
+		kept.Spec.EphemeralContainers = append(kept.Spec.EphemeralContainers, named)
 	}
 	for _, key := range append(warningAnnotations, corev1.MirrorPodAnnotationKey, nodeapi.FaultsAnnotation, nodeapi.ReleasedAnnotation,
 		plan.DisposableAnnotation, plan.DisposableVolumesAnnotation) {
@@ -112,7 +116,10 @@ func slimState(state corev1.ContainerState) corev1.ContainerState {
 func slimContainers(containers []corev1.Container) []corev1.Container {
 	kept := make([]corev1.Container, len(containers))
 	for i, c := range containers {
-		kept[i] = corev1.Container{Name: c.Name, RestartPolicy: c.RestartPolicy, Ports: c.Ports, VolumeMounts: c.VolumeMounts, VolumeDevices: c.VolumeDevices}
+		kept[i] = corev1.Container{
+			Name: c.Name, RestartPolicy: c.RestartPolicy, Ports: c.Ports,
+			VolumeMounts: c.VolumeMounts, VolumeDevices: c.VolumeDevices,
+		}
 	}
 	return kept
 }

@@ -29,7 +29,7 @@ func (c *Client) FindPeers(ctx context.Context) (map[string]plan.Peer, error) {
 	}
 	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		facts := plan.FactsOf(pod)
-		return facts.Controller == "" || facts.DaemonSet || plan.IsFinished(pod) || runtimeUID(pod) != string(pod.UID)
+		return facts.Controller == "" || facts.DaemonSet || plan.IsFinished(pod) || isMirror(pod)
 	})
 	peers, bySelector := map[string]plan.Peer{}, map[string][]*corev1.Pod{}
 	affinity := c.volumeAffinity(pods)

@@ -61,8 +61,10 @@ func requiredAffinityOf(pod *corev1.Pod) *corev1.NodeSelector {
 func setsNodeName(entry metav1.ManagedFieldsEntry) bool { return fieldsOf(entry).Spec.NodeName != nil }
 
 func toleratesCordon(t corev1.Toleration) bool {
-	return (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) &&
-		(t.Key == "" || t.Key == corev1.TaintNodeUnschedulable) && (t.Operator == corev1.TolerationOpExists || t.Value == "")
+	hasEffect := t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule
+	hasKey := t.Key == "" || t.Key == corev1.TaintNodeUnschedulable
+	hasValue := t.Operator == corev1.TolerationOpExists || t.Value == ""
+	return hasEffect && hasKey && hasValue
 }
 
 // selectsOnly reports whether each of the selector's terms names one node. Drivers of local
@@ -128,9 +130,10 @@ func hasOnlyAPIServer(node *corev1.Node, pods []*corev1.Pod, servers []string) b
 	})
 	// An API server may advertise an address that the Node does not list.
 	runsOne := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
-		return runtimeUID(pod) != string(pod.UID) && pod.Labels["component"] == "kube-apiserver"
+		return isMirror(pod) && pod.Labels["component"] == "kube-apiserver"
 	})
-	return len(servers) > 0 && len(elsewhere) == 0 || len(servers) <= 1 && runsOne
+	allHere := len(servers) > 0 && len(elsewhere) == 0
+	return allHere || runsOne && len(servers) <= 1
 }
 
 // readVolumes returns nil if the pod has no claim, or one that is not bound yet.
@@ -138,7 +141,8 @@ func (c *Client) readVolumes(ctx context.Context, pod *corev1.Pod) (volumes []Vo
 	for _, name := range claimsOf(pod) {
 		var claim corev1.PersistentVolumeClaim
 		var pv corev1.PersistentVolume
-		if err := c.rest.Get().Namespace(pod.Namespace).Resource("persistentvolumeclaims").Name(name).Do(ctx).Into(&claim); err != nil || claim.Spec.VolumeName == "" {
+		err := c.rest.Get().Namespace(pod.Namespace).Resource("persistentvolumeclaims").Name(name).Do(ctx).Into(&claim)
+		if err != nil || claim.Spec.VolumeName == "" {
 			return nil, err
 		}
 		if err := c.rest.Get().Resource("persistentvolumes").Name(claim.Spec.VolumeName).Do(ctx).Into(&pv); err != nil {

@@ -39,7 +39,10 @@ func (w *Watcher) warnOfTooMuch(ctx context.Context, client *Client, pods []*cor
 			continue
 		}
 		message := tooMuch(client.node, asked, w.planner.Promise(profile, demand, budget, assessment.Limits), worst)
-		event := Event{Namespace: pod.Namespace, Pod: pod.Name, UID: runtimeUID(pod), Warning: true, Reason: "GracePeriodExceedsBudget", Message: message}
+		event := Event{
+			Namespace: pod.Namespace, Pod: pod.Name, UID: runtimeUID(pod),
+			Warning: true, Reason: "GracePeriodExceedsBudget", Message: message,
+		}
 		if err := client.SendEvent(ctx, event); err != nil {
 			return err
 		}

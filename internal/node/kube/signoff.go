@@ -30,8 +30,9 @@ func (c *Client) SignOff(ctx context.Context) error {
 		// A terminating pod is not a ready endpoint, and may be serving until its replacement is one.
 		if plan.IsPodReady(pod) && pod.DeletionTimestamp == nil {
 			work.Go(func() error {
-				target := plan.Ref{Namespace: pod.Namespace, Name: pod.Name, UID: runtimeUID(pod), Static: runtimeUID(pod) != string(pod.UID)}
-				return c.patchStatus(ctx, target, object{"conditions": []corev1.PodCondition{condition(corev1.PodReady, corev1.ConditionFalse, drainReason)}})
+				target := plan.Ref{Namespace: pod.Namespace, Name: pod.Name, UID: runtimeUID(pod), Static: isMirror(pod)}
+				unready := condition(corev1.PodReady, corev1.ConditionFalse, drainReason)
+				return c.patchStatus(ctx, target, object{"conditions": []corev1.PodCondition{unready}})
 			})
 		}
 	}

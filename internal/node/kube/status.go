@@ -60,7 +60,10 @@ func terminalStatus(pod *corev1.Pod, exits map[string]Exit) object {
 		for i := range statuses {
 			s := &statuses[i]
 			if exit, exited := exits[s.Name]; exited && s.State.Terminated == nil {
-				terminated := &corev1.ContainerStateTerminated{ExitCode: exit.Code, Message: exit.Message, Reason: "Error", FinishedAt: metav1.Now(), ContainerID: s.ContainerID}
+				terminated := &corev1.ContainerStateTerminated{
+					ExitCode: exit.Code, Message: exit.Message, Reason: "Error",
+					FinishedAt: metav1.Now(), ContainerID: s.ContainerID,
+				}
 				if exit.Code == 0 && !exit.CutOff {
 					terminated.Reason = "Completed"
 				}
@@ -69,7 +72,8 @@ func terminalStatus(pod *corev1.Pod, exits map[string]Exit) object {
 				}
 				s.State, s.Ready, s.Started = corev1.ContainerState{Terminated: terminated}, false, new(false)
 			}
-			succeeded = succeeded && s.State.Terminated != nil && s.State.Terminated.ExitCode == 0 && !exits[s.Name].CutOff
+			exitedZero := s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
+			succeeded = succeeded && exitedZero && !exits[s.Name].CutOff
 		}
 		return succeeded
 	}

@@ -62,7 +62,8 @@ func (c *Client) FreeVolumes(ctx context.Context, attachments []string, stillUnu
 			return err
 		}
 		inUse := node.Status.VolumesInUse
-		left := slices.DeleteFunc(slices.Clone(inUse), func(name corev1.UniqueVolumeName) bool { return slices.Contains(attachments, string(name)) })
+		released := func(name corev1.UniqueVolumeName) bool { return slices.Contains(attachments, string(name)) }
+		left := slices.DeleteFunc(slices.Clone(inUse), released)
 		if len(left) < len(inUse) {
 			err = c.patch(ctx, c.thisNodesStatus, object{
 				"metadata": object{"resourceVersion": node.ResourceVersion}, "status": object{"volumesInUse": left},

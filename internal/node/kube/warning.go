@@ -30,7 +30,9 @@ func annotationsOf(w plan.Warning) map[string]string {
 		return nil
 	}
 	annotations := map[string]string{
-		ReasonAnnotation: w.Reason, BeginsAnnotation: w.Begins.UTC().Format(time.RFC3339), DeadlineAnnotation: w.Deadline.UTC().Format(time.RFC3339),
+		ReasonAnnotation:   w.Reason,
+		BeginsAnnotation:   w.Begins.UTC().Format(time.RFC3339),
+		DeadlineAnnotation: w.Deadline.UTC().Format(time.RFC3339),
 	}
 	if w.Repeats > 0 {
 		annotations[RepeatsAnnotation] = strconv.Itoa(w.Repeats)
@@ -59,7 +61,8 @@ func (c *Client) Warn(ctx context.Context, pod plan.Ref, warning plan.Warning) e
 
 // annotatePod writes the pod's status, which is all that a node may write. That is allowed to change its annotations too.
 func (c *Client) annotatePod(ctx context.Context, pod plan.Ref, annotations object) error {
-	return c.unlessGone(ctx, pod, c.patch(ctx, statusOf(pod), object{"metadata": object{"uid": pod.UID, "annotations": annotations}}).Error())
+	change := object{"metadata": object{"uid": pod.UID, "annotations": annotations}}
+	return c.unlessGone(ctx, pod, c.patch(ctx, statusOf(pod), change).Error())
 }
 
 // setWarnings gives each pod the warning that it should have, unless it has it.
@@ -83,7 +86,8 @@ func (w *Watcher) warnOfEnding(ctx context.Context, client *Client, pods []*core
 	ending := w.Ending()
 	planned := !ending.Begins.IsZero()
 	warned := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return len(warningOn(pod)) > 0 })
-	if !planned && !warned || planned && ending.Begins.Before(time.Now()) || w.Drained(ctx) {
+	hasBegun := planned && ending.Begins.Before(time.Now())
+	if !planned && !warned || hasBegun || w.Drained(ctx) {
 		return nil
 	}
 	if !planned {
@@ -115,7 +119,7 @@ func warningFilesIn(volume corev1.Volume) (files []WarningFile) {
 	add := func(dir string, items []corev1.DownwardAPIVolumeFile) {
 		for _, item := range items {
 			for _, key := range warningAnnotations {
-				if f := item.FieldRef; f != nil && (f.FieldPath == "metadata.annotations['"+key+"']" || f.FieldPath == "metadata.annotations" && key == DeadlineAnnotation) {
+				if item.FieldRef != nil && showsAnnotation(item.FieldRef.FieldPath, key) {
 					files = append(files, WarningFile{Path: path.Join(dir, item.Path), Annotation: key})
 				}
 			}
@@ -139,4 +143,9 @@ func Shows(files []WarningFile, warning plan.Warning, read func(path string) []b
 	return !slices.ContainsFunc(files, func(file WarningFile) bool {
 		return !bytes.Contains(read(file.Path), []byte(annotationsOf(warning)[file.Annotation]))
 	})
+}
+
+// showsAnnotation takes a file that has all the annotations for the deadline's alone.
+func showsAnnotation(fieldPath, key string) bool {
+	return fieldPath == "metadata.annotations['"+key+"']" || fieldPath == "metadata.annotations" && key == DeadlineAnnotation
 }

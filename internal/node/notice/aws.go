@@ -84,7 +84,8 @@ func parseSpotAction(reply string) ([]Notice, error) {
 	}
 	switch spot.Action {
 	case "stop", "terminate":
-		return []Notice{{ID: "spot", Reason: "AWS spot interruption", Deadline: spot.Time, AtOnce: true, Final: spot.Action == "terminate"}}, nil
+		final := spot.Action == "terminate"
+		return []Notice{{ID: "spot", Reason: "AWS spot interruption", Deadline: spot.Time, AtOnce: true, Final: final}}, nil
 	// Hibernation begins at once, and only freezes the pods.
 	case "hibernate":
 		return nil, nil

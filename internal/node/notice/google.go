@@ -29,7 +29,8 @@ func openGoogle(c config.Config) service {
 				if preempted, err := g.flag(ctx, "preempted"); !preempted {
 					return nil, err
 				}
-				return []Notice{{ID: "preempted", Reason: "Google Cloud preemption", Within: googlePreemption(c.Notices), AtOnce: true}}, nil
+				within := googlePreemption(c.Notices)
+				return []Notice{{ID: "preempted", Reason: "Google Cloud preemption", Within: within, AtOnce: true}}, nil
 			}},
 			{"shutdown-details", 5 * time.Second, g.shutdownDetails},
 			{"maintenance-event", 10 * time.Second, g.maintenanceEvent},
@@ -133,5 +134,6 @@ func (g google) upcomingMaintenance(ctx context.Context) ([]Notice, error) {
 	} else if policy != "TERMINATE" {
 		return nil, unexpected(policy)
 	}
-	return []Notice{{ID: "upcoming-maintenance", Reason: "Google Cloud scheduled maintenance", Deadline: start, Until: cmp.Or(upcoming.CamelEnd, upcoming.SnakeEnd)}}, nil
+	end := cmp.Or(upcoming.CamelEnd, upcoming.SnakeEnd)
+	return []Notice{{ID: "upcoming-maintenance", Reason: "Google Cloud scheduled maintenance", Deadline: start, Until: end}}, nil
 }

@@ -26,9 +26,10 @@ func endpointOf(c config.Config) string { return string(cmp.Or(c.Notices.Endpoin
 func newClient(c config.Config) *http.Client {
 	// The configuration has been checked.
 	endpoint, _ := url.Parse(endpointOf(c))
+	// With no Proxy function, it ignores HTTP_PROXY.
+	transport := &http.Transport{MaxResponseHeaderBytes: 16 << 10, MaxIdleConnsPerHost: 4, DisableCompression: true}
 	return &http.Client{
-		// With no Proxy function, the transport ignores HTTP_PROXY.
-		Transport:     pinned{endpoint, &http.Transport{MaxResponseHeaderBytes: 16 << 10, MaxIdleConnsPerHost: 4, DisableCompression: true}},
+		Transport:     pinned{endpoint, transport},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return errRedirect },
 	}
 }

@@ -135,7 +135,8 @@ func (e Entry) holds(now time.Time) bool {
 // Next returns the notice with the earliest deadline that is still ahead, or the zero value. Advice has no deadline.
 func (s Status) Next(now time.Time) (next Entry) {
 	for _, e := range s.Notices {
-		if e.ahead(now) && !e.Advice && !e.Deadline.IsZero() && (next.ID == "" || e.Deadline.Before(next.Deadline)) {
+		hasDeadline := e.ahead(now) && !e.Advice && !e.Deadline.IsZero()
+		if hasDeadline && (next.ID == "" || e.Deadline.Before(next.Deadline)) {
 			next = e
 		}
 	}

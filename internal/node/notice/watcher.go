@@ -165,9 +165,12 @@ func (w *Watcher) act(ctx context.Context) {
 		if e.due(now) && e.Misses == 0 {
 			w.serve(ctx, e)
 		}
-		drain, advice = drain || !e.Advice && e.holds(now), advice || e.Advice && e.holds(now)
+		if e.holds(now) {
+			drain, advice = drain || !e.Advice, advice || e.Advice
+		}
 	}
-	if !drain && (w.status.Draining || w.status.Advised && !advice) {
+	adviceHasGone := w.status.Advised && !advice
+	if !drain && (w.status.Draining || adviceHasGone) {
 		back, err := w.Node.CallOff(ctx)
 		w.warn("The notice has gone, and the node stays drained", err)
 		w.status.Draining, w.status.Advised = w.status.Draining && !back, w.status.Advised && !back

@@ -63,7 +63,8 @@ func Connect(settings *rest.Config, chunkSize int64) (Client, error) {
 
 // Each lists objects a page at a time.
 func Each[Item, List runtime.Object](
-	ctx context.Context, c Client, list func(context.Context, metav1.ListOptions) (List, error), options metav1.ListOptions, visit func(Item),
+	ctx context.Context, c Client, list func(context.Context, metav1.ListOptions) (List, error),
+	options metav1.ListOptions, visit func(Item),
 ) error {
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		return list(ctx, options)
@@ -108,7 +109,8 @@ func (c Client) LivePods(ctx context.Context, namespace string, options metav1.L
 
 // PodsOn is LivePods for one node.
 func (c Client) PodsOn(ctx context.Context, node string) ([]*corev1.Pod, error) {
-	return c.LivePods(ctx, metav1.NamespaceAll, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
+	onNode := fields.OneTermEqualSelector("spec.nodeName", node)
+	return c.LivePods(ctx, metav1.NamespaceAll, metav1.ListOptions{FieldSelector: onNode.String()})
 }
 
 // ReadyEndpoints returns the pods that are ready behind each Service, which it names as NAMESPACE/NAME.

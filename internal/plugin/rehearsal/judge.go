@@ -70,7 +70,8 @@ func ifSet(d time.Duration) *term.Seconds {
 func judge(seen observation) Result {
 	asked := plan.FromAPI(seen.before).Asked()
 	r := Result{
-		Namespace: seen.before.Namespace, Pod: seen.before.Name, Asked: term.Seconds(asked), Ended: ifSet(seen.gone), Containers: []Container{},
+		Namespace: seen.before.Namespace, Pod: seen.before.Name, Asked: term.Seconds(asked), Ended: ifSet(seen.gone),
+		Containers:  []Container{},
 		Replacement: Replacement{seen.replacement, ifSet(seen.replacementReady)},
 	}
 	for _, name := range slices.Sorted(maps.Keys(seen.left)) {
@@ -101,7 +102,8 @@ func atAShutdown(pod *corev1.Pod) string {
 	if pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure {
 		return text + "Its work starts again, on this node or in a new pod."
 	}
-	return text + "A Job starts another pod, and counts that failure against its backoffLimit unless its podFailurePolicy ignores DisruptionTarget."
+	return text + "A Job starts another pod, and counts that failure against its backoffLimit " +
+		"unless its podFailurePolicy ignores DisruptionTarget."
 }
 
 func statusOf(pod *corev1.Pod, container string) corev1.ContainerStatus {
@@ -116,7 +118,8 @@ func statusOf(pod *corev1.Pod, container string) corev1.ContainerStatus {
 // lastEvent returns when kubelet last gave that reason for the container, or the zero time.
 func (o observation) lastEvent(reason, container string) (at time.Time) {
 	for _, e := range o.events {
-		if e.Reason == reason && e.Source.Component == "kubelet" && strings.HasSuffix(e.InvolvedObject.FieldPath, "{"+container+"}") && e.LastTimestamp.After(at) {
+		aboutIt := e.Source.Component == "kubelet" && strings.HasSuffix(e.InvolvedObject.FieldPath, "{"+container+"}")
+		if aboutIt && e.Reason == reason && e.LastTimestamp.After(at) {
 			at = e.LastTimestamp.Time
 		}
 	}
@@ -191,8 +194,10 @@ func (r *Result) judgeContainer(spec corev1.Container, seen observation) {
 	}
 	// A Job's program does well to fail when its work is cut off.
 	isJob := plan.FactsOf(seen.before).RunsToCompletion()
-	if c.Outcome == report.Finished && end.ExitCode != 0 && end.ExitCode != terminatedStatus && !isJob {
-		r.Remarks = append(r.Remarks, fmt.Sprintf("Container %s exited with the status %d. Check that it is meant to.", c.Name, end.ExitCode))
+	exitedOddly := c.Outcome == report.Finished && end.ExitCode != 0 && end.ExitCode != terminatedStatus
+	if exitedOddly && !isJob {
+		remark := fmt.Sprintf("Container %s exited with the status %d. Check that it is meant to.", c.Name, end.ExitCode)
+		r.Remarks = append(r.Remarks, remark)
 	}
 	r.Containers = append(r.Containers, c)
 }

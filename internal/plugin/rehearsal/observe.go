@@ -126,7 +126,9 @@ func (r *Rehearsal) Run(ctx context.Context, timeout time.Duration, evicted func
 	return judge(seen), nil
 }
 
-func (r *Rehearsal) observe(ctx context.Context, changes watch.Interface, known map[types.UID]bool, began, deadline time.Time) (observation, error) {
+func (r *Rehearsal) observe(
+	ctx context.Context, changes watch.Interface, known map[types.UID]bool, began, deadline time.Time,
+) (observation, error) {
 	seen := observation{before: r.pod, last: r.pod, left: map[string]time.Duration{}}
 	for service := range r.services {
 		seen.left[service] = 0
@@ -179,7 +181,8 @@ func (o *observation) take(pod *corev1.Pod, deleted bool, known map[types.UID]bo
 }
 
 func (r *Rehearsal) events(ctx context.Context) ([]corev1.Event, error) {
-	list, err := r.cluster.Core.Events(r.pod.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(r.pod.UID)})
+	ofPod := metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(r.pod.UID)}
+	list, err := r.cluster.Core.Events(r.pod.Namespace).List(ctx, ofPod)
 	if err != nil {
 		return nil, err
 	}

@@ -50,9 +50,11 @@ func Refusal(pod *corev1.Pod, deleteEmptyDirData bool) error {
 		return fmt.Errorf("%s is not running", pod.Name)
 	// A DaemonSet's replacement runs on the same node.
 	case len(described.HostPaths) > 0 && !described.DaemonSet:
-		return fmt.Errorf("%s would leave the data in its hostPath volume %s behind. If that data may be lost, %s", pod.Name, described.HostPaths[0], mark)
+		return fmt.Errorf("%s would leave the data in its hostPath volume %s behind. If that data may be lost, %s",
+			pod.Name, described.HostPaths[0], mark)
 	case len(described.Scratch) > 0 && !deleteEmptyDirData:
-		return fmt.Errorf("%s would lose the data in its volume %s. If that data may be lost, add --delete-emptydir-data, or %s", pod.Name, described.Scratch[0], mark)
+		return fmt.Errorf("%s would lose the data in its volume %s. If that data may be lost, add --delete-emptydir-data, or %s",
+			pod.Name, described.Scratch[0], mark)
 	default:
 		return nil
 	}

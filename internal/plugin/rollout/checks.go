@@ -133,7 +133,8 @@ func (i *inspection) await(check, subject, text string) {
 func (i *inspection) checkDaemon() {
 	switch {
 	case !i.node.seen.RemoteControl:
-		i.findings = append(i.findings, Finding{Check: "remote-control", Severity: Blocks, Text: "it takes no requests: turn remoteControl on"})
+		text := "it takes no requests: turn remoteControl on"
+		i.findings = append(i.findings, Finding{Check: "remote-control", Severity: Blocks, Text: text})
 	case !sets.New(i.node.availability.HoldPoints...).HasAll(i.holds()...):
 		text := "its gracebridge is older than this plugin, and cannot wait for it: upgrade the node"
 		i.findings = append(i.findings, Finding{Check: "version", Severity: Blocks, Text: text})

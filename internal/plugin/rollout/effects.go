@@ -37,7 +37,9 @@ type effect struct {
 func (f effect) isWorkload() bool { return !f.facts.Static && !f.facts.DaemonSet }
 
 // disrupted reports whether the pod is ready now, and will not be.
-func (f effect) disrupted() bool { return (f.evicted || f.stopped) && f.Ready && !f.Deleted }
+func (f effect) disrupted() bool { return f.ends() && f.Ready && !f.Deleted }
+
+func (f effect) ends() bool { return f.evicted || f.stopped }
 
 // mayNeedServers reports whether the pod writes a checkpoint as it stops, or has a volume that another pod may serve.
 func (f effect) mayNeedServers() bool {
@@ -141,7 +143,8 @@ type share struct {
 func sharesOf(effects []effect) (shares []*share) {
 	byID := map[workload.ID]*share{}
 	for _, f := range effects {
-		if f.workload == "" || !f.evicted && !f.stopped || f.Deleted && !f.moved {
+		leavesAnyway := f.Deleted && !f.moved
+		if f.workload == "" || !f.ends() || leavesAnyway {
 			continue
 		}
 		s := byID[f.workload]

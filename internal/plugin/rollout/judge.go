@@ -33,7 +33,8 @@ func judge(request nodeapi.Request, node *member, now time.Time) Progress {
 		return p
 	}
 	waits := func(point nodeapi.HoldPoint) bool {
-		return seen.State == nodeapi.Draining && node.request.HoldsAt(point) && cmp.Or(result().Hold, &nodeapi.Hold{}).Drain == request.DrainID()
+		drainWaits := func() bool { return result().Hold != nil && result().Hold.Drain == request.DrainID() }
+		return seen.State == nodeapi.Draining && node.request.HoldsAt(point) && drainWaits()
 	}
 	heldAt := func(point nodeapi.HoldPoint) bool {
 		return answer.Status == nodeapi.Accepted && node.availability.Held.Point == point && node.request.HoldsAt(point)
@@ -120,7 +121,8 @@ func hasPoweredOff(node *corev1.Node, accepted bool) bool {
 		return false
 	}
 	drained := result.Report.Outcome == report.Completed || result.SignedOff && silent
-	return drained && (result.Report.Shutdown == report.PowerOff || result.Report.Shutdown == report.Halt || accepted && silent)
+	staysOff := result.Report.Shutdown == report.PowerOff || result.Report.Shutdown == report.Halt
+	return drained && (staysOff || accepted && silent)
 }
 
 func comingBack(seen nodeapi.Node) (Step, string) {
@@ -142,7 +144,8 @@ func draining(result nodeapi.Result) (Step, string) {
 		return Stopping, stopping(result.Report)
 	}
 	for _, pod := range result.Report.Remaining() {
-		if e := pod.Eviction; pod.WaitingToFinish || e != nil && e.Accepted == nil && e.Refusal != "" {
+		refused := pod.Eviction != nil && pod.Eviction.Accepted == nil && pod.Eviction.Refusal != ""
+		if pod.WaitingToFinish || refused {
 			return Asking, fmt.Sprintf("%s, as %.300s", pod, pod.Obstacle())
 		}
 	}

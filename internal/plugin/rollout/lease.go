@@ -140,8 +140,12 @@ func (l *lease) askToStop(ctx context.Context, holder string) {
 // runningRollout returns "" unless the Lease has been renewed lately.
 func (l *lease) runningRollout(ctx context.Context) (string, error) {
 	found, holder, err := l.read(ctx)
-	if err != nil || holder == "" || found.Spec.RenewTime == nil || l.now().Sub(found.Spec.RenewTime.Time) > leaseDuration {
+	if err != nil {
 		return "", err
+	}
+	renewed := found.Spec.RenewTime != nil && l.now().Sub(found.Spec.RenewTime.Time) <= leaseDuration
+	if holder == "" || !renewed {
+		return "", nil
 	}
 	return notesOf(found).Rollout, nil
 }
@@ -149,7 +153,8 @@ func (l *lease) runningRollout(ctx context.Context) (string, error) {
 func (l *lease) write(ctx context.Context, found *coordinationv1.Lease, holder string) (err error) {
 	sent := time.Now()
 	found.Spec = coordinationv1.LeaseSpec{
-		HolderIdentity: &holder, RenewTime: new(metav1.NewMicroTime(l.now())), LeaseDurationSeconds: new(int32(leaseDuration / time.Second)),
+		HolderIdentity: &holder, RenewTime: new(metav1.NewMicroTime(l.now())),
+		LeaseDurationSeconds: new(int32(leaseDuration / time.Second)),
 	}
 	if found.ResourceVersion == "" {
 		found, err = l.api.Create(ctx, found, metav1.CreateOptions{})

@@ -138,7 +138,8 @@ func (u unfinished) requireHooks(hooks []Hook) error {
 		for _, hook := range slices.Concat(m.Hooks, hooks) {
 			if slices.Contains(m.Hooks, hook) != slices.Contains(hooks, hook) {
 				return fmt.Errorf("this command and the unfinished rollout of %s differ in whether they have %.20s. "+
-					"Give the same commands, or end that rollout with 'kubectl gracebridge cancel'", m.Began.Format(time.RFC3339), hook.flag())
+					"Give the same commands, or end that rollout with 'kubectl gracebridge cancel'",
+					m.Began.Format(time.RFC3339), hook.flag())
 			}
 		}
 	}

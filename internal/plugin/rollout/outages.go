@@ -39,7 +39,8 @@ func (i *inspection) checkBudgets() {
 		switch {
 		case len(ours) == 0:
 		case stopped > max(allowed, 1):
-			i.add("budget", Blocks, name, "the budget %s allows %d of its pods to stop, and %d would stop here together", name, allowed, stopped)
+			i.add("budget", Blocks, name, "the budget %s allows %d of its pods to stop, and %d would stop here together",
+				name, allowed, stopped)
 		case len(theirs) > 0 && stopped+stoppedElsewhere > 0 && len(ours)+len(theirs) > allowed:
 			i.add("budget", Blocks, name, "the budget %s also covers %s, whose node is going down", name, theirs[0].key())
 		case allowed > 0 || !slices.ContainsFunc(ours, func(f effect) bool { return !i.startsFirst(f) }):
@@ -60,7 +61,7 @@ func (i *inspection) startsFirst(f effect) bool {
 func (i *inspection) checkServices() {
 	lost, services := map[types.UID]effect{}, map[string]bool{}
 	for n, f := range slices.Concat(i.here, i.elsewhere) {
-		if !f.evicted && !f.stopped || f.moved && f.keepsServing(i.stateOf(f.workload, 0).Spec) {
+		if !f.ends() || f.moved && f.keepsServing(i.stateOf(f.workload, 0).Spec) {
 			continue
 		}
 		lost[f.UID] = f
@@ -118,10 +119,11 @@ func (i *inspection) checkWorkloads() {
 		// A budget is its owner's word on how many may go. A node's own servers go with it.
 		excused := state.Budget != nil || i.alone || slices.Concat(s.moved, s.left)[0].facts.Role != ""
 		belowPace := remaining < max(state.Floor(), 1) && state.Replicas > 0
-		if belowPace && !excused && countReady(s.left)+countReady(s.moved) > 0 && !slices.Contains(i.reported, s.id) {
+		servesNow := countReady(s.left)+countReady(s.moved) > 0
+		if belowPace && servesNow && !excused && !slices.Contains(i.reported, s.id) {
 			i.add("workload", Outage, string(s.id), "the %s would be left with %d of its %d pods", s.id, max(remaining, 0), state.Replicas)
 		}
-		if together := countReady(s.left); together+countReady(s.moved) > 0 && !state.MayLose(max(together, 1)) {
+		if servesNow && !state.MayLose(max(countReady(s.left), 1)) {
 			i.add("workload", Note, string(s.id), "its pods will wait for %s", state.Describe())
 		}
 	}
@@ -145,8 +147,10 @@ func (i *inspection) checkRefuge() {
 func (i *inspection) checkRoom() {
 	place := i.room.trial()
 	for _, f := range i.here {
-		if f.moved && !f.Deleted && !f.Released && !place(f.requests, i.peers, f.fits) {
-			i.add("room", Note, f.key(), "%s has no room on another node, so its replacement will be Pending, which may hold up the turn", f.key())
+		needsRoom := f.moved && !f.Deleted && !f.Released
+		if needsRoom && !place(f.requests, i.peers, f.fits) {
+			const text = "%s has no room on another node, so its replacement will be Pending, which may hold up the turn"
+			i.add("room", Note, f.key(), text, f.key())
 		}
 	}
 }

@@ -59,7 +59,8 @@ func (p *pacer) correct(state workload.State, v *view) workload.State {
 		pod := &state.Pods[i]
 		node, found := v.nodes.Get(pod.Node)
 		action := p.claims[pod.UID].action
-		pod.Deleted, pod.Released = pod.Deleted || action == workload.Evict, pod.Released || action == workload.Release
+		pod.Deleted = pod.Deleted || action == workload.Evict
+		pod.Released = pod.Released || action == workload.Release
 		pod.Leaving = pod.Deleted || p.goingDown[pod.Node] || found && node.losesItsPods(state.Now)
 	}
 	return state

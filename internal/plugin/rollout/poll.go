@@ -91,7 +91,8 @@ func (p Poll) wait(ctx context.Context, first *corev1.Node, next bool, show func
 	f := p.follow(first.Name, show)
 	left, proof := !nodeapi.Read(first, f.now()).Available(), trial{length: canaryTime}
 	err := f.await(ctx, "come back", p.Timeout, func(node *member) (Progress, bool) {
-		left = left || !node.seen.Available() && !next || node.Status.NodeInfo.BootID != first.Status.NodeInfo.BootID
+		rebooted := node.Status.NodeInfo.BootID != first.Status.NodeInfo.BootID
+		left = left || rebooted || !next && !node.seen.Available()
 		switch {
 		case !left && (next || time.Since(f.began) < min(lateStart, p.Timeout/2)):
 			return Progress{Step: Waiting, Detail: "a reboot to begin"}, false

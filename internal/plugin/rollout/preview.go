@@ -200,7 +200,8 @@ func (r *Rollout) checkOperator(ctx context.Context) error {
 		return nil
 	}
 	if skew := r.cluster.Skew(); skew.Abs() > time.Minute {
-		text := fmt.Sprintf("this machine's clock is %s off the API server's, so the rollout goes by that", term.Seconds(skew.Abs().Round(time.Second)))
+		off := term.Seconds(skew.Abs().Round(time.Second))
+		text := fmt.Sprintf("this machine's clock is %s off the API server's, so the rollout goes by that", off)
 		first.Findings = append(first.Findings, Finding{Check: "clock", Severity: Note, Text: text})
 	}
 	node, _ := r.view.nodes.Get(first.Node)

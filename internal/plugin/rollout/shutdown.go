@@ -25,9 +25,11 @@ func (o *shutdownOrder) update(nodes []Progress, v *view, abandoned bool) {
 			o.failed.CompareAndSwap(false, p.Step == Failed)
 			continue
 		}
+		notBegun := p.Step == Waiting || p.Step == Requested
 		// A node that has left its hold has no client left either.
-		hasClients := p.Step == Waiting || p.Step == Requested || p.Step != Holding && node.request.HoldsAt(nodeapi.BeforeStorage)
-		clientsStopped, workersOff = clientsStopped && !hasClients, workersOff && node.inControlPlane
+		beforeHold := p.Step != Holding && node.request.HoldsAt(nodeapi.BeforeStorage)
+		clientsStopped = clientsStopped && !notBegun && !beforeHold
+		workersOff = workersOff && node.inControlPlane
 	}
 	o.clientsStopped.CompareAndSwap(false, clientsStopped)
 	o.workersOff.Store(workersOff)

@@ -26,7 +26,8 @@ func (t *turn) takeBack(ctx context.Context, why error) error {
 		return nil
 	}
 	isOurs := node.request.ID == t.request.ID
-	goesOn := ctx.Err() != nil && (t.Immediate || isOurs && !node.mayBePutBack(t.now()))
+	wasLetGo := isOurs && !node.mayBePutBack(t.now())
+	goesOn := ctx.Err() != nil && (t.Immediate || wasLetGo)
 	mayBeHalfUpgraded := isOurs && node.request.Pinned && node.request.HoldsAt(nodeapi.BeforeReboot)
 	if goesOn || mayBeHalfUpgraded {
 		return nil
@@ -44,7 +45,8 @@ func putBack(ctx context.Context, c cluster.Client, name string, request nodeapi
 		errs = append(errs, fmt.Errorf("its request could not be taken back: %.200w", err))
 	}
 	if err := c.GiveBack(ctx, name); err != nil && !request.Immediate {
-		errs = append(errs, fmt.Errorf("run 'kubectl gracebridge resume %s', as a pod may be left without its ReplicaSet: %.200w", name, err))
+		const text = "run 'kubectl gracebridge resume %s', as a pod may be left without its ReplicaSet: %.200w"
+		errs = append(errs, fmt.Errorf(text, name, err))
 	}
 	return errors.Join(errs...)
 }

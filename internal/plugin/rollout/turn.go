@@ -202,7 +202,8 @@ func (t *turn) awaitReturn(ctx context.Context) error {
 	}
 	return t.await(ctx, "come back", t.timeout, func(node *member) (Progress, bool) {
 		p := t.judge(node)
-		return p, p.Step.Last() || p.Step == Checking || p.Step == Returning && node.seen.State == nodeapi.InService
+		lacksOnlyPods := p.Step == Returning && node.seen.State == nodeapi.InService
+		return p, p.Step.Last() || p.Step == Checking || lacksOnlyPods
 	})
 }
 

@@ -40,7 +40,8 @@ func (s State) Ready() int {
 }
 
 func (s State) isAvailable(p Pod) bool {
-	return p.Ready && !p.Leaving && !p.Released && (s.MinReady == 0 || s.Now.Sub(p.ReadySince) >= s.MinReady)
+	hasSettled := s.MinReady == 0 || s.Now.Sub(p.ReadySince) >= s.MinReady
+	return p.Ready && hasSettled && !p.Leaving && !p.Released
 }
 
 // Whole reports whether it has as many available pods as it wants.

@@ -42,7 +42,9 @@ type Container struct {
 
 // Status returns a row for each running container. terminating has the sandbox IDs of
 // the pods that a drain is stopping. Each of those keeps a row after its containers have exited.
-func (s Survey) Status(ctx context.Context, manager bridge.Systemd, dropIns bridge.DropIns, terminating map[string]bool) ([]Container, error) {
+func (s Survey) Status(
+	ctx context.Context, manager bridge.Systemd, dropIns bridge.DropIns, terminating map[string]bool,
+) ([]Container, error) {
 	states, err := manager.States(ctx, s.Targets())
 	if err != nil {
 		return nil, err
@@ -55,7 +57,9 @@ func (s Survey) Status(ctx context.Context, manager bridge.Systemd, dropIns brid
 }
 
 // Judge is Status for states that have been read already.
-func (s Survey) Judge(states map[grace.Unit]bridge.State, drainActive bool, dropIns bridge.DropIns, terminating map[string]bool) []Container {
+func (s Survey) Judge(
+	states map[grace.Unit]bridge.State, drainActive bool, dropIns bridge.DropIns, terminating map[string]bool,
+) []Container {
 	rows := []Container{}
 	for _, e := range s.Entries {
 		if e.Container == nil && terminating[e.Pod.GetId()] && len(e.Pod.Running()) == 0 {

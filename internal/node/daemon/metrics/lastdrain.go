@@ -10,9 +10,10 @@ import (
 )
 
 var (
-	drainStart      = prometheus.NewDesc("gracebridge_last_drain_start_time_seconds", "When the last drain began.", nil, nil)
-	drainDuration   = prometheus.NewDesc("gracebridge_last_drain_duration_seconds", "How long the last drain took.", nil, nil)
-	drainSuccess    = prometheus.NewDesc("gracebridge_last_drain_success", "Whether the last drain stopped every pod and unmounted every volume.", nil, nil)
+	drainStart    = prometheus.NewDesc("gracebridge_last_drain_start_time_seconds", "When the last drain began.", nil, nil)
+	drainDuration = prometheus.NewDesc("gracebridge_last_drain_duration_seconds", "How long the last drain took.", nil, nil)
+	drainSuccess  = prometheus.NewDesc("gracebridge_last_drain_success",
+		"Whether the last drain stopped every pod and unmounted every volume.", nil, nil)
 	drainContainers = prometheus.NewDesc("gracebridge_last_drain_containers", "The last drain's containers.", []string{"outcome"}, nil)
 )
 

@@ -48,6 +48,8 @@ func New(history journal.History, badConfig bool) *Metrics {
 	with := promauto.With(registry)
 	counter := func(name, help string) prometheus.CounterOpts { return prometheus.CounterOpts{Name: name, Help: help} }
 	gauge := func(name, help string) prometheus.GaugeOpts { return prometheus.GaugeOpts{Name: name, Help: help} }
+	// A gauge that is a vector is absent until it is known.
+	optional := func(name, help string) *prometheus.GaugeVec { return with.NewGaugeVec(gauge(name, help), nil) }
 
 	with.NewGauge(gauge("gracebridge_config_valid", "Whether the daemon could use the configuration file.")).Set(oneIf(!badConfig))
 	return &Metrics{
@@ -56,17 +58,23 @@ func New(history journal.History, badConfig bool) *Metrics {
 		RepairErrors:  with.NewCounter(counter("gracebridge_repair_errors_total", "Passes of repair that failed.")),
 		repairs:       with.NewCounter(counter("gracebridge_repairs_total", "Drop-ins written for running scopes whose settings differed.")),
 		NRIRegistered: with.NewGauge(gauge("gracebridge_nri_registered", "Whether the NRI plugin is registered.")),
-		containers:    with.NewGaugeVec(gauge("gracebridge_containers", "Running containers at the last pass of repair."), []string{"protected"}),
-		// These gauges are vectors, so that they are absent until they are known.
-		planned:        with.NewGaugeVec(gauge("gracebridge_planned_drain_duration_seconds", "The longest that the running pods could take to stop."), nil),
-		budget:         with.NewGaugeVec(gauge("gracebridge_drain_budget_seconds", "The time that a drain has for all pods, within systemd's and the platform's limits."), nil),
-		cutShort:       with.NewGaugeVec(gauge("gracebridge_planned_pods_cut_short", "Running pods that would get less time than they ask for."), nil),
-		noticesFailing: with.NewGaugeVec(gauge("gracebridge_notice_service_failing", "Whether the latest request for any of the cloud's notices failed."), nil),
-		notices:        with.NewGaugeVec(gauge("gracebridge_notices", "Notices that the cloud lists for this machine."), nil),
-		noticeDeadline: with.NewGaugeVec(gauge("gracebridge_notice_deadline_time_seconds", "When the cloud may next cut the power."), nil),
-		cordonLeft:     with.NewGaugeVec(gauge("gracebridge_cordon_left", "Whether the Node has a drain's cordon, with no drain running."), nil),
-		drainActive:    with.NewGaugeVec(gauge("gracebridge_drain_unit_active", "Whether the drain unit was active at the last pass of repair."), nil),
-		calls:          with.NewCounterVec(counter("gracebridge_proxy_calls_total", "Proxied calls that have ended."), []string{"method", "code"}),
+		containers: with.NewGaugeVec(gauge("gracebridge_containers", "Running containers at the last pass of repair."),
+			[]string{"protected"}),
+		planned: optional("gracebridge_planned_drain_duration_seconds",
+			"The longest that the running pods could take to stop."),
+		budget: optional("gracebridge_drain_budget_seconds",
+			"The time that a drain has for all pods, within systemd's and the platform's limits."),
+		cutShort: optional("gracebridge_planned_pods_cut_short",
+			"Running pods that would get less time than they ask for."),
+		noticesFailing: optional("gracebridge_notice_service_failing",
+			"Whether the latest request for any of the cloud's notices failed."),
+		notices:        optional("gracebridge_notices", "Notices that the cloud lists for this machine."),
+		noticeDeadline: optional("gracebridge_notice_deadline_time_seconds", "When the cloud may next cut the power."),
+		cordonLeft:     optional("gracebridge_cordon_left", "Whether the Node has a drain's cordon, with no drain running."),
+		drainActive: optional("gracebridge_drain_unit_active",
+			"Whether the drain unit was active at the last pass of repair."),
+		calls: with.NewCounterVec(counter("gracebridge_proxy_calls_total", "Proxied calls that have ended."),
+			[]string{"method", "code"}),
 		durations: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "gracebridge_proxy_call_duration_seconds", Help: "How long proxied calls took, the runtime's time included.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 4, 10),

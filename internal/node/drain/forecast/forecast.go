@@ -41,8 +41,11 @@ func Take(ctx context.Context, client *cri.Client, c config.Config, paths config
 	return f, err
 }
 
-// InspectSignals plans again, knowing which of the chosen containers ignore their stop signal. It returns the IDs of those that it could look at.
-func (f *Forecast) InspectSignals(ctx context.Context, client *cri.Client, paths config.Paths, chosen func(id string) bool) map[string]bool {
+// InspectSignals plans again, knowing which of the chosen containers ignore their stop signal.
+// It returns the IDs of those that it could look at.
+func (f *Forecast) InspectSignals(
+	ctx context.Context, client *cri.Client, paths config.Paths, chosen func(id string) bool,
+) map[string]bool {
 	runtime, processes, inspected := pod.NewCRI(client), &pod.Cgroups{Root: paths.Root}, map[string]bool{}
 	for _, live := range f.Live {
 		for i, container := range live.Containers {
@@ -65,7 +68,9 @@ func (f *Forecast) replan() {
 }
 
 // Sketch is Take without a call for each container, so it does not know which ignore their stop signal.
-func Sketch(ctx context.Context, client *cri.Client, c config.Config, paths config.Paths, budget time.Duration, limits plan.Limits) (f Forecast, err error) {
+func Sketch(
+	ctx context.Context, client *cri.Client, c config.Config, paths config.Paths, budget time.Duration, limits plan.Limits,
+) (f Forecast, err error) {
 	if f.planner, err = plan.NewPlanner(c); err != nil {
 		return f, err
 	}
@@ -128,7 +133,8 @@ func Limits(ctx context.Context, c config.Config, paths config.Paths) plan.Limit
 		limits.Kubelet = kubelet.ShutdownLevels()
 	}
 	if limits.KubeletUnread != nil {
-		limits.KubeletUnread = fmt.Errorf("kubelet's own graceful shutdown goes first, and the time that it gives pods cannot be read: %w", limits.KubeletUnread)
+		const text = "kubelet's own graceful shutdown goes first, and the time that it gives pods cannot be read: %w"
+		limits.KubeletUnread = fmt.Errorf(text, limits.KubeletUnread)
 	}
 	return limits
 }

@@ -131,8 +131,7 @@ func (p *Pod) mayBeEvicted() bool { return p.Eviction.Unanswered || p.Eviction.A
 // update takes in what is known of the pod now.
 func (p *Pod) update(live plan.Pod, now clock.Instant) {
 	p.Unstarted = live.Unstarted
-	// The drain's eviction went through, whatever became of its reply, or the plugin has made the one that the drain offered.
-	if live.Deletion != nil && (p.Eviction.Unanswered || p.Eviction.Grace > 0 && live.Deletion.Grace == p.Eviction.Grace) {
+	if live.Deletion != nil && p.Eviction.explains(*live.Deletion) {
 		p.Accept(now)
 	}
 	p.Deleted = p.Deleted || live.Deletion != nil

@@ -158,7 +158,10 @@ type writer struct {
 }
 
 func newWriter(write func()) *writer {
-	w := &writer{wake: wait.NewBell(), hurry: wait.NewBell(), closing: make(chan struct{}), stopped: make(chan struct{}), next: make(chan struct{})}
+	w := &writer{
+		wake: wait.NewBell(), hurry: wait.NewBell(),
+		closing: make(chan struct{}), stopped: make(chan struct{}), next: make(chan struct{}),
+	}
 	go func() {
 		defer close(w.stopped)
 		for last := false; !last; {

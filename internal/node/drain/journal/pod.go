@@ -49,6 +49,11 @@ type Eviction struct {
 	Grace time.Duration
 }
 
+// explains holds if the drain's eviction has lost its reply, or the plugin has made the one that the drain offered.
+func (e Eviction) explains(deletion plan.Deletion) bool {
+	return e.Unanswered || e.Grace > 0 && deletion.Grace == e.Grace
+}
+
 // Accept records that the drain's eviction or deletion has gone through.
 func (p *Pod) Accept(now clock.Instant) {
 	p.Deleted, p.Eviction.Unanswered = true, false
@@ -75,6 +80,9 @@ func (p Pod) Doomed() bool {
 func (p Pod) Terminating() bool {
 	return !p.Stopped() && slices.ContainsFunc(p.Containers, func(c Container) bool { return c.signalled() || c.Hook != nil })
 }
+
+// Undisturbed reports whether the pod is running, and nobody has begun to end it.
+func (p Pod) Undisturbed() bool { return !p.Stopped() && !p.Terminating() && !p.Deleted }
 
 // Exited reports whether every container of the pod is known to have no process left.
 func (p Pod) Exited() bool {

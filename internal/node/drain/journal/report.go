@@ -90,8 +90,8 @@ func (c Container) report(origin clock.Instant, spared bool) *report.Container {
 	}
 	switch {
 	case c.End != nil:
-		r.Took, r.Outcome, r.ExitCode, r.Reason = term.Seconds(c.End.At.Sub(c.Time.Began)), c.End.Outcome, c.End.ExitCode, c.End.Reason
-		r.Overran = c.End.Overran
+		r.Took, r.Overran = term.Seconds(c.End.At.Sub(c.Time.Began)), c.End.Overran
+		r.Outcome, r.ExitCode, r.Reason = c.End.Outcome, c.End.ExitCode, c.End.Reason
 	case spared:
 		r.Outcome = report.Spared
 	}

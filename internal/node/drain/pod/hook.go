@@ -33,7 +33,9 @@ import (
 func (s Stopper) preStop(ctx, within context.Context, id string, target Target) {
 	c := s.Journal.Container(id)
 	hook, err := cri.PreStop(target.Listed)
-	if hook == nil && err == nil || c.Asked == 0 || c.Hook != nil && c.Hook.Outcome != report.Running {
+	hasNone := hook == nil && err == nil
+	hasEnded := c.Hook != nil && c.Hook.Outcome != report.Running
+	if hasNone || hasEnded || c.Asked == 0 {
 		return
 	}
 	first := s.Journal.Now()

@@ -81,15 +81,17 @@ func judge(c journal.Container, final *runtimeapi.ContainerStatus, survived bool
 	}
 	// Kubelet and the runtime count in whole seconds.
 	overdue := c.Killed || at.Add(time.Second) > c.Time.Began.Add(c.Time.Allowance)
-	switch known := end.ExitCode != nil; {
+	known := end.ExitCode != nil
+	diedOfKill := known && *end.ExitCode == killedStatus
+	switch {
 	case survived:
 		end.Exited, end.Outcome = false, report.Survived
 		end.Reason += fmt.Sprintf(". It was sent SIGKILL, and had not exited %s later", term.Seconds(KillTimeout))
-	case known && *end.ExitCode == killedStatus && final.GetReason() == "OOMKilled":
+	case diedOfKill && final.GetReason() == "OOMKilled":
 		end.Reason = "it ran out of memory"
-	case known && *end.ExitCode == killedStatus && !overdue:
+	case diedOfKill && !overdue:
 		end.Reason = "something else sent it SIGKILL"
-	case known && *end.ExitCode == killedStatus, !known && (c.Killed || c.ByKubelet && at >= c.Signal.KillAt):
+	case diedOfKill, !known && wasSentKill(c, at):
 	case !known && (c.Signal == nil || at > c.Signal.KillAt.Add(time.Second)):
 		// Without the runtime, a container that has no process may be one whose processes cannot be seen.
 		end.Exited, end.Outcome, end.Reason = c.Signal != nil, report.Interrupted, "it has gone, and the runtime did not say how it ended"
@@ -104,6 +106,11 @@ func judge(c journal.Container, final *runtimeapi.ContainerStatus, survived bool
 		end.Outcome, end.Reason = report.Finished, ""
 	}
 	return end
+}
+
+// wasSentKill reports whether the drain has killed the container, or kubelet's time to do so has come.
+func wasSentKill(c journal.Container, at clock.Instant) bool {
+	return c.Killed || c.ByKubelet && at >= c.Signal.KillAt
 }
 
 func whyTimeRanOut(c journal.Container) string {

@@ -22,7 +22,8 @@ const sandboxTimeout = time.Minute
 func (s Stopper) StopSandboxes(ctx context.Context, pod journal.Pod) {
 	var err error
 	// Stopping a sandbox kills its containers first, and that has just been seen to hang.
-	if slices.ContainsFunc(pod.Containers, func(c journal.Container) bool { return !c.Exited() && len(s.Processes.Of(c.ID)) > 0 }) {
+	survived := func(c journal.Container) bool { return !c.Exited() && len(s.Processes.Of(c.ID)) > 0 }
+	if slices.ContainsFunc(pod.Containers, survived) {
 		err = errors.New("one of its containers is still running")
 	}
 	for _, id := range pod.Sandboxes[pod.SandboxesStopped:] {

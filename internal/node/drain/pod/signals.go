@@ -41,10 +41,11 @@ func IgnoresStopSignal(all Processes, container []Process, signal syscall.Signal
 
 // passDown gives a stop signal that the first process has ignored to those that it was meant for. It does so once.
 func (s Stopper) passDown(c journal.Container) {
-	if !c.Signal.Ignored || c.Signal.LastCallAt == 0 || c.PassedDown != 0 || c.LastCall != 0 {
-		return
+	hasOthers := c.Signal.LastCallAt != 0
+	othersHeard := c.PassedDown != 0 || c.LastCall != 0
+	if c.Signal.Ignored && hasOthers && !othersHeard {
+		s.signalChosen(c, c.StopSignal, tree.heirs, func(c *journal.Container) { c.PassedDown = s.Journal.Now() })
 	}
-	s.signalChosen(c, c.StopSignal, tree.heirs, func(c *journal.Container) { c.PassedDown = s.Journal.Now() })
 }
 
 // makeLastCall reports false if there is no process to make it to.
@@ -52,7 +53,9 @@ func (s Stopper) makeLastCall(c journal.Container) bool {
 	return s.signalChosen(c, syscall.SIGTERM, tree.others, func(c *journal.Container) { c.LastCall = s.Journal.Now() })
 }
 
-func (s Stopper) signalChosen(c journal.Container, signal syscall.Signal, choose func(tree) []Process, record func(*journal.Container)) bool {
+func (s Stopper) signalChosen(
+	c journal.Container, signal syscall.Signal, choose func(tree) []Process, record func(*journal.Container),
+) bool {
 	processes := s.Processes.Of(c.ID)
 	if len(processes) < 2 {
 		return false
@@ -92,7 +95,8 @@ func LearnStopSignal(ctx context.Context, r *Runtime, j *journal.Journal, c jour
 func StopSignal(ctx context.Context, runtime CRI, container *runtimeapi.ContainerStatus) syscall.Signal {
 	name := strings.NewReplacer("PLUS", "+", "MINUS", "-", "SIGNAL_", "").Replace(container.GetStopSignal().String())
 	if container.GetStopSignal() == 0 {
-		reply, _ := runtime.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: container.GetImageRef()}, Verbose: true})
+		image := &runtimeapi.ImageSpec{Image: container.GetImageRef()}
+		reply, _ := runtime.ImageStatus(ctx, &runtimeapi.ImageStatusRequest{Image: image, Verbose: true})
 		var info struct {
 			ImageSpec struct{ Config struct{ StopSignal string } }
 		}

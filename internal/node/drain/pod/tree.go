@@ -40,7 +40,10 @@ func (t tree) others() []Process {
 // process. PostgreSQL takes any child that dies of a signal for a crashed backend, and gives up
 // its clean shutdown.
 func (t tree) betterLeftAlone(p Process) bool {
-	return !t.handles(p.PID) && (t.visits(p) || t.job && !t.handles(p.Parent))
+	if t.handles(p.PID) {
+		return false
+	}
+	return t.visits(p) || t.job && !t.handles(p.Parent)
 }
 
 // visits reports whether the process is in a session that the first process and its descendants did not begin.

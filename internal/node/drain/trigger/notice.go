@@ -63,8 +63,9 @@ func (n Node) DrainFor(ctx context.Context, given notice.Notice) error {
 // keepsTo reports whether a drain is certain to have stopped every pod by the deadline.
 func keepsTo(drain journal.Progress, deadline kind.Deadline) bool {
 	inTime := drain.Deadline.Set() && !deadline.Before(drain.Deadline)
+	stopsEveryPod := drain.Outcome == report.Running && drain.Scope() == kind.EveryPod
 	// The inhibitor takes its drain back if the shutdown is called off.
-	return inTime && drain.Outcome == report.Running && drain.Scope() == kind.EveryPod && drain.Trigger != report.ByInhibitor
+	return inTime && stopsEveryPod && drain.Trigger != report.ByInhibitor
 }
 
 // DrainCompleted reports false for a drain that only handed pods over.
@@ -90,8 +91,8 @@ func (n Node) CallOff(ctx context.Context) (done bool, err error) {
 	if running && !n.Store.Draining() || err != nil {
 		return false, err
 	}
-	if !state.OfThisBoot(n.Starts(ctx)) || state.Progress.Trigger != report.ByNotice ||
-		n.Store.Told(journal.Join, state.Progress.Request) || n.Store.Deadline().Set() {
+	forNotice := state.OfThisBoot(n.Starts(ctx)) && state.Progress.Trigger == report.ByNotice
+	if !forNotice || n.Store.Told(journal.Join, state.Progress.Request) || n.Store.Deadline().Set() {
 		return !running, nil
 	}
 	if running {

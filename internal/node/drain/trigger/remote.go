@@ -34,7 +34,10 @@ func (n Node) drainFor(r nodeapi.Request) kind.Request {
 	}
 	basis.ComesBack = r.Action == nodeapi.Reboot || r.HoldsAt(nodeapi.BeforeReboot)
 	basis.Then = map[nodeapi.Action]report.Shutdown{nodeapi.Reboot: report.Reboot, nodeapi.PowerOff: report.PowerOff}[r.Action]
-	terms := kind.Terms{Timeout: time.Duration(r.Timeout), WaitForJobs: time.Duration(r.WaitForJobs), Force: r.Force, NeedsCordon: !r.Force}
+	terms := kind.Terms{
+		Timeout: time.Duration(r.Timeout), WaitForJobs: time.Duration(r.WaitForJobs),
+		Force: r.Force, NeedsCordon: !r.Force,
+	}
 	switch {
 	case r.Immediate:
 		return kind.Immediate(basis)
@@ -101,7 +104,8 @@ func (n Node) Finish(ctx context.Context, r nodeapi.Request) (ended bool, _ erro
 	state, err := n.Store.Load()
 	switch {
 	case state == nil || state.Progress.ID != r.DrainID():
-		return true, cmp.Or(err, errors.New("its drain did not begin, or was taken back on the node; see 'journalctl -u gracebridge-drain-now' there"))
+		const text = "its drain did not begin, or was taken back on the node; see 'journalctl -u gracebridge-drain-now' there"
+		return true, cmp.Or(err, errors.New(text))
 	case state.Progress.Outcome == report.Completed && r.Action == nodeapi.Drain:
 		return true, state.Report().Err()
 	case n.Store.Told(journal.Hurry, state.Progress.Request):

@@ -81,7 +81,8 @@ func (n Node) expectPowerCut(ctx context.Context) {
 	}
 	var err error
 	if allowed := n.Config.PlatformGracePeriod; allowed > 0 {
-		err = bringForward(kind.Deadline{At: time.Now().Add(allowed), Reason: string(report.PowerOff), Departure: n.departureAtShutdown(true)})
+		at := time.Now().Add(allowed)
+		err = bringForward(kind.Deadline{At: at, Reason: string(report.PowerOff), Departure: n.departureAtShutdown(true)})
 	}
 	warned := notice.Imminent(ctx, n.Config, n.Paths)
 	if err := errors.Join(err, bringForward(n.deadlineOf(warned))); err != nil {

@@ -33,7 +33,8 @@ func NewNode(c config.Config, paths config.Paths, log logrus.FieldLogger) Node {
 // NewBasis returns that of a request which is made now, with the configured budget.
 func (n Node) NewBasis(trigger report.Trigger, departure plan.Departure) kind.Basis {
 	now := n.Clock.Now()
-	return kind.Basis{ID: fmt.Sprint(trigger, "-", now), At: now, Trigger: trigger, Budget: n.Config.ShutdownGracePeriod, Departure: departure}
+	id := fmt.Sprint(trigger, "-", now)
+	return kind.Basis{ID: id, At: now, Trigger: trigger, Budget: n.Config.ShutdownGracePeriod, Departure: departure}
 }
 
 // Check says why this node cannot be drained while it is up, if it cannot. Where one unit is both
@@ -55,7 +56,8 @@ func (n Node) Check(ctx context.Context) (endpoint cri.Endpoint, sharedUnit bool
 		case kubelet.Name == runtimeUnit:
 			sharedUnit = true
 		case !kubelet.Exists:
-			return fmt.Errorf("cannot stop kubelet, as there is no %s: set kubeletUnit, to %s if that runs kubelet too", kubeletUnit, runtimeUnit)
+			return fmt.Errorf("cannot stop kubelet, as there is no %s: set kubeletUnit, to %s if that runs kubelet too",
+				kubeletUnit, runtimeUnit)
 		}
 		return nil
 	})
@@ -91,7 +93,8 @@ func (n Node) Start(ctx context.Context, request kind.Request) error {
 	}
 	err = n.WithSystemd(ctx, worker.SystemdTimeout, func(ctx context.Context, manager worker.Systemd) error {
 		return manager.Spawn(ctx, worker.Unit, "gracebridge drain of a live node", []string{
-			self, worker.Verb, string(encoded), "--config", n.Paths.Config, "--state-dir", n.Paths.StateDir, "--runtime-endpoint", string(endpoint),
+			self, worker.Verb, string(encoded),
+			"--config", n.Paths.Config, "--state-dir", n.Paths.StateDir, "--runtime-endpoint", string(endpoint),
 		})
 	})
 	if errors.Is(err, systemd.ErrUnitExists) {

@@ -41,9 +41,12 @@ func (h Host) CallDriver(ctx context.Context, v Volume, mount Mount) error {
 		return err
 	}
 	defer conn.Close()
-	err = call(ctx, csi.NewNodeClient(conn), v.Handle, mount)
-	for attempt := 1; err != nil && (attempt < driverAttempts || status.Code(err) == codes.Aborted) && wait.For(ctx, driverPause); attempt++ {
+	for attempt := 1; ; attempt++ {
 		err = call(ctx, csi.NewNodeClient(conn), v.Handle, mount)
+		mayRetry := attempt < driverAttempts || status.Code(err) == codes.Aborted
+		if err == nil || !mayRetry || !wait.For(ctx, driverPause) {
+			break
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", mount.Call, err)

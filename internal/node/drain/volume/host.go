@@ -53,7 +53,8 @@ func (h Host) Users() (map[string]bool, error) {
 // IsEmpty reports whether it is certain that a pod's emptyDir volume holds no file. Folders, links and sockets are no data.
 func (h Host) IsEmpty(podUID, emptyDir string) bool {
 	entries := 0
-	return filepath.WalkDir(filepath.Join(h.KubeletRoot, "pods", podUID, "volumes/kubernetes.io~empty-dir", emptyDir), func(_ string, entry fs.DirEntry, err error) error {
+	dir := filepath.Join(h.KubeletRoot, "pods", podUID, "volumes/kubernetes.io~empty-dir", emptyDir)
+	return filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
 		// The limit keeps a pod from holding up the drain with a maze of folders.
 		entries++
 		if err == nil && (entry.Type().IsRegular() || entries > 1000) {

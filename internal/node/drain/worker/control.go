@@ -25,7 +25,8 @@ func (w Worker) Abort(ctx context.Context) error {
 		return err
 	}
 	state, _ := w.Store.Load()
-	if shutdown.Queued() || state != nil && w.Store.Draining() && state.Progress.ForShutdown() {
+	shutdownWaits := state != nil && w.Store.Draining() && state.Progress.ForShutdown()
+	if shutdown.Queued() || shutdownWaits {
 		return errShuttingDown
 	}
 	return w.Store.Tell(journal.Abort, w.Clock.Now())
@@ -37,7 +38,10 @@ func (w Worker) Drained(ctx context.Context) bool {
 	shutdown, shutdownErr := w.Shutdown(ctx)
 	running, runningErr := w.Running(ctx)
 	state, _ := w.Store.Load()
-	return shutdownErr != nil || runningErr != nil || shutdown.Queued() || running || state.KeepsOutOfService(w.Starts(ctx))
+	if shutdownErr != nil || runningErr != nil {
+		return true
+	}
+	return shutdown.Queued() || running || state.KeepsOutOfService(w.Starts(ctx))
 }
 
 // Resume starts kubelet after a drain, and the units that stopped with it. Kubelet mounts the pods' volumes again

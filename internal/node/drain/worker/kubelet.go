@@ -50,6 +50,8 @@ func (w Worker) kubelet(ctx context.Context, j *journal.Journal) kubelet {
 	return k
 }
 
+func (w Worker) kubeletRoot() string { return w.Paths.Host(string(w.Config.Machine().KubeletRootDir)) }
+
 // CanStartPods reports true unless it is certain that kubelet cannot.
 func (k kubelet) CanStartPods(ctx context.Context) bool {
 	if k.scopesRefused {
@@ -63,7 +65,7 @@ func (k kubelet) CanStartPods(ctx context.Context) bool {
 
 // VolumeFile follows links, as kubelet's files are, but none that leads out of the pod's volumes.
 func (k kubelet) VolumeFile(uid, path string) []byte {
-	file, err := os.OpenInRoot(k.worker.Paths.Host(filepath.Join(string(k.worker.Config.Machine().KubeletRootDir), "pods", uid, "volumes")), path)
+	file, err := os.OpenInRoot(filepath.Join(k.worker.kubeletRoot(), "pods", uid, "volumes"), path)
 	if err != nil {
 		return nil
 	}
@@ -139,7 +141,8 @@ func stopAndKeepStopped(ctx context.Context, manager Systemd, unit grace.Unit) e
 	if manager.Upheld(ctx, unit) {
 		self, err := os.Executable()
 		if err == nil {
-			err = manager.HoldBack(ctx, unit, HoldUnit, "gracebridge, keeping kubelet stopped until 'gracebridge resume'", []string{self, IdleVerb})
+			const description = "gracebridge, keeping kubelet stopped until 'gracebridge resume'"
+			err = manager.HoldBack(ctx, unit, HoldUnit, description, []string{self, IdleVerb})
 		}
 		if err != nil && !errors.Is(err, systemd.ErrUnitExists) {
 			return err

@@ -88,7 +88,9 @@ func (w Worker) drain(ctx context.Context, j *journal.Journal) error {
 	})()
 	defer func() {
 		// A shutdown that finds the node drained has no new result.
-		if after := j.State(); after.Progress.Outcome != before.Progress.Outcome && (!before.Finished || after.Took != before.Took) {
+		after := j.State()
+		foundDrained := before.Finished && after.Took == before.Took
+		if after.Progress.Outcome != before.Progress.Outcome && !foundDrained {
 			w.notify(ctx, j)
 		}
 	}()
@@ -146,9 +148,10 @@ func (w Worker) openJournal(ctx context.Context, request kind.Request) *journal.
 			}
 		}
 	}
+	reports := report.Store{Dir: w.Paths.Reports()}
 	return journal.Open(state, w.Clock,
 		warnOnce("Cannot write the journal, so no process can take over if this one dies", w.Store.Save),
-		warnOnce("Cannot write the report", func(s journal.State) error { return report.Store{Dir: w.Paths.Reports()}.Save(s.Report()) }),
+		warnOnce("Cannot write the report", func(s journal.State) error { return reports.Save(s.Report()) }),
 		func(s journal.State) {
 			r := s.Report()
 			for _, line := range progress.Next(r) {
@@ -189,9 +192,10 @@ func (w Worker) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain
 	if request.Shutdown != "" {
 		restartWait = 2 * time.Second
 	}
+	process := func() (int, bool) { return host.RuntimeProcess(endpoint) }
 	d := drain.Drain{
 		Journal: j, Planner: planner, Facts: facts,
-		Runtime:              pod.NewRuntime(pod.NewCRI(client), func() (int, bool) { return host.RuntimeProcess(endpoint) }, restartWait),
+		Runtime:              pod.NewRuntime(pod.NewCRI(client), process, restartWait),
 		Processes:            &pod.Cgroups{Root: w.Paths.Root},
 		Kubelet:              w.kubelet(ctx, j),
 		DisruptionBudgetWait: w.Config.DisruptionBudgetWait,
@@ -201,7 +205,7 @@ func (w Worker) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain
 		HeldUntil:            func() (clock.Instant, bool) { return w.Store.HeldUntil(request.ID) },
 		LoadBalancerWait:     w.Config.LoadBalancerWait,
 		APIServerTimeout:     w.Config.APIServerTimeout,
-		Volumes:              volume.Host{KubeletRoot: w.Paths.Host(string(w.Config.Machine().KubeletRootDir))},
+		Volumes:              volume.Host{KubeletRoot: w.kubeletRoot()},
 		VolumeTimeout:        w.Config.VolumeTimeout,
 	}
 	loggingIn, cancel := context.WithTimeout(ctx, j.Progress().Shorten(time.Minute))

@@ -75,8 +75,11 @@ func (l *Logind) note(ctx context.Context, signal *dbus.Signal) {
 		metadata map[string]dbus.Variant
 		owner    string
 	)
-	if signal.Name != logindManager+"."+withMetadata || dbus.Store(signal.Body, &begun, &metadata) != nil ||
-		l.conn.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetNameOwner", 0, logindName).Store(&owner) != nil || owner != signal.Sender {
+	if signal.Name != logindManager+"."+withMetadata || dbus.Store(signal.Body, &begun, &metadata) != nil {
+		return
+	}
+	err := l.conn.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetNameOwner", 0, logindName).Store(&owner)
+	if err != nil || owner != signal.Sender {
 		return
 	}
 	l.announced = ""
@@ -86,8 +89,9 @@ func (l *Logind) note(ctx context.Context, signal *dbus.Signal) {
 }
 
 func (l *Logind) call(ctx context.Context, method string, result any, args ...any) error {
+	manager := l.conn.Object(logindName, "/org/freedesktop/login1")
 	// Asking must not start a logind that someone has stopped.
-	if err := l.conn.Object(logindName, "/org/freedesktop/login1").CallWithContext(ctx, method, dbus.FlagNoAutoStart, args...).Store(result); err != nil {
+	if err := manager.CallWithContext(ctx, method, dbus.FlagNoAutoStart, args...).Store(result); err != nil {
 		return fmt.Errorf("logind: %s: %w", method[strings.LastIndexByte(method, '.')+1:], err)
 	}
 	return nil
@@ -116,7 +120,8 @@ func (l *Logind) Delayer(ctx context.Context, who string) (pid int, held bool, _
 	}
 	err := l.call(ctx, logindManager+".ListInhibitors", &inhibitors)
 	for _, i := range inhibitors {
-		if i.Who == who && i.UID == 0 && i.Mode == "delay" && strings.Contains(i.What, "shutdown") {
+		delaysShutdown := i.Mode == "delay" && strings.Contains(i.What, "shutdown")
+		if delaysShutdown && i.Who == who && i.UID == 0 {
 			return int(i.PID), true, nil
 		}
 	}

@@ -71,7 +71,8 @@ func (m *Manager) ForcedAfter(ctx context.Context) (least time.Duration) {
 
 // StartedAtShutdown lists the units that the shutdown targets pull in.
 func (m *Manager) StartedAtShutdown(ctx context.Context) (units []grace.Unit, _ error) {
-	for _, target := range []grace.Unit{"shutdown.target", "poweroff.target", "reboot.target", "halt.target", "umount.target", "final.target"} {
+	targets := []grace.Unit{"shutdown.target", "poweroff.target", "reboot.target", "halt.target", "umount.target", "final.target"}
+	for _, target := range targets {
 		for _, dependency := range []string{"Wants", "Requires"} {
 			pulled, err := Property[[]grace.Unit](ctx, m, target, "Unit", dependency)
 			if err != nil {

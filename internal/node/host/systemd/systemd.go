@@ -133,7 +133,8 @@ func (m *Manager) Status(ctx context.Context, unit grace.Unit) (Status, error) {
 	if len(units) == 0 {
 		return Status{Name: unit}, nil
 	}
-	return Status{Name: grace.Unit(units[0].Name), Exists: units[0].LoadState != "not-found", State: units[0].ActiveState, Job: units[0].JobType}, nil
+	u := units[0]
+	return Status{Name: grace.Unit(u.Name), Exists: u.LoadState != "not-found", State: u.ActiveState, Job: u.JobType}, nil
 }
 
 // ActiveUnits lists the running units whose names match a glob.
