@@ -20,8 +20,8 @@ func (a *app) planCommand() *cobra.Command {
 		Use:   "plan",
 		Short: "Show what a shutdown now would do, and how long it could take",
 		Long: `Show the phases of a drain, their pods, and the time that each pod gets even if
-all before it take all of theirs. ALLOWANCE is with the pods that the node has now.
-WORST CASE holds whatever other pods come. The last column says whether the pod
+all before it take all of theirs. GETS NOW is with the pods that the node has now.
+GETS AT LEAST holds whatever other pods come. The last column says whether the pod
 moves to another node. If it stays, the plan says why, and how to let it move. It
 changes nothing, and needs root.`,
 		Example: "  gracebridge plan --budget 90s\n  gracebridge plan --for reboot",

@@ -124,11 +124,11 @@ func TestCommands(t *testing.T) {
 		status int
 		want   string
 	}{
-		{"nodes", 0, `NAME     STATUS    PROTECTED                PROMISE  LONGEST  CUT SHORT  LAST DRAIN                    STATE
-cut      NotReady  no: stale                18m50s   25m      1          Interrupted 1h ago, 0 killed  off
-good     Ready     yes                      18m50s   25m      1          -                             in service
-hostile  Ready     no: \x1b[2J\u009b\u202e  18m50s   0s       0          unreadable: see -o wide       in service
-stock    NotReady  no: not-installed        -        -        -          -                             not ready
+		{"nodes", 0, `NAME     STATUS    PROTECTED                PODS GET  LONGEST  CUT SHORT  LAST DRAIN                    STATE
+cut      NotReady  no: stale                18m50s    25m      1          Interrupted 1h ago, 0 killed  off
+good     Ready     yes                      18m50s    25m      1          -                             in service
+hostile  Ready     no: \x1b[2J\u009b\u202e  18m50s    0s       0          unreadable: see -o wide       in service
+stock    NotReady  no: not-installed        -         -        -          -                             not ready
 `},
 		{"nodes -o wide", 0, "the annotation gracebridge.io/last-drain: not a report"},
 		{"nodes -o json", 0, `"promiseSeconds": 1130`},
@@ -140,7 +140,7 @@ stock    NotReady  no: not-installed        -        -        -          -      
 		{"nodes good gone", 1, "the node gone was not found"},
 		{"nodes --check -l typo", 1, "no node was checked"},
 		{"nodes -o xml", 2, "expected wide, json or yaml"},
-		{"plan good", 0, "workloads  24m30s   web        web      30s    30s         30s                 stays: no controller"},
+		{"plan good", 0, "workloads  24m30s   web        web      30s    30s            30s                 stays: no controller"},
 		{"plan good --for reboot", 0, "AT A REBOOT"},
 		{"reboot", 2, "give either the names of nodes, or --selector"},
 		{"reboot --selector=", 2, "give either"},
@@ -168,13 +168,13 @@ stock    NotReady  no: not-installed        -        -        -          -      
 		{"report cut -o yaml", 0, "outcome: Interrupted"},
 		{"report good", 1, "has published no drain"},
 		{"report hostile", 1, "not a report"},
-		{"pods", 0, `NAME     NODE   PROTECTED          PHASE      ASKED  WORST CASE  ALLOWANCE           AT A POWER-OFF        PROBLEMS
-trainer  good   yes                workloads  50m    16m50s      24m20s (cut short)  stays: no controller  signal-ignored,cut-short
-lost     stock  no: not-installed  -          30s    -           -                   -                     node-unprotected
-waiting  -      no: no-node        -          30s    -           -                   -                     not known yet
+		{"pods", 0, `NAME     NODE   PROTECTED          PHASE      ASKED  GETS AT LEAST  GETS NOW            AT A POWER-OFF        PROBLEMS
+trainer  good   yes                workloads  50m    16m50s         24m20s (cut short)  stays: no controller  signal-ignored,cut-short
+lost     stock  no: not-installed  -          30s    -              -                   -                     node-unprotected
+waiting  -      no: no-node        -          30s    -              -                   -                     not known yet
 `},
 		{"pods --check --timeout 1ms", 1, "2 of 3 pods would not end well, such as trainer"},
-		{"pods --as owner", 0, `NAME     NODE   ASKED  ALLOWANCE        AT A POWER-OFF        PROBLEMS
+		{"pods --as owner", 0, `NAME     NODE   ASKED  GETS NOW         AT A POWER-OFF        PROBLEMS
 trainer  good   50m    20m (cut short)  stays: no controller  signal-ignored,cut-short
 lost     stock  30s    30s              stays: no controller  not known yet
 waiting  -      30s    -                -                     not known yet

@@ -31,8 +31,8 @@ func (p *plugin) nodesCommand() *cobra.Command {
 		Use:     "nodes [NODE...]",
 		Aliases: []string{"node"},
 		Short:   "Show which nodes are protected, and how long each could take to shut down",
-		Long: `Show one row for each node. PROMISE is the grace period that an ordinary workload
-gets in the worst case. LONGEST is how long the pods that it has now could take to
+		Long: `Show one row for each node. PODS GET is the longest grace period that an ordinary
+pod is sure to get there. LONGEST is how long the pods that it has now could take to
 stop, and CUT SHORT counts those that would get less time than they ask for. STATE
 says whether the node is in service, and which pods it is missing since it came back.`,
 		Example:           "  kubectl gracebridge nodes\n  kubectl gracebridge nodes -l pool=gpu --check",
@@ -102,7 +102,7 @@ func describeProtection(protected bool, reason string) string {
 
 func printNodes(out term.Terminal, list nodeList, wide bool, now time.Time) error {
 	nodes := list.Nodes
-	header := []string{"NAME", "STATUS", "PROTECTED", "PROMISE", "LONGEST", "CUT SHORT", "LAST DRAIN", "STATE"}
+	header := []string{"NAME", "STATUS", "PROTECTED", "PODS GET", "LONGEST", "CUT SHORT", "LAST DRAIN", "STATE"}
 	if wide {
 		header = append(header, "VERSION", "MODE", "HEARTBEAT", "MESSAGE")
 	}

@@ -28,7 +28,7 @@ func (p *plugin) podsCommand() *cobra.Command {
 		Aliases: []string{"pod"},
 		Short:   "Show how each pod of a namespace would end if its node shut down",
 		Long: `Show the time that each pod would get, whether it moves to another node, and what is
-wrong with it. ALLOWANCE is with the pods that its node has now, and WORST CASE holds
+wrong with it. GETS NOW is with the pods that its node has now, and GETS AT LEAST holds
 whatever other pods come. It needs only the right to list the pods. With the right to
 list Nodes, it also knows each node's settings, and whether the node is protected.`,
 		Example:           "  kubectl gracebridge pods -n training --check",
@@ -141,11 +141,11 @@ func requireHealthy(rows []podRow, unjudged []string) error {
 
 func printPods(out term.Terminal, pods []podRow, namespaces, wide, nodesHidden bool) error {
 	header := []string{
-		"NAMESPACE", "NAME", "NODE", "PROTECTED", "PHASE", "ASKED", "WORST CASE", "ALLOWANCE", "AT A POWER-OFF", "PROBLEMS", "REMARK",
+		"NAMESPACE", "NAME", "NODE", "PROTECTED", "PHASE", "ASKED", "GETS AT LEAST", "GETS NOW", "AT A POWER-OFF", "PROBLEMS", "REMARK",
 	}
 	hidden := map[string]bool{
 		"NAMESPACE": !namespaces, "REMARK": !wide,
-		"PROTECTED": nodesHidden, "PHASE": nodesHidden, "WORST CASE": nodesHidden,
+		"PROTECTED": nodesHidden, "PHASE": nodesHidden, "GETS AT LEAST": nodesHidden,
 	}
 	shown := func(cells []string) (kept []string) {
 		for i, cell := range cells {

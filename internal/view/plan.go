@@ -46,7 +46,7 @@ func Plan(out term.Terminal, p plan.Plan) error {
 		_, err := fmt.Fprintln(out, "No pods are running.")
 		return err
 	}
-	header := []string{"PHASE", "ENDS BY", "NAMESPACE", "POD", "ASKED", "WORST CASE", "ALLOWANCE", headings[p.For]}
+	header := []string{"PHASE", "ENDS BY", "NAMESPACE", "POD", "ASKED", "GETS AT LEAST", "GETS NOW", headings[p.For]}
 	if err := out.Print(header, rows); err != nil {
 		return err
 	}
