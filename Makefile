@@ -20,7 +20,7 @@ PROMTOOL := $(or $(shell command -v promtool),$(CACHE)/prometheus/usr/bin/promto
 # RUN picks scenarios, as in: make e2e RUN=TestScoreboard. SHORT=1 leaves out the long ones.
 E2E := go test -tags e2e -count=1 -timeout 5h -parallel 100 -v ./integration
 
-.PHONY: build plugin install dist image test test-cluster lint alerts demo e2e conformance bench demo-node demo-cluster node-tools clean help
+.PHONY: build plugin install dist image test test-cluster lint alerts demo e2e e2e-rest conformance bench demo-node demo-cluster node-tools clean help
 
 build: ## Build the node's programs into bin/
 	$(GO_BUILD) -o $(BIN)/ $(NODE_PROGRAMS)
@@ -62,6 +62,9 @@ demo: build ## Show what the proxy does, in front of a stand-in runtime
 
 e2e: node-tools ## Run the scenarios on a real node in QEMU
 	$(E2E) -run '$(RUN)' $(if $(SHORT),-short)
+
+e2e-rest: node-tools ## Run the scenarios that have not yet passed on this product code
+	integration/rest.sh $(CACHE) $(E2E)
 
 conformance: node-tools ## Run critest on the node: directly, through the proxy, and with NRI
 	$(E2E) -run '^TestConformance$$' -conformance

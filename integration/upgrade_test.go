@@ -11,8 +11,8 @@ import (
 	"gracebridge/integration/node"
 )
 
-// firstRelease is the commit whose nodes every later release must be able to upgrade.
-const firstRelease = "ebd0f39"
+// releases has the commits whose nodes every later release must be able to upgrade.
+var releases = map[string]string{"the first build": "ebd0f39", "0.1.0": "803c54c"}
 
 // kopsShutdown leaves an ordinary pod 20 s.
 const kopsShutdown = "shutdownGracePeriod: 30s\nshutdownGracePeriodCriticalPods: 10s\n"
@@ -25,11 +25,20 @@ func turnOnKubeletShutdown(n *node.Node, settings string) {
 func TestUpgradeAndReplaceKubeletsShutdown(t *testing.T) {
 	t.Parallel()
 	long(t)
+	for name, commit := range releases {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			upgradeFrom(t, commit)
+		})
+	}
+}
+
+func upgradeFrom(t *testing.T, commit string) {
 	released := t.TempDir()
-	build := exec.Command("sh", "-ec", `git -C "$0" archive `+firstRelease+` | tar -x; CGO_ENABLED=0 go build -trimpath -ldflags=-s -o bin/ ./cmd/...`, artifacts.Source)
+	build := exec.Command("sh", "-ec", `git -C "$0" archive `+commit+` | tar -x; CGO_ENABLED=0 go build -trimpath -ldflags=-s -o bin/ ./cmd/...`, artifacts.Source)
 	build.Dir, build.Stderr = released, os.Stderr
 	if build.Run() != nil {
-		t.Fatal("cannot build the first release")
+		t.Fatal("cannot build", commit)
 	}
 	trainer := pod("trainer", 120, "-need=45s")
 	n := setup{bare: true, kubelet: kopsShutdown, pods: append(idlePods(), trainer), files: node.Files{
@@ -39,7 +48,9 @@ func TestUpgradeAndReplaceKubeletsShutdown(t *testing.T) {
 	waitForInhibitor(n, "kubelet")
 	ids, files, kubelet := containerIDs(n), nodeFiles(n), property(n, "kubelet", "MainPID")
 
-	n.Run("/root/released/gracebridge install")
+	// 0.1.0 exits 1 here, because kubelet would cut the trainer short.
+	n.Try("/root/released/gracebridge install")
+	requireProperties(t, n, "gracebridge", "ActiveState=active")
 	requireRefusal(t, n, unpacked+" install", "Fail kubelet-cuts-short", "default/trainer-node (20s of 2m)", "install --replace-kubelet-shutdown", "The node is not protected.")
 	requireProperties(t, n, firstUnit, "ActiveState=active", "After=containerd.service")
 	requireSame(t, "kubelet's process", property(n, "kubelet", "MainPID"), kubelet)
