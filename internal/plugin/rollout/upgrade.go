@@ -42,7 +42,7 @@ func (t *turn) runUpgrade(ctx context.Context) error {
 		t.display.Output(t.name, "Waiting for "+BeforeReboot.flag()+" to end. A second Ctrl-C does not wait.")
 	})()
 	if result := t.try(lasting, BeforeReboot, Upgrading); !result.passed() {
-		return fmt.Errorf("%s %s, so it stays drained. Run this command again, or %s",
+		return fmt.Errorf("%s %s, so it stays drained. Run the rollout again, or %s",
 			BeforeReboot.flag(), result.ending(), howToResume(t.name))
 	}
 	// A run that takes over must not find the node rebooted, and no word of its upgrade.
@@ -73,7 +73,7 @@ func (t *turn) retryChecks(ctx context.Context) error {
 			return nil
 		}
 		if !wait.For(limited, retryInterval) {
-			return fmt.Errorf("%s %s, so it stays cordoned. Run this command again, or %s",
+			return fmt.Errorf("%s %s, so it stays cordoned. Run the rollout again, or %s",
 				AfterReboot.flag(), result.ending(), howToResume(t.name))
 		}
 	}
