@@ -130,11 +130,14 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 			{Key: nodeapi.GraceLabel, Operator: corev1.NodeSelectorOpGt, Values: []string{"299"}},
 		}}},
 	}}}
-	c.create(picky)
+	// Kubelet refuses a pod that reaches it before the new label does, and only a controller then makes another.
+	c.createDeployment(picky)
 	c.createDeployment(pod("greedy", 3000))
 	c.Eventually("the scheduler refuses the picky pod", func() bool {
-		conditions := c.pods("picky")[0].Status.Conditions
-		return len(conditions) > 0 && strings.Contains(conditions[0].Message, "didn't match Pod's node affinity")
+		return slices.ContainsFunc(c.pods("picky"), func(p corev1.Pod) bool {
+			conditions := p.Status.Conditions
+			return len(conditions) > 0 && strings.Contains(conditions[0].Message, "didn't match Pod's node affinity")
+		})
 	})
 	warnings := func() (count int) {
 		for _, event := range c.events("GracePeriodExceedsBudget") {
@@ -185,7 +188,7 @@ func (c cluster) requireTheLabelToFollowTheNode(usual string) {
 	await("20")
 	c.Eventually("a pod is told what kubelet allows", func() bool {
 		return slices.ContainsFunc(c.events("GracePeriodExceedsBudget"), func(e corev1.Event) bool {
-			return e.InvolvedObject.Name == "picky" && strings.Contains(e.Message, "the pod gets 20s. That is all that kubelet's")
+			return strings.HasPrefix(e.InvolvedObject.Name, "picky") && strings.Contains(e.Message, "the pod gets 20s. That is all that kubelet's")
 		})
 	})
 
