@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -79,9 +78,6 @@ func (c cluster) join(unit string) cluster {
 	return c
 }
 
-// pairs lets one scenario at a time wait for its second node, or each could hold one for ever.
-var pairs sync.Mutex
-
 // twoNodes returns the node that will leave, and a stock one. They take two of the host's CPUs.
 func twoNodes(t testing.TB, leaving *shared) (c, other cluster) {
 	return besideAStockNode(t, leaving.freeze(t).Thaw)
@@ -93,11 +89,8 @@ func besideAStockNode(t testing.TB, start func(testing.TB) *node.Node) (c, other
 }
 
 func joinBoth(t testing.TB, start func(testing.TB) *node.Node, second *node.Snapshot) (c, other cluster) {
-	func() {
-		pairs.Lock()
-		defer pairs.Unlock()
-		c.Node, other.Node = start(t), second.Thaw(t)
-	}()
+	node.ReserveTwoCPUs(t)
+	c.Node, other.Node = start(t), second.Thaw(t)
 	c = joinCluster(t, c.Node)
 	return c, cluster{other.Node, "other", c.api, t}.join("kubelet")
 }
@@ -105,11 +98,8 @@ func joinBoth(t testing.TB, start func(testing.TB) *node.Node, second *node.Snap
 // bootAlone returns a node that takes two of the host's CPUs.
 func (s *shared) bootAlone(t testing.TB) *node.Node {
 	snapshot := s.freeze(t)
-	pairs.Lock()
-	defer pairs.Unlock()
-	n := snapshot.Thaw(t)
-	n.Alone()
-	return n
+	node.ReserveTwoCPUs(t)
+	return snapshot.Thaw(t)
 }
 
 func (c cluster) configure(config string) {

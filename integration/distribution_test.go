@@ -56,7 +56,7 @@ func TestOneUnitForKubeletAndRuntime(t *testing.T) {
 	long(t)
 	pods := scoreboardPods()
 	// Kubelet keeps working while all these pods stop. On one emulated CPU, that makes containerd miss its own deadlines and lose their exits.
-	n := bootLarge(t, oneUnitFiles(t, setup{pods: pods}))
+	n := artifacts.BootLarge(t, oneUnitFiles(t, setup{pods: pods}))
 	waitForPods(n, pods...)
 	requireRefusal(t, n, unpacked+" install --mode proxy", "is both kubelet and the runtime")
 	requireContains(t, n.Run(unpacked+" install"), "in distribution.service, and kubelet in distribution.service", "The node is protected")

@@ -93,7 +93,7 @@ WantedBy=multi-user.target
 		image := must(scratchimage.New(archive, "amd64", v1.Config{Env: []string{"PATH=/", "GOGC=400"}}))(t)
 		check(t, files.AddImage(imageOf(name), image))
 	}
-	n := bootLarge(t, files)
+	n := artifacts.BootLarge(t, files)
 	t.Cleanup(func() {
 		if t.Failed() {
 			for _, name := range staticPods {

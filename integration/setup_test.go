@@ -72,15 +72,6 @@ func (s setup) onCountedClock() setup {
 	return s
 }
 
-// bootLarge boots a node with two CPUs.
-func bootLarge(t testing.TB, files node.Files) *node.Node {
-	t.Helper()
-	// A scenario that holds one of its two nodes would wait for ever behind this one.
-	pairs.Lock()
-	defer pairs.Unlock()
-	return artifacts.BootLarge(t, files)
-}
-
 // shared is a setup that boots once, and that each scenario gets a copy of.
 type shared struct {
 	setup

@@ -28,6 +28,28 @@ const patience = 6 * time.Minute
 // busy limits how many emulated CPUs run at once. Some scenarios need two.
 var busy = semaphore.NewWeighted(int64(max(runtime.NumCPU(), 2)))
 
+// reserved has the scenarios that have called ReserveTwoCPUs.
+var reserved sync.Map
+
+// ReserveTwoCPUs is for a scenario that has two nodes, or races a real clock. It takes both at once, as
+// one would stand idle while it queued for the other. It must not then wait for another scenario.
+func ReserveTwoCPUs(t testing.TB) {
+	takeCPUs(t, 2)
+	reserved.Store(t, true)
+}
+
+// takeCPUs returns a function that gives them back before the scenario's end.
+func takeCPUs(t testing.TB, count int64) (release func()) {
+	if _, has := reserved.Load(t); has {
+		return func() {}
+	}
+	// This cannot fail, as the context never ends.
+	_ = busy.Acquire(context.Background(), count)
+	release = sync.OnceFunc(func() { busy.Release(count) })
+	t.Cleanup(release)
+	return release
+}
+
 // Node is a disk, and the machine that is running on it, if one is.
 type Node struct {
 	t testing.TB
@@ -76,10 +98,7 @@ func (n *Node) boot(files Files) *Node {
 }
 
 func (a *Artifacts) newNode(t testing.TB, cpus int) *Node {
-	// This cannot fail, as the context never ends.
-	_ = busy.Acquire(context.Background(), int64(cpus))
-	n := &Node{t, &state{artifacts: a, cpus: cpus, patience: patience, release: sync.OnceFunc(func() { busy.Release(int64(cpus)) })}}
-	t.Cleanup(n.release)
+	n := &Node{t, &state{artifacts: a, cpus: cpus, patience: patience, release: takeCPUs(t, int64(cpus))}}
 	// The name of t.TempDir can have a comma, which QEMU's options cannot.
 	var err error
 	n.dir, err = os.MkdirTemp(a.Bin, "node")
@@ -94,12 +113,6 @@ func (a *Artifacts) newNode(t testing.TB, cpus int) *Node {
 		}
 	})
 	return n
-}
-
-// Alone keeps a second CPU of the host from other nodes, for a scenario that races a real clock.
-func (n *Node) Alone() {
-	_ = busy.Acquire(context.Background(), 1)
-	n.t.Cleanup(func() { busy.Release(1) })
 }
 
 // Idle lets another node start, as this one will do little but wait from now on.
