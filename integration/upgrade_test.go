@@ -12,7 +12,13 @@ import (
 )
 
 // releases has the commits whose nodes every later release must be able to upgrade.
-var releases = map[string]string{"the first build": "ebd0f39", "0.1.0": "803c54c"}
+var releases = map[string]release{"the first build": {"ebd0f39", 0}, "0.1.0": {"803c54c", 1}}
+
+type release struct {
+	commit string
+	// installStatus is 1 if its install notices that kubelet would cut a pod short.
+	installStatus int
+}
 
 // kopsShutdown leaves an ordinary pod 20 s.
 const kopsShutdown = "shutdownGracePeriod: 30s\nshutdownGracePeriodCriticalPods: 10s\n"
@@ -25,20 +31,20 @@ func turnOnKubeletShutdown(n *node.Node, settings string) {
 func TestUpgradeAndReplaceKubeletsShutdown(t *testing.T) {
 	t.Parallel()
 	long(t)
-	for name, commit := range releases {
+	for name, from := range releases {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			upgradeFrom(t, commit)
+			upgradeFrom(t, from)
 		})
 	}
 }
 
-func upgradeFrom(t *testing.T, commit string) {
+func upgradeFrom(t *testing.T, from release) {
 	released := t.TempDir()
-	build := exec.Command("sh", "-ec", `git -C "$0" archive `+commit+` | tar -x; CGO_ENABLED=0 go build -trimpath -ldflags=-s -o bin/ ./cmd/...`, artifacts.Source)
+	build := exec.Command("sh", "-ec", `git -C "$0" archive `+from.commit+` | tar -x; CGO_ENABLED=0 go build -trimpath -ldflags=-s -o bin/ ./cmd/...`, artifacts.Source)
 	build.Dir, build.Stderr = released, os.Stderr
 	if build.Run() != nil {
-		t.Fatal("cannot build", commit)
+		t.Fatal("cannot build", from.commit)
 	}
 	trainer := pod("trainer", 120, "-need=45s")
 	n := setup{bare: true, kubelet: kopsShutdown, pods: append(idlePods(), trainer), files: node.Files{
@@ -48,8 +54,9 @@ func upgradeFrom(t *testing.T, commit string) {
 	waitForInhibitor(n, "kubelet")
 	ids, files, kubelet := containerIDs(n), nodeFiles(n), property(n, "kubelet", "MainPID")
 
-	// 0.1.0 exits 1 here, because kubelet would cut the trainer short.
-	n.Try("/root/released/gracebridge install")
+	if got := n.Try("/root/released/gracebridge install"); got.Status != from.installStatus {
+		t.Fatalf("the release's install gave %+v, want the status %d", got, from.installStatus)
+	}
 	requireProperties(t, n, "gracebridge", "ActiveState=active")
 	requireRefusal(t, n, unpacked+" install", "Fail kubelet-cuts-short", "default/trainer-node (20s of 2m)", "install --replace-kubelet-shutdown", "The node is not protected.")
 	requireProperties(t, n, firstUnit, "ActiveState=active", "After=containerd.service")
