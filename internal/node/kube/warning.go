@@ -145,7 +145,7 @@ func Shows(files []WarningFile, warning plan.Warning, read func(path string) []b
 	})
 }
 
-// showsAnnotation takes a file that has all the annotations for the deadline's alone.
+// showsAnnotation counts a file that has all the annotations once, as the deadline's.
 func showsAnnotation(fieldPath, key string) bool {
 	return fieldPath == "metadata.annotations['"+key+"']" || fieldPath == "metadata.annotations" && key == DeadlineAnnotation
 }

@@ -1,6 +1,6 @@
 {{- if and (ne (toString .Values.requestPolicy) "false") (include "gracebridge.remoteControl" .) }}
-# With remoteControl on, a node obeys any request on its Node. This policy lets only those write one who may
-# create "requests" in the group gracebridge.io, as cluster-admin and the role below may. It needs Kubernetes 1.30.
+# With remoteControl on, a node obeys any request on its Node. With this policy, writing one takes the right to
+# create "requests" in the group gracebridge.io. cluster-admin and the operators' role have that. It needs Kubernetes 1.30.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
