@@ -64,21 +64,15 @@ func (d *dryRun) addTo(command *cobra.Command, usage string) {
 	command.Flags().VarPF(d, "dry-run", "", usage).NoOptDefVal = "true"
 }
 
-// nodeChoice is the nodes that a command is for: those with these names, or else those that the selector matches.
-type nodeChoice struct {
-	names    []string
-	selector labels.Selector
-}
-
 // chooseNodes adds --selector, and makes the command take either that or names. One that is optional takes neither too.
-func chooseNodes(command *cobra.Command, usage string, optional bool) *nodeChoice {
-	choice, selector := new(nodeChoice), command.Flags().StringP("selector", "l", "", usage)
+func chooseNodes(command *cobra.Command, usage string, optional bool) *rollout.Choice {
+	choice, selector := new(rollout.Choice), command.Flags().StringP("selector", "l", "", usage)
 	command.Args = func(command *cobra.Command, args []string) (err error) {
-		choice.names = namesIn(nodeKinds, args...)
-		if choice.selector, err = labels.Parse(*selector); err != nil {
+		choice.Names = namesIn(nodeKinds, args...)
+		if choice.Selector, err = labels.Parse(*selector); err != nil {
 			return fmt.Errorf("--selector: %w", err)
 		}
-		named, selected := len(choice.names) > 0, !choice.selector.Empty()
+		named, selected := len(choice.Names) > 0, !choice.Selector.Empty()
 		// A variable that is empty by mistake must not choose every node.
 		missing := !named && !selected && !optional
 		if missing || named && selected {
@@ -89,22 +83,18 @@ func chooseNodes(command *cobra.Command, usage string, optional bool) *nodeChoic
 	return choice
 }
 
-func (c *nodeChoice) has(node *corev1.Node) bool {
-	return slices.Contains(c.names, node.Name) || len(c.names) == 0 && c.selector.Matches(labels.Set(node.Labels))
-}
-
-// read needs the right to list Nodes only for a selector.
-func (c *nodeChoice) read(ctx context.Context, client cluster.Client) (nodes []*corev1.Node, err error) {
-	for _, name := range c.names {
+// readNodes needs the right to list Nodes only for a selector.
+func readNodes(ctx context.Context, client cluster.Client, choice rollout.Choice) (nodes []*corev1.Node, err error) {
+	for _, name := range choice.Names {
 		node, err := client.Node(ctx, name)
 		if err != nil {
 			return nil, err
 		}
 		nodes = append(nodes, node)
 	}
-	if len(c.names) == 0 {
+	if len(choice.Names) == 0 {
 		nodes, err = client.Nodes(ctx)
-		nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !c.has(node) })
+		nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return !choice.Has(node) })
 	}
 	if err == nil && len(nodes) == 0 {
 		err = errors.New("no node was chosen")

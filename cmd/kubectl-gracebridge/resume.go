@@ -88,14 +88,14 @@ changes nothing.`,
 	return command
 }
 
-func (p *plugin) readChosen(ctx context.Context, choice *nodeChoice, timeout time.Duration) (rollout.Poll, []*corev1.Node, error) {
+func (p *plugin) readChosen(ctx context.Context, choice *rollout.Choice, timeout time.Duration) (rollout.Poll, []*corev1.Node, error) {
 	c, err := p.connect()
 	if err != nil {
 		return rollout.Poll{}, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, max(timeout, time.Second))
 	defer cancel()
-	nodes, err := choice.read(ctx, c)
+	nodes, err := readNodes(ctx, c, *choice)
 	return rollout.Poll{Cluster: c, Timeout: timeout, Nodes: len(nodes)}, nodes, err
 }
 

@@ -29,7 +29,9 @@ func timeoutFlag(command *cobra.Command, timeout *time.Duration, usage string) {
 }
 
 func newRolloutFlags(command *cobra.Command, action nodeapi.Action) *rolloutFlags {
-	f := &rolloutFlags{task: rollout.Task{Action: action, Selector: labels.Everything(), MaxUnavailable: rollout.Share{Count: 1}}}
+	f := &rolloutFlags{task: rollout.Task{
+		Action: action, Choice: rollout.Choice{Selector: labels.Everything()}, MaxUnavailable: rollout.Share{Count: 1},
+	}}
 	flags := command.Flags()
 	flags.BoolVarP(&f.yes, "yes", "y", false, "do not ask first")
 	f.dryRun.addTo(command, "show the order, how each workload would move and all that stands in the way, and change nothing")
@@ -84,7 +86,7 @@ Your own commands run on this machine through sh -c, with the node's name in $NO
 	command.MarkFlagsMutuallyExclusive("in-place", "delete-emptydir-data")
 	command.MarkFlagsMutuallyExclusive("no-outage", "force")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		f.task.Names, f.task.Selector = choice.names, choice.selector
+		f.task.Choice = *choice
 		return p.roll(command, f, func(order rollout.Result) string {
 			return fmt.Sprintf("Reboot %s, %d at a time?", countNodes(order.Left()), order.MaxUnavailable)
 		})
@@ -105,7 +107,7 @@ until it reboots. The nodes need remoteControl.`,
 	f, choice := newRolloutFlags(command, nodeapi.Drain), chooseNodes(command, "drain the nodes that have these labels", false)
 	command.Flags().Bool("ignore-daemonsets", true, "accepted as kubectl drain does; DaemonSet pods always keep running")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		f.task.Names, f.task.Selector = choice.names, choice.selector
+		f.task.Choice = *choice
 		return p.roll(command, f, func(order rollout.Result) string { return fmt.Sprintf("Drain %s?", countNodes(order.Left())) })
 	}
 	return command

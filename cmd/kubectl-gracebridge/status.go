@@ -27,7 +27,7 @@ is on the Nodes, and each keeps its part until its next rollout.`,
 		if err != nil {
 			return err
 		}
-		result, err := rollout.Status(command.Context(), c, choice.has)
+		result, err := rollout.Status(command.Context(), c, choice.Has)
 		if err != nil {
 			return err
 		}

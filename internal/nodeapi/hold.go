@@ -2,6 +2,7 @@ package nodeapi
 
 import (
 	"encoding/json"
+	"errors"
 	"slices"
 	"time"
 
@@ -40,6 +41,9 @@ const (
 	// ReleasedTime is how long after its last hold a node evicts such a pod.
 	ReleasedTime = time.Hour
 )
+
+// ErrHoldExpired is why a request fails after HoldTime.
+var ErrHoldExpired = errors.New("its hold has expired, since the plugin did not renew it")
 
 // HoldsAt reports whether the node is still to wait at that point.
 func (r Request) HoldsAt(point HoldPoint) bool { return slices.Contains(r.Holds, point) }

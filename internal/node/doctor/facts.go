@@ -129,7 +129,7 @@ func Gather(ctx context.Context, c config.Config, paths config.Paths, connection
 	f := GatherEssentials(ctx, c, paths, connection)
 	c, machine, manager := withDetected(c, f.Node), f.Node.Value, connection.Value
 	f.Cloud, f.Notices, f.Platform = notice.Detect(paths), notice.LoadStatus(notice.Chosen(c, paths), paths), notice.Platform(c, paths)
-	f.VolumeUsers = fact(volume.Host{KubeletRoot: paths.Host(string(c.Machine().KubeletRootDir))}.Users())
+	f.VolumeUsers = fact(volume.HostOf(paths, c).Users())
 	f.LastReport = fact(journal.HistoryAt(paths).LastToStopPods())
 	if errors.Is(f.LastReport.Err, report.ErrNone) {
 		f.LastReport.Err = nil

@@ -120,7 +120,7 @@ func (t Task) unfinishedOf(all []*member) (rollouts unfinished) {
 
 // ownsMarkOf also holds for a node that the task's selector has chosen before. A reboot takes off the label that asks for it.
 func (t Task) ownsMarkOf(node *member) bool {
-	return node.mark != nil && (t.selects(node) || t.sharesSelector(*node.mark))
+	return node.mark != nil && (t.Has(node.Node) || t.sharesSelector(*node.mark))
 }
 
 func (t Task) sharesSelector(m mark) bool { return m.Selector != "" && m.Selector == t.selectorText() }

@@ -152,7 +152,7 @@ func (r *Rollout) standing(node *member, m mark, account Account, s *survey) Pro
 		return Progress{Node: node.Name, Step: Off}
 	case begun:
 		return Progress{Node: node.Name, Step: Requested}
-	case !r.task.selects(node):
+	case !r.task.Has(node.Node):
 		return Progress{Node: node.Name, Step: Skipped, Detail: "it no longer matches the selector"}
 	}
 	inspected := r.task.inspect(node, s)

@@ -127,7 +127,9 @@ func viewOf(nodes ...*corev1.Node) *view {
 	return v
 }
 
-func rebootAll() Task { return Task{Action: nodeapi.Reboot, Selector: labels.Everything()} }
+func rebootAll() Task {
+	return Task{Action: nodeapi.Reboot, Choice: Choice{Selector: labels.Everything()}}
+}
 
 func stepsOf(task Task, v *view) string {
 	r, err := preview(task, v, "me")

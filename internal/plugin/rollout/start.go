@@ -73,7 +73,7 @@ func (r *run) firstWrite(p Progress, node *member) (_ cluster.Values, due bool) 
 	case p.Step != Skipped:
 		return nil, false
 	// A node that the operator skips keeps its mark for a later run.
-	case r.task.Restart || !r.task.selects(node):
+	case r.task.Restart || !r.task.Has(node.Node):
 		return cluster.Values{nodeapi.RolloutAnnotation: nil}, true
 	default:
 		// Its own unfinished turn may be in its entry.

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"gracebridge/internal/nodeapi"
@@ -49,14 +50,28 @@ func (s *Share) of(nodes int) int {
 	return max(s.Count, 1)
 }
 
+// Choice is the nodes with these Names, or else those that the Selector matches.
+type Choice struct {
+	Names    []string
+	Selector labels.Selector
+}
+
+// Has reports whether the node is one of them.
+func (c Choice) Has(node *corev1.Node) bool {
+	if len(c.Names) > 0 {
+		return slices.Contains(c.Names, node.Name)
+	}
+	return c.Selector.Matches(labels.Set(node.Labels))
+}
+
 // Task is what the operator has asked for.
 type Task struct {
 	Action nodeapi.Action
 	// Its Timeout also limits the wait for a node's turn, and for its return. With Immediate, the task is for the whole cluster at once.
 	nodeapi.Options
-	// Names chooses the nodes, or else Selector does. Those in Skip are left out.
-	Names, Skip    []string
-	Selector       labels.Selector
+	// The nodes in Skip are left out of the Choice.
+	Choice
+	Skip           []string
 	MaxUnavailable Share
 	AllowKilled    bool
 	// Restart forgets an unfinished rollout of the same nodes.
@@ -67,11 +82,6 @@ type Task struct {
 	// StartWithin is zero if a node may start at any time. The runs that name one Window share that time.
 	StartWithin time.Duration
 	Window      string
-}
-
-// selects passes over Skip.
-func (t Task) selects(node *member) bool {
-	return slices.Contains(t.Names, node.Name) || len(t.Names) == 0 && t.Selector.Matches(labels.Set(node.Labels))
 }
 
 func (t Task) skips(node *member) bool { return slices.Contains(t.Skip, node.Name) }
@@ -104,7 +114,7 @@ func (t Task) choose(all []*member, continued unfinished) []*member {
 		return group
 	}
 	chosen := slices.DeleteFunc(slices.Clone(all), func(node *member) bool {
-		return !t.selects(node) && !t.ownsMarkOf(node) && !t.inherits(node, continued)
+		return !t.Has(node.Node) && !t.ownsMarkOf(node) && !t.inherits(node, continued)
 	})
 	slices.SortFunc(chosen, func(a, b *member) int {
 		return cmp.Or(group(a)-group(b), strings.Compare(a.zone(), b.zone()), strings.Compare(a.Name, b.Name))

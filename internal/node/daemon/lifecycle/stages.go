@@ -21,10 +21,7 @@ const (
 	afterBoot    stage = "afterBoot"
 )
 
-var (
-	errHoldExpired = errors.New("its hold has expired, since the plugin did not renew it")
-	errResumed     = errors.New("it was resumed on the node")
-)
+var errResumed = errors.New("it was resumed on the node")
 
 // activate makes the request the one that is being carried out.
 func (r *requests) activate(request nodeapi.Request) {
@@ -107,7 +104,7 @@ func (m *Machine) waitBeforeReboot(ctx context.Context) (ended bool, _ error) {
 		return err != nil, err
 	case r.hasExpired(m.Uptime()):
 		ended, err := m.Host.Finish(ctx, nodeapi.Request{Action: nodeapi.Resume})
-		return ended, errors.Join(errHoldExpired, err)
+		return ended, errors.Join(nodeapi.ErrHoldExpired, err)
 	default:
 		return false, nil
 	}

@@ -79,7 +79,7 @@ func Sketch(
 		return f, err
 	}
 	facts, missing := kube.LoadFacts(c, paths)
-	volumes := volume.Host{KubeletRoot: paths.Host(string(c.Machine().KubeletRootDir))}
+	volumes := volume.HostOf(paths, c)
 	f.Live, f.Missing = plan.Live(f.Listed, facts), missing
 	for i, live := range f.Live {
 		f.Live[i] = live.WithData(volumes.IsEmpty)

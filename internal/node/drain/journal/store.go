@@ -82,10 +82,15 @@ func (s Store) Tell(message Message, now clock.Instant) error {
 	return safefile.WriteJSON(s.file(string(message)), now)
 }
 
+// ToldSince reports whether the message was left at that instant or later.
+func (s Store) ToldSince(message Message, since clock.Instant) bool {
+	at, _ := safefile.ReadJSON[clock.Instant](s.file(string(message)), report.MaxSize)
+	return at != nil && *at >= since
+}
+
 // Told reports whether the message applies to the request.
 func (s Store) Told(message Message, request kind.Request) bool {
-	at, _ := safefile.ReadJSON[clock.Instant](s.file(string(message)), report.MaxSize)
-	return at != nil && *at >= request.At
+	return s.ToldSince(message, request.At)
 }
 
 // hold keeps the drain of one request waiting for the plugin.

@@ -22,7 +22,7 @@ func (n Node) Draining() bool { return n.Store.Draining() }
 
 // ResumedSince goes by the message that a resume leaves.
 func (n Node) ResumedSince(uptime time.Duration) bool {
-	return n.Store.Told(journal.Resumed, kind.Request{Basis: kind.Basis{At: clock.Instant(uptime)}})
+	return n.Store.ToldSince(journal.Resumed, clock.Instant(uptime))
 }
 
 // drainFor returns the drain that a request asks for.
@@ -115,7 +115,7 @@ func (n Node) Finish(ctx context.Context, r nodeapi.Request) (ended bool, _ erro
 		return true, errors.New("its drain was aborted")
 	}
 	if until, held := n.Store.HeldUntil(r.DrainID()); held && until <= n.Clock.Now() {
-		return true, errors.Join(errors.New("its hold has expired, since the plugin did not renew it"), n.bringBack(ctx))
+		return true, errors.Join(nodeapi.ErrHoldExpired, n.bringBack(ctx))
 	}
 	result := state.Report()
 	result.Outcome = state.Progress.Outcome

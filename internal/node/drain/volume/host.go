@@ -15,6 +15,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"gracebridge/internal/config"
 	"gracebridge/internal/wait"
 )
 
@@ -26,6 +27,11 @@ const (
 
 // Host is the mount namespace that we run in.
 type Host struct{ KubeletRoot string }
+
+// HostOf returns the host whose kubelet the configuration describes.
+func HostOf(paths config.Paths, c config.Config) Host {
+	return Host{KubeletRoot: paths.Host(string(c.Machine().KubeletRootDir))}
+}
 
 // List returns the volumes of every pod. It touches no mount, so a hung one cannot hold it up.
 func (h Host) List() ([]Volume, error) {

@@ -12,6 +12,7 @@ import (
 
 	"gracebridge/grace"
 	"gracebridge/internal/node/drain/journal"
+	"gracebridge/internal/node/drain/volume"
 	"gracebridge/internal/node/host"
 	"gracebridge/internal/node/host/systemd"
 )
@@ -50,7 +51,7 @@ func (w Worker) kubelet(ctx context.Context, j *journal.Journal) kubelet {
 	return k
 }
 
-func (w Worker) kubeletRoot() string { return w.Paths.Host(string(w.Config.Machine().KubeletRootDir)) }
+func (w Worker) volumes() volume.Host { return volume.HostOf(w.Paths, w.Config) }
 
 // CanStartPods reports true unless it is certain that kubelet cannot.
 func (k kubelet) CanStartPods(ctx context.Context) bool {
@@ -65,7 +66,7 @@ func (k kubelet) CanStartPods(ctx context.Context) bool {
 
 // VolumeFile follows links, as kubelet's files are, but none that leads out of the pod's volumes.
 func (k kubelet) VolumeFile(uid, path string) []byte {
-	file, err := os.OpenInRoot(filepath.Join(k.worker.kubeletRoot(), "pods", uid, "volumes"), path)
+	file, err := os.OpenInRoot(filepath.Join(k.worker.volumes().KubeletRoot, "pods", uid, "volumes"), path)
 	if err != nil {
 		return nil
 	}

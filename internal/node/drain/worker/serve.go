@@ -18,7 +18,6 @@ import (
 	"gracebridge/internal/node/drain/journal"
 	"gracebridge/internal/node/drain/kind"
 	"gracebridge/internal/node/drain/pod"
-	"gracebridge/internal/node/drain/volume"
 	"gracebridge/internal/node/host"
 	"gracebridge/internal/node/kube"
 	"gracebridge/internal/plan"
@@ -205,7 +204,7 @@ func (w Worker) assemble(ctx context.Context, j *journal.Journal) (_ drain.Drain
 		HeldUntil:            func() (clock.Instant, bool) { return w.Store.HeldUntil(request.ID) },
 		LoadBalancerWait:     w.Config.LoadBalancerWait,
 		APIServerTimeout:     w.Config.APIServerTimeout,
-		Volumes:              volume.Host{KubeletRoot: w.kubeletRoot()},
+		Volumes:              w.volumes(),
 		VolumeTimeout:        w.Config.VolumeTimeout,
 	}
 	loggingIn, cancel := context.WithTimeout(ctx, j.Progress().Shorten(time.Minute))
