@@ -45,7 +45,12 @@ func takeCPUs(t testing.TB, count int64) (release func()) {
 	}
 	// This cannot fail, as the context never ends.
 	_ = busy.Acquire(context.Background(), count)
-	release = sync.OnceFunc(func() { busy.Release(count) })
+	began := time.Now()
+	release = sync.OnceFunc(func() {
+		// The time that go test reports for a scenario includes its wait for these.
+		t.Logf("held %d of the host's CPUs for %s", count, time.Since(began).Round(time.Second))
+		busy.Release(count)
+	})
 	t.Cleanup(release)
 	return release
 }
