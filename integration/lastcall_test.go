@@ -29,7 +29,7 @@ func databasePod(name string, graceSeconds int64, command ...string) *corev1.Pod
 	return p
 }
 
-// containerLog reads every log of a static pod's only container, on a node that is off.
+// containerLog reads every log of the container that its pod is named after, on a node that is off.
 func containerLog(n *node.Node, name string) (text string) {
 	for _, dir := range n.ReadDir("/var/log/pods") {
 		if strings.HasPrefix(dir, "default_"+name+"-") {

@@ -28,17 +28,17 @@ func (c cluster) installStorage() {
 		corev1.VolumeMount{Name: "kubelet", MountPath: "/var/lib/kubelet", MountPropagation: new(corev1.MountPropagationBidirectional)},
 		corev1.VolumeMount{Name: "dev", MountPath: "/dev"})
 	c.createDaemonSet(driver)
-	c.createVolume("data", corev1.PersistentVolumeFilesystem)
+	c.createVolume("data", "data", corev1.PersistentVolumeFilesystem)
 	c.waitUntilReady("csi")
 }
 
-// createVolume makes a volume and its claim. Both have that name, and so does the volume's handle.
-func (c cluster) createVolume(name string, mode corev1.PersistentVolumeMode) {
+// createVolume makes a volume and its claim. Both have that name.
+func (c cluster) createVolume(name, handle string, mode corev1.PersistentVolumeMode) {
 	ctx, meta := c.t.Context(), metav1.ObjectMeta{Name: name}
 	size, once := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("8Mi")}, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 	must(c.api.CoreV1().PersistentVolumes().Create(ctx, &corev1.PersistentVolume{ObjectMeta: meta, Spec: corev1.PersistentVolumeSpec{
 		Capacity: size, AccessModes: once, VolumeMode: &mode,
-		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csiDriver, VolumeHandle: name}},
+		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csiDriver, VolumeHandle: handle}},
 	}}, create))(c.t)
 	must(c.api.CoreV1().PersistentVolumeClaims("default").Create(ctx, &corev1.PersistentVolumeClaim{ObjectMeta: meta, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: once, VolumeMode: &mode, VolumeName: meta.Name, Resources: corev1.VolumeResourceRequirements{Requests: size},

@@ -36,7 +36,7 @@ func TestVolumesAreReleasedAndMountedAgain(t *testing.T) {
 	c := joinCluster(t, idleNode.boot(t))
 	c.configure("")
 	c.installStorage()
-	c.createVolume("raw", corev1.PersistentVolumeBlock)
+	c.createVolume("raw", "raw", corev1.PersistentVolumeBlock)
 	second := pod("second", 60, "-need=10s")
 	second.Spec.Volumes = append(second.Spec.Volumes, claim("data"))
 	second.Spec.Containers[0].VolumeMounts = append(second.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: "data", MountPath: "/part", SubPath: "part"})

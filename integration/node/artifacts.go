@@ -105,6 +105,13 @@ func (a *Artifacts) AmazonsMock() (string, error) {
 	return filepath.Join(strings.TrimSpace(out), "ec2-metadata-mock"), err
 }
 
+// MockCSIDriver finds or builds kubernetes-csi's mock driver, and the sidecar that registers a driver with kubelet.
+func (a *Artifacts) MockCSIDriver() (driver, registrar string, err error) {
+	out, err := a.command(filepath.Join(a.Source, "integration/node/build-image.sh"), "csi")
+	dir := strings.TrimSpace(out)
+	return filepath.Join(dir, "mock-driver"), filepath.Join(dir, "registrar"), err
+}
+
 // Make runs a target of the checkout's Makefile.
 func (a *Artifacts) Make(args ...string) error {
 	_, err := a.command("make", args...)

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Builds the test node's kernel, initrd and disk, and prints their directory.
 # With the argument "newer", the node has the newer Debian. With "conformance", the
-# script builds critest and busybox instead, with "amazon", Amazon's metadata mock, and
-# with "control-plane", only Kubernetes's own programs.
+# script builds critest and busybox instead, with "amazon", Amazon's metadata mock, with
+# "csi", kubernetes-csi's mock driver and registrar, and with "control-plane", only Kubernetes's own programs.
 # Each part is cached under a key made of its recipe and its pinned versions.
 set -euo pipefail
 
@@ -55,6 +55,15 @@ crictl() {
 
 amazon() {
 	GOBIN=$PWD CGO_ENABLED=0 go install -ldflags=-s "github.com/aws/amazon-ec2-metadata-mock/cmd/ec2-metadata-mock@$1"
+}
+
+# The registrar's module has replace directives, which go install refuses.
+csi() {
+	GOBIN=$PWD CGO_ENABLED=0 go install -ldflags=-s "github.com/kubernetes-csi/csi-test/v4/cmd/mock-driver@$1"
+	local registrar=github.com/kubernetes-csi/node-driver-registrar/cmd/csi-node-driver-registrar
+	go mod init csi
+	go get "$registrar@$2"
+	CGO_ENABLED=0 go build -ldflags=-s -o registrar $registrar
 }
 
 kubernetes() {
@@ -131,6 +140,10 @@ if [ "${1-}" = conformance ]; then
 fi
 if [ "${1-}" = amazon ]; then
 	cached amazon "$EC2_METADATA_MOCK_VERSION"
+	exit
+fi
+if [ "${1-}" = csi ]; then
+	cached csi "$CSI_TEST_VERSION" "$CSI_REGISTRAR_VERSION"
 	exit
 fi
 if [ "${1-}" = control-plane ]; then
