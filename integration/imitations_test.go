@@ -4,6 +4,7 @@ package integration
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -25,6 +26,12 @@ func hostNFS() node.Files {
 	files := maps.Clone(nfsServer)
 	files["/etc/nfs.conf"] = node.Text("[nfsd]\nvers3=n\ngrace-time=10\n")
 	return files
+}
+
+// readOnly returns a script that makes a directory read-only. It makes the mount where nothing
+// uses it, since the kernel refuses that while any program is updating an access time there.
+func readOnly(dir string) string {
+	return fmt.Sprintf("mkdir -p /run/read-only%[1]s; mount --bind -o ro %[1]s /run/read-only%[1]s; mount --bind /run/read-only%[1]s %[1]s", dir)
 }
 
 func TestLikeRKE2BeforeItIsReady(t *testing.T) {
@@ -119,7 +126,7 @@ func TestLikeFlatcar(t *testing.T) {
 		unitDir + "/multi-user.target.d/10-kubelet.conf": node.Text("[Unit]\nUpholds=kubelet.service containerd.service\n"),
 	}}.boot(t)
 	const program = "/opt/bin/gracebridge"
-	requireContains(t, n.Run("mount --bind -o ro /usr /usr; "+unpacked+" install"), "Wrote "+program, "The node is protected")
+	requireContains(t, n.Run(readOnly("/usr")+"; "+unpacked+" install"), "Wrote "+program, "The node is protected")
 
 	// The second drain finds kubelet held back already.
 	n.Run(program + " drain --yes; sleep 10; " + program + " drain --yes")
@@ -151,12 +158,12 @@ func TestLikeAGPUNodeOfGKE(t *testing.T) {
 Before=containerd.service
 [Service]
 Type=oneshot
-ExecStart=mount --bind -o ro /usr /usr
-ExecStart=mount --bind -o ro /opt /opt
+ExecStart=sh -ec '` + readOnly("/usr") + "; " + readOnly("/opt") + `'
 ExecStart=mount --bind -o noexec /srv/stateful/home /home
 ExecStart=mount --bind -o exec,nosuid ` + bin + " " + bin + "\n"),
 		"/srv/stateful" + bin + "/gke-exec-auth-plugin": node.Text("#!/bin/sh -e\ncat /proc/self/cgroup >>/var/lib/kubelet/pki/callers\nrm $(mktemp)\nsleep 4\ncat /var/lib/kubelet/pki/credential\n"),
 	}}.boot(t))
+	requireProperties(t, c.Node, "cos-mounts", "Result=success")
 	certificate := string(must(json.Marshal(c.ReadFile(nodeCertificate)))(t))
 	const version = "client.authentication.k8s.io/v1beta1"
 	c.WriteFile("/var/lib/kubelet/pki/credential", `{"apiVersion": "`+version+`", "kind": "ExecCredential", "status": {"clientCertificateData": `+certificate+`, "clientKeyData": `+certificate+`}}`)
