@@ -20,7 +20,7 @@ PROMTOOL := $(or $(shell command -v promtool),$(CACHE)/prometheus/usr/bin/promto
 # RUN picks scenarios, as in: make e2e RUN=TestScoreboard. SHORT=1 leaves out the long ones.
 E2E := go test -tags e2e -count=1 -timeout 5h -parallel 100 -v ./integration
 
-.PHONY: build plugin install dist image test test-cluster lint alerts demo e2e e2e-rest conformance bench demo-node demo-cluster node-tools clean help
+.PHONY: build plugin install dist dist-twice image test test-cluster lint alerts demo e2e e2e-rest conformance bench demo-node demo-cluster node-tools clean help
 
 build: ## Build the node's programs into bin/
 	$(GO_BUILD) -o $(BIN)/ $(NODE_PROGRAMS)
@@ -38,14 +38,17 @@ dist: image $(NFPM) $(CYCLONEDX) ## Make a release in dist/: archives, packages,
 	DIST=$(DIST) ARCHES='$(ARCHES)' PLUGIN_SYSTEMS='$(PLUGIN_SYSTEMS)' RELEASE_URL='$(RELEASE_URL)' VERSION=$(VERSION) \
 		NFPM=$(NFPM) CYCLONEDX=$(CYCLONEDX) deploy/package/dist.sh
 
+dist-twice: ## Check that two clones of the latest commit build the same release
+	deploy/package/twice.sh
+
 image: ## Make the Helm chart's image for every architecture, as one OCI archive in dist/
 	DIST=$(DIST) ARCHES='$(ARCHES)' VERSION=$(VERSION) deploy/package/image.sh
 
 test: ## Run the tests that need no root, with the race detector
 	go test -race -count=1 ./...
 
-test-cluster: ## Run the drain, the plugin and the chart against a real API server and controllers, with stand-ins for the nodes
-	go test -tags e2e -count=1 -parallel 100 -run '^Test(WithARealControlPlane|FindingAPeer)' ./internal/node/drain
+test-cluster: ## Run the drain, the plugin and the chart against a real API server and controllers, and notices against Amazon's mock
+	go test -tags e2e -count=1 -parallel 100 -run '^Test(WithARealControlPlane|FindingAPeer|ANodesCredentials|AmazonsOwnMock)' -p 1 ./internal/node/drain ./internal/node/notice
 	go test -tags e2e -count=1 -p 1 -parallel 4 -timeout 30m ./cmd/kubectl-gracebridge ./deploy
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint

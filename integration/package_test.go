@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 )
@@ -42,20 +41,4 @@ func TestDebianPackage(t *testing.T) {
 	requireSame(t, "the containers", containerIDs(n), ids)
 	addPods(t, n, pod("afterwards", 30))
 	requireSame(t, "what is left after a purge", n.Run("dpkg -P gracebridge >/dev/null; ls -d /etc/gracebridge /var/lib/gracebridge /run/gracebridge 2>/dev/null || true"), "")
-}
-
-func TestTwoBuildsOfOneCommitAreIdentical(t *testing.T) {
-	t.Parallel()
-	long(t)
-	var sums []string
-	for _, umask := range []string{"022", "077"} {
-		clone := t.TempDir()
-		build := exec.Command("sh", "-ec", `umask $1; git clone -q "file://$0" "$2"; make -C "$2" dist ARCHES=amd64 PLUGIN_SYSTEMS=linux`, artifacts.Source, umask, clone)
-		if out, err := build.CombinedOutput(); err != nil {
-			t.Fatalf("%v:\n%s", err, out)
-		}
-		sums = append(sums, string(must(os.ReadFile(filepath.Join(clone, "dist/SHA256SUMS")))(t)))
-	}
-	requireContains(t, sums[0], ".deb", ".rpm", ".tgz", "gracebridge-image-", "gracebridge-runc-", "kubectl-gracebridge-", ".cdx.json")
-	requireSame(t, "the checksums", sums[1], sums[0])
 }
