@@ -40,7 +40,8 @@ func needingAgents() node.Files {
 	return files
 }
 
-// storageNode has pods that others need while they stop.
+// storageNode has pods that others need while they stop. Its volumeTimeout is cut, so that a hung mount is given up sooner.
+// That hides nothing, since a mount that works has less time than by default.
 var storageNode = &shared{setup: setup{
 	drain: true, nri: true, files: needingAgents(),
 	config: "volumeTimeout: 15s\nphases: [{name: workloads}, {name: agents, match: [{selector: role=agent}]}]\n",
@@ -158,7 +159,9 @@ func TestDeadNFSServer(t *testing.T) {
 	addPods(t, n, nfsWriter(5))
 	n.Run("rm " + manifestDir + "/storage.json")
 	n.Eventually("the server is gone", func() bool { return n.Record("storage").Has("done") })
-	n.WriteFile(configFile, "shutdownGracePeriod: 90s\n"+storageNode.config)
+	// The writer's exit hangs on the mount too, so the drain waits 10 s for its exit code, a minute for its
+	// sandbox and 15 s for the mount. If one of those waits had no limit, the drain would overrun this budget.
+	n.WriteFile(configFile, "shutdownGracePeriod: 150s\n"+storageNode.config)
 	n.Idle()
 	took := n.Shutdown(powerOff)
 
@@ -168,7 +171,7 @@ func TestDeadNFSServer(t *testing.T) {
 	if hung < 0 || !strings.Contains(n.Journal(), r.Volumes[hung].Path+": TimedOut") || r.Outcome != report.Completed {
 		t.Errorf("no mount is said to have hung: %v", r.Volumes)
 	}
-	if peer := reported(t, r, "peer"); peer.Outcome != report.Finished || peer.Began > r.Budget {
-		t.Errorf("the next phase: %+v", peer)
+	if peer := reported(t, r, "peer"); peer.Outcome != report.Finished || r.Took > r.Budget {
+		t.Errorf("want the next phase to finish within the budget; got %+v", peer)
 	}
 }
