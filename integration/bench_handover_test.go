@@ -34,9 +34,13 @@ import (
 // BenchmarkHandOver runs two columns of the cluster scoreboard.
 func BenchmarkHandOver(b *testing.B) {
 	var theirs, ours departure
-	b.Run("kubectl", func(b *testing.B) { theirs = leave(b, byKubectl) })
+	b.Run("kubectl", func(b *testing.B) {
+		theirs = leave(b, byKubectl)
+		theirs.requireScore(b, byKubectl.score)
+	})
 	b.Run("drain", func(b *testing.B) {
 		ours = leave(b, byGracebridge)
+		ours.requireScore(b, byGracebridge.score)
 		b.ReportMetric(float64(ours.dbReadyElsewhere()-ours.asked)/float64(theirs.dbReadyElsewhere()-theirs.asked), "db-ready/kubectl")
 		b.ReportMetric(float64(ours.off-ours.asked)/float64(theirs.off-theirs.asked), "node-off/kubectl")
 	})

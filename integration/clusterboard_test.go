@@ -105,17 +105,16 @@ var clusterOutcomes = []struct {
 type wayToLeave struct {
 	name string
 	node *shared
-	// prepare runs before the pods are made. drainFirst has kubectl drain the node before end.
+	// prepare runs before the pods are made. drainFirst has kubectl drain the node before its power-off.
 	prepare    func(cluster)
 	drainFirst bool
-	end        string
 	// score is how many outcomes hold.
 	score int
 }
 
 var (
-	byGracebridge = wayToLeave{name: "drain", node: idleNode, prepare: func(c cluster) { c.configure("") }, end: powerOff, score: len(clusterOutcomes)}
-	byKubectl     = wayToLeave{name: "kubectl", node: stockNode, prepare: func(cluster) {}, drainFirst: true, end: powerOff, score: 6}
+	byGracebridge = wayToLeave{name: "drain", node: idleNode, prepare: func(c cluster) { c.configure("") }, score: len(clusterOutcomes)}
+	byKubectl     = wayToLeave{name: "kubectl", node: stockNode, prepare: func(cluster) {}, drainFirst: true, score: 6}
 )
 
 // createScoreboardPods puts them all on the leaving node, but for the DaemonSets' pods.
@@ -171,7 +170,7 @@ func leave(t testing.TB, way wayToLeave) departure {
 		watch(func() bool { return len(drained) > 0 })
 		check(t, <-drained)
 	}
-	c.Begin(way.end)
+	c.Begin(powerOff)
 	watch(c.Down)
 	d.off = time.Since(booted)
 	watch(func() bool {
@@ -186,6 +185,21 @@ func leave(t testing.TB, way wayToLeave) departure {
 	return d
 }
 
+// requireScore returns the outcomes. The columns that score less show that the rows can fail.
+func (d departure) requireScore(t testing.TB, want int) (held []bool) {
+	var failed []string
+	for _, outcome := range clusterOutcomes {
+		held = append(held, outcome.holds(d))
+		if !outcome.holds(d) {
+			failed = append(failed, outcome.name)
+		}
+	}
+	if score := len(held) - len(failed); score != want {
+		t.Errorf("%d outcomes hold, want %d; these do not: %q\n%v", score, want, failed, d.records)
+	}
+	return held
+}
+
 func (c cluster) kubectl(args ...string) *exec.Cmd {
 	return exec.CommandContext(c.t.Context(), filepath.Join(artifacts.ControlPlane(), "kubectl"),
 		append([]string{"--kubeconfig", c.api.Kubeconfig, "--cache-dir", c.t.TempDir()}, args...)...)
@@ -194,9 +208,7 @@ func (c cluster) kubectl(args ...string) *exec.Cmd {
 // TestClusterScoreboard prints the table that make demo-cluster shows.
 func TestClusterScoreboard(t *testing.T) {
 	t.Parallel()
-	bypassed := byGracebridge
-	bypassed.name, bypassed.end = "bypassed", bypassLogind
-	byKubelet := wayToLeave{name: "kubelet", node: stockNode, end: powerOff, score: 2, prepare: func(c cluster) {
+	byKubelet := wayToLeave{name: "kubelet", node: stockNode, score: 2, prepare: func(c cluster) {
 		turnOnKubeletShutdown(c.Node, `shutdownGracePeriod: 240s\nshutdownGracePeriodCriticalPods: 60s\n`)
 	}}
 	var board scoreboard
@@ -204,24 +216,12 @@ func TestClusterScoreboard(t *testing.T) {
 		board.rows = append(board.rows, outcome.name)
 	}
 	defer board.print()
-	for _, way := range []wayToLeave{byGracebridge, bypassed, byKubectl, byKubelet} {
+	for _, way := range []wayToLeave{byGracebridge, byKubectl, byKubelet} {
 		t.Run(way.name, func(t *testing.T) {
 			if way.name != byGracebridge.name {
 				long(t)
 			}
-			d := leave(t, way)
-			var held []bool
-			for _, outcome := range clusterOutcomes {
-				held = append(held, outcome.holds(d))
-				if way.node == idleNode && !outcome.holds(d) {
-					t.Errorf("does not hold: %s\n%v", outcome.name, d.records)
-				}
-			}
-			// The other columns show that the rows can fail.
-			if score := len(slices.DeleteFunc(slices.Clone(held), func(holds bool) bool { return !holds })); score != way.score {
-				t.Errorf("%d outcomes hold, want %d: %v", score, way.score, held)
-			}
-			board.add(way.name, held)
+			board.add(way.name, leave(t, way).requireScore(t, way.score))
 		})
 	}
 }

@@ -29,10 +29,6 @@ func TestDebian13(t *testing.T) {
 		end  func(*testing.T, *node.Node)
 		kind report.Shutdown
 	}{
-		"power-off": {kind: report.PowerOff, end: func(t *testing.T, n *node.Node) {
-			requireContains(t, n.Run("systemctl --version; gracebridge install"), "systemd 257", "containerd 1.7", "NRI is off", "Nothing to change")
-			n.Shutdown(powerOff)
-		}},
 		"halt": {kind: report.Halt, end: func(_ *testing.T, n *node.Node) { n.Shutdown("systemctl halt") }},
 		"the power button": {kind: report.PowerOff, end: func(_ *testing.T, n *node.Node) {
 			n.PressPowerButton()
@@ -57,9 +53,10 @@ func TestDebian13(t *testing.T) {
 		})
 	}
 
-	t.Run("uninstall", func(t *testing.T) {
+	t.Run("install again, and uninstall", func(t *testing.T) {
 		t.Parallel()
 		n := debian13Node.boot(t)
+		requireContains(t, n.Run("systemctl --version; gracebridge install"), "systemd 257", "containerd 1.7", "NRI is off", "Nothing to change")
 		ids := containerIDs(n)
 		n.Run("gracebridge uninstall")
 		if left := n.Run("find /etc/systemd /run/systemd/system /usr/local/bin -name '*gracebridge*'"); left != "" {
@@ -96,9 +93,7 @@ func softRebootThenPowerOff(t *testing.T, n *node.Node) {
 func TestTheInhibitorTellsThePowerButtonFromAReboot(t *testing.T) {
 	t.Parallel()
 	long(t)
-	c := joinCluster(t, setup{runtime: containerd17, drain: true, repair: true, pods: idlePods(), config: "inhibit: true", files: node.Files{
-		"/etc/systemd/logind.conf.d/patient.conf": node.Text("[Login]\nInhibitDelayMaxSec=600\n"),
-	}}.boot(t))
+	c := joinCluster(t, setup{runtime: containerd17, drain: true, repair: true, pods: idlePods(), config: "inhibit: true", files: patientLogind}.boot(t))
 	c.addPeer()
 	c.createDeployment(pod("web", 30))
 	c.waitUntilReady("web")

@@ -24,21 +24,24 @@ func idlePods() []*corev1.Pod { return []*corev1.Pod{pod("idle", 600)} }
 
 func TestDrainScores(t *testing.T) {
 	t.Parallel()
-	for name, end := range map[string]func(*testing.T, *node.Node){
-		"logind bypassed": func(_ *testing.T, n *node.Node) { n.Shutdown(bypassLogind) },
-		"logind masked, at a halt": func(t *testing.T, n *node.Node) {
+	for name, way := range map[string]struct {
+		long bool
+		end  func(*testing.T, *node.Node)
+	}{
+		"logind bypassed": {end: func(_ *testing.T, n *node.Node) { n.Shutdown(bypassLogind) }},
+		"logind masked, at a halt": {long: true, end: func(t *testing.T, n *node.Node) {
 			n.Run("systemctl mask --now systemd-logind")
 			n.Shutdown("systemctl halt")
 			if lastReport(t, n).Shutdown != "halt" {
 				t.Error("not reported as a halt")
 			}
-		},
-		"the daemon dead and only the backstop unit, by the power button": func(_ *testing.T, n *node.Node) {
+		}},
+		"the daemon dead and only the backstop unit, by the power button": {end: func(_ *testing.T, n *node.Node) {
 			n.Run("systemctl kill -s KILL gracebridge; systemctl stop gracebridge " + firstUnit)
 			n.PressPowerButton()
 			n.WaitOff()
-		},
-		"a broken config file, and nowhere to write": func(t *testing.T, n *node.Node) {
+		}},
+		"a broken config file, and nowhere to write": {long: true, end: func(t *testing.T, n *node.Node) {
 			n.WriteFile(configFile, "shutdownGracePeriod: soon\n")
 			n.Run(`mkdir -p /var/lib/gracebridge; mount -o bind,ro /var/lib/gracebridge /var/lib/gracebridge
 				mkdir -p /run/gracebridge; mount -t tmpfs -o size=4k full /run/gracebridge; head -c 4096 /dev/zero >/run/gracebridge/filler`)
@@ -48,8 +51,8 @@ func TestDrainScores(t *testing.T) {
 					t.Error("not logged:", text)
 				}
 			}
-		},
-		"an inhibitor that logind caps at 5 s": func(t *testing.T, n *node.Node) {
+		}},
+		"an inhibitor that logind caps at 5 s": {long: true, end: func(t *testing.T, n *node.Node) {
 			inhibit(n)
 			addPods(t, n, withHook(pod("spanning", 60), 15*time.Second))
 			n.Shutdown(powerOff)
@@ -59,8 +62,8 @@ func TestDrainScores(t *testing.T) {
 			if r := n.Record("spanning"); !r.InOrder("hook", "hook-done", "signal", "done") {
 				t.Error(r)
 			}
-		},
-		"the drain killed half-way, and the clock stepped": func(t *testing.T, n *node.Node) {
+		}},
+		"the drain killed half-way, and the clock stepped": {end: func(t *testing.T, n *node.Node) {
 			addPods(t, n, withHook(pod("cut-off", 60), 50*time.Second), pod("deadline", 25, "-stubborn"))
 			n.Begin(powerOff)
 			n.Eventually("the drain is half-way", func() bool {
@@ -78,12 +81,15 @@ func TestDrainScores(t *testing.T) {
 			if r := n.Record("deadline"); len(r.All("signal")) != 1 || (r.End()-r.At("signal")-24*time.Second).Abs() > 6*time.Second {
 				t.Errorf("signalled %d times, and lived %s of its 25 s", len(r.All("signal")), r.End()-r.At("signal"))
 			}
-		},
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			if way.long {
+				long(t)
+			}
 			n := drainNode.boot(t)
-			end(t, n)
+			way.end(t, n)
 			requireScore(t, n, len(outcomes))
 		})
 	}

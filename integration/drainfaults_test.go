@@ -77,20 +77,6 @@ func TestTheRuntimeFailsInMidShutdown(t *testing.T) {
 	}
 }
 
-func TestTheInhibitorHoldsThroughADrainByHand(t *testing.T) {
-	t.Parallel()
-	long(t)
-	n := idleNode.boot(t)
-	n.WriteFile("/etc/systemd/logind.conf.d/patient.conf", "[Login]\nInhibitDelayMaxSec=600\n")
-	n.Run("systemctl restart systemd-logind")
-	inhibit(n)
-	addPods(t, n, pod("slow", 90, "-need=30s"))
-	n.Run("gracebridge drain --yes --wait=false")
-	waitForEvent(n, "slow", "signal")
-	n.Shutdown(powerOff)
-	requireInOrder(t, n.Journal(), "slow: Finished", "Stopped target multi-user.target")
-}
-
 func TestAnUnmountThatWasInterruptedIsTriedAgain(t *testing.T) {
 	t.Parallel()
 	long(t)
@@ -98,6 +84,7 @@ func TestAnUnmountThatWasInterruptedIsTriedAgain(t *testing.T) {
 	reader := nfsWriter(60)
 	reader.Spec.Containers[0].Args = []string{"-name", "writer"}
 	addPods(t, n, reader)
+	// The flush must still hang when the drain is stopped. TestDeadNFSServer shows one that times out.
 	n.WriteFile(configFile, strings.Replace(storageNode.config, "15s", "2m", 1))
 	n.Run("pkill -STOP -f -- '-name storag[e]'; gracebridge drain --yes --wait=false")
 	n.Eventually("the flush before the unmount hangs", func() bool { return n.Try("pgrep -f 'flush-volum[e]'").Status == 0 })

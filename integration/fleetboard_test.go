@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/watch"
@@ -36,10 +35,8 @@ var fleetWorkloads = []struct {
 func slowToStart(name string, seconds int32) *corev1.Pod {
 	p := pod(name, 30)
 	// The port is kubelet's own, which is always open.
-	p.Spec.Containers[0].ReadinessProbe = &corev1.Probe{
-		InitialDelaySeconds: seconds, PeriodSeconds: 2, TimeoutSeconds: 10,
-		ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Host: "127.0.0.1", Port: intstr.FromInt32(10248)}},
-	}
+	p.Spec.Containers[0].ReadinessProbe = portProbe(10248)
+	p.Spec.Containers[0].ReadinessProbe.InitialDelaySeconds = seconds
 	apart := corev1.PodAffinityTerm{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}}}
 	p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
 		PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{Weight: 100, PodAffinityTerm: apart}},

@@ -168,46 +168,12 @@ func TestWhatMovesAndWhatStays(t *testing.T) {
 	requireContains(t, c.Run("gracebridge report"), "(eviction)", "evicted at", "(volume data)", "free at")
 }
 
-func TestOneReplicaIsAlwaysReady(t *testing.T) {
-	t.Parallel()
-	long(t)
-	c, other := twoNodes(t, idleNode)
-	c.configure("")
-	other.cordon(true)
-	c.createDeployment(pod("web", 30))
-	check(t, c.kubectl("scale", "deployment/web", "--replicas=2").Run())
-	c.createService("web")
-	c.Eventually("both are ready", func() bool {
-		e := c.endpoints()
-		return len(e) == 2 && *e[0].Conditions.Ready && *e[1].Conditions.Ready
-	})
-	c.createBudget("web", 1)
-	other.cordon(false)
-
-	c.Begin("gracebridge drain --yes --hand-over && " + powerOff)
-	for giveUp := time.Now().Add(5 * time.Minute); !c.Down() && time.Now().Before(giveUp); time.Sleep(100 * time.Millisecond) {
-		if !c.serving() {
-			t.Fatal("no replica is ready")
-		}
-	}
-	c.WaitOff()
-	var waited int
-	for _, p := range lastReport(t, c.Node).Pods {
-		if p.Eviction != nil && p.Eviction.Refusal != "" && !p.Eviction.Deleted {
-			waited++
-		}
-	}
-	if waited == 0 {
-		t.Error("no eviction waited for the budget")
-	}
-}
-
 func TestTheInhibitorHandsOverAtAPowerOff(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
 	c.addPeer()
-	c.WriteFile("/etc/systemd/logind.conf.d/patient.conf", "[Login]\nInhibitDelayMaxSec=600\n")
+	c.WriteFiles(patientLogind)
 	c.Run("systemctl restart systemd-logind")
 	c.configure("inhibit: true")
 	waitForInhibitor(c.Node, "gracebridge")

@@ -49,6 +49,7 @@ func (c chart) helm(args ...string) {
 	}
 }
 
+// upgrade has the readiness probe ask twice as often as by default, so that a rollout of the chart ends sooner.
 func (c chart) upgrade(values ...string) {
 	c.t.Helper()
 	c.helm("upgrade", "--install", "gracebridge", filepath.Join(c.home, "gracebridge-1.0.0.tgz"),

@@ -9,6 +9,9 @@ import (
 	"gracebridge/integration/node"
 )
 
+// patientLogind is what a node with inhibit needs, since logind would otherwise wait only 5 s. TestDrainScores has that default.
+var patientLogind = node.Files{"/etc/systemd/logind.conf.d/patient.conf": node.Text("[Login]\nInhibitDelayMaxSec=600\n")}
+
 func waitForInhibitor(n *node.Node, who string) {
 	n.Eventually(who+" holds an inhibitor", func() bool {
 		return strings.Contains(n.Try("busctl call org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager ListInhibitors").Stdout, `"`+who+`"`)
@@ -32,7 +35,7 @@ func TestInhibitor(t *testing.T) {
 	t.Parallel()
 	long(t)
 	n := idleNode.boot(t)
-	n.WriteFile("/etc/systemd/logind.conf.d/patient.conf", "[Login]\nInhibitDelayMaxSec=600\n")
+	n.WriteFiles(patientLogind)
 	inhibit(n)
 	taken := func() int { return strings.Count(n.Journal(), "Holding the shutdown inhibitor") }
 	for _, script := range []string{
@@ -51,7 +54,7 @@ func TestInhibitor(t *testing.T) {
 	}
 
 	// logind forgets a delayed shutdown when it restarts.
-	n.Run("systemd-run systemd-inhibit --what=shutdown --mode=delay --who=other sleep 600")
+	n.Run("systemd-run --unit other systemd-inhibit --what=shutdown --mode=delay --who=other sleep 600")
 	waitForInhibitor(n, "other")
 	n.Run(powerOff)
 	n.Eventually("the pod has stopped", func() bool { return n.Record("idle").Has("done") })
@@ -59,4 +62,11 @@ func TestInhibitor(t *testing.T) {
 	n.WaitForJournal("The shutdown was called off; kubelet runs again")
 	waitForRestart(n, "idle")
 	waitForInhibitor(n, "gracebridge")
+
+	// The inhibitor holds a shutdown back for a drain that was begun by hand, too.
+	addPods(t, n, pod("slow", 90, "-need=30s"))
+	n.Run("systemctl stop other; gracebridge drain --yes --wait=false")
+	waitForEvent(n, "slow", "signal")
+	n.Shutdown(powerOff)
+	requireInOrder(t, n.Journal(), "slow: Finished", "Stopped target multi-user.target")
 }

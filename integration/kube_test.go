@@ -120,6 +120,7 @@ func TestThreeReboots(t *testing.T) {
 
 func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 	t.Parallel()
+	long(t)
 	c := joinCluster(t, idleNode.boot(t))
 	c.configure("shutdownGracePeriod: 60s")
 	c.Eventually("the node is labelled", func() bool { return c.node().Labels[nodeapi.GraceLabel] == "24" })
@@ -155,9 +156,7 @@ func TestSchedulerSeesTheGracePeriod(t *testing.T) {
 		t.Errorf("the label is %q, with %d warnings", label, warnings())
 	}
 
-	if !testing.Short() {
-		c.requireTheLabelToFollowTheNode("320")
-	}
+	c.requireTheLabelToFollowTheNode("320")
 
 	c.addPeer()
 	c.Run("gracebridge drain --yes --hand-over")

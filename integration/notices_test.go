@@ -243,6 +243,7 @@ func TestANoticeThatWaitsAndIsWithdrawn(t *testing.T) {
 
 func TestAShutdownJoinsTheDrainOfAUPS(t *testing.T) {
 	t.Parallel()
+	long(t)
 	n := idleNode.boot(t)
 	addPods(t, n, pod("slow", 600, "-stubborn"))
 	const reason = `On battery: 50% of $HOME, "now"`

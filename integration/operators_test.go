@@ -18,7 +18,7 @@ import (
 // rebootOne runs the command on this node, and plays the firmware. It calls meanwhile until the node is down, and then whileOff.
 func (c cluster) rebootOne(meanwhile, whileOff func()) string {
 	c.t.Helper()
-	rollout := c.beginPlugin("reboot", c.name, "--yes", "--timeout", "8m")
+	rollout := c.beginPlugin("reboot", c.name, "--yes", giveUpSooner)
 	for !c.Down() && !wait.Closed(rollout.ended) {
 		meanwhile()
 		time.Sleep(200 * time.Millisecond)

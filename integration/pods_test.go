@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"gracebridge/integration/node"
 	"gracebridge/internal/plan"
@@ -57,6 +58,12 @@ func withHook(p *corev1.Pod, need time.Duration) *corev1.Pod {
 	return withPreStop(p, corev1.LifecycleHandler{
 		Exec: &corev1.ExecAction{Command: []string{"/workload", "-hook", "-name", p.Name, "-need", need.String()}},
 	})
+}
+
+// portProbe waits longer than the usual second, which a kubelet on an emulated CPU can miss. A closed port still fails at once.
+func portProbe(port int32) *corev1.Probe {
+	open := &corev1.TCPSocketAction{Host: "127.0.0.1", Port: intstr.FromInt32(port)}
+	return &corev1.Probe{PeriodSeconds: 2, TimeoutSeconds: 10, ProbeHandler: corev1.ProbeHandler{TCPSocket: open}}
 }
 
 func manifestPath(p *corev1.Pod) string { return manifestDir + "/" + p.Name + ".json" }

@@ -139,6 +139,7 @@ func TestCrictlThroughTheProxy(t *testing.T) {
 	t.Parallel()
 	long(t)
 	n := proxyNode.boot(t)
+	// The timeout is crictl's own, of 2 s by default. BenchmarkProxy has the proxy's latency.
 	const crictl = "crictl --timeout 60s -r unix://" + proxySocket + " "
 	n.Run(crictl + "events >/tmp/events 2>&1 &")
 	server := pod("server", 30, "-listen=:8080", "-chatty")

@@ -52,8 +52,7 @@ func (p pair) withBudgets() pair {
 	db := databasePod("postgres", 60, "/usr/lib/postgresql/15/bin/postgres", "-D", "/postgres", "-k", "", "-c", "shared_buffers=4MB")
 	delete(db.Annotations, plan.DisposableAnnotation)
 	db.Spec.SecurityContext, db.Spec.NodeSelector = &corev1.PodSecurityContext{RunAsUser: new(int64(999))}, map[string]string{corev1.LabelHostname: c.name}
-	db.Spec.Containers[0].ReadinessProbe = &corev1.Probe{PeriodSeconds: 2, TimeoutSeconds: 10, ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Host: "127.0.0.1"}}}
-	db.Spec.Containers[0].ReadinessProbe.TCPSocket.Port.IntVal = 5432
+	db.Spec.Containers[0].ReadinessProbe = portProbe(5432)
 	c.createStatefulSet(db)
 	c.createDeployment(pod("web", 30, "-need=2s"))
 	check(t, c.kubectl("scale", "deployment", "web", "--replicas=2").Run())
@@ -101,9 +100,12 @@ func (p pair) beginReboot(flags ...string) *background {
 	return p[0].beginPlugin(append([]string{"reboot", "-l", corev1.LabelOSStable + "=linux", "--yes"}, flags...)...)
 }
 
+// giveUpSooner cuts the plugin's default of 30 minutes, which only ends a failing scenario earlier.
+const giveUpSooner = "--timeout=8m"
+
 // reboot runs the command to its end.
 func (p pair) reboot(whileOff func(cluster)) (took time.Duration) {
-	began, rollout := time.Now(), p.beginReboot("--timeout", "8m")
+	began, rollout := time.Now(), p.beginReboot(giveUpSooner)
 	p.playFirmware(rollout.hasEnded, whileOff)
 	rollout.require(p[0].t, 0)
 	return time.Since(began)

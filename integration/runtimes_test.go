@@ -15,6 +15,10 @@ import (
 // crioVariable names a folder with crio and pinns, which no package source has.
 const crioVariable = "GRACEBRIDGE_CRIO_DIR"
 
+// nriTimeout is raised from 2 s, which an emulated CPU that is starting many pods can miss. The runtime
+// then drops the plugin and repair takes over, and TestNRINeverHoldsUpTheRuntime shows that.
+const nriTimeout = "10s"
+
 type runtimeKind int
 
 const (
@@ -87,8 +91,7 @@ cni.bin_dir = "/usr/lib/cni"
 %s`
 	}
 	if s.nri {
-		// An emulated CPU that is starting many pods can miss the usual 2 s.
-		handler += "[plugins.\"io.containerd.nri.v1.nri\"]\ndisable = false\nplugin_request_timeout = \"10s\"\n"
+		handler += fmt.Sprintf("[plugins.\"io.containerd.nri.v1.nri\"]\ndisable = false\nplugin_request_timeout = %q\n", nriTimeout)
 	}
 	files["/etc/containerd/config.toml"] = node.Text(fmt.Sprintf(config, node.PauseImage, handler) + s.containerd)
 	files.Enable("containerd.service")
@@ -112,14 +115,14 @@ storage_driver = "overlay"
 pause_image = %q
 pause_command = "/workload"
 [crio.nri]
-nri_plugin_request_timeout = "10s"
+nri_plugin_request_timeout = %q
 [crio.network]
 plugin_dirs = ["/usr/lib/cni"]
 [crio.runtime]
 default_runtime = "runc"
 [crio.runtime.runtimes.runc]
 runtime_path = %q
-`, node.PauseImage, map[bool]string{false: "/usr/local/bin/runc", true: "/usr/bin/gracebridge-runc"}[s.wrapper]))
+`, node.PauseImage, nriTimeout, map[bool]string{false: "/usr/local/bin/runc", true: "/usr/bin/gracebridge-runc"}[s.wrapper]))
 	if s.hook {
 		files["/usr/share/containers/oci/hooks.d/gracebridge.json"] = node.CopyOf(filepath.Join(artifacts.Source, "deploy/hooks.d/gracebridge.json"))
 	}

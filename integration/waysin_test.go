@@ -15,6 +15,7 @@ var (
 	crioProxyNode = &shared{setup: setup{runtime: crio, proxy: true, pods: bridgePods()}}
 )
 
+// TestWaysIn leaves the proxy on containerd 2 to TestScoreboard, and repair on it to TestRepair.
 func TestWaysIn(t *testing.T) {
 	t.Parallel()
 	pods := bridgePods()
@@ -25,7 +26,6 @@ func TestWaysIn(t *testing.T) {
 		late bool
 		long bool
 	}{
-		{name: "containerd 2/proxy", boot: proxyNode.boot},
 		{name: "containerd 2/NRI", boot: nriNode.boot},
 		{name: "containerd 2/wrapper", boot: setup{wrapper: true, pods: pods}.boot},
 		{name: "containerd 2/hook", boot: setup{hook: true, pods: pods}.boot, late: true},
