@@ -133,6 +133,39 @@ func TestWhenEveryPodStays(t *testing.T) {
 	}
 }
 
+// Kubelet looks at the containers once a second. The Jobs exit at different points of that second.
+func TestARunningKubeletReportsNoInterruptedJobAsASuccess(t *testing.T) {
+	t.Parallel()
+	long(t)
+	c := joinCluster(t, idleNode.boot(t))
+	c.configure("")
+	c.addPeer()
+	jobs := []string{"broken"}
+	c.createJob(pod("broken", 90, "-status=3"), corev1.RestartPolicyNever)
+	for i := 1; i <= 5; i++ {
+		jobs = append(jobs, fmt.Sprint("job", i))
+		restart := []corev1.RestartPolicy{corev1.RestartPolicyNever, corev1.RestartPolicyOnFailure}[i%2]
+		c.createJob(pod(jobs[i], 90, fmt.Sprint("-need=", time.Duration(i)*12200*time.Millisecond)), restart)
+	}
+	c.waitUntilReady(jobs...)
+	first := map[string]string{}
+	for _, job := range jobs {
+		first[job] = c.pods(job)[0].Name
+	}
+
+	c.Run("gracebridge drain --keep-kubelet --yes")
+	for _, job := range jobs {
+		c.requireRetry(job)
+	}
+	// A Job that has counted its pod in time would hide a success that came later.
+	for job, name := range first {
+		status := must(c.api.CoreV1().Pods("default").Get(t.Context(), name, get))(t).Status
+		if code := status.ContainerStatuses[0].State.Terminated.ExitCode; status.Phase != corev1.PodFailed || (code == 3) != (job == "broken") {
+			t.Errorf("%s: got the phase %s and the exit code %d", name, status.Phase, code)
+		}
+	}
+}
+
 // The API server is away, so only kubelet can report the pods, after the boot.
 func TestAnInterruptedJobDoesNotSucceed(t *testing.T) {
 	t.Parallel()

@@ -27,6 +27,7 @@ import (
 	"gracebridge/internal/node/drain/pod"
 	"gracebridge/internal/plan"
 	"gracebridge/internal/report"
+	"gracebridge/internal/wait"
 )
 
 const never = 1000 * time.Hour
@@ -407,6 +408,19 @@ func (n *fakeNode) Of(id string) (processes []pod.Process) {
 		}
 	})
 	return processes
+}
+
+func (n *fakeNode) Exit(ctx context.Context, id string) <-chan struct{} {
+	exited := make(chan struct{})
+	go func() {
+		for wait.For(ctx, 10*time.Millisecond) {
+			if len(n.Of(id)) == 0 {
+				close(exited)
+				return
+			}
+		}
+	}()
+	return exited
 }
 
 func (n *fakeNode) Signal(id string, pid int, signal syscall.Signal) {

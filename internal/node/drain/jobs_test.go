@@ -58,11 +58,21 @@ func TestAJobThatTheDrainInterruptsHasNotSucceeded(t *testing.T) {
 	onFakeClock(t, "even if the runtime is slow to give its exit code", func(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "job", grace: 30, need: second})
 		c.run(keepingKubelet(c.plannedRequest(0)), func(d *Drain) { d.Runtime.CRI = slowToReportExits{d.Runtime.CRI, c.after(time.Minute)} })
-		c.requireOrder(t, "finish job", "sandbox job")
+		c.require(t, "1s finish job", "11s finish job", "11s sandbox job")
 		if exit, known := c.exits["job"]["job"]; known {
 			t.Errorf("got the exit %+v, which the runtime has not given", exit)
 		}
 	})
+	for _, name := range []string{"job", "retry"} {
+		onFakeClock(t, "and before the runtime has told kubelet of the exit: "+name, func(t *testing.T) {
+			c := newFakeCluster(fakeContainer{name: name, grace: 30, need: second, code: 3})
+			c.run(keepingKubelet(c.plannedRequest(0)), func(d *Drain) { d.Runtime.CRI = slowToReportExits{d.Runtime.CRI, c.after(5 * second)} })
+			c.require(t, "1s finish "+name, "5s finish "+name, "5s sandbox "+name)
+			if exit := c.exits[name][name]; exit.Code != 3 {
+				t.Errorf("got the exit %+v in the end, want the true code", exit)
+			}
+		})
+	}
 	onFakeClock(t, "without the API server, kubelet finds no exit status to believe", func(t *testing.T) {
 		c := newFakeCluster(fakeContainer{name: "job", grace: 30, need: second}, fakeContainer{name: "job-that-fails", grace: 30, code: 1}, barePod())
 		c.downAt = 0

@@ -2,7 +2,6 @@ package drain
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -22,12 +21,14 @@ func (p *phase) endPod(ctx context.Context, ref plan.Ref) {
 		if p.leaveToKubelet(ctx, ref.UID) {
 			return
 		}
+		stopWatching := p.failAtExit(ctx, ref)
 		pod, ended := p.stopContainers(ctx, ref.UID)
+		stopWatching()
 		if !ended {
 			return
 		}
 		// A kubelet that is running would report a success as soon as it had stopped the sandbox.
-		if pod.CutOff() && p.Journal.KubeletRuns() {
+		if pod.Interrupted() && p.Journal.KubeletRuns() {
 			p.fail(ctx, pod)
 		}
 		p.stopper.StopSandboxes(ctx, pod)
@@ -149,24 +150,6 @@ func (p *phase) conclude(ctx context.Context, pod journal.Pod) *write {
 		return p.api.conclude(pod.Ref, exits)
 	}
 	return nil
-}
-
-// fail keeps a pod that was cut off from passing for a success. If the API server does not take that in time, it
-// removes the containers that exited 0. Kubelet then finds no exit status, which it takes for a failure.
-func (p *phase) fail(ctx context.Context, pod journal.Pod) {
-	if w := p.conclude(ctx, pod); w != nil {
-		limited, cancel := context.WithTimeout(ctx, p.api.timeout)
-		defer cancel()
-		p.api.awaitWhileAnswering(limited, w.done)
-	}
-	for _, c := range pod.Containers {
-		if !c.CutOff() || p.Journal.Pod(pod.UID).Concluded || ctx.Err() != nil {
-			continue
-		}
-		if err := p.Runtime.Remove(ctx, c.ID); err != nil {
-			p.Journal.Note(fmt.Sprintf("%s/%s was interrupted, and may yet be reported as a success: %.200s", pod.Namespace, pod.Name, err))
-		}
-	}
 }
 
 // endIdlePods sees to the pods that the runtime does not run. Kubelet may have been

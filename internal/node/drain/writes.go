@@ -160,6 +160,18 @@ func (a *apiServer) conclude(pod plan.Ref, exits map[string]kube.Exit) *write {
 	}))
 }
 
+// failWithoutExitCodes gives each interrupted container the code 0 until conclude writes the true one. No podFailurePolicy
+// matches that code. With it, the API server also refuses a late status of kubelet's, which has the container running.
+func (a *apiServer) failWithoutExitCodes(pod plan.Ref) {
+	exits := map[string]kube.Exit{}
+	for _, c := range a.Journal.Pod(pod.UID).Containers {
+		if c.Interrupted() {
+			exits[c.Name] = kube.Exit{CutOff: true}
+		}
+	}
+	a.add(a.removal(pod.UID, func(ctx context.Context) error { return a.Cluster.Finish(ctx, pod, exits) }))
+}
+
 // exitedZero reports whether every regular container has exited with the status 0.
 func exitedZero(facts plan.Facts, exits map[string]kube.Exit) bool {
 	for name, exit := range exits {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"gracebridge/internal/config"
 	"gracebridge/internal/plan"
@@ -84,6 +85,17 @@ func TestTerminalPhase(t *testing.T) {
 		if got := terminalStatus(pod, exits)["phase"]; got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
+	}
+}
+
+func TestTheTrueExitCodeReplacesAStandIn(t *testing.T) {
+	started := metav1.Unix(1000, 0)
+	running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: started}}
+	pod := &corev1.Pod{Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: "main", State: running}}}}
+	terminalStatus(pod, map[string]Exit{"main": {CutOff: true}})
+	terminalStatus(pod, map[string]Exit{"main": {Code: 3, Message: "saved"}})
+	if got := pod.Status.ContainerStatuses[0].State.Terminated; got.ExitCode != 3 || got.Message != "saved" || got.StartedAt != started {
+		t.Errorf("got %+v", got)
 	}
 }
 

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -59,18 +60,8 @@ func terminalStatus(pod *corev1.Pod, exits map[string]Exit) object {
 		succeeded = len(statuses) > 0
 		for i := range statuses {
 			s := &statuses[i]
-			if exit, exited := exits[s.Name]; exited && s.State.Terminated == nil {
-				terminated := &corev1.ContainerStateTerminated{
-					ExitCode: exit.Code, Message: exit.Message, Reason: "Error",
-					FinishedAt: metav1.Now(), ContainerID: s.ContainerID,
-				}
-				if exit.Code == 0 && !exit.CutOff {
-					terminated.Reason = "Completed"
-				}
-				if s.State.Running != nil {
-					terminated.StartedAt = s.State.Running.StartedAt
-				}
-				s.State, s.Ready, s.Started = corev1.ContainerState{Terminated: terminated}, false, new(false)
+			if exit, exited := exits[s.Name]; exited {
+				s.State, s.Ready, s.Started = corev1.ContainerState{Terminated: terminated(*s, exit)}, false, new(false)
 			}
 			exitedZero := s.State.Terminated != nil && s.State.Terminated.ExitCode == 0
 			succeeded = succeeded && exitedZero && !exits[s.Name].CutOff
@@ -97,6 +88,22 @@ func terminalStatus(pod *corev1.Pod, exits map[string]Exit) object {
 			condition(corev1.DisruptionTarget, corev1.ConditionTrue, corev1.PodReasonTerminationByKubelet),
 		},
 	}
+}
+
+// terminated returns a container's last state. If the pod has one already, it corrects only the code and adds the message.
+func terminated(status corev1.ContainerStatus, exit Exit) *corev1.ContainerStateTerminated {
+	state := status.State.Terminated
+	if state == nil {
+		state = &corev1.ContainerStateTerminated{Reason: "Error", FinishedAt: metav1.Now(), ContainerID: status.ContainerID}
+		if exit.Code == 0 && !exit.CutOff {
+			state.Reason = "Completed"
+		}
+	}
+	if status.State.Running != nil {
+		state.StartedAt = status.State.Running.StartedAt
+	}
+	state.ExitCode, state.Message = exit.Code, cmp.Or(state.Message, exit.Message)
+	return state
 }
 
 func condition(kind corev1.PodConditionType, status corev1.ConditionStatus, reason string) corev1.PodCondition {

@@ -92,6 +92,9 @@ func (p Pod) Exited() bool {
 // CutOff reports whether any container of the pod was.
 func (p Pod) CutOff() bool { return slices.ContainsFunc(p.Containers, Container.CutOff) }
 
+// Interrupted reports whether any container of the pod was.
+func (p Pod) Interrupted() bool { return slices.ContainsFunc(p.Containers, Container.Interrupted) }
+
 func (p *Pod) container(id string) *Container {
 	return find(p.Containers, func(c Container) bool { return c.ID == id })
 }
@@ -137,10 +140,15 @@ func (c Container) ExitedZero() bool {
 func (c Container) CutOff() bool {
 	// A busy runtime may give the code only later, and then to kubelet too.
 	mayHaveExitedZero := c.Exited() && (c.End.ExitCode == nil && !c.Killed || c.ExitedZero())
+	return c.Interrupted() && mayHaveExitedZero
+}
+
+// Interrupted reports whether the drain has told a container to stop before its work was done.
+func (c Container) Interrupted() bool {
 	heardSignal := c.Signal != nil && !c.Signal.Ignored || c.PassedDown != 0 || c.LastCall != 0
 	heardHook := c.Hook != nil && !c.Hook.OnlySleeps
 	// A pod that kubelet ends has been deleted, and its controller goes by that.
-	return c.RunsToCompletion && mayHaveExitedZero && (heardSignal || heardHook) && !c.ByKubelet
+	return c.RunsToCompletion && (heardSignal || heardHook) && !c.ByKubelet
 }
 
 // Time is what a request allowed a container for its hook and its exit together.

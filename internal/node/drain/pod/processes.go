@@ -2,6 +2,7 @@ package pod
 
 import (
 	"cmp"
+	"context"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -32,6 +33,9 @@ type Processes interface {
 	// Signal does nothing if the process is no longer in the container.
 	Signal(containerID string, pid int, signal syscall.Signal)
 	Disposition(pid int, signal syscall.Signal) Disposition
+	// Exit returns a channel that is closed the moment the container's first process exits, which is
+	// before the runtime says so. It stays open if that process cannot be watched, or ctx ends first.
+	Exit(ctx context.Context, containerID string) <-chan struct{}
 }
 
 // Cgroups finds processes by their container's cgroup, under either cgroup driver.
@@ -144,6 +148,30 @@ func (c *Cgroups) Signal(containerID string, pid int, signal syscall.Signal) {
 		// It can only fail because the process has exited.
 		_ = process.Signal(signal)
 	}
+}
+
+// Exit implements Processes. A pidfd becomes readable when its process exits.
+func (c *Cgroups) Exit(ctx context.Context, containerID string) <-chan struct{} {
+	processes := c.Of(containerID)
+	if len(processes) == 0 {
+		return nil
+	}
+	pidfd, err := unix.PidfdOpen(processes[0].PID, 0)
+	if err != nil {
+		return nil
+	}
+	exited := make(chan struct{})
+	go func() {
+		defer func() { _ = unix.Close(pidfd) }()
+		for ctx.Err() == nil {
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, int(pollInterval.Milliseconds()))
+			if ready > 0 {
+				close(exited)
+				return
+			}
+		}
+	}()
+	return exited
 }
 
 // Disposition is what a signal does to a process.

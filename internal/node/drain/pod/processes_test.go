@@ -9,8 +9,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gracebridge/internal/wait"
 )
 
 var (
@@ -72,6 +75,25 @@ func TestNoProcessOutsideTheContainerIsSignalled(t *testing.T) {
 	cgroups.Signal(ours, child.Process.Pid, syscall.SIGTERM)
 	if err := child.Wait(); err == nil || err.Error() != "signal: terminated" {
 		t.Error(err)
+	}
+}
+
+func TestAnExitIsSeenBeforeTheProcessIsReaped(t *testing.T) {
+	child := exec.CommandContext(t.Context(), "sleep", "60")
+	if err := child.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = child.Wait() }()
+	tr := hostFiles{t, t.TempDir()}
+	tr.add("/kubepods/"+ours, child.Process.Pid, 1, 1)
+	cgroups := &Cgroups{Root: tr.root}
+	exited, unseen := cgroups.Exit(t.Context(), ours), cgroups.Exit(t.Context(), theirs)
+	if wait.AllWithin(t.Context(), 100*time.Millisecond, exited) {
+		t.Error("got an exit, and the process is running")
+	}
+	cgroups.Signal(ours, child.Process.Pid, syscall.SIGTERM)
+	if !wait.AllWithin(t.Context(), time.Minute, exited) || wait.Closed(unseen) {
+		t.Error("want an exit, and none of a container whose processes cannot be seen")
 	}
 }
 
