@@ -208,6 +208,7 @@ func (c cluster) kubectl(args ...string) *exec.Cmd {
 // TestClusterScoreboard prints the table that make demo-cluster shows.
 func TestClusterScoreboard(t *testing.T) {
 	t.Parallel()
+	long(t)
 	byKubelet := wayToLeave{name: "kubelet", node: stockNode, score: 2, prepare: func(c cluster) {
 		turnOnKubeletShutdown(c.Node, `shutdownGracePeriod: 240s\nshutdownGracePeriodCriticalPods: 60s\n`)
 	}}
@@ -218,9 +219,6 @@ func TestClusterScoreboard(t *testing.T) {
 	defer board.print()
 	for _, way := range []wayToLeave{byGracebridge, byKubectl, byKubelet} {
 		t.Run(way.name, func(t *testing.T) {
-			if way.name != byGracebridge.name {
-				long(t)
-			}
 			board.add(way.name, leave(t, way).requireScore(t, way.score))
 		})
 	}
