@@ -133,36 +133,46 @@ func TestWhenEveryPodStays(t *testing.T) {
 	}
 }
 
-// Kubelet looks at the containers once a second. The Jobs exit at different points of that second.
+// The shims are stopped while the Jobs exit. That stretches the moment in which kubelet still has them as running.
 func TestARunningKubeletReportsNoInterruptedJobAsASuccess(t *testing.T) {
 	t.Parallel()
 	long(t)
 	c := joinCluster(t, idleNode.boot(t))
 	c.configure("")
 	c.addPeer()
-	jobs := []string{"broken"}
-	c.createJob(pod("broken", 90, "-status=3"), corev1.RestartPolicyNever)
-	for i := 1; i <= 5; i++ {
-		jobs = append(jobs, fmt.Sprint("job", i))
-		restart := []corev1.RestartPolicy{corev1.RestartPolicyNever, corev1.RestartPolicyOnFailure}[i%2]
-		c.createJob(pod(jobs[i], 90, fmt.Sprint("-need=", time.Duration(i)*12200*time.Millisecond)), restart)
-	}
-	c.waitUntilReady(jobs...)
-	first := map[string]string{}
-	for _, job := range jobs {
-		first[job] = c.pods(job)[0].Name
+	c.createJob(pod("trainer", 90, "-need=15s"), corev1.RestartPolicyNever)
+	c.createJob(pod("broken", 90, "-need=15s", "-status=3"), corev1.RestartPolicyNever)
+	c.waitUntilReady("trainer", "broken")
+	codes, names := map[string]int32{"trainer": 0, "broken": 3}, map[string]string{}
+	for job := range codes {
+		names[job] = c.pods(job)[0].Name
 	}
 
-	c.Run("gracebridge drain --keep-kubelet --yes")
-	for _, job := range jobs {
-		c.requireRetry(job)
+	c.Run("gracebridge drain --keep-kubelet --yes --wait=false")
+	for job := range codes {
+		waitForEvent(c.Node, job, "signal")
 	}
-	// A Job that has counted its pod in time would hide a success that came later.
-	for job, name := range first {
-		status := must(c.api.CoreV1().Pods("default").Get(t.Context(), name, get))(t).Status
-		if code := status.ContainerStatuses[0].State.Terminated.ExitCode; status.Phase != corev1.PodFailed || (code == 3) != (job == "broken") {
-			t.Errorf("%s: got the phase %s and the exit code %d", name, status.Phase, code)
+	c.Run("pkill -STOP containerd-shim")
+	for job := range codes {
+		waitForEvent(c.Node, job, "done")
+	}
+	// Every 10 s, kubelet writes its own status over one that differs.
+	time.Sleep(25 * time.Second)
+	c.Run("pkill -CONT containerd-shim")
+
+	for job, code := range codes {
+		var status corev1.PodStatus
+		// Only kubelet knows that a sandbox has stopped.
+		c.Eventually("kubelet has reported the end of "+job, func() bool {
+			status = must(c.api.CoreV1().Pods("default").Get(t.Context(), names[job], get))(t).Status
+			return slices.ContainsFunc(status.Conditions, func(found corev1.PodCondition) bool {
+				return found.Type == corev1.PodReadyToStartContainers && found.Status == corev1.ConditionFalse
+			})
+		})
+		if end := status.ContainerStatuses[0].State.Terminated; status.Phase != corev1.PodFailed || end == nil || end.ExitCode != code {
+			t.Errorf("%s: got the phase %s and the end %+v, want Failed and the code %d", job, status.Phase, end, code)
 		}
+		c.requireRetry(job)
 	}
 }
 
