@@ -41,9 +41,13 @@ func TestAStoppedDrainRobsNoLaterPod(t *testing.T) {
 
 func TestTheRuntimeFailsInMidShutdown(t *testing.T) {
 	t.Parallel()
-	for name, fault := range map[string]string{
-		"for 12 s": "kill -STOP $pid; sleep 12; kill -CONT $pid",
-		"for good": "kill -KILL $pid",
+	for name, c := range map[string]struct {
+		fault string
+		// ended is the outcome of the containers that exit by themselves. Only the runtime knows an exit code.
+		ended report.Outcome
+	}{
+		"for 12 s": {"kill -STOP $pid; sleep 12; kill -CONT $pid", report.Finished},
+		"for good": {"kill -KILL $pid", report.Unknown},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -56,7 +60,7 @@ func TestTheRuntimeFailsInMidShutdown(t *testing.T) {
 			n.Begin(powerOff)
 			waitForEvent(n, "stopping", "signal")
 			waitForEvent(n, "hooked", "hook")
-			n.Run("pid=" + runtime + "; " + fault)
+			n.Run("pid=" + runtime + "; " + c.fault)
 			n.WaitOff()
 
 			for _, name := range []string{"hooked", "stopping", "last"} {
@@ -70,7 +74,7 @@ func TestTheRuntimeFailsInMidShutdown(t *testing.T) {
 			if r := n.Record("last"); r.At("signal user defined signal 1") < max(n.Record("stopping").End(), n.Record("hooked").End()) {
 				t.Error("the last phase did not get its own stop signal, after the others:", r)
 			}
-			if r := lastReport(t, n); r.Outcome != report.Completed || r.Count(report.Finished) != 4 || reported(t, r, "stubborn").Outcome != report.Killed {
+			if r := lastReport(t, n); r.Outcome != report.Completed || r.Count(c.ended) != 4 || reported(t, r, "stubborn").Outcome != report.Killed {
 				t.Error(r.Summary(), r.Notes)
 			}
 		})
