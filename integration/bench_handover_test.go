@@ -121,7 +121,7 @@ func (c cluster) standInDrain(ctx context.Context, nodeName string, pods []*core
 	client := must(cri.Dial(endpoint))(c.t)
 	c.t.Cleanup(func() { _ = client.Close() })
 
-	settings, paths, clock := config.Default(), config.PathsUnder(root), clock.System()
+	settings, paths, system := config.Default(), config.PathsUnder(root), clock.System()
 	settings.NodeName = nodeName
 	writeKubeconfig(c.t, root, c.api, nodeName)
 	check(c.t, os.MkdirAll(paths.RunDir(), 0o755))
@@ -130,13 +130,13 @@ func (c cluster) standInDrain(ctx context.Context, nodeName string, pods []*core
 		Runtime:   ending.NewRuntime(ending.NewCRI(client), func() (int, bool) { return 1, true }, ending.Silence),
 		Processes: &ending.Cgroups{Root: root}, Kubelet: idleKubelet{}, Volumes: volume.Host{KubeletRoot: root},
 		AskedToAbort: func() bool { return false }, AskedToHurry: func() bool { return false },
-		Deadline: journal.StoreAt(paths).Deadline,
-		Cluster:  must(kube.Connect(settings, paths))(c.t), MayCordon: true,
+		Deadline: journal.StoreAt(paths).Deadline, HeldUntil: func() (clock.Instant, bool) { return 0, false },
+		Cluster: must(kube.Connect(settings, paths))(c.t), MayCordon: true,
 		APIServerTimeout: settings.APIServerTimeout, DisruptionBudgetWait: settings.DisruptionBudgetWait,
 	}
 	return func() {
-		request := kind.KeepKubelet(kind.Basis{ID: "bench", At: clock.Now(), Budget: settings.ShutdownGracePeriod, Departure: plan.Planned}, kind.Terms{})
-		d.Journal = journal.Open(journal.Accept(nil, request, journal.Starts{}, clock.Now()), clock, func(s journal.State) { _ = journal.StoreAt(paths).Save(s) })
+		request := kind.KeepKubelet(kind.Basis{ID: "bench", At: system.Now(), Budget: settings.ShutdownGracePeriod, Departure: plan.Planned}, kind.Terms{})
+		d.Journal = journal.Open(journal.Accept(nil, request, journal.Starts{}, system.Now()), system, func(s journal.State) { _ = journal.StoreAt(paths).Save(s) })
 		defer d.Journal.Close()
 		_ = d.Run(ctx)
 	}
