@@ -13,5 +13,8 @@ echo "$(wc -l <"$passed") scenarios have passed on this code, and are listed in 
 	printf '%s\n' "$line"
 	if [[ $line =~ ^---\ PASS:\ ([^ ]+) ]]; then
 		echo "${BASH_REMATCH[1]}" >>"$passed"
+	elif [[ $line =~ ^\ +---\ SKIP:\ ([^/]+)/ ]]; then
+		# go test passes a scenario that has skipped a part, such as CRI-O's.
+		sed -i "/^${BASH_REMATCH[1]}\$/d" "$passed"
 	fi
 done
