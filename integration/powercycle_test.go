@@ -162,7 +162,7 @@ func TestARunningKubeletReportsNoInterruptedJobAsASuccess(t *testing.T) {
 
 	for job, code := range codes {
 		var status corev1.PodStatus
-		// Only kubelet knows that a sandbox has stopped.
+		// Only kubelet writes this condition, so it shows that kubelet has had its say.
 		c.Eventually("kubelet has reported the end of "+job, func() bool {
 			status = must(c.api.CoreV1().Pods("default").Get(t.Context(), names[job], get))(t).Status
 			return slices.ContainsFunc(status.Conditions, func(found corev1.PodCondition) bool {

@@ -28,9 +28,10 @@ func (p *phase) fail(ctx context.Context, pod journal.Pod) {
 	}
 }
 
-// failAtExit fails an interrupted pod the moment its last container exits, if kubelet is running. Kubelet settles a pod's phase when it
-// first sees that exit, and then overwrites any other. It keeps only a final phase that the pod had by then. The runtime reports
-// the exit to kubelet and to the drain at once, so the drain must not wait for it.
+// failAtExit fails an interrupted pod the moment its last container exits, if kubelet is running.
+//
+// If kubelet sees an exit 0 before it sees the phase Failed, it writes Succeeded over that. The runtime
+// tells kubelet and the drain of an exit at the same time, so the drain watches the process itself.
 func (p *phase) failAtExit(ctx context.Context, ref plan.Ref) (stop func()) {
 	if !p.Journal.KubeletRuns() || !p.routes.describe(ref).RunsToCompletion() {
 		return func() {}
