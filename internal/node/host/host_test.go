@@ -56,6 +56,17 @@ func TestKubeletsEndpoint(t *testing.T) {
 	}
 }
 
+func TestAKubeletThatIsExitingIsNotRunning(t *testing.T) {
+	files := map[string]string{"/proc/7/comm": "kubelet\n", "/proc/7/cmdline": ""}
+	if kubelet, err := FindKubelet(tree(t, files)); kubelet != nil || err != nil {
+		t.Errorf("got %+v and %v, want no kubelet", kubelet, err)
+	}
+	files["/proc/8/comm"], files["/proc/8/cmdline"] = "kubelet\n", "kubelet\x00"
+	if kubelet, err := FindKubelet(tree(t, files)); kubelet == nil || kubelet.PID != 8 {
+		t.Errorf("got %+v and %v, want its successor", kubelet, err)
+	}
+}
+
 func TestKubeletsShutdownAllowance(t *testing.T) {
 	const byPriority = "shutdownGracePeriodByPodPriority: [{priority: 100, shutdownGracePeriodSeconds: 2}, {priority: 0, shutdownGracePeriodSeconds: 1}, {priority: 1000, shutdownGracePeriodSeconds: 3}]"
 	planner, _ := plan.NewPlanner(config.Default())

@@ -45,8 +45,11 @@ func serviceProcess(paths config.Paths, name string) (Process, bool) {
 		if comm, _ := process.Comm(); comm != name {
 			continue
 		}
-		if cgroups, _ := process.Cgroups(); !slices.ContainsFunc(cgroups, untrusted) {
-			return processAt(paths, process.PID), true
+		if cgroups, _ := process.Cgroups(); slices.ContainsFunc(cgroups, untrusted) {
+			continue
+		}
+		if found := processAt(paths, process.PID); !found.exiting() {
+			return found, true
 		}
 	}
 	return Process{}, false
@@ -56,6 +59,9 @@ func untrusted(cgroup procfs.Cgroup) bool {
 	path := cgroup.Path
 	return strings.Contains(path, "kubepods") || strings.Contains(path, ".scope") || strings.Contains(path, "user.slice")
 }
+
+// exiting goes by the command line, which a process loses before its name. Without that, its flags would read as unset.
+func (p Process) exiting() bool { return len(p.Args) == 0 }
 
 // supervisor returns the process that started this one, or this one if systemd did.
 func (p Process) supervisor() int {
