@@ -60,7 +60,8 @@ func untrusted(cgroup procfs.Cgroup) bool {
 	return strings.Contains(path, "kubepods") || strings.Contains(path, ".scope") || strings.Contains(path, "user.slice")
 }
 
-// exiting goes by the command line, which a process loses before its name. Without that, its flags would read as unset.
+// exiting reports whether the process has lost its command line, as it does when it exits.
+// It still has its name then, and would seem to run with no flags.
 func (p Process) exiting() bool { return len(p.Args) == 0 }
 
 // supervisor returns the process that started this one, or this one if systemd did.
